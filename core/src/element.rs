@@ -1,0 +1,227 @@
+//! The six element types.
+
+use core::fmt::{self, Debug, Display};
+use core::ops::{Add, Mul};
+
+pub use half::{bf16, f16};
+use num_complex::Complex;
+
+/// A complex number made of two `f32`.
+#[allow(non_camel_case_types)]
+pub type c32 = Complex<f32>;
+
+/// A complex number made of two `f64`.
+#[allow(non_camel_case_types)]
+pub type c64 = Complex<f64>;
+
+mod sealed {
+    pub trait Element {}
+    pub trait OutputOf<T> {}
+}
+
+/// A type that matrices hold: [`f16`](struct@f16), [`bf16`], `f32`, `f64`, [`c32`] or [`c64`]. Sealed.
+pub trait Element: sealed::Element + Copy + Default + Debug + PartialEq + Send + Sync + 'static {
+    /// The type of alpha, beta and the sums: `f32` for the 16-bit types, otherwise the type itself.
+    type Scalar: Scalar;
+
+    /// The scalar nearest to `value`, so that generic code can write a constant.
+    fn scalar(value: f64) -> Self::Scalar {
+        Scalar::from_coefficient(c64::new(value, 0.0))
+    }
+
+    /// Internal, and exempt from the compatibility promise, as are the two methods below.
+    #[doc(hidden)]
+    const ELEMENT_TYPE: ElementType;
+
+    #[doc(hidden)]
+    fn widen_to_scalar(self) -> Self::Scalar;
+
+    #[doc(hidden)]
+    fn round_from_scalar(value: Self::Scalar) -> Self;
+}
+
+/// A type that C may have when the inputs hold `T`: `T` itself, `f32` for 16-bit inputs, or either 16-bit type for
+/// `f32` inputs. Sealed.
+pub trait OutputOf<T: Element>: sealed::OutputOf<T> + Element<Scalar = T::Scalar> {}
+
+// The pairs are listed because a bound on `Scalar` alone would make `vec![0.0; n]` infer `f64`.
+impl<T: Element> sealed::OutputOf<T> for T {}
+impl<T: Element> OutputOf<T> for T {}
+
+macro_rules! mixed_pairs {
+    ($($input:ty => $output:ty),*) => {$(
+        impl sealed::OutputOf<$input> for $output {}
+        impl OutputOf<$input> for $output {}
+    )*};
+}
+mixed_pairs!(f16 => f32, bf16 => f32, f32 => f16, f32 => bf16);
+
+/// A type that sums are kept in. `Default` is zero.
+pub trait Scalar: Element<Scalar = Self> + Add<Output = Self> + Mul<Output = Self> {
+    /// Rounds a coefficient. Untyped code keeps alpha and beta as [`c64`], which holds every scalar exactly.
+    #[doc(hidden)]
+    fn from_coefficient(value: c64) -> Self;
+
+    /// The exact inverse of [`Scalar::from_coefficient`].
+    #[doc(hidden)]
+    fn to_coefficient(self) -> c64;
+
+    /// The complex conjugate if `conjugate`, otherwise the value.
+    #[doc(hidden)]
+    fn conjugate_if(self, conjugate: bool) -> Self;
+
+    /// `weight·self`. A real weight scales each part alone, so that a weight of one copies infinities faithfully.
+    #[doc(hidden)]
+    fn weighted_by(self, weight: Self) -> Self;
+}
+
+macro_rules! element {
+    ($type:ty, $tag:ident, $scalar:ty, $widen:path, $round:path) => {
+        impl sealed::Element for $type {}
+
+        impl Element for $type {
+            type Scalar = $scalar;
+            const ELEMENT_TYPE: ElementType = ElementType::$tag;
+
+            #[inline]
+            fn widen_to_scalar(self) -> $scalar {
+                $widen(self)
+            }
+
+            #[inline]
+            fn round_from_scalar(value: $scalar) -> Self {
+                $round(value)
+            }
+        }
+    };
+}
+element!(f16, F16, f32, f16::to_f32, f16::from_f32);
+element!(bf16, Bf16, f32, bf16::to_f32, bf16::from_f32);
+
+macro_rules! real_and_complex {
+    ($real:ty, $real_tag:ident, $complex_tag:ident) => {
+        element!($real, $real_tag, $real, core::convert::identity, core::convert::identity);
+        element!(Complex<$real>, $complex_tag, Self, core::convert::identity, core::convert::identity);
+
+        impl Scalar for $real {
+            #[inline]
+            fn from_coefficient(value: c64) -> Self {
+                value.re as Self
+            }
+
+            #[inline]
+            fn to_coefficient(self) -> c64 {
+                c64::new(self.into(), 0.0)
+            }
+
+            #[inline]
+            fn conjugate_if(self, _: bool) -> Self {
+                self
+            }
+
+            #[inline]
+            fn weighted_by(self, weight: Self) -> Self {
+                weight * self
+            }
+        }
+
+        impl Scalar for Complex<$real> {
+            #[inline]
+            fn from_coefficient(value: c64) -> Self {
+                Self::new(value.re as $real, value.im as $real)
+            }
+
+            #[inline]
+            fn to_coefficient(self) -> c64 {
+                c64::new(self.re.into(), self.im.into())
+            }
+
+            #[inline]
+            fn conjugate_if(self, conjugate: bool) -> Self {
+                if conjugate { self.conj() } else { self }
+            }
+
+            #[inline]
+            fn weighted_by(self, weight: Self) -> Self {
+                if weight.im == 0.0 { self.scale(weight.re) } else { weight * self }
+            }
+        }
+    };
+}
+real_and_complex!(f32, F32, C32);
+real_and_complex!(f64, F64, C64);
+
+/// An [`Element`] type as a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+#[allow(missing_docs)]
+pub enum ElementType {
+    F16,
+    Bf16,
+    F32,
+    F64,
+    C32,
+    C64,
+}
+
+impl ElementType {
+    /// Every type.
+    pub const ALL: [Self; 6] = [Self::F16, Self::Bf16, Self::F32, Self::F64, Self::C32, Self::C64];
+
+    /// Bytes per element.
+    pub const fn size(self) -> u32 {
+        match self {
+            Self::F16 | Self::Bf16 => 2,
+            Self::F32 => 4,
+            Self::F64 | Self::C32 => 8,
+            Self::C64 => 16,
+        }
+    }
+
+    /// The type of the sums.
+    pub const fn scalar(self) -> Self {
+        match self {
+            Self::F16 | Self::Bf16 => Self::F32,
+            other => other,
+        }
+    }
+
+    /// Whether elements have an imaginary part.
+    pub const fn is_complex(self) -> bool {
+        matches!(self, Self::C32 | Self::C64)
+    }
+
+    /// Whether `output` implements [`OutputOf`] this type.
+    pub const fn may_output(self, output: Self) -> bool {
+        self as u32 == output as u32
+            || matches!((self, output), (Self::F16 | Self::Bf16, Self::F32) | (Self::F32, Self::F16 | Self::Bf16))
+    }
+}
+
+impl Display for ElementType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(["f16", "bf16", "f32", "f64", "c32", "c64"][*self as usize])
+    }
+}
+
+/// Calls `function::<T, O>(arguments)` for the input and output types that two [`ElementType`] values name.
+///
+/// The pair must be one that [`ElementType::may_output`] allows.
+#[macro_export]
+macro_rules! with_types {
+    ($input:expr, $output:expr, $($function:ident)::+ ($($argument:expr),* $(,)?)) => {{
+        use $crate::{ElementType as Type, bf16, c32, c64, f16};
+        match ($input, $output) {
+            (Type::F16, Type::F32) => $($function)::+::<f16, f32>($($argument),*),
+            (Type::Bf16, Type::F32) => $($function)::+::<bf16, f32>($($argument),*),
+            (Type::F32, Type::F16) => $($function)::+::<f32, f16>($($argument),*),
+            (Type::F32, Type::Bf16) => $($function)::+::<f32, bf16>($($argument),*),
+            (Type::F16, _) => $($function)::+::<f16, f16>($($argument),*),
+            (Type::Bf16, _) => $($function)::+::<bf16, bf16>($($argument),*),
+            (Type::F32, _) => $($function)::+::<f32, f32>($($argument),*),
+            (Type::F64, _) => $($function)::+::<f64, f64>($($argument),*),
+            (Type::C32, _) => $($function)::+::<c32, c32>($($argument),*),
+            (Type::C64, _) => $($function)::+::<c64, c64>($($argument),*),
+        }
+    }};
+}

@@ -1,0 +1,16 @@
+//! What oxgemm's host code, CPU code and GPU kernels agree on.
+//!
+//! This crate is internal: it is exempt from oxgemm's compatibility promise. Depend on `oxgemm` instead.
+
+#![cfg_attr(not(test), no_std)]
+
+pub mod divisor;
+pub mod element;
+pub mod epilogue;
+pub mod geometry;
+pub mod params;
+pub mod problem;
+pub mod schedule;
+pub mod variants;
+
+pub use element::{Element, ElementType, OutputOf, Scalar, bf16, c32, c64, f16};

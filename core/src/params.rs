@@ -1,0 +1,168 @@
+//! What the host passes to a kernel. Every kernel takes the same [`Params`], so a new setting is a new field.
+
+use crate::divisor::Divisor;
+use crate::epilogue::Weights;
+use crate::problem::{BATCH_AXES, Batch};
+use crate::schedule::Schedule;
+use crate::{ElementType, c64};
+
+/// How a kernel moves an operand's elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(u32)]
+pub enum Access {
+    /// One element at a time, which suits any address and strides.
+    Scalar,
+    /// Runs of [`crate::geometry::run_len`] contiguous elements, each aligned to its size.
+    Vector,
+    /// Whole tiles, by Hopper's copy engine.
+    Tma,
+}
+
+/// A [`Batch`] in the form that a kernel walks.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Entries {
+    lens: [Divisor; BATCH_AXES],
+    strides: [i64; BATCH_AXES],
+    list: u64,
+}
+
+impl Entries {
+    /// Describes `batch`, whose list of offsets the GPU holds at address `list`, as `u64`. That is zero if it has none.
+    pub fn new(batch: &Batch<'_>, list: u64) -> Self {
+        Self { lens: batch.axes.map(|axis| Divisor::new(axis.len)), strides: batch.axes.map(|axis| axis.stride), list }
+    }
+
+    /// The offset of an entry, in elements. `load` reads a listed offset from an address.
+    #[inline]
+    pub fn offset(&self, entry: u64, load: impl FnOnce(u64) -> u64) -> i64 {
+        let (mut outer, mut offset) = (entry, 0);
+        for axis in 0..BATCH_AXES {
+            if outer != 0 {
+                let index;
+                (outer, index) = self.lens[axis].divide(outer);
+                offset += index as i64 * self.strides[axis];
+            }
+        }
+        if self.list != 0 { offset + load(self.list + 8 * outer) as i64 } else { offset }
+    }
+}
+
+/// The third axis of an operand's tensor map.
+///
+/// It steps by a power of two that divides the distance between any two entries, starting from the lowest. So one axis
+/// reaches the entries of every kind of batch: several axes, negative or zero strides, listed offsets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct EntryAxis {
+    /// The offset, in elements, of coordinate zero.
+    pub lowest: i64,
+    /// A step is 2^`shift` elements.
+    pub shift: u32,
+}
+
+impl EntryAxis {
+    /// The coordinate of the entry at `offset`.
+    #[inline]
+    pub fn coordinate(self, offset: i64) -> u32 {
+        ((offset - self.lowest) >> self.shift) as u32
+    }
+}
+
+/// An operand, and the way in which the plan has the kernel reach it.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Matrix {
+    /// The address that offsets count from.
+    pub address: u64,
+    /// Elements from one row to the next.
+    pub row_stride: i64,
+    /// Elements from one column to the next.
+    pub col_stride: i64,
+    /// Where the batch's entries lie.
+    pub entries: Entries,
+    /// Used with [`Access::Tma`].
+    pub entry_axis: EntryAxis,
+    /// How elements are moved.
+    pub access: Access,
+    /// Whether runs and tensor maps go down the columns.
+    pub column_major: bool,
+    /// Whether elements are conjugated when read.
+    pub conjugate: bool,
+}
+
+impl Matrix {
+    /// The same elements with rows and columns swapped.
+    #[inline]
+    pub fn transposed(&self) -> Self {
+        Self { row_stride: self.col_stride, col_stride: self.row_stride, column_major: !self.column_major, ..*self }
+    }
+}
+
+/// What happens to the finished sums: `C = alpha·sums + beta·C`.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Epilogue {
+    /// Alpha and beta.
+    pub weights: Weights<c64>,
+    /// C. Its runs always go along the rows.
+    pub c: Matrix,
+    /// C's element type.
+    pub output: ElementType,
+}
+
+/// A kernel's parameters.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Params {
+    /// C's rows.
+    pub m: u64,
+    /// C's columns.
+    pub n: u64,
+    /// The depth of a product.
+    pub k: u64,
+    /// The order of C's tiles. Each is shared by a cluster.
+    pub schedule: Schedule,
+    /// A cluster's blocks down and across: one or two each.
+    pub cluster: [u32; 2],
+    /// The first input.
+    pub a: Matrix,
+    /// The second input.
+    pub b: Matrix,
+    /// The weights of A and B in a sum. An input whose weight is zero is not read.
+    pub terms: Weights<c64>,
+    /// The way from the sums to C.
+    pub epilogue: Epilogue,
+}
+
+/// The driver's opaque description of an operand for the copy engine.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct TensorMap(pub [u64; 16]);
+
+/// The maps of A, B and C: the first parameter of a Hopper kernel.
+///
+/// They must be aligned to 64 bytes. Saying so here crashes rustc, so `cargo xtask ptx` patches the parameter instead.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct TensorMaps(pub [TensorMap; 3]);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::problem::Axis;
+
+    #[test]
+    fn kernels_find_the_entries_that_the_host_does() {
+        let list = [700, 0, 90];
+        let axes = [Axis { len: 2, stride: -8 }, Axis { len: 3, stride: 0 }, Axis { len: 5, stride: 40 }];
+        for (batch, address) in [(Batch { axes, list: Some(&list) }, 800), (Batch { axes, list: None }, 0)] {
+            let entries = Entries::new(&batch, address);
+            for entry in 0..batch.entries() {
+                assert_eq!(entries.offset(entry, |at| list[(at as usize - 800) / 8] as u64), batch.offset(entry));
+            }
+        }
+        assert_eq!(Batch { axes, list: Some(&list) }.offset(1 + 2 * (2 + 3 * (4 + 5 * 2))), -8 + 160 + 90);
+        assert_eq!(Entries::new(&Batch::SINGLE, 0).offset(77, |_| unreachable!()), 0);
+    }
+}

@@ -1,0 +1,111 @@
+//! The tile scheduler: the order in which the tiles of C are computed.
+
+use crate::divisor::Divisor;
+
+/// A tile of C, by its batch entry and its first element.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[allow(missing_docs)]
+pub struct Tile {
+    pub entry: u64,
+    pub row: u64,
+    pub col: u64,
+}
+
+/// Numbers the tiles of a batch of matrices so that tiles with close numbers share operands in cache.
+///
+/// A matrix is cut into bands of tile rows. A band is walked column by column, and every other band backwards, so that
+/// it starts with the columns of B that the last one ended with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Schedule {
+    tiles: u64,
+    tiles_across: u64,
+    full_bands: u64,
+    per_entry: Divisor,
+    per_band: Divisor,
+    band_height: Divisor,
+    last_band_height: Divisor,
+    tile: [u32; 2],
+}
+
+impl Schedule {
+    /// Covers `entries` matrices of `shape` with tiles of size `tile`, in bands of `band` tile rows. Nothing may be zero.
+    pub fn new(entries: u64, shape: [u64; 2], tile: [u32; 2], band: u32) -> Self {
+        let [down, across] = [0, 1].map(|axis| shape[axis].div_ceil(tile[axis].into()));
+        let band = down.min(band.into());
+        Self {
+            tiles: entries * down * across,
+            tiles_across: across,
+            full_bands: down / band,
+            per_entry: Divisor::new(down * across),
+            per_band: Divisor::new(band * across),
+            band_height: Divisor::new(band),
+            last_band_height: Divisor::new((down % band).max(1)),
+            tile,
+        }
+    }
+
+    /// How many tiles there are.
+    #[inline]
+    pub fn tiles(&self) -> u64 {
+        self.tiles
+    }
+
+    /// The numbers of the tiles that fall to one of `workers` workers.
+    #[inline]
+    pub fn share(&self, worker: u32, workers: u32) -> impl Iterator<Item = u64> + use<> {
+        let (mut next, tiles) = (u64::from(worker), self.tiles);
+        core::iter::from_fn(move || {
+            let index = next;
+            next += u64::from(workers);
+            (index < tiles).then_some(index)
+        })
+    }
+
+    /// Where tile number `index` lies.
+    #[inline]
+    pub fn locate(&self, index: u64) -> Tile {
+        let (entry, in_entry) = self.per_entry.divide(index);
+        let (band, in_band) = self.per_band.divide(in_entry);
+        let (step, down) =
+            if band < self.full_bands { self.band_height.divide(in_band) } else { self.last_band_height.divide(in_band) };
+        let across = if band % 2 == 0 { step } else { self.tiles_across - 1 - step };
+        Tile {
+            entry,
+            row: (band * self.band_height.value() + down) * u64::from(self.tile[0]),
+            col: across * u64::from(self.tile[1]),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn workers_cover_every_tile_once() {
+        for (rows, cols, band) in (1..40).flat_map(|rows| (1..12).map(move |cols| (rows, cols, rows as u32 % 5 + 1))) {
+            let schedule = Schedule::new(3, [rows, cols], [4, 2], band);
+            let mut found: Vec<_> = (0..7).flat_map(|w| schedule.share(w, 7)).map(|i| schedule.locate(i)).collect();
+            found.sort();
+            let expected: Vec<_> = (0..3)
+                .flat_map(|entry| (0..rows).step_by(4).map(move |row| (entry, row)))
+                .flat_map(|(entry, row)| (0..cols).step_by(2).map(move |col| Tile { entry, row, col }))
+                .collect();
+            assert_eq!(found, expected);
+        }
+    }
+
+    #[test]
+    fn bands_are_walked_back_and_forth() {
+        let schedule = Schedule::new(1, [3, 2], [1, 1], 2);
+        let order: Vec<_> = (0..6).map(|i| schedule.locate(i)).map(|tile| (tile.row, tile.col)).collect();
+        assert_eq!(order, [(0, 0), (1, 0), (0, 1), (1, 1), (2, 1), (2, 0)]);
+    }
+
+    #[test]
+    fn counts_past_32_bits() {
+        let schedule = Schedule::new(1 << 33, [1 << 10, 5], [128, 32], 8);
+        assert_eq!(schedule.locate(schedule.tiles() - 1), Tile { entry: (1 << 33) - 1, row: 896, col: 0 });
+    }
+}

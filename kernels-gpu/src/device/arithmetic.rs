@@ -1,0 +1,84 @@
+//! Conversions and fused multiply-adds. `half` converts in some fifty instructions, and rustc fuses nothing.
+
+use core::arch::asm;
+
+use oxgemm_core::{Element, Scalar, bf16, c32, c64, f16};
+
+/// An element type as kernels handle it.
+pub trait DeviceElement: Element<Scalar: DeviceScalar> {
+    fn widen(self) -> Self::Scalar;
+
+    /// Rounds to nearest, ties to even.
+    fn round(value: Self::Scalar) -> Self;
+}
+
+/// A type of sums as kernels handle it.
+pub trait DeviceScalar: Scalar {
+    /// `self + a·b`, fused.
+    fn plus_product(self, a: Self, b: Self) -> Self;
+}
+
+impl DeviceElement for f16 {
+    fn widen(self) -> f32 {
+        let wide;
+        // SAFETY: works on registers alone.
+        unsafe { asm!("cvt.f32.f16 {}, {};", out(reg32) wide, in(reg16) self.to_bits(), options(pure, nomem)) };
+        wide
+    }
+
+    fn round(value: f32) -> Self {
+        let bits;
+        // SAFETY: works on registers alone.
+        unsafe { asm!("cvt.rn.f16.f32 {}, {};", out(reg16) bits, in(reg32) value, options(pure, nomem)) };
+        Self::from_bits(bits)
+    }
+}
+
+/// In integer arithmetic, because Turing has no `cvt` for `bf16`.
+impl DeviceElement for bf16 {
+    fn widen(self) -> f32 {
+        f32::from_bits(u32::from(self.to_bits()) << 16)
+    }
+
+    fn round(value: f32) -> Self {
+        let bits = value.to_bits();
+        let rounded = bits.wrapping_add(0x7FFF + (bits >> 16 & 1)) >> 16;
+        if value.is_nan() { Self::NAN } else { Self::from_bits(rounded as u16) }
+    }
+}
+
+macro_rules! own_scalars {
+    ($($type:ty),*) => {$(
+        impl DeviceElement for $type {
+            fn widen(self) -> Self {
+                self
+            }
+
+            fn round(value: Self) -> Self {
+                value
+            }
+        }
+    )*};
+}
+own_scalars!(f32, f64, c32, c64);
+
+macro_rules! fused {
+    ($real:ident, $complex:ty) => {
+        impl DeviceScalar for $real {
+            fn plus_product(self, a: Self, b: Self) -> Self {
+                core::$real::math::mul_add(a, b, self)
+            }
+        }
+
+        impl DeviceScalar for $complex {
+            fn plus_product(self, a: Self, b: Self) -> Self {
+                Self::new(
+                    self.re.plus_product(a.re, b.re).plus_product(-a.im, b.im),
+                    self.im.plus_product(a.re, b.im).plus_product(a.im, b.re),
+                )
+            }
+        }
+    };
+}
+fused!(f32, c32);
+fused!(f64, c64);

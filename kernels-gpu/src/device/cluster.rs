@@ -1,0 +1,96 @@
+//! Hopper: barriers in shared memory, clusters of blocks, and the hand-over between kernels.
+
+use core::arch::asm;
+
+use super::thread::converge;
+
+/// An `mbarrier`, by its shared address. Each phase ends once all arrivals, and all expected bytes, are in.
+#[derive(Clone, Copy)]
+pub struct Barrier(pub u32);
+
+impl Barrier {
+    /// # Safety
+    /// The address must be 8 free, aligned bytes. Nobody may use the barrier before [`publish_barriers`].
+    pub unsafe fn init(self, arrivals: u32) {
+        asm!("mbarrier.init.shared::cta.b64 [{}], {};", in(reg32) self.0, in(reg32) arrivals);
+    }
+
+    /// Arrives, and makes the phase wait for `bytes` from the copy engine too.
+    ///
+    /// # Safety
+    /// The barrier must be initialised.
+    pub unsafe fn expect_bytes(self, bytes: u32) {
+        asm!("mbarrier.arrive.expect_tx.shared::cta.b64 _, [{}], {};", in(reg32) self.0, in(reg32) bytes);
+    }
+
+    /// Arrives at this barrier's twin in block `rank` of the cluster, if `arrives`.
+    ///
+    /// # Safety
+    /// That barrier must be initialised, and its block must outlive the arrival.
+    pub unsafe fn arrive_in(self, rank: u32, arrives: bool) {
+        asm!(
+            "{{ .reg .pred p; .reg .b32 remote; setp.ne.b32 p, {}, 0;",
+            "@p mapa.shared::cluster.u32 remote, {}, {};",
+            "@p mbarrier.arrive.shared::cluster.b64 _, [remote]; }}",
+            in(reg32) u32::from(arrives), in(reg32) self.0, in(reg32) rank,
+        );
+    }
+
+    /// Waits for the end of the phase with this parity. Parity 1 has "ended" on a fresh barrier.
+    ///
+    /// # Safety
+    /// The barrier must be initialised.
+    #[allow(named_asm_labels)] // PTX scopes a label to its braces.
+    pub unsafe fn wait(self, parity: u32) {
+        asm!(
+            "{{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [{}], {}; @!done bra again; }}",
+            in(reg32) self.0, in(reg32) parity,
+        );
+    }
+}
+
+/// Waits until every block of the cluster has initialised its barriers.
+///
+/// # Safety
+/// Every thread of the cluster must call this.
+pub unsafe fn publish_barriers() {
+    converge();
+    asm!("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;");
+}
+
+/// Lets the stream's next kernel start its set-up, and waits until the previous one has finished.
+///
+/// The launch allows this kernel to start early, so it must not touch global memory before this returns.
+pub fn follow_previous_kernel() {
+    // SAFETY: only waits.
+    unsafe { asm!("griddepcontrol.launch_dependents; griddepcontrol.wait;") };
+}
+
+/// True in one lane of the warp, the same each time. `ptxas` then knows that what follows needs no lane loop.
+///
+/// # Safety
+/// The whole warp must call this together.
+pub unsafe fn elect_one() -> bool {
+    let elected: u32;
+    converge();
+    asm!("{{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 {}, 1, 0, p; }}", out(reg32) elected);
+    elected != 0
+}
+
+/// Gives up all but `COUNT` registers a thread.
+///
+/// # Safety
+/// The whole warpgroup must call this together.
+pub unsafe fn release_registers<const COUNT: u32>() {
+    converge();
+    asm!("setmaxnreg.dec.sync.aligned.u32 {};", const COUNT);
+}
+
+/// Waits until this warpgroup can have `COUNT` registers a thread.
+///
+/// # Safety
+/// The whole warpgroup must call this together, and another must release enough.
+pub unsafe fn claim_registers<const COUNT: u32>() {
+    converge();
+    asm!("setmaxnreg.inc.sync.aligned.u32 {};", const COUNT);
+}

@@ -1,0 +1,72 @@
+//! Who a thread is, and how threads meet. The names follow `cuda_std::thread`.
+
+use core::arch::{asm, nvptx};
+
+use oxgemm_core::geometry::WARP;
+
+const WHOLE_WARP: u32 = u32::MAX;
+
+// LLVM knows that intrinsics are convergent, and so never copies one into both arms of a branch. It would an `asm!`.
+unsafe extern "C" {
+    #[link_name = "llvm.nvvm.activemask"]
+    fn active_mask() -> u32;
+    #[link_name = "llvm.nvvm.bar.warp.sync"]
+    fn warp_barrier(lanes: u32);
+    #[link_name = "llvm.nvvm.shfl.sync.idx.i32"]
+    fn shuffle(lanes: u32, value: u32, from: u32, clamp: u32) -> u32;
+}
+
+/// Not `pure`, or LLVM would compute every address that follows from it once, up front, and run out of registers.
+pub fn thread_idx_x() -> u32 {
+    let index;
+    // SAFETY: reads a special register.
+    unsafe { asm!("mov.u32 {}, %tid.x;", out(reg32) index, options(nomem)) };
+    index
+}
+
+pub fn block_idx_x() -> u32 {
+    // SAFETY: reads a special register.
+    unsafe { nvptx::_block_idx_x() as u32 }
+}
+
+pub fn grid_dim_x() -> u32 {
+    // SAFETY: reads a special register.
+    unsafe { nvptx::_grid_dim_x() as u32 }
+}
+
+pub fn lane() -> u32 {
+    thread_idx_x() % WARP
+}
+
+/// The warp's number in its block. The shuffle tells `ptxas` that it is uniform, and so what is computed from it.
+///
+/// # Safety
+/// The whole warp must call this together.
+pub unsafe fn warp_idx() -> u32 {
+    shuffle(WHOLE_WARP, thread_idx_x() / WARP, 0, WARP - 1)
+}
+
+/// # Safety
+/// The whole block must call this together.
+pub unsafe fn sync_threads() {
+    nvptx::_syncthreads();
+}
+
+/// # Safety
+/// The whole warp must call this together.
+pub unsafe fn sync_warp() {
+    warp_barrier(WHOLE_WARP);
+}
+
+/// Makes the warp-wide `asm!` that follows convergent. `ptxas` drops the instruction.
+pub(super) fn converge() {
+    // SAFETY: reads a special register.
+    unsafe { active_mask() };
+}
+
+/// `value`, hidden from LLVM, so that a loop up to it stays a loop and the PTX stays small.
+pub fn opaque(mut value: u32) -> u32 {
+    // SAFETY: the instruction is empty.
+    unsafe { asm!("/* {} */", inout(reg32) value, options(pure, nomem)) };
+    value
+}

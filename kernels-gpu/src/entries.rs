@@ -1,0 +1,40 @@
+//! One entry point for each row of the variant table.
+
+use oxgemm_core::geometry::run_len;
+use oxgemm_core::params::{Params, TensorMaps};
+use oxgemm_core::{Element, bf16, c32, c64, f16, variant_table};
+
+use crate::device::param_address;
+use crate::{hopper, portable};
+
+macro_rules! entry {
+    ($name:ident, Hopper, $input:ty, $m:literal, $n:literal, $k:literal) => {
+        /// # Safety
+        /// The launch and the parameters must be the planner's for this variant.
+        #[unsafe(no_mangle)]
+        unsafe extern "ptx-kernel" fn $name(_maps: TensorMaps, params: Params) {
+            hopper::run::<$input, $m, $n, $k>(param_address!($name, 0), &params);
+        }
+    };
+    ($name:ident, Gemm, $input:ty, $m:literal, $n:literal, $k:literal) => {
+        entry!($name, portable::gemm::run::<$input, { run_len(<$input>::ELEMENT_TYPE) as usize }, $m, $n, $k>);
+    };
+    ($name:ident, Geam, $input:ty, $m:literal, $n:literal, $k:literal) => {
+        entry!($name, portable::geam::run::<$input, { run_len(<$input>::ELEMENT_TYPE) as usize }, $m, $n>);
+    };
+    ($name:ident, $run:expr) => {
+        /// # Safety
+        /// The launch and the parameters must be the planner's for this variant.
+        #[unsafe(no_mangle)]
+        unsafe extern "ptx-kernel" fn $name(params: Params) {
+            $run(&params);
+        }
+    };
+}
+
+macro_rules! entries {
+    ($($name:ident: $family:ident<$input:ty, $m:literal, $n:literal, $k:literal>;)*) => {
+        $(entry!($name, $family, $input, $m, $n, $k);)*
+    };
+}
+variant_table!(entries);

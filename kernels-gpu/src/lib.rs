@@ -1,0 +1,42 @@
+//! oxgemm's GPU kernels. `cargo xtask ptx` compiles them to the PTX that `oxgemm` embeds.
+//!
+//! This crate is internal: it is exempt from oxgemm's compatibility promise. On the host only [`layout`] is compiled,
+//! for its tests.
+//!
+//! # Writing kernel code
+//!
+//! Every call is inlined and every loop with a constant bound is unrolled, so arrays live in registers as long as their
+//! indices end up constant. Start them with `mem::zeroed()`, since `[0.0; 128]` can become a loop with a run-time index,
+//! and index them from a range, since an iterator's pointers can keep them in memory.
+//! A loop that should stay one takes its bound through `thread::opaque`.
+
+#![cfg_attr(not(test), no_std)]
+#![cfg_attr(
+    target_arch = "nvptx64",
+    feature(abi_ptx, asm_experimental_arch, core_float_math, link_llvm_intrinsics, stdarch_nvptx),
+    // Nearly every line of a kernel is unsafe, so the conditions stand on the functions and not on blocks.
+    allow(internal_features, unsafe_op_in_unsafe_fn, clippy::needless_range_loop)
+)]
+
+pub mod layout;
+
+/// Repeats `$body` with `$index` as a constant.
+///
+/// Where a loop compares its index with a run-time value, LLVM may put one for the other before it unrolls the loop.
+#[cfg(target_arch = "nvptx64")]
+macro_rules! unroll {
+    ($index:ident in [$($value:literal)*] $body:block) => { $({ const $index: u32 = $value; $body })* };
+}
+
+#[cfg(target_arch = "nvptx64")]
+mod device;
+#[cfg(target_arch = "nvptx64")]
+mod entries;
+#[cfg(target_arch = "nvptx64")]
+mod epilogue;
+#[cfg(target_arch = "nvptx64")]
+mod hopper;
+#[cfg(target_arch = "nvptx64")]
+mod portable;
+#[cfg(target_arch = "nvptx64")]
+mod tile;

@@ -1,0 +1,5 @@
+//! Kernels for any strides, on sm_75 and later.
+
+mod fetch;
+pub mod geam;
+pub mod gemm;

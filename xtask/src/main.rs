@@ -1,0 +1,46 @@
+//! The project's own commands: `cargo xtask --help`.
+//!
+//! This crate is internal: it is exempt from oxgemm's compatibility promise.
+
+mod bundle;
+mod module;
+mod ptx;
+mod ptxas;
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+
+/// Commands for working on oxgemm.
+#[derive(Parser)]
+enum Task {
+    /// Compiles every kernel into host/ptx, and checks each with ptxas ($PTXAS, or the one on the path).
+    Ptx {
+        /// Writes nothing, and fails if host/ptx is stale.
+        #[arg(long)]
+        check: bool,
+    },
+    /// Runs clippy on the kernels for the GPU's target, with warnings denied.
+    ClippyKernels,
+    /// Builds the tests, benchmarks and examples into bundle/, for a GPU machine without Rust.
+    Bundle,
+}
+
+fn main() -> Result<()> {
+    std::env::set_current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."))?;
+    match Task::parse() {
+        Task::Ptx { check } => ptx::generate(check),
+        Task::ClippyKernels => ptx::clippy(),
+        Task::Bundle => bundle::build(),
+    }
+}
+
+/// Runs a command to its end and returns its standard output. Its standard error is ours.
+fn run(command: &mut Command) -> Result<String> {
+    let program = command.get_program().to_string_lossy().into_owned();
+    let output = command.stderr(Stdio::inherit()).output().with_context(|| format!("cannot start {program}"))?;
+    ensure!(output.status.success(), "{program} failed ({})", output.status);
+    Ok(String::from_utf8(output.stdout)?)
+}

@@ -1,0 +1,102 @@
+//! From the kernel crate to the committed PTX.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use oxgemm_core::variants::VARIANTS;
+use rayon::prelude::*;
+
+use crate::{module, ptxas, run};
+
+/// PTX is reproducible on one compiler version only.
+const TOOLCHAIN: &str = "1.95.0";
+const TARGET: &str = "nvptx64-nvidia-cuda";
+const COMMITTED: &str = "host/ptx";
+const WORK: &str = "target/kernels";
+const MOST_BYTES: usize = 8_000_000;
+
+const FLAGS: [&str; 10] = [
+    // rustc passes `asm!` through unchecked, so one build serves all targets. Each module gets its own header.
+    "-Ctarget-cpu=sm_75",
+    "-Ctarget-feature=+ptx70",
+    // Jump threading would copy a barrier into both arms of a branch, which can hang.
+    "-Zmir-enable-passes=-JumpThreading",
+    // Register arrays need constant indices: inline everything, unroll constant loops, and leave other loops alone.
+    "-Cllvm-args=-inline-threshold=1000000",
+    "-Cllvm-args=-unroll-threshold=20000",
+    "-Cllvm-args=-unroll-runtime=false",
+    "-Cllvm-args=-unroll-allow-partial=false",
+    "-Cllvm-args=-unroll-allow-peeling=false",
+    // Any other panic leaves a call to a function that the driver cannot find.
+    "-Zunstable-options",
+    "-Cpanic=immediate-abort",
+];
+
+/// A cargo command on the kernel crate, for the GPU's target.
+fn cargo_on_kernels(subcommand: &str) -> Result<Command> {
+    let version = run(Command::new("rustc").arg("--version"))?;
+    let mut command = Command::new("cargo");
+    if version.split(' ').nth(1) != Some(TOOLCHAIN) {
+        command = Command::new("rustup");
+        command.args(["run", TOOLCHAIN, "cargo"]);
+    }
+    command
+        .args([subcommand, "--package", "oxgemm-kernels", "--profile", "ptx", "--target-dir", WORK])
+        .args(["--target", TARGET, "-Zbuild-std=core"])
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("CARGO_ENCODED_RUSTFLAGS", FLAGS.join("\x1f"));
+    Ok(command)
+}
+
+/// Lints the code that only the GPU's target compiles.
+pub fn clippy() -> Result<()> {
+    run(cargo_on_kernels("clippy")?.args(["--", "-Dwarnings"])).map(drop)
+}
+
+/// Compiles all kernels into one text.
+fn compile() -> Result<String> {
+    let raw = std::path::absolute(Path::new(WORK).join("all.ptx"))?;
+    let emit = format!("--emit=asm={}", raw.display());
+    // The PTX is written before linking, so `true` stands in for a linker.
+    run(cargo_on_kernels("rustc")?.args(["--crate-type", "cdylib", "--", "-Clinker=true", &emit]))
+        .with_context(|| format!("the kernels need Rust {TOOLCHAIN} with its rust-src component"))?;
+    Ok(fs::read_to_string(raw)?)
+}
+
+/// Brings the committed PTX up to date, or with `check` fails if it is not.
+pub fn generate(check: bool) -> Result<()> {
+    let all = compile()?;
+    let modules: Vec<(PathBuf, String)> = VARIANTS
+        .iter()
+        .map(|variant| Ok((Path::new(COMMITTED).join(variant.name).with_extension("ptx"), module::extract(&all, variant)?)))
+        .collect::<Result<_>>()?;
+
+    let reports: Vec<Result<String>> =
+        VARIANTS.par_iter().zip(&modules).map(|(variant, (_, text))| ptxas::check(variant, text, Path::new(WORK))).collect();
+    for report in &reports {
+        println!("{}", report.as_ref().map_or_else(|error| format!("{error:#}"), String::clone));
+    }
+    ensure!(reports.iter().all(Result::is_ok), "ptxas refused some kernels; they are in {WORK}");
+    let bytes: usize = modules.iter().map(|(_, text)| text.len()).sum();
+    println!("{} kernels, {bytes} bytes of PTX", modules.len());
+    ensure!(bytes <= MOST_BYTES, "the PTX has outgrown {MOST_BYTES} bytes");
+
+    let stale = |path: &Path| format!("{} is stale: run `cargo xtask ptx` and commit the result", path.display());
+    fs::create_dir_all(COMMITTED)?;
+    for file in fs::read_dir(COMMITTED)? {
+        let path = file?.path();
+        if modules.iter().all(|(wanted, _)| *wanted != path) {
+            ensure!(!check, stale(&path));
+            fs::remove_file(path)?;
+        }
+    }
+    for (path, text) in &modules {
+        if fs::read_to_string(path).ok().as_ref() != Some(text) {
+            ensure!(!check, stale(path));
+            fs::write(path, text)?;
+        }
+    }
+    Ok(())
+}
