@@ -1,0 +1,16 @@
+//! What the benchmarks share: shapes, data, timing and tables.
+//!
+//! This crate is internal: it is exempt from oxgemm's compatibility promise.
+
+pub mod cpu;
+#[cfg(feature = "gpu")]
+pub mod gpu;
+pub mod shapes;
+pub mod table;
+pub mod workload;
+
+/// The middle one of `samples`, which must not be empty.
+pub fn median(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
+}

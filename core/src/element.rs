@@ -73,6 +73,17 @@ pub trait Scalar: Element<Scalar = Self> + Add<Output = Self> + Mul<Output = Sel
     /// `weight·self`. A real weight scales each part alone, so that a weight of one copies infinities faithfully.
     #[doc(hidden)]
     fn weighted_by(self, weight: Self) -> Self;
+
+    /// `self + a·b`, in fused multiply-adds.
+    #[doc(hidden)]
+    fn plus_product<F: Fused>(self, a: Self, b: Self) -> Self;
+}
+
+/// A device's fused `a·b + c`, which `core` cannot name on stable Rust.
+#[allow(missing_docs)]
+pub trait Fused {
+    fn f32(a: f32, b: f32, c: f32) -> f32;
+    fn f64(a: f64, b: f64, c: f64) -> f64;
 }
 
 macro_rules! element {
@@ -99,7 +110,7 @@ element!(f16, F16, f32, f16::to_f32, f16::from_f32);
 element!(bf16, Bf16, f32, bf16::to_f32, bf16::from_f32);
 
 macro_rules! real_and_complex {
-    ($real:ty, $real_tag:ident, $complex_tag:ident) => {
+    ($real:ident, $real_tag:ident, $complex_tag:ident) => {
         element!($real, $real_tag, $real, core::convert::identity, core::convert::identity);
         element!(Complex<$real>, $complex_tag, Self, core::convert::identity, core::convert::identity);
 
@@ -123,6 +134,11 @@ macro_rules! real_and_complex {
             fn weighted_by(self, weight: Self) -> Self {
                 weight * self
             }
+
+            #[inline(always)]
+            fn plus_product<F: Fused>(self, a: Self, b: Self) -> Self {
+                F::$real(a, b, self)
+            }
         }
 
         impl Scalar for Complex<$real> {
@@ -144,6 +160,14 @@ macro_rules! real_and_complex {
             #[inline]
             fn weighted_by(self, weight: Self) -> Self {
                 if weight.im == 0.0 { self.scale(weight.re) } else { weight * self }
+            }
+
+            #[inline(always)]
+            fn plus_product<F: Fused>(self, a: Self, b: Self) -> Self {
+                Self::new(
+                    F::$real(-a.im, b.im, F::$real(a.re, b.re, self.re)),
+                    F::$real(a.im, b.re, F::$real(a.re, b.im, self.im)),
+                )
             }
         }
     };

@@ -67,8 +67,11 @@ impl Schedule {
     pub fn locate(&self, index: u64) -> Tile {
         let (entry, in_entry) = self.per_entry.divide(index);
         let (band, in_band) = self.per_band.divide(in_entry);
-        let (step, down) =
-            if band < self.full_bands { self.band_height.divide(in_band) } else { self.last_band_height.divide(in_band) };
+        let (step, down) = if band < self.full_bands {
+            self.band_height.divide(in_band)
+        } else {
+            self.last_band_height.divide(in_band)
+        };
         let across = if band % 2 == 0 { step } else { self.tiles_across - 1 - step };
         Tile {
             entry,

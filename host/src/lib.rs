@@ -1,0 +1,81 @@
+//! Dense matrix products and sums, on an NVIDIA GPU where there is one and on every CPU core where not.
+//!
+//! - [`Gemm`]: `C = alpha·A·B + beta·C`
+//! - [`Geam`]: `C = alpha·A + beta·B`
+//!
+//! ```
+//! use oxgemm::{Layout, MatMut, MatRef};
+//!
+//! let (a, mut c) = ([1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0], [0.0; 4]);
+//! let a = MatRef::new(&a, Layout::row_major(2, 3))?;
+//! oxgemm::gemm(1.0, a, a.t(), 0.0, MatMut::new(&mut c, Layout::row_major(2, 2))?)?;
+//! assert_eq!(c, [14.0, 32.0, 32.0, 77.0]);
+//! # Ok::<(), oxgemm::Error>(())
+//! ```
+//!
+//! A [`Layout`] says where elements lie. A view, [`MatRef`] or [`MatMut`], joins a layout to memory. A builder takes views
+//! and runs on a [`Device`]: [`Cpu`], [`Auto`] or, with feature `gpu`, `Gpu`.
+//!
+//! # What every call promises
+//!
+//! - A zero scalar drops its term. With `beta = 0`, C's old value is not read and may be uninitialised; with `alpha = 0`,
+//!   a NaN in A or B does not leak. Otherwise NaN and infinity propagate as in IEEE arithmetic.
+//! - `k = 0` drops the product. An empty C or batch succeeds and touches nothing.
+//! - Inputs take any strides, and any address that is valid for their type. Alignment only picks the path.
+//! - Nothing but C's elements is written, so the gaps may be another thread's. A refused call leaves C as it was.
+//! - Sums are kept in at least [`Element::Scalar`]'s precision, and rounded to C's type once.
+//! - The same [`Plan`] on the same data gives the same bits. On the CPU they do not depend on the number of threads.
+//! - Batch entries pair up in order, innermost axis first. An input with one entry serves the whole batch.
+//! - A call of more than 2⁵⁶ multiply-adds is refused.
+//!
+//! # Features
+//!
+//! - `gpu` adds `Gpu` and `GpuBuffer`. On x86-64 Linux it builds with no CUDA toolkit if `CUDA_LIBRARY_PATH=/` is set,
+//!   and the program starts with no driver. Other systems need the toolkit.
+//! - `link-driver` links the driver as usual. A program needs it if it also calls the driver through its own `cust`.
+
+mod auto;
+mod call;
+mod cpu;
+mod device;
+mod error;
+mod geam;
+mod gemm;
+#[cfg(feature = "gpu")]
+mod gpu;
+mod layout;
+mod mat;
+mod normalise;
+mod overlap;
+mod plan;
+#[cfg(feature = "gpu")]
+mod planner;
+mod storage;
+mod view;
+
+pub use oxgemm_core::{Element, OutputOf, bf16, c32, c64, f16};
+
+pub use crate::auto::Auto;
+pub use crate::cpu::Cpu;
+pub use crate::device::Device;
+pub use crate::error::{Error, ErrorKind};
+pub use crate::geam::{Geam, geam};
+pub use crate::gemm::{Gemm, gemm};
+#[cfg(feature = "gpu")]
+pub use crate::gpu::{Gpu, GpuBuffer};
+pub use crate::layout::Layout;
+pub use crate::mat::{MatMut, MatRef};
+pub use crate::plan::Plan;
+pub use crate::storage::{Host, OnGpu, Storage, StorageMut};
+
+/// Hooks for this project's tests and benchmarks. They are internal, and exempt from the compatibility promise.
+#[doc(hidden)]
+pub mod oxgemm_internal {
+    pub use crate::cpu::force_instruction_set;
+    #[cfg(feature = "gpu")]
+    pub use crate::{gpu::force, planner::Forced};
+}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct ReadmeSnippets;

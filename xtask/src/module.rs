@@ -11,7 +11,8 @@ pub fn extract(all: &str, variant: &Variant) -> Result<String> {
     ensure!(!all.contains(".func"), "the PTX has a `.func`: a call was not inlined, or a panic is reachable");
     let start = all.find(&format!(".visible .entry {name}(")).with_context(|| format!("{name} has no entry point"))?;
     let len = all[start..].find("\n}\n").with_context(|| format!("{name} has no end"))?;
-    let (signature, body) = all[start..start + len].split_once("\n{\n").with_context(|| format!("{name} has no body"))?;
+    let (signature, body) =
+        all[start..start + len].split_once("\n{\n").with_context(|| format!("{name} has no body"))?;
 
     let mut signature = signature.to_owned();
     if variant.family == Family::Hopper {

@@ -28,7 +28,7 @@ const FLAGS: [&str; 10] = [
     "-Cllvm-args=-unroll-threshold=20000",
     "-Cllvm-args=-unroll-runtime=false",
     "-Cllvm-args=-unroll-allow-partial=false",
-    "-Cllvm-args=-unroll-allow-peeling=false",
+    "-Cllvm-args=-unroll-peel-max-count=0",
     // Any other panic leaves a call to a function that the driver cannot find.
     "-Zunstable-options",
     "-Cpanic=immediate-abort",
@@ -70,11 +70,16 @@ pub fn generate(check: bool) -> Result<()> {
     let all = compile()?;
     let modules: Vec<(PathBuf, String)> = VARIANTS
         .iter()
-        .map(|variant| Ok((Path::new(COMMITTED).join(variant.name).with_extension("ptx"), module::extract(&all, variant)?)))
+        .map(|variant| {
+            Ok((Path::new(COMMITTED).join(variant.name).with_extension("ptx"), module::extract(&all, variant)?))
+        })
         .collect::<Result<_>>()?;
 
-    let reports: Vec<Result<String>> =
-        VARIANTS.par_iter().zip(&modules).map(|(variant, (_, text))| ptxas::check(variant, text, Path::new(WORK))).collect();
+    let reports: Vec<Result<String>> = VARIANTS
+        .par_iter()
+        .zip(&modules)
+        .map(|(variant, (_, text))| ptxas::check(variant, text, Path::new(WORK)))
+        .collect();
     for report in &reports {
         println!("{}", report.as_ref().map_or_else(|error| format!("{error:#}"), String::clone));
     }

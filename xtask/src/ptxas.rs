@@ -53,7 +53,8 @@ mod tests {
         assert_eq!(judge(CLEAN).unwrap(), 168);
         assert!(judge(&CLEAN.replace("0 bytes stack", "80 bytes stack")).is_err());
         assert!(judge(&CLEAN.replace("0 bytes spill stores", "40 bytes spill stores")).is_err());
-        let serialised = "ptxas info    : (C7510) Potential Performance Loss: wgmma.mma_async instructions are serialized";
+        let serialised =
+            "ptxas info    : (C7510) Potential Performance Loss: wgmma.mma_async instructions are serialized";
         assert!(judge(&format!("{serialised}\n{CLEAN}")).is_err());
         assert!(judge("").is_err());
     }

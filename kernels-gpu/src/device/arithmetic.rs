@@ -2,20 +2,15 @@
 
 use core::arch::asm;
 
-use oxgemm_core::{Element, Scalar, bf16, c32, c64, f16};
+use oxgemm_core::element::Fused;
+use oxgemm_core::{Element, bf16, c32, c64, f16};
 
 /// An element type as kernels handle it.
-pub trait DeviceElement: Element<Scalar: DeviceScalar> {
+pub trait DeviceElement: Element {
     fn widen(self) -> Self::Scalar;
 
     /// Rounds to nearest, ties to even.
     fn round(value: Self::Scalar) -> Self;
-}
-
-/// A type of sums as kernels handle it.
-pub trait DeviceScalar: Scalar {
-    /// `self + a·b`, fused.
-    fn plus_product(self, a: Self, b: Self) -> Self;
 }
 
 impl DeviceElement for f16 {
@@ -62,23 +57,15 @@ macro_rules! own_scalars {
 }
 own_scalars!(f32, f64, c32, c64);
 
-macro_rules! fused {
-    ($real:ident, $complex:ty) => {
-        impl DeviceScalar for $real {
-            fn plus_product(self, a: Self, b: Self) -> Self {
-                core::$real::math::mul_add(a, b, self)
-            }
-        }
+/// The GPU's fused multiply-add.
+pub struct Fma;
 
-        impl DeviceScalar for $complex {
-            fn plus_product(self, a: Self, b: Self) -> Self {
-                Self::new(
-                    self.re.plus_product(a.re, b.re).plus_product(-a.im, b.im),
-                    self.im.plus_product(a.re, b.im).plus_product(a.im, b.re),
-                )
-            }
-        }
-    };
+impl Fused for Fma {
+    fn f32(a: f32, b: f32, c: f32) -> f32 {
+        core::f32::math::mul_add(a, b, c)
+    }
+
+    fn f64(a: f64, b: f64, c: f64) -> f64 {
+        core::f64::math::mul_add(a, b, c)
+    }
 }
-fused!(f32, c32);
-fused!(f64, c64);

@@ -36,29 +36,44 @@ where
     ///
     /// # Safety
     /// The whole warpgroup must call this together, once for each tile that the producer loads.
-    unsafe fn multiply<T: DeviceElement, const A_TRANSPOSED: u32, const B_TRANSPOSED: u32>(&mut self) -> Stage {
-        let a_layout = StageLayout::new(Hopper::GROUP_ROWS, A_TRANSPOSED == 0);
-        let b_layout = StageLayout::new(N, B_TRANSPOSED == 0);
-        let own_rows = self.warp / 4 * Hopper::GROUP_ROWS * Hopper::DEPTH * 2;
-        let mut previous = self.stage;
-        let mut step = 0;
+    unsafe fn multiply_tile<T: DeviceElement>(&mut self) -> Stage {
+        let (params, mut previous, mut step) = (self.block.params, self.stage, 0);
         loop {
-            let stage = self.stage;
-            stage.wait_until_full();
-            wgmma::begin();
-            for slice in 0..Hopper::DEPTH / 16 {
-                let (a, b) = (a_layout.descriptor(stage.a() + own_rows, slice), b_layout.descriptor(stage.b(), slice));
-                self.sums.multiply::<T, A_TRANSPOSED, B_TRANSPOSED>(a, b, slice > 0 || step > 0);
+            let started = opaque(step) > 0;
+            self.stage.wait_until_full();
+            match (params.a.column_major, params.b.column_major) {
+                (false, true) => self.multiply_stage::<T, 0, 0>(started),
+                (false, false) => self.multiply_stage::<T, 0, 1>(started),
+                (true, true) => self.multiply_stage::<T, 1, 0>(started),
+                (true, false) => self.multiply_stage::<T, 1, 1>(started),
             }
-            wgmma::commit();
-            self.release(previous, step > 0);
+            self.release(previous, started);
             // The tensor cores are busy now, so the last tile's results leave at no cost.
             self.outbox.send_panel();
-            (previous, self.stage, step) = (stage, stage.next(), step + 1);
+            (previous, self.stage, step) = (self.stage, self.stage.next(), step + 1);
             if step == self.block.steps() {
                 return previous;
             }
         }
+    }
+
+    /// Starts the current stage's products, which replace the sums unless `keep`, and waits for the previous stage's.
+    ///
+    /// # Safety
+    /// The whole warpgroup must call this together, and the stage must be full.
+    unsafe fn multiply_stage<T: DeviceElement, const A_TRANSPOSED: u32, const B_TRANSPOSED: u32>(
+        &mut self,
+        keep: bool,
+    ) {
+        let a_layout = StageLayout::new(Hopper::GROUP_ROWS, A_TRANSPOSED == 0);
+        let b_layout = StageLayout::new(N, B_TRANSPOSED == 0);
+        let own_rows = self.stage.a() + self.warp / 4 * Hopper::GROUP_ROWS * Hopper::DEPTH * 2;
+        wgmma::begin();
+        for slice in 0..Hopper::DEPTH / 16 {
+            let (a, b) = (a_layout.descriptor(own_rows, slice), b_layout.descriptor(self.stage.b(), slice));
+            self.sums.multiply::<T, A_TRANSPOSED, B_TRANSPOSED>(a, b, keep || slice > 0);
+        }
+        wgmma::commit();
     }
 
     /// Tells each producer in the cluster that this warp is done with `stage`, if `done`.
@@ -105,14 +120,10 @@ where
     let params = block.params;
     let staging = shared_base() + block.geometry.staging + warp * Hopper::STAGING_BYTES;
     let outbox = Outbox::new(block.maps[2], staging);
-    let mut this = Consumer::<N> { block, warp, lane: lane(), stage: Stage::at(block.geometry, 0), sums: zeroed(), outbox };
+    let mut this =
+        Consumer::<N> { block, warp, lane: lane(), stage: Stage::at(block.geometry, 0), sums: zeroed(), outbox };
     for index in block.tiles() {
-        let last = match (params.a.column_major, params.b.column_major) {
-            (false, true) => this.multiply::<T, 0, 0>(),
-            (false, false) => this.multiply::<T, 0, 1>(),
-            (true, true) => this.multiply::<T, 1, 0>(),
-            (true, false) => this.multiply::<T, 1, 1>(),
-        };
+        let last = this.multiply_tile::<T>();
         this.outbox.send_rest();
         let tile = block.locate(index);
         let corner = Tile { row: tile.row + u64::from(warp * Hopper::WARP_ROWS), ..tile };

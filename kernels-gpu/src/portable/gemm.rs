@@ -4,12 +4,13 @@
 
 use core::mem::zeroed;
 
+use oxgemm_core::Scalar;
 use oxgemm_core::geometry::{PORTABLE_THREADS, RegisterTiled};
 use oxgemm_core::params::Params;
 use oxgemm_core::schedule::Tile;
 
 use super::fetch::Fetch;
-use crate::device::arithmetic::{DeviceElement, DeviceScalar};
+use crate::device::arithmetic::{DeviceElement, Fma};
 use crate::device::memory::shared_base;
 use crate::device::thread::{block_idx_x, grid_dim_x, opaque, sync_threads, thread_idx_x};
 use crate::epilogue::Slab;
@@ -18,10 +19,10 @@ use crate::tile::{SharedTile, Window};
 /// The most runs that a thread owns along one axis.
 const MOST_RUNS: usize = 4;
 
-fn add_outer_product<S: DeviceScalar, const RUN: usize>(square: &mut [[S; RUN]; RUN], column: [S; RUN], row: [S; RUN]) {
+fn add_outer_product<S: Scalar, const RUN: usize>(square: &mut [[S; RUN]; RUN], column: [S; RUN], row: [S; RUN]) {
     for i in 0..RUN {
         for j in 0..RUN {
-            square[i][j] = square[i][j].plus_product(column[i], row[j]);
+            square[i][j] = square[i][j].plus_product::<Fma>(column[i], row[j]);
         }
     }
 }

@@ -1,0 +1,92 @@
+//! Times classes of shapes beside cuBLAS, and writes the tables that the docs show.
+
+use std::fs;
+use std::io::{IsTerminal, stderr};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use oxgemm_benches::shapes::{self, Shape, element_type};
+use oxgemm_benches::table::{self, Row};
+use oxgemm_core::{ElementType, with_types};
+
+/// Times classes of shapes on the GPU beside cuBLAS, and those named cpu* on the CPU. Every result is checked first.
+#[derive(Parser)]
+struct Options {
+    /// The classes to run [default: all]
+    classes: Vec<String>,
+    /// A list with the columns of benches/shapes.csv, to use in its place
+    #[arg(long)]
+    shapes: Option<PathBuf>,
+    /// Writes the tables to this file too
+    #[arg(long)]
+    out: Option<PathBuf>,
+    /// Timings of each contender, of which the median counts
+    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// The weight of C's old value in products
+    #[arg(long, default_value_t = 0.0)]
+    beta: f64,
+    /// C's type [default: the inputs']
+    #[arg(long, value_parser = element_type)]
+    output: Option<ElementType>,
+    /// Also shows the ratio with a plan forced, as [TILE][:CLUSTER[:BAND]], such as 128x192:2x1:4
+    #[arg(long = "try", value_delimiter = ',')]
+    trials: Vec<String>,
+}
+
+/// The devices, which are opened when a shape first needs them.
+#[derive(Default)]
+struct Devices {
+    #[cfg(feature = "gpu")]
+    gpu: Option<oxgemm_benches::gpu::Bench>,
+    descriptions: Vec<String>,
+}
+
+impl Devices {
+    fn measure(&mut self, shape: &Shape, options: &Options) -> Result<Row> {
+        let input = element_type(&shape.type_name)?;
+        let (output, beta, rounds) = (options.output.unwrap_or(input), options.beta, usize::from(options.rounds));
+        ensure!(input.may_output(output), "{input} inputs cannot give {output}");
+        if shape.class.starts_with("cpu") {
+            self.descriptions.push(oxgemm::Cpu::new().to_string());
+            return with_types!(input, output, oxgemm_benches::cpu::measure(shape, beta, rounds));
+        }
+        #[cfg(not(feature = "gpu"))]
+        anyhow::bail!("class `{}` runs on a GPU; build with `--features gpu`", shape.class);
+        #[cfg(feature = "gpu")]
+        {
+            let bench = self.gpu.take().map_or_else(|| oxgemm_benches::gpu::Bench::new(&options.trials), Ok)?;
+            let bench = self.gpu.insert(bench);
+            self.descriptions.push(bench.describe()?);
+            with_types!(input, output, oxgemm_benches::gpu::measure(bench, shape, beta, rounds))
+        }
+    }
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    let csv = match &options.shapes {
+        Some(path) => fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?,
+        None => shapes::BUILT_IN.to_owned(),
+    };
+    let shapes = shapes::select(&csv, &options.classes)?;
+
+    let (mut devices, mut rows) = (Devices::default(), Vec::new());
+    let (start_line, end_line) = if stderr().is_terminal() { ("\r\x1b[K", "") } else { ("", "\n") };
+    let outcome: Result<()> = shapes.iter().try_for_each(|shape| {
+        eprint!("{start_line}[{}/{}] {}: {shape}{end_line}", rows.len() + 1, shapes.len(), shape.class);
+        rows.push(devices.measure(shape, &options).with_context(|| shape.to_string())?);
+        Ok(())
+    });
+    eprint!("{start_line}");
+
+    // What was measured before a failure is still shown.
+    devices.descriptions.dedup();
+    let text = format!("{}\n\n{}", devices.descriptions.join("; "), table::render(&rows, &options.trials));
+    print!("{text}");
+    outcome?;
+    options
+        .out
+        .map_or(Ok(()), |path| fs::write(&path, text).with_context(|| format!("cannot write {}", path.display())))
+}

@@ -1,0 +1,140 @@
+//! The peer. It is column-major, so it computes `Cᵀ = Bᵀ·Aᵀ` in the same memory.
+
+use std::ffi::c_void;
+
+use anyhow::{Result, ensure};
+use cudarc::cublas::sys::{self, cublasComputeType_t, cublasMath_t, cublasOperation_t, cudaDataType_t};
+use oxgemm::{Element, Gpu, GpuBuffer, OutputOf};
+use oxgemm_core::ElementType;
+
+use crate::shapes::{Operation, Shape};
+use crate::workload::Workload;
+
+/// What NVIDIA recommends for Hopper.
+const WORKSPACE_BYTES: usize = 32 << 20;
+
+pub struct Cublas {
+    handle: sys::cublasHandle_t,
+    _workspace: GpuBuffer<f32>,
+}
+
+fn data_type(element: ElementType) -> cudaDataType_t {
+    match element {
+        ElementType::F16 => cudaDataType_t::CUDA_R_16F,
+        ElementType::Bf16 => cudaDataType_t::CUDA_R_16BF,
+        ElementType::F32 => cudaDataType_t::CUDA_R_32F,
+        ElementType::F64 => cudaDataType_t::CUDA_R_64F,
+        ElementType::C32 => cudaDataType_t::CUDA_C_32F,
+        ElementType::C64 => cudaDataType_t::CUDA_C_64F,
+    }
+}
+
+impl Cublas {
+    /// A handle on `gpu`'s stream, whose context must be current.
+    pub fn new(gpu: &Gpu) -> Result<Self> {
+        // SAFETY: loading cuBLAS has no conditions.
+        ensure!(unsafe { sys::is_culib_present() }, "cannot load cuBLAS; put libcublas.so.13 on LD_LIBRARY_PATH");
+        let (handle, workspace) = (cudarc::cublas::result::create_handle()?, gpu.zeros::<f32>(WORKSPACE_BYTES / 4)?);
+        // SAFETY: the workspace, and with it the stream, lives as long as the handle.
+        unsafe {
+            sys::cublasSetStream_v2(handle, gpu.raw_stream().cast()).result()?;
+            sys::cublasSetWorkspace_v2(handle, workspace.raw_ptr() as *mut c_void, WORKSPACE_BYTES).result()?;
+            // Partial sums stay in `f32`, as ours do.
+            sys::cublasSetMathMode(handle, cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION).result()?;
+        }
+        Ok(Self { handle, _workspace: workspace })
+    }
+
+    pub fn version(&self) -> Result<String> {
+        let mut version = 0;
+        // SAFETY: writes one integer.
+        unsafe { sys::cublasGetVersion_v2(self.handle, &mut version) }.result()?;
+        Ok(format!("{}.{}.{}", version / 10_000, version / 100 % 100, version % 100))
+    }
+
+    /// cuBLAS has no batched or 16-bit GEAM, and never narrows `f32`.
+    pub fn supports(shape: &Shape, input: ElementType, output: ElementType) -> bool {
+        match shape.op {
+            Operation::Gemm => output.size() >= input.size(),
+            Operation::Geam | Operation::Copy => shape.batch == 1 && input == output && input.size() >= 4,
+        }
+    }
+
+    /// As [`Workload::run`].
+    pub fn run<T: Element, O: OutputOf<T>>(
+        &self,
+        workload: &Workload<'_, T, O>,
+        inputs: &[GpuBuffer<T>; 2],
+        c: &mut GpuBuffer<O>,
+        offsets: [usize; 3],
+    ) -> Result<()> {
+        let shape = workload.shape;
+        // A copy is a sum whose second term is A again, with weight zero.
+        let [(a, op_a, lda), (b, op_b, ldb)] = [0, usize::from(shape.op != Operation::Copy)].map(|i| {
+            let (address, [rows, cols]) =
+                (inputs[i].raw_ptr() as usize + offsets[i] * size_of::<T>(), shape.dimensions()[i]);
+            let (op, pitch) = if shape.is_transposed(i) {
+                (cublasOperation_t::CUBLAS_OP_T, rows)
+            } else {
+                (cublasOperation_t::CUBLAS_OP_N, cols)
+            };
+            (address as *const c_void, op, pitch as i32)
+        });
+        let c = (c.raw_ptr() as usize + offsets[2] * size_of::<O>()) as *mut c_void;
+        let (alpha, beta) = (T::scalar(1.0), T::scalar(if shape.op == Operation::Geam { 1.0 } else { workload.beta }));
+        let (alpha, beta): (*const c_void, *const c_void) = ((&raw const alpha).cast(), (&raw const beta).cast());
+        let [batch, m, n, k] = [shape.batch, shape.m, shape.n, shape.k].map(|size| size as i32);
+        let [a_pitch, b_pitch, c_pitch] = shape.dimensions().map(|[rows, cols]| (rows * cols) as i64);
+        let (input, output) = (data_type(T::ELEMENT_TYPE), data_type(O::ELEMENT_TYPE));
+        let compute = match T::ELEMENT_TYPE {
+            _ if shape.type_name == "tf32" => cublasComputeType_t::CUBLAS_COMPUTE_32F_FAST_TF32,
+            ElementType::F64 | ElementType::C64 => cublasComputeType_t::CUBLAS_COMPUTE_64F,
+            _ => cublasComputeType_t::CUBLAS_COMPUTE_32F,
+        };
+        let (handle, algorithm) = (self.handle, sys::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT);
+        macro_rules! geam {
+            ($function:ident) => {
+                sys::$function(
+                    handle,
+                    op_a,
+                    op_b,
+                    n,
+                    m,
+                    alpha.cast(),
+                    a.cast(),
+                    lda,
+                    beta.cast(),
+                    b.cast(),
+                    ldb,
+                    c.cast(),
+                    n,
+                )
+            };
+        }
+        // SAFETY: the buffers hold the shape's operands at these offsets.
+        let status = unsafe {
+            match (shape.op, T::ELEMENT_TYPE) {
+                (Operation::Gemm, _) if batch == 1 => sys::cublasGemmEx(
+                    handle, op_b, op_a, n, m, k, alpha, b, input, ldb, a, input, lda, beta, c, output, n, compute,
+                    algorithm,
+                ),
+                (Operation::Gemm, _) => sys::cublasGemmStridedBatchedEx(
+                    handle, op_b, op_a, n, m, k, alpha, b, input, ldb, b_pitch, a, input, lda, a_pitch, beta, c,
+                    output, n, c_pitch, batch, compute, algorithm,
+                ),
+                (_, ElementType::F64) => geam!(cublasDgeam),
+                (_, ElementType::C32) => geam!(cublasCgeam),
+                (_, ElementType::C64) => geam!(cublasZgeam),
+                (_, _) => geam!(cublasSgeam),
+            }
+        };
+        Ok(status.result()?)
+    }
+}
+
+impl Drop for Cublas {
+    fn drop(&mut self) {
+        // SAFETY: the handle is not used again.
+        let _ = unsafe { cudarc::cublas::result::destroy_handle(self.handle) };
+    }
+}

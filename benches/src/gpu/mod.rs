@@ -1,0 +1,153 @@
+//! Times a shape on the GPU, beside cuBLAS.
+
+mod cublas;
+mod graph;
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use cudarc::driver::CudaContext;
+use cudarc::driver::sys::CUdevice_attribute;
+use oxgemm::oxgemm_internal::{Forced, force};
+use oxgemm::{Element, Gpu, GpuBuffer, OutputOf};
+use oxgemm_core::variants::VARIANTS;
+
+use self::cublas::Cublas;
+use self::graph::Graph;
+use crate::median;
+use crate::shapes::Shape;
+use crate::table::Row;
+use crate::workload::Workload;
+
+/// A replay lasts about this long, so that starting it is a small part.
+const REPLAY_SECONDS: f64 = 2e-3;
+const MOST_CALLS: usize = 2048;
+
+/// GPU 0, with cuBLAS on the same stream.
+pub struct Bench {
+    cublas: Cublas,
+    gpu: Gpu,
+    trials: Vec<String>,
+    cache_bytes: usize,
+    _context: Arc<CudaContext>,
+}
+
+/// Copies of A, B and C, enough that taking them in turn leaves none in the L2 cache.
+struct Sets<T, O> {
+    inputs: [GpuBuffer<T>; 2],
+    c: GpuBuffer<O>,
+    /// The elements from one copy to the next, which keeps each as aligned as an allocation of its own.
+    pitches: [usize; 3],
+    count: usize,
+}
+
+impl<T: Element, O: OutputOf<T>> Sets<T, O> {
+    fn new(bench: &Bench, workload: &Workload<'_, T, O>) -> Result<Self> {
+        fn repeated<E: Element>(gpu: &Gpu, values: &[E], pitch: usize, count: usize) -> Result<GpuBuffer<E>> {
+            let mut buffer = gpu.zeros(pitch * count)?;
+            (0..count).try_for_each(|set| buffer.write(set * pitch, values))?;
+            Ok(buffer)
+        }
+        let count = (4 * bench.cache_bytes).div_ceil(workload.bytes()).clamp(2, MOST_CALLS);
+        let pitches = workload.shape.lens().map(|len| len.next_multiple_of(256));
+        let input = |i: usize| repeated(&bench.gpu, &workload.inputs[i], pitches[i], count);
+        Ok(Self {
+            inputs: [input(0)?, input(1)?],
+            c: repeated(&bench.gpu, &workload.old, pitches[2], count)?,
+            pitches,
+            count,
+        })
+    }
+}
+
+/// Reads `[TILE][:DOWNxACROSS[:BAND]]`, such as `128x192:2x1:4`: the end of a kernel's name, its cluster and its band.
+fn parse_trial(text: &str, input: oxgemm_core::ElementType) -> Result<Forced> {
+    let mut parts = text.split(':').map(|part| Some(part).filter(|part| !part.is_empty()));
+    let mut next = || parts.next().flatten();
+    let variant =
+        next().and_then(|tile| VARIANTS.iter().find(|variant| variant.input == input && variant.name.ends_with(tile)));
+    let cluster = next().map(|cluster| -> Result<[u32; 2]> {
+        let (down, across) = cluster.split_once('x').context("a cluster is written like 2x1")?;
+        Ok([down.parse()?, across.parse()?])
+    });
+    ensure!(variant.is_some() || text.starts_with(':'), "no kernel for {input} has the tile in `{text}`");
+    Ok(Forced {
+        variant,
+        cluster: cluster.transpose()?,
+        band: next().map(str::parse).transpose()?,
+        ..Forced::default()
+    })
+}
+
+impl Bench {
+    /// Opens the GPU and cuBLAS. Each of `trials` forces a plan that is timed as well.
+    pub fn new(trials: &[String]) -> Result<Self> {
+        let gpu = Gpu::new(0)?;
+        let context = CudaContext::new(0)?;
+        let cache_bytes = context.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize;
+        Ok(Self { cublas: Cublas::new(&gpu)?, gpu, trials: trials.to_vec(), cache_bytes, _context: context })
+    }
+
+    /// The hardware and the peer.
+    pub fn describe(&self) -> Result<String> {
+        Ok(format!("{}, cuBLAS {}", self.gpu, self.cublas.version()?))
+    }
+}
+
+/// Checks each contender's result, then replays their graphs in turn `rounds` times and takes the medians.
+pub fn measure<T: Element, O: OutputOf<T>>(bench: &Bench, shape: &Shape, beta: f64, rounds: usize) -> Result<Row> {
+    let workload = Workload::<T, O>::new(shape, beta);
+    let mut sets = Sets::new(bench, &workload)?;
+    // `None` stands for cuBLAS.
+    let mut contenders = vec![Some(bench.gpu.clone())];
+    for trial in &bench.trials {
+        contenders.push(Some(force(&bench.gpu, parse_trial(trial, T::ELEMENT_TYPE)?)));
+    }
+    let has_peer = Cublas::supports(shape, T::ELEMENT_TYPE, O::ELEMENT_TYPE);
+    contenders.extend(has_peer.then_some(None));
+
+    let call = |contender: &Option<Gpu>, sets: &mut Sets<T, O>, number: usize| {
+        let offsets = sets.pitches.map(|pitch| pitch * (number % sets.count));
+        match contender {
+            Some(gpu) => workload.run(sets.inputs.each_ref(), &mut sets.c, offsets, gpu),
+            None => bench.cublas.run(&workload, &sets.inputs, &mut sets.c, offsets),
+        }
+    };
+    let mut result = workload.old.clone();
+    for contender in &contenders {
+        sets.c.write(0, &workload.old)?;
+        call(contender, &mut sets, 0)?;
+        sets.c.read(0, &mut result)?;
+        workload.verify(&result).context(if contender.is_some() { "oxgemm is wrong" } else { "cuBLAS is wrong" })?;
+    }
+
+    let mut graphs = Vec::new();
+    for contender in &contenders {
+        let count = sets.count;
+        let mut capture =
+            |calls: usize| Graph::capture(&bench.gpu, || (0..calls).try_for_each(|i| call(contender, &mut sets, i)));
+        let lap = capture(count)?;
+        let laps = (REPLAY_SECONDS / lap.replay().and_then(|_| lap.replay())?).ceil() as usize;
+        let calls = count * laps.clamp(1, MOST_CALLS / count);
+        let graph = capture(calls)?;
+        graph.replay()?;
+        graphs.push((graph, calls as f64, Vec::new()));
+    }
+    // Rotating the order gives nobody the cooler GPU.
+    for round in 0..rounds {
+        for turn in 0..graphs.len() {
+            let (graph, calls, samples) = &mut graphs[(round + turn) % contenders.len()];
+            samples.push(graph.replay()? / *calls);
+        }
+    }
+    let mut times: Vec<f64> = graphs.into_iter().map(|(_, _, samples)| median(samples)).collect();
+    let (peer, ours) = (times.pop_if(|_| has_peer), times.remove(0));
+    Ok(Row {
+        shape: shape.clone(),
+        operations: workload.operations(),
+        bytes: workload.bytes() as f64,
+        ours,
+        peer,
+        trials: times,
+    })
+}

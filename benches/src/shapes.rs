@@ -1,0 +1,126 @@
+//! The rows of `shapes.csv`.
+
+use std::fmt;
+
+use anyhow::{Context, Result, ensure};
+use oxgemm_core::ElementType;
+use serde::Deserialize;
+
+/// The project's own list.
+pub const BUILT_IN: &str = include_str!("../shapes.csv");
+
+/// What a row computes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Operation {
+    /// `C = A·B`
+    Gemm,
+    /// `C = A + B`
+    Geam,
+    /// `C = A`
+    Copy,
+}
+
+/// One row. Matrices are row-major, and a `t` in `layout` marks an input that is stored transposed.
+#[derive(Clone, Debug, Deserialize)]
+#[allow(missing_docs)]
+pub struct Shape {
+    pub class: String,
+    pub op: Operation,
+    /// An element type, or `tf32` for `f32` that the peer may round.
+    #[serde(rename = "type")]
+    pub type_name: String,
+    pub layout: String,
+    pub batch: usize,
+    pub m: usize,
+    pub n: usize,
+    pub k: usize,
+}
+
+/// The element type that has this name.
+pub fn element_type(name: &str) -> Result<ElementType> {
+    let name = if name == "tf32" { "f32" } else { name };
+    ElementType::ALL
+        .into_iter()
+        .find(|element| element.to_string() == name)
+        .with_context(|| format!("no type `{name}`"))
+}
+
+impl Shape {
+    /// Whether input number `input` is stored transposed.
+    pub fn is_transposed(&self, input: usize) -> bool {
+        self.layout.as_bytes().get(input) == Some(&b't')
+    }
+
+    /// The rows and columns of A, B and C. A copy's B is empty.
+    pub fn dimensions(&self) -> [[usize; 2]; 3] {
+        let Self { m, n, k, .. } = *self;
+        match self.op {
+            Operation::Gemm => [[m, k], [k, n], [m, n]],
+            Operation::Geam => [[m, n]; 3],
+            Operation::Copy => [[m, n], [0, 0], [m, n]],
+        }
+    }
+
+    /// The elements of A, B and C over the whole batch.
+    pub fn lens(&self) -> [usize; 3] {
+        self.dimensions().map(|[rows, cols]| self.batch * rows * cols)
+    }
+
+    fn validate(&self) -> Result<()> {
+        element_type(&self.type_name)?;
+        let inputs = if self.op == Operation::Copy { 1 } else { 2 };
+        let valid = self.layout.len() == inputs && self.layout.chars().all(|letter| "nt".contains(letter));
+        ensure!(valid, "the layout `{}` needs an `n` or a `t` for each of {inputs} inputs", self.layout);
+        let sizes = [self.batch, self.m, self.n, if self.op == Operation::Gemm { self.k } else { 1 }];
+        ensure!(sizes.iter().all(|size| (1..=i32::MAX as usize).contains(size)), "sizes must be from 1 to 2³¹ - 1");
+        Ok(())
+    }
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { type_name, layout, batch, m, n, k, .. } = self;
+        let batch = if *batch == 1 { String::new() } else { format!("{batch} of ") };
+        match self.op {
+            Operation::Gemm => write!(f, "{type_name} {layout} {batch}{m}×{n}×{k}"),
+            Operation::Geam => write!(f, "{type_name} {layout} {batch}{m}×{n} sum"),
+            Operation::Copy => write!(f, "{type_name} {layout} {batch}{m}×{n} copy"),
+        }
+    }
+}
+
+/// The rows of `csv` in `classes`, or all of them if none is named.
+pub fn select(csv: &str, classes: &[String]) -> Result<Vec<Shape>> {
+    let mut shapes: Vec<Shape> = Vec::new();
+    for (index, row) in
+        csv::ReaderBuilder::new().trim(csv::Trim::All).from_reader(csv.as_bytes()).deserialize().enumerate()
+    {
+        let shape: Shape = row?;
+        shape.validate().with_context(|| format!("row {} of the shapes", index + 1))?;
+        shapes.push(shape);
+    }
+    let mut known: Vec<&str> = shapes.iter().map(|shape| shape.class.as_str()).collect();
+    known.dedup();
+    for class in classes {
+        ensure!(known.contains(&class.as_str()), "there is no class `{class}`; choose from {}", known.join(", "));
+    }
+    shapes.retain(|shape| classes.is_empty() || classes.contains(&shape.class));
+    Ok(shapes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn selects_classes_and_refuses_what_it_cannot_run() {
+        let half = select(BUILT_IN, &["half".into()]).unwrap();
+        assert!(half.iter().all(|shape| shape.class == "half"));
+        assert_eq!(half[1].to_string(), "f16 nt 4096×4096×4096");
+        assert!(select(BUILT_IN, &["halve".into()]).unwrap_err().to_string().contains("half, narrow"));
+        for row in ["x,gemm,f8,nn,1,1,1,1", "x,gemm,f32,n,1,1,1,1", "x,gemm,f32,nn,1,1,1,0", "x,trsm,f32,nn,1,1,1,1"] {
+            assert!(select(&format!("class,op,type,layout,batch,m,n,k\n{row}"), &[]).is_err(), "{row}");
+        }
+    }
+}

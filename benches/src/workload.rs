@@ -1,0 +1,116 @@
+//! A shape with data: how to run it, and how to check the result.
+
+use anyhow::{Result, ensure};
+use oxgemm::{Device, Element, Geam, Gemm, Layout, MatMut, MatRef, OutputOf, Storage, StorageMut, c64};
+use oxgemm_core::Scalar;
+use oxgemm_cpu::reference::Expected;
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+use rand_distr::StandardNormal;
+
+use crate::shapes::{Operation, Shape};
+
+/// Normally distributed elements. A GPU draws less power on zeros or small integers, and so runs faster on them.
+pub fn random<T: Element>(len: usize, seed: u64) -> Vec<T> {
+    // Repeating after a large prime is much quicker than drawing every element, and lines up with no shape.
+    const PERIOD: usize = 1_048_573;
+    let mut rng = SmallRng::seed_from_u64(seed);
+    let mut draw = || {
+        T::round_from_scalar(Scalar::from_coefficient(c64::new(rng.sample(StandardNormal), rng.sample(StandardNormal))))
+    };
+    let period: Vec<T> = (0..len.min(PERIOD)).map(|_| draw()).collect();
+    let mut values = period.repeat(len.div_ceil(PERIOD));
+    values.truncate(len);
+    values
+}
+
+/// A shape, with random data in host memory.
+pub struct Workload<'a, T, O> {
+    /// What is computed.
+    pub shape: &'a Shape,
+    /// The weight of C's old value in a product.
+    pub beta: f64,
+    /// A and B.
+    pub inputs: [Vec<T>; 2],
+    /// C's old value.
+    pub old: Vec<O>,
+}
+
+impl<'a, T: Element, O: OutputOf<T>> Workload<'a, T, O> {
+    /// Draws the data.
+    pub fn new(shape: &'a Shape, beta: f64) -> Self {
+        let [a, b, c] = shape.lens();
+        let beta = if shape.op == Operation::Gemm { beta } else { 0.0 };
+        Self { shape, beta, inputs: [random(a, 1), random(b, 2)], old: random(c, 3) }
+    }
+
+    /// The floating-point operations in one call.
+    pub fn operations(&self) -> f64 {
+        let each = if T::ELEMENT_TYPE.is_complex() { 8.0 } else { 2.0 };
+        if self.shape.op == Operation::Gemm { each * self.old.len() as f64 * self.shape.k as f64 } else { 0.0 }
+    }
+
+    /// The bytes that one call must read and write.
+    pub fn bytes(&self) -> usize {
+        let inputs: usize = self.inputs.iter().map(|input| size_of_val(&input[..])).sum();
+        inputs + size_of_val(&self.old[..]) * if self.beta == 0.0 { 1 } else { 2 }
+    }
+
+    /// Makes the call on copies of A, B and C that start at `offsets` in their buffers.
+    pub fn run<S>(
+        &self,
+        [a, b]: [&impl Storage<T, S>; 2],
+        c: &mut impl StorageMut<O, S>,
+        offsets: [usize; 3],
+        device: &dyn Device<S>,
+    ) -> Result<()> {
+        let [a_at, b_at, c_at] = [0, 1, 2].map(|operand| {
+            let [rows, cols] = self.shape.dimensions()[operand];
+            let matrix = if self.shape.is_transposed(operand) { Layout::col_major } else { Layout::row_major };
+            matrix(rows, cols).batch(self.shape.batch, (rows * cols) as isize).with_offset(offsets[operand])
+        });
+        let (a, b, c) = (MatRef::new(a, a_at)?, MatRef::new(b, b_at)?, MatMut::new(c, c_at)?);
+        Ok(match self.shape.op {
+            Operation::Gemm => Gemm::new(a, b, c).beta(T::scalar(self.beta)).run(device),
+            Operation::Geam => Geam::new(a, b, c).run(device),
+            Operation::Copy => Geam::copy(a, c).run(device),
+        }?)
+    }
+
+    /// Compares the ends of `result`, and a sample between them, with the naive reference.
+    pub fn verify(&self, result: &[O]) -> Result<()> {
+        fn exact<T: Element>(element: T) -> c64 {
+            element.widen_to_scalar().to_coefficient()
+        }
+        let Shape { m, n, k, .. } = *self.shape;
+        let mut rng = SmallRng::seed_from_u64(4);
+        let samples = (0..(4_000_000 / k.max(1)).min(200)).map(|_| rng.random_range(0..result.len()));
+        for index in samples.chain([0, result.len() - 1]) {
+            let (entry, i, j) = (index / (m * n), index / n % m, index % n);
+            let input = |operand: usize, row: usize, col: usize| {
+                let [rows, cols] = self.shape.dimensions()[operand];
+                let within = if self.shape.is_transposed(operand) { col * rows + row } else { row * cols + col };
+                exact(self.inputs[operand][entry * rows * cols + within])
+            };
+            let (first, second) = match self.shape.op {
+                Operation::Gemm => (
+                    Expected::dot((0..k).map(|l| (input(0, i, l), input(1, l, j)))),
+                    (self.beta, exact(self.old[index])),
+                ),
+                Operation::Geam => (Expected::element(input(0, i, j)), (1.0, input(1, i, j))),
+                Operation::Copy => (Expected::element(input(0, i, j)), (0.0, c64::ZERO)),
+            };
+            let expected = Expected::weighted([(c64::ONE, first), (second.0.into(), Expected::element(second.1))]);
+            // TF32 keeps as many bits of each input as `f16` does.
+            let rounded = self.shape.type_name == "tf32"
+                && (exact(result[index]) - expected.value).norm() < 1e-3 * expected.magnitude;
+            ensure!(
+                rounded || expected.admits(exact(result[index]), O::ELEMENT_TYPE, k),
+                "entry {entry} has {:?} at ({i}, {j}), not {}",
+                result[index],
+                expected.value
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,46 @@
+//! What a builder runs on.
+
+use std::fmt::{Debug, Display};
+use std::sync::Arc;
+
+use crate::call::Call;
+use crate::{Error, Host, Plan};
+
+/// Something that computes on views of memory `S`: [`Cpu`](crate::Cpu), [`Auto`](crate::Auto) and `Gpu` for [`Host`]
+/// views, and `Gpu` alone for views [`OnGpu`](crate::OnGpu). It prints as a description of the hardware. Sealed.
+///
+/// ```
+/// use oxgemm::{Auto, Cpu, Device};
+///
+/// let devices: [Box<dyn Device>; 2] = [Box::new(Cpu::with_threads(1)), Box::new(Auto::new())];
+/// assert_eq!(devices[0].to_string(), "CPU (1 thread)");
+/// ```
+pub trait Device<S = Host>: sealed::Execute<S> + Debug + Display + Send + Sync {}
+
+impl<S, D: sealed::Execute<S> + Debug + Display + Send + Sync + ?Sized> Device<S> for D {}
+
+pub(crate) mod sealed {
+    use super::{Call, Error, Plan};
+
+    pub trait Execute<S> {
+        fn plan_call(&self, call: &Call<'_>) -> Result<Plan, Error>;
+
+        /// The views that `call` came from are in memory `S`, and are borrowed until this returns.
+        fn run_call(&self, call: &Call<'_>) -> Result<(), Error>;
+    }
+}
+
+macro_rules! pointers {
+    ($($pointer:ty),*) => {$(
+        impl<S, D: sealed::Execute<S> + ?Sized> sealed::Execute<S> for $pointer {
+            fn plan_call(&self, call: &Call<'_>) -> Result<Plan, Error> {
+                D::plan_call(self, call)
+            }
+
+            fn run_call(&self, call: &Call<'_>) -> Result<(), Error> {
+                D::run_call(self, call)
+            }
+        }
+    )*};
+}
+pointers!(&D, Box<D>, Arc<D>);

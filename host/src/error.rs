@@ -1,0 +1,82 @@
+//! Why a call was refused, or failed.
+
+use std::fmt;
+
+/// What went wrong, with the numbers, the operand where it is known, and the remedy.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error {
+    kind: ErrorKind,
+    message: Box<str>,
+}
+
+/// The kinds of [`Error`], for a program to act on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A layout or a range reaches outside its buffer or view.
+    OutOfBounds,
+    /// Two elements of a mutable view are the same memory.
+    Overlap,
+    /// The operands' shapes, or their numbers of batch entries, do not agree.
+    Mismatch,
+    /// A size is beyond what the library or the address space can take.
+    TooLarge,
+    /// A pointer, stream, setting or environment variable has no meaning for the call.
+    InvalidArgument,
+    /// There is no driver, or no GPU that can run the kernels.
+    NoGpu,
+    /// The host or the GPU has too little memory. C is as it was.
+    OutOfMemory,
+    /// The driver reported another failure.
+    Driver,
+}
+
+impl Error {
+    /// The kind of failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, message: fmt::Arguments<'_>) -> Self {
+        Self { kind, message: message.to_string().into() }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// An [`Error`] of a kind, with a formatted message.
+macro_rules! error {
+    ($kind:ident, $($message:tt)*) => {
+        $crate::Error::new($crate::ErrorKind::$kind, format_args!($($message)*))
+    };
+}
+
+/// Returns an [`error!`] unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $($error:tt)*) => {
+        if !$condition {
+            return Err($crate::error::error!($($error)*));
+        }
+    };
+}
+pub(crate) use {error, require};
+
+/// `len` default values, or an error where `vec!` would end the process.
+pub(crate) fn try_filled<T: Clone + Default>(len: usize, purpose: &str) -> Result<Vec<T>, Error> {
+    let mut values = Vec::new();
+    let bytes = len as u128 * size_of::<T>() as u128;
+    require!(
+        values.try_reserve_exact(len).is_ok(),
+        OutOfMemory,
+        "cannot get {bytes} bytes of host memory {purpose}; free some, or work in smaller parts"
+    );
+    values.resize(len, T::default());
+    Ok(values)
+}

@@ -1,0 +1,107 @@
+//! Sums, copies, transposes and scaling.
+
+use oxgemm_core::problem::{Problem, Source, Term};
+use oxgemm_core::{Scalar, c64};
+
+use crate::call::Call;
+use crate::error::require;
+use crate::{Auto, Device, Element, Error, Host, MatMut, MatRef, OutputOf, Plan};
+
+/// `C = alpha·A + beta·B`, for one matrix or a batch, and the forms of it in which B is C itself.
+///
+/// Views transpose and conjugate, and C may have another type, so this also transposes and converts:
+///
+/// ```
+/// use oxgemm::{Cpu, Geam, Layout, MatMut, MatRef, bf16};
+///
+/// let (a, mut c) = ([1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0], [bf16::ZERO; 6]);
+/// let a = MatRef::new(&a, Layout::row_major(2, 3))?;
+/// Geam::copy(a.t(), MatMut::new(&mut c, Layout::row_major(3, 2))?).run(&Cpu::new())?;
+/// assert_eq!(c.map(bf16::to_f32), [1.0, 4.0, 2.0, 5.0, 3.0, 6.0]);
+/// # Ok::<(), oxgemm::Error>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "nothing happens until `run`"]
+pub struct Geam<'a, T: Element, O = T, S = Host> {
+    a: Option<MatRef<'a, T, S>>,
+    /// Where there is none, beta applies to C.
+    b: Option<MatRef<'a, T, S>>,
+    c: MatMut<'a, O, S>,
+    alpha: Option<T::Scalar>,
+    beta: T::Scalar,
+}
+
+impl<'a, T: Element, S> Geam<'a, T, T, S> {
+    /// `C = beta·C`. Beta defaults to 1, and zero fills C with zeros. Setting alpha is an error from `run`.
+    pub fn scale(c: MatMut<'a, T, S>) -> Self {
+        Self { a: None, b: None, c, alpha: None, beta: T::scalar(1.0) }
+    }
+}
+
+impl<'a, T: Element, O: OutputOf<T>, S> Geam<'a, T, O, S> {
+    /// `C = alpha·A + beta·B`. Both default to 1, and C's old value is not read.
+    pub fn new(a: MatRef<'a, T, S>, b: MatRef<'a, T, S>, c: MatMut<'a, O, S>) -> Self {
+        Self { b: Some(b), ..Self::update(a, c) }
+    }
+
+    /// `C = alpha·A + beta·C`. Both default to 1.
+    pub fn update(a: MatRef<'a, T, S>, c: MatMut<'a, O, S>) -> Self {
+        Self { a: Some(a), b: None, c, alpha: None, beta: T::scalar(1.0) }
+    }
+
+    /// `C = alpha·A`: [`update`](Self::update), with beta defaulting to 0.
+    pub fn copy(a: MatRef<'a, T, S>, c: MatMut<'a, O, S>) -> Self {
+        Self::update(a, c).beta(T::scalar(0.0))
+    }
+
+    /// Sets the factor of A. With zero, A is not read.
+    pub fn alpha(self, alpha: T::Scalar) -> Self {
+        Self { alpha: Some(alpha), ..self }
+    }
+
+    /// Sets the factor of B, or of C's old value where there is no B. With zero, that is not read.
+    pub fn beta(self, beta: T::Scalar) -> Self {
+        Self { beta, ..self }
+    }
+
+    /// Computes C. With host views the result is in place on return; with GPU views the work is queued.
+    ///
+    /// Shapes or batches that disagree are an error, and C is then as it was.
+    pub fn run<D: Device<S> + ?Sized>(self, device: &D) -> Result<(), Error> {
+        device.run_call(&self.check()?)
+    }
+
+    /// Says what [`run`](Self::run) would do, or why it would refuse, and does nothing.
+    pub fn plan<D: Device<S> + ?Sized>(&self, device: &D) -> Result<Plan, Error> {
+        device.plan_call(&self.check()?)
+    }
+
+    fn check(&self) -> Result<Call<'a>, Error> {
+        require!(
+            self.a.is_some() || self.alpha.is_none(),
+            InvalidArgument,
+            "`Geam::scale` has no A for alpha to multiply; set its factor with `.beta()`"
+        );
+        let (alpha, beta) = (self.alpha.map_or(c64::ONE, Scalar::to_coefficient), self.beta.to_coefficient());
+        let term =
+            |weight, input: Option<MatRef<'a, T, S>>| input.map(|input| Term { weight, input: input.view.operand });
+        let problem = Problem {
+            source: Source::Sum([term(alpha, self.a), term(beta, self.b)]),
+            beta: if self.b.is_some() { c64::ZERO } else { beta },
+            c: self.c.view.operand,
+        };
+        let [a_stream, b_stream] = [self.a, self.b].map(|input| input?.view.stream);
+        Call::new(problem, [a_stream, b_stream, self.c.view.stream])
+    }
+}
+
+/// `C = alpha·A + beta·B` in host memory, on whichever device [`Auto`] picks. See [`Geam`].
+pub fn geam<T: Element, O: OutputOf<T>>(
+    alpha: T::Scalar,
+    a: MatRef<'_, T>,
+    beta: T::Scalar,
+    b: MatRef<'_, T>,
+    c: MatMut<'_, O>,
+) -> Result<(), Error> {
+    Geam::new(a, b, c).alpha(alpha).beta(beta).run(&Auto::new())
+}

@@ -1,0 +1,85 @@
+//! Matrix products.
+
+use oxgemm_core::Scalar;
+use oxgemm_core::problem::{Problem, Source};
+
+use crate::call::Call;
+use crate::{Auto, Device, Element, Error, Host, MatMut, MatRef, OutputOf, Plan};
+
+/// `C = alpha·A·B + beta·C`, for one matrix or a batch. Alpha defaults to 1 and beta to 0.
+///
+/// ```
+/// use oxgemm::{Cpu, Gemm, Layout, MatMut, MatRef, f16};
+///
+/// // 16-bit inputs may have an `f32` result.
+/// let (a, mut c) = ([f16::from_f32(3.0); 4], [1.0f32; 4]);
+/// let square = Layout::row_major(2, 2);
+/// let a = MatRef::new(&a, square)?;
+/// Gemm::new(a, a, MatMut::new(&mut c, square)?).alpha(0.5).beta(1.0).run(&Cpu::new())?;
+/// assert_eq!(c, [10.0; 4]);
+/// # Ok::<(), oxgemm::Error>(())
+/// ```
+///
+/// Views in host memory and on a GPU do not mix:
+///
+/// ```compile_fail,E0308
+/// # use oxgemm::*;
+/// fn mixed(a: MatRef<'_, f32, OnGpu>, b: MatRef<'_, f32>, c: MatMut<'_, f32>) {
+///     Gemm::new(a, b, c);
+/// }
+/// ```
+#[derive(Debug)]
+#[must_use = "nothing happens until `run`"]
+pub struct Gemm<'a, T: Element, O = T, S = Host> {
+    a: MatRef<'a, T, S>,
+    b: MatRef<'a, T, S>,
+    c: MatMut<'a, O, S>,
+    alpha: T::Scalar,
+    beta: T::Scalar,
+}
+
+impl<'a, T: Element, O: OutputOf<T>, S> Gemm<'a, T, O, S> {
+    /// Multiplies the m×k `a` by the k×n `b` into the m×n `c`.
+    pub fn new(a: MatRef<'a, T, S>, b: MatRef<'a, T, S>, c: MatMut<'a, O, S>) -> Self {
+        Self { a, b, c, alpha: T::scalar(1.0), beta: T::scalar(0.0) }
+    }
+
+    /// Sets the factor of the product. With zero, A and B are not read.
+    pub fn alpha(self, alpha: T::Scalar) -> Self {
+        Self { alpha, ..self }
+    }
+
+    /// Sets the factor of C's old value. With zero, that value is not read.
+    pub fn beta(self, beta: T::Scalar) -> Self {
+        Self { beta, ..self }
+    }
+
+    /// Computes C. With host views the result is in place on return; with GPU views the work is queued.
+    ///
+    /// Shapes or batches that disagree are an error, and C is then as it was.
+    pub fn run<D: Device<S> + ?Sized>(self, device: &D) -> Result<(), Error> {
+        device.run_call(&self.check()?)
+    }
+
+    /// Says what [`run`](Self::run) would do, or why it would refuse, and does nothing.
+    pub fn plan<D: Device<S> + ?Sized>(&self, device: &D) -> Result<Plan, Error> {
+        device.plan_call(&self.check()?)
+    }
+
+    fn check(&self) -> Result<Call<'a>, Error> {
+        let (a, b, c) = (&self.a.view, &self.b.view, &self.c.view);
+        let source = Source::Product { alpha: self.alpha.to_coefficient(), a: a.operand, b: b.operand };
+        Call::new(Problem { source, beta: self.beta.to_coefficient(), c: c.operand }, [a.stream, b.stream, c.stream])
+    }
+}
+
+/// `C = alpha·A·B + beta·C` in host memory, on whichever device [`Auto`] picks. See [`Gemm`].
+pub fn gemm<T: Element, O: OutputOf<T>>(
+    alpha: T::Scalar,
+    a: MatRef<'_, T>,
+    b: MatRef<'_, T>,
+    beta: T::Scalar,
+    c: MatMut<'_, O>,
+) -> Result<(), Error> {
+    Gemm::new(a, b, c).alpha(alpha).beta(beta).run(&Auto::new())
+}

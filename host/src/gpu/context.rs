@@ -1,0 +1,170 @@
+//! What all users of one GPU share: its primary context, its facts and its loaded kernels.
+
+use std::marker::PhantomData;
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::{fmt, ptr};
+
+use cust::module::Module;
+use cust::sys::{CUcontext, CUdevice_attribute as Attribute, CUfunction, CUfunction_attribute};
+use oxgemm_core::variant_table;
+use oxgemm_core::variants::{Target, VARIANTS, Variant};
+
+use super::driver::{call, during};
+use crate::error::{Error, require};
+use crate::planner::Facts;
+
+macro_rules! embedded_ptx {
+    ($($name:ident: $family:ident<$input:ty, $m:literal, $n:literal, $k:literal>;)*) => {
+        /// Each variant's module, in the table's order.
+        static PTX: [&str; VARIANTS.len()] =
+            [$(include_str!(concat!("../../ptx/", stringify!($name), ".ptx"))),*];
+    };
+}
+variant_table!(embedded_ptx);
+
+/// One GPU. It is never dropped, because captured graphs may refer to its kernels for as long as the process lives.
+pub struct Context {
+    pub ordinal: usize,
+    pub name: String,
+    pub facts: Facts,
+    pub device: cust::device::Device,
+    primary: cust::context::Context,
+    kernels: [OnceLock<Kernel>; VARIANTS.len()],
+}
+
+/// Each kernel is a module of its own, so the driver compiles only those that are used.
+struct Kernel {
+    function: CUfunction,
+    _module: Module,
+}
+
+// SAFETY: a function handle is immutable once loaded, and the driver is thread-safe.
+unsafe impl Send for Kernel {}
+// SAFETY: as above.
+unsafe impl Sync for Kernel {}
+
+/// Proof that a context is current on this thread. Dropping it restores the caller's.
+pub struct Current {
+    restore: Option<CUcontext>,
+    this_thread: PhantomData<*const ()>,
+}
+
+impl Drop for Current {
+    fn drop(&mut self) {
+        if let Some(previous) = self.restore {
+            // SAFETY: the context was current a moment ago. A failure here has nobody to report to.
+            drop(unsafe { call!(cuCtxSetCurrent(previous)) });
+        }
+    }
+}
+
+fn current_context() -> Result<CUcontext, Error> {
+    let mut context = ptr::null_mut();
+    // SAFETY: the driver writes one handle.
+    unsafe { call!(cuCtxGetCurrent(&mut context)) }.map(|()| context)
+}
+
+impl Context {
+    /// The context of GPU `ordinal`, which is opened on first use.
+    pub fn get(ordinal: usize) -> Result<&'static Self, Error> {
+        static OPEN: Mutex<Vec<&Context>> = Mutex::new(Vec::new());
+        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(context) = open.iter().find(|context| context.ordinal == ordinal) {
+            return Ok(context);
+        }
+        let context = Box::leak(Box::new(Self::open(ordinal)?));
+        open.push(context);
+        Ok(context)
+    }
+
+    fn open(ordinal: usize) -> Result<Self, Error> {
+        cust::init(cust::CudaFlags::empty()).map_err(during("starting the driver"))?;
+        let count = cust::device::Device::num_devices().map_err(during("counting the GPUs"))?;
+        require!(
+            ordinal < count as usize,
+            NoGpu,
+            "there is no GPU {ordinal}: {count} can be seen, numbered from 0; check CUDA_VISIBLE_DEVICES"
+        );
+        let device = cust::device::Device::get_device(ordinal as u32).map_err(during("opening the GPU"))?;
+        let name = device.name().map_err(during("naming the GPU"))?;
+        let version = cust::CudaApiVersion::get().map_err(during("asking the driver's version"))?;
+        let driver = (version.major() * 1000 + version.minor() * 10) as u32;
+        require!(
+            driver >= Target::PORTABLE.driver,
+            NoGpu,
+            "the driver supports CUDA {}.{}, and oxgemm needs 11.4; update it to 470 or later",
+            version.major(),
+            version.minor()
+        );
+
+        let attribute = |attribute: Attribute| {
+            let mut value = 0;
+            // SAFETY: the driver writes one integer.
+            unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, device.as_raw())) }.map(|()| value as u32)
+        };
+        let major = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        let facts = Facts {
+            capability: major * 10 + minor,
+            driver,
+            multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            shared_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+        };
+        require!(
+            facts.capability >= Target::PORTABLE.capabilities[0],
+            NoGpu,
+            "{name} has compute capability {major}.{minor}, and oxgemm needs 7.5; use `Cpu`, or a newer GPU"
+        );
+        require!(
+            attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0,
+            NoGpu,
+            "{name} has no stream-ordered memory pools with this driver, and oxgemm needs them; use `Cpu`"
+        );
+
+        // cust makes the context current as it retains it.
+        let _callers = Current { restore: Some(current_context()?), this_thread: PhantomData };
+        let primary = cust::context::Context::new(device).map_err(during("opening the GPU's context"))?;
+        Ok(Self { ordinal, name, facts, device, primary, kernels: std::array::from_fn(|_| OnceLock::new()) })
+    }
+
+    pub fn raw(&self) -> CUcontext {
+        self.primary.as_raw()
+    }
+
+    /// Makes the context current on this thread.
+    pub fn enter(&self) -> Result<Current, Error> {
+        let restore = Some(current_context()?).filter(|&previous| previous != self.raw());
+        if restore.is_some() {
+            // SAFETY: the context is retained.
+            unsafe { call!(cuCtxSetCurrent(self.raw())) }?;
+        }
+        Ok(Current { restore, this_thread: PhantomData })
+    }
+
+    /// The entry point of `variant`, which is loaded on first use.
+    pub fn kernel(&self, variant: &'static Variant, _: &Current) -> Result<CUfunction, Error> {
+        static LOADING: Mutex<()> = Mutex::new(());
+        let slot = &self.kernels[variant.index()];
+        if let Some(kernel) = slot.get() {
+            return Ok(kernel.function);
+        }
+        // Threads that all want a new kernel at once wait for one of them to compile it.
+        let _turn = LOADING.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(kernel) = slot.get() {
+            return Ok(kernel.function);
+        }
+        let module = Module::from_ptx(PTX[variant.index()], &[]).map_err(during("compiling a kernel"))?;
+        let function = module.get_function(variant.name).map_err(during("finding a kernel"))?.to_raw();
+        let attribute = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        // SAFETY: the function is loaded.
+        unsafe { call!(cuFuncSetAttribute(function, attribute, variant.shared_bytes as i32)) }?;
+        Ok(slot.get_or_init(|| Kernel { function, _module: module }).function)
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { ordinal, name, facts, .. } = self;
+        f.debug_struct("Context").field("ordinal", ordinal).field("name", name).field("facts", facts).finish()
+    }
+}

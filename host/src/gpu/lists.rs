@@ -1,0 +1,70 @@
+//! Brings a call's listed offsets to the GPU without waiting for it.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use cust::sys::{CUuserObject_flags, CUuserObjectRetain_flags};
+use oxgemm_core::problem::Problem;
+
+use super::driver::call;
+use super::stream::{Queue, Scratch};
+use crate::error::{Error, try_filled};
+
+/// The lists of a problem's operands, one after another in scratch.
+pub struct Lists<'a> {
+    /// The addresses of A's, B's and C's, or zero.
+    pub addresses: [u64; 3],
+    _scratch: Option<Scratch<'a>>,
+}
+
+impl<'a> Lists<'a> {
+    /// Queues the copy. The caller's slices are not needed afterwards.
+    pub fn upload(queue: &'a Queue<'a>, problem: &Problem<'_>) -> Result<Self, Error> {
+        let [a, b] = problem.inputs();
+        let lists =
+            [a, b, Some(&problem.c)].map(|operand| operand.and_then(|operand| operand.batch.list).unwrap_or(&[]));
+        let len = lists.iter().map(|list| list.len()).sum();
+        if len == 0 {
+            return Ok(Self { addresses: [0; 3], _scratch: None });
+        }
+        let mut offsets: Vec<u64> = try_filled(len, "for a copy of the offsets")?;
+        offsets.iter_mut().zip(lists.into_iter().flatten()).for_each(|(copy, &offset)| *copy = offset as u64);
+
+        let bytes = size_of_val(&offsets[..]);
+        let scratch = queue.scratch(bytes)?;
+        // SAFETY: both ranges are `bytes` long, and the host's lives until the copy is done.
+        unsafe { call!(cuMemcpyHtoDAsync_v2(scratch.address, offsets.as_ptr().cast(), bytes, queue.stream.raw())) }?;
+        keep_until_copied(queue, offsets)?;
+
+        let mut end = scratch.address;
+        let addresses = lists.map(|list| {
+            let start = end;
+            end += 8 * list.len() as u64;
+            if list.is_empty() { 0 } else { start }
+        });
+        Ok(Self { addresses, _scratch: Some(scratch) })
+    }
+}
+
+/// Hands `offsets` to the driver, to drop once the stream gets here or, in a capture, once the graph is destroyed.
+///
+/// If that fails they are leaked, because the copy that is already queued may still read them.
+fn keep_until_copied(queue: &Queue<'_>, offsets: Vec<u64>) -> Result<(), Error> {
+    /// # Safety
+    /// `offsets` must be the box below, and this the only call for it.
+    unsafe extern "C" fn release(offsets: *mut c_void) {
+        // SAFETY: the caller's.
+        drop(unsafe { Box::from_raw(offsets.cast::<Vec<u64>>()) });
+    }
+
+    let offsets = Box::into_raw(Box::new(offsets)).cast();
+    // SAFETY: the driver calls `release` once, and the graph takes over the object's one reference.
+    unsafe {
+        let Some(graph) = queue.capture()? else {
+            return call!(cuLaunchHostFunc(queue.stream.raw(), Some(release), offsets));
+        };
+        let (mut object, unsynchronised) = (ptr::null_mut(), CUuserObject_flags::CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+        call!(cuUserObjectCreate(&mut object, offsets, Some(release), 1, unsynchronised as u32))?;
+        call!(cuGraphRetainUserObject(graph, object, 1, CUuserObjectRetain_flags::CU_GRAPH_USER_OBJECT_MOVE as u32))
+    }
+}

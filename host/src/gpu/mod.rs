@@ -1,0 +1,156 @@
+//! An NVIDIA GPU as a device.
+
+mod buffer;
+mod context;
+mod driver;
+#[cfg(forward_driver)]
+mod forwarders;
+mod launch;
+mod lists;
+mod staging;
+mod stream;
+
+use std::ffi::c_void;
+use std::fmt;
+use std::sync::Arc;
+
+use oxgemm_core::problem::Problem;
+
+pub use self::buffer::GpuBuffer;
+use self::context::Context;
+use self::staging::Staging;
+use self::stream::Stream;
+use crate::call::Call;
+use crate::device::sealed::Execute;
+use crate::error::{error, require};
+use crate::planner::{self, Forced, Launch};
+use crate::{Element, Error, Host, OnGpu, Plan};
+
+/// An NVIDIA GPU of compute capability 7.5 or later, with one stream. Needs feature `gpu`.
+///
+/// It runs calls on views of its own [`GpuBuffer`]s by queueing them on the stream, and calls on host views by copying
+/// there and back. Clones share the stream, and may be used from many threads.
+///
+/// It works in the device's primary context, which it keeps for the life of the process, and leaves each thread's current
+/// context as it found it. Each kernel is compiled by the driver on its first use, and cached by the driver on disk.
+///
+/// ```no_run
+/// use oxgemm::{Gemm, Gpu, Layout, MatMut, MatRef, bf16};
+///
+/// let gpu = Gpu::new(0)?;
+/// let square = Layout::row_major(1024, 1024);
+/// let a = gpu.upload(&vec![bf16::ONE; 1024 * 1024])?;
+/// let mut c = gpu.zeros::<bf16>(1024 * 1024)?;
+/// let a = MatRef::new(&a, square)?;
+/// Gemm::new(a, a.t(), MatMut::new(&mut c, square)?).run(&gpu)?;
+/// assert_eq!(c.to_vec()?[0].to_f32(), 1024.0);
+/// # Ok::<(), oxgemm::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Gpu {
+    stream: Arc<Stream>,
+    forced: Forced,
+}
+
+impl Gpu {
+    /// Opens GPU number `ordinal` with a new stream. With no driver or no such GPU, the error says what to do.
+    pub fn new(ordinal: usize) -> Result<Self, Error> {
+        Ok(Self { stream: Arc::new(Stream::create(Context::get(ordinal)?)?), forced: Forced::default() })
+    }
+
+    /// Works on the caller's stream, a `CUstream` or `cudaStream_t`. Null is the legacy default stream.
+    ///
+    /// The per-thread stream, and one outside that GPU's primary context, are errors.
+    ///
+    /// # Safety
+    /// `stream` must be valid, and outlive every clone and every buffer of the `Gpu`.
+    pub unsafe fn from_raw_stream(ordinal: usize, stream: *mut c_void) -> Result<Self, Error> {
+        // SAFETY: the caller's.
+        let stream = unsafe { Stream::borrow(Context::get(ordinal)?, stream.cast()) }?;
+        Ok(Self { stream: Arc::new(stream), forced: Forced::default() })
+    }
+
+    /// The stream, for ordering other work with this `Gpu`'s or for capturing a graph.
+    ///
+    /// Buffers must outlive the graphs that capture them. During a capture only calls on GPU views are allowed.
+    pub fn raw_stream(&self) -> *mut c_void {
+        self.stream.raw().cast()
+    }
+
+    /// A new buffer with a copy of `values`.
+    pub fn upload<T: Element>(&self, values: &[T]) -> Result<GpuBuffer<T>, Error> {
+        GpuBuffer::upload(&self.stream, values)
+    }
+
+    /// A new buffer of `len` zeros.
+    pub fn zeros<T: Element>(&self, len: usize) -> Result<GpuBuffer<T>, Error> {
+        GpuBuffer::zeros(&self.stream, len)
+    }
+
+    /// Waits for all queued work, and reports a failure in it.
+    pub fn synchronize(&self) -> Result<(), Error> {
+        self.stream.enter_uncaptured("synchronize")?.synchronize()
+    }
+
+    fn plan(&self, problem: &Problem<'_>) -> Result<Launch, Error> {
+        planner::plan(problem, &self.stream.context.facts, &self.forced)
+            .ok_or_else(|| error!(NoGpu, "no kernel for {} fits {self}; use the CPU", problem.input_type()))
+    }
+
+    fn check_streams(&self, call: &Call<'_>) -> Result<(), Error> {
+        let own = self.stream.id();
+        for (name, stream) in ["A", "B", "C"].into_iter().zip(call.streams) {
+            let stream = stream.unwrap_or(own);
+            require!(
+                stream == own,
+                InvalidArgument,
+                "{name} is a buffer of {stream}, but the call runs on {own}; use the `Gpu` that made it, or a clone"
+            );
+        }
+        Ok(())
+    }
+}
+
+/// A clone of `gpu` whose planner makes the choices in `forced`.
+pub fn force(gpu: &Gpu, forced: Forced) -> Gpu {
+    Gpu { forced, ..gpu.clone() }
+}
+
+impl Execute<OnGpu> for Gpu {
+    fn plan_call(&self, call: &Call<'_>) -> Result<Plan, Error> {
+        self.check_streams(call)?;
+        let Some(problem) = &call.problem else { return Ok(Plan::default()) };
+        Ok(Plan { steps: vec![Plan::step(problem, self.plan(problem)?)] })
+    }
+
+    fn run_call(&self, call: &Call<'_>) -> Result<(), Error> {
+        self.check_streams(call)?;
+        let Some(problem) = &call.problem else { return Ok(()) };
+        // SAFETY: a `Call` is checked. Its buffers are read and freed on this stream alone, so after this work.
+        unsafe { launch::queue(&self.stream.enter()?, problem, &self.plan(problem)?) }
+    }
+}
+
+impl Execute<Host> for Gpu {
+    fn plan_call(&self, call: &Call<'_>) -> Result<Plan, Error> {
+        let Some(problem) = &call.problem else { return Ok(Plan::default()) };
+        let staging = Staging::new(problem)?;
+        let staged = staging.problem_at(0);
+        let (there, back) = staging.traffic();
+        let compute = Plan::step(&staged, self.plan(&staged)?);
+        Ok(Plan { steps: vec![format!("copy {there} bytes to the GPU"), compute, format!("copy {back} bytes back")] })
+    }
+
+    fn run_call(&self, call: &Call<'_>) -> Result<(), Error> {
+        let Some(problem) = &call.problem else { return Ok(()) };
+        let queue = self.stream.enter_uncaptured("a call on host views")?;
+        // SAFETY: a `Call` is checked, and this one's views are of host memory. The staged problem is in scratch.
+        unsafe { Staging::new(problem)?.run(&queue, |staged| launch::queue(&queue, staged, &self.plan(staged)?)) }
+    }
+}
+
+impl fmt::Display for Gpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} (GPU {})", self.stream.context.name, self.stream.context.ordinal)
+    }
+}

@@ -1,0 +1,67 @@
+//! Where the elements of a matrix, or of a batch of them, lie.
+
+use oxgemm_core::problem::{Axis, BATCH_AXES};
+
+/// Says that element `(i, j)` lives at `offset + i·row_stride + j·col_stride`, all in elements.
+///
+/// A layout is only a description, so making one never fails: a view's constructor checks it against the memory.
+///
+/// ```
+/// use oxgemm::Layout;
+///
+/// // The heads of a [sequence][token][head][channel] tensor, each as a token × channel matrix.
+/// let (sequences, tokens, heads, channels) = (4, 100, 8, 64);
+/// let layout = Layout::strided(tokens, channels, 8 * 64, 1).batch(heads, 64).batch(sequences, 100 * 8 * 64);
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct Layout {
+    pub(crate) rows: Axis,
+    pub(crate) cols: Axis,
+    pub(crate) offset: usize,
+    pub(crate) batch: [Axis; BATCH_AXES],
+    /// How often [`Layout::batch`] was called, which may be too often.
+    pub(crate) batch_axes: usize,
+}
+
+const fn axis(len: usize, stride: isize) -> Axis {
+    Axis { len: len as u64, stride: stride as i64 }
+}
+
+/// The stride between dense lines of `len`. One too long for a stride is too long for any memory, so clamping is safe.
+const fn pitch(len: usize) -> isize {
+    if len > isize::MAX as usize { isize::MAX } else { len as isize }
+}
+
+impl Layout {
+    /// Rows one after another, with no gaps.
+    pub const fn row_major(rows: usize, cols: usize) -> Self {
+        Self::strided(rows, cols, pitch(cols), 1)
+    }
+
+    /// Columns one after another, with no gaps.
+    pub const fn col_major(rows: usize, cols: usize) -> Self {
+        Self::strided(rows, cols, 1, pitch(rows))
+    }
+
+    /// Any strides: padded, negative, zero or overlapping. The stride of an axis of length one is ignored.
+    pub const fn strided(rows: usize, cols: usize, row_stride: isize, col_stride: isize) -> Self {
+        let (rows, cols) = (axis(rows, row_stride), axis(cols, col_stride));
+        Self { rows, cols, offset: 0, batch: [Axis::UNIT; BATCH_AXES], batch_axes: 0 }
+    }
+
+    /// Puts element `(0, 0)` of the first entry at index `first`. Negative strides need room below it.
+    pub const fn with_offset(mut self, first: usize) -> Self {
+        self.offset = first;
+        self
+    }
+
+    /// Adds an outer batch axis of `count` entries, `stride` elements apart. Views refuse more than three.
+    pub const fn batch(mut self, count: usize, stride: isize) -> Self {
+        if self.batch_axes < BATCH_AXES {
+            self.batch[self.batch_axes] = axis(count, stride);
+        }
+        self.batch_axes = self.batch_axes.saturating_add(1);
+        self
+    }
+}

@@ -1,0 +1,161 @@
+//! A checked view with its types erased: what [`MatRef`](crate::MatRef) and [`MatMut`](crate::MatMut) wrap.
+
+use std::fmt;
+use std::ops::{Bound, RangeBounds};
+
+use oxgemm_core::ElementType;
+use oxgemm_core::problem::{Axis, BATCH_AXES, Batch, Operand, Reach};
+
+use crate::error::{Error, require};
+use crate::storage::{Region, StreamId};
+use crate::{Layout, overlap};
+
+/// An operand whose elements all lie in valid memory, and whose offsets all fit an `i64`.
+#[derive(Clone, Copy, Debug)]
+pub struct View<'a> {
+    pub operand: Operand<'a>,
+    /// The stream that owns the memory, if it is a `GpuBuffer`'s.
+    pub stream: Option<StreamId>,
+}
+
+impl<'a> View<'a> {
+    /// A view of `layout` within `region`, repeated at each of `list`'s offsets if there is one.
+    pub fn within(
+        region: Region,
+        element: ElementType,
+        layout: Layout,
+        list: Option<&'a [usize]>,
+    ) -> Result<Self, Error> {
+        let (operand, reach) = place(region.address, element, layout, list)?;
+        if let Some(Reach { low, high }) = reach {
+            let len = region.len as i128;
+            require!(
+                low >= 0 && high < len,
+                OutOfBounds,
+                "{} reaches index {}{}, outside a buffer of {len} elements; {}",
+                Described(&operand),
+                if low < 0 { low } else { high },
+                list.map_or(String::new(), |list| culprit(list, low < 0)),
+                if low < 0 {
+                    "negative strides need `with_offset`"
+                } else {
+                    "check the layout, or use a longer buffer"
+                }
+            );
+        }
+        Ok(Self { operand, stream: region.stream })
+    }
+
+    /// A view of `layout`, whose index 0 is at `address`, which must be a multiple of `alignment`.
+    pub fn raw(address: u64, alignment: usize, element: ElementType, layout: Layout) -> Result<Self, Error> {
+        let (operand, reach) = place(address, element, layout, None)?;
+        if let Some(Reach { low, high }) = reach {
+            require!(
+                address != 0 && address.is_multiple_of(alignment as u64),
+                InvalidArgument,
+                "address {address:#x} cannot hold {element}; it must be a multiple of {alignment}, and not null"
+            );
+            let byte = |index: i128| index.saturating_mul(element.size().into()).saturating_add(address.into());
+            let (first, end) = (byte(low), byte(high.saturating_add(1)));
+            require!(
+                first > 0 && end <= u64::MAX.into() && end - first <= isize::MAX as i128,
+                TooLarge,
+                "{} reaches indices {low} to {high} from {address:#x}, which no allocation can hold; check the layout",
+                Described(&operand)
+            );
+        }
+        Ok(Self { operand, stream: None })
+    }
+
+    /// The view, if no two of its elements coincide.
+    pub fn exclusive(self) -> Result<Self, Error> {
+        overlap::check(&self.operand).map(|()| self)
+    }
+
+    pub fn transposed(self) -> Self {
+        Self { operand: self.operand.transposed(), ..self }
+    }
+
+    pub fn conjugated(mut self) -> Self {
+        self.operand.conjugate ^= self.operand.element.is_complex();
+        self
+    }
+
+    /// Some rows and columns of every entry.
+    pub fn submatrix(mut self, rows: impl RangeBounds<usize>, cols: impl RangeBounds<usize>) -> Result<Self, Error> {
+        let skipped = narrow(&mut self.operand.rows, rows, "rows")?;
+        self.operand.address = self.operand.address_at(skipped);
+        let skipped = narrow(&mut self.operand.cols, cols, "columns")?;
+        self.operand.address = self.operand.address_at(skipped);
+        Ok(self)
+    }
+}
+
+/// The operand for `layout` at `address`, and the indices that it reaches unless it is empty.
+fn place(
+    address: u64,
+    element: ElementType,
+    layout: Layout,
+    list: Option<&[usize]>,
+) -> Result<(Operand<'_>, Option<Reach>), Error> {
+    let Layout { rows, cols, offset, batch: axes, batch_axes } = layout;
+    require!(
+        batch_axes <= BATCH_AXES,
+        TooLarge,
+        "the layout has {batch_axes} batch axes, and the limit is {BATCH_AXES}; merge some, or use `at_offsets`"
+    );
+    let mut operand = Operand { address, element, rows, cols, batch: Batch { axes, list }, conjugate: false };
+    operand.address = operand.address_at(offset as i64);
+    require!(
+        operand.batch.entries() <= i64::MAX as u64,
+        TooLarge,
+        "the batch's counts {:?} multiply to more than 2⁶³ entries; check them",
+        axes.map(|axis| axis.len)
+    );
+    let shifted = |Reach { low, high }| Reach {
+        low: low.saturating_add(offset as i128),
+        high: high.saturating_add(offset as i128),
+    };
+    Ok((operand, (operand.elements() > 0).then(|| shifted(operand.reach()))))
+}
+
+/// Names the listed entry that reaches lowest, or highest.
+fn culprit(list: &[usize], lowest: bool) -> String {
+    let entries = list.iter().enumerate();
+    let entry = if lowest { entries.min_by_key(|entry| entry.1) } else { entries.max_by_key(|entry| entry.1) };
+    entry.map_or(String::new(), |(index, offset)| format!(" in entry {index} of the list (offset {offset})"))
+}
+
+/// Cuts `axis` down to `range`, and returns the offset of its new start. That wraps only where the view is empty.
+fn narrow(axis: &mut Axis, range: impl RangeBounds<usize>, name: &str) -> Result<i64, Error> {
+    let start = match range.start_bound() {
+        Bound::Included(&start) => start as u128,
+        Bound::Excluded(&start) => start as u128 + 1,
+        Bound::Unbounded => 0,
+    };
+    let end = match range.end_bound() {
+        Bound::Included(&end) => end as u128 + 1,
+        Bound::Excluded(&end) => end as u128,
+        Bound::Unbounded => axis.len.into(),
+    };
+    let len = axis.len;
+    require!(
+        start <= end && end <= len.into(),
+        OutOfBounds,
+        "{name} {start}..{end} are not a range within the view's {len} {name}; keep it in 0..{len}"
+    );
+    axis.len = (end - start) as u64;
+    Ok((start as i64).wrapping_mul(axis.stride))
+}
+
+/// Prints an operand's layout for an error.
+pub struct Described<'a>(pub &'a Operand<'a>);
+
+impl fmt::Display for Described<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Operand { rows, cols, batch, .. } = self.0;
+        write!(f, "a {}×{} layout with strides ({}, {})", rows.len, cols.len, rows.stride, cols.stride)?;
+        let mut axes = batch.axes.iter().filter(|axis| axis.len != 1);
+        axes.try_for_each(|axis| write!(f, " and a batch of {} at stride {}", axis.len, axis.stride))
+    }
+}

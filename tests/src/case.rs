@@ -1,0 +1,110 @@
+//! One call, described without its types.
+
+use oxgemm::{Device, Element, Error, Geam, Gemm, MatMut, MatRef, OutputOf, Plan, c64};
+use oxgemm_core::{ElementType, Scalar};
+
+use crate::Placement;
+
+/// The builder that a case goes through.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Operation {
+    Gemm,
+    Geam,
+    Update,
+    Scale,
+}
+
+/// What the matrices hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Data {
+    /// Small integers, so that every sum is exact and a dropped or doubled term shows.
+    Integers,
+    /// Full mantissas, so that lost precision shows.
+    Random,
+}
+
+/// A call and its data.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub struct Case {
+    pub operation: Operation,
+    /// The inputs' type, and C's.
+    pub types: [ElementType; 2],
+    pub m: usize,
+    pub n: usize,
+    pub k: usize,
+    /// The batch's counts, innermost first.
+    pub batch: [usize; 3],
+    /// How A, B and C lie in memory.
+    pub placements: [Placement; 3],
+    /// Real types ignore the imaginary parts of the scalars.
+    pub alpha: c64,
+    pub beta: c64,
+    pub data: Data,
+    pub seed: u64,
+}
+
+impl Case {
+    /// `C = A·B` on dense, row-major integers.
+    pub fn gemm(element: ElementType, [m, n, k]: [usize; 3]) -> Self {
+        Self {
+            operation: Operation::Gemm,
+            types: [element; 2],
+            m,
+            n,
+            k,
+            batch: [1; 3],
+            placements: [Placement::DENSE; 3],
+            alpha: c64::ONE,
+            beta: c64::ZERO,
+            data: Data::Integers,
+            seed: 1,
+        }
+    }
+
+    /// `C = A + B` on dense, row-major integers.
+    pub fn geam(element: ElementType, [m, n]: [usize; 2]) -> Self {
+        Self { operation: Operation::Geam, beta: c64::ONE, ..Self::gemm(element, [m, n, 0]) }
+    }
+
+    /// The rows and columns of A, B and C.
+    pub fn shapes(&self) -> [[usize; 2]; 3] {
+        let Self { m, n, k, .. } = *self;
+        if self.operation == Operation::Gemm { [[m, k], [k, n], [m, n]] } else { [[m, n]; 3] }
+    }
+
+    /// The weights that A, B and C's old value have in the result, as the input type sees them.
+    pub(crate) fn weights(&self) -> [c64; 3] {
+        let [alpha, beta] = [self.alpha, self.beta].map(|x| if self.types[0].is_complex() { x } else { x.re.into() });
+        match self.operation {
+            Operation::Gemm => [alpha, alpha, beta],
+            Operation::Geam => [alpha, beta, c64::ZERO],
+            Operation::Update => [alpha, c64::ZERO, beta],
+            Operation::Scale => [c64::ZERO, c64::ZERO, beta],
+        }
+    }
+
+    /// Makes the call, and returns its plan.
+    pub(crate) fn run<T: Element, O: OutputOf<T>, S>(
+        &self,
+        [a, b]: [MatRef<'_, T, S>; 2],
+        c: MatMut<'_, O, S>,
+        device: &dyn Device<S>,
+    ) -> Result<Plan, Error> {
+        let [alpha, beta] = [self.alpha, self.beta].map(T::Scalar::from_coefficient);
+        macro_rules! plan_and_run {
+            ($builder:expr) => {{
+                let builder = $builder.beta(beta);
+                let plan = builder.plan(device)?;
+                builder.run(device).map(|()| plan)
+            }};
+        }
+        match self.operation {
+            Operation::Gemm => plan_and_run!(Gemm::new(a, b, c).alpha(alpha)),
+            Operation::Geam => plan_and_run!(Geam::new(a, b, c).alpha(alpha)),
+            Operation::Update => plan_and_run!(Geam::update(a, c).alpha(alpha)),
+            Operation::Scale => plan_and_run!(Geam::scale(c)),
+        }
+    }
+}

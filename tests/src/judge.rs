@@ -1,0 +1,118 @@
+//! Runs cases among guard values, and compares the results with the oracle's.
+
+use std::cell::RefCell;
+
+use oxgemm::{Element, OutputOf, c64};
+use oxgemm_core::{Scalar, with_types};
+use proptest::strategy::Strategy;
+use proptest::test_runner::{Config, RngSeed, TestCaseError, TestRunner};
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+
+use crate::placement::Placed;
+use crate::{Case, Data, Target, oracle};
+
+const POISON: c64 = c64::new(f64::NAN, f64::NAN);
+/// Finite, so that a stray read-modify-write shows as well as a stray write, and no result of any case.
+const GUARD: c64 = c64::new(-12288.0, 12288.0);
+
+/// The element nearest to `value`, without its imaginary part if the type is real.
+pub fn from_c64<T: Element>(value: c64) -> T {
+    T::round_from_scalar(Scalar::from_coefficient(value))
+}
+
+/// The element's exact value.
+pub fn to_c64<T: Element>(element: T) -> c64 {
+    element.widen_to_scalar().to_coefficient()
+}
+
+/// Runs `case` on `target` and returns its plan.
+///
+/// # Panics
+/// If the result is wrong.
+pub fn check(case: &Case, target: &Target) -> String {
+    judge(case, target).unwrap_or_else(|fault| panic!("{fault}\n{case:?}"))
+}
+
+/// Runs `cases` cases from `strategy` and returns their plans. `PROPTEST_CASES` and `PROPTEST_RNG_SEED` override the
+/// number and the fixed seed.
+///
+/// # Panics
+/// If a result is wrong, with the smallest case found.
+pub fn check_all(strategy: impl Strategy<Value = Case>, cases: u32, target: &Target) -> Vec<String> {
+    let from_environment = Config::default();
+    let config = Config {
+        cases: if std::env::var_os("PROPTEST_CASES").is_some() { from_environment.cases } else { cases },
+        rng_seed: if from_environment.rng_seed == RngSeed::Random {
+            RngSeed::Fixed(1)
+        } else {
+            from_environment.rng_seed
+        },
+        failure_persistence: None,
+        max_shrink_iters: 300,
+        ..from_environment
+    };
+    let plans = RefCell::new(Vec::new());
+    let outcome = TestRunner::new(config).run(&strategy, |case| {
+        let plan = judge(&case, target).map_err(TestCaseError::fail)?;
+        plans.borrow_mut().push(plan);
+        Ok(())
+    });
+    outcome.map_or_else(|failure| panic!("{failure:?}"), |()| plans.into_inner())
+}
+
+fn judge(case: &Case, target: &Target) -> Result<String, String> {
+    with_types!(case.types[0], case.types[1], judge_as(case, target))
+}
+
+/// A buffer with `background` between the elements, and the elements' values as the view shows them.
+fn fill<T: Element>(
+    placed: &Placed,
+    entries: usize,
+    background: c64,
+    mut next: impl FnMut() -> c64,
+) -> (Vec<T>, Vec<c64>) {
+    let mut buffer = vec![from_c64::<T>(background); placed.len];
+    placed.indices(entries).for_each(|index| buffer[index] = from_c64(next()));
+    let values = placed.indices(entries).map(|index| to_c64(buffer[index]).conjugate_if(placed.conjugate)).collect();
+    (buffer, values)
+}
+
+fn judge_as<T: Element, O: OutputOf<T>>(case: &Case, target: &Target) -> Result<String, String> {
+    let entries = case.batch.iter().product();
+    let placed = [0, 1, 2].map(|i| case.placements[i].resolve(case.shapes()[i], case.batch));
+    let mut rng = SmallRng::seed_from_u64(case.seed);
+    let mut part = || match case.data {
+        Data::Integers => f64::from(rng.random_range(-3..=3)),
+        Data::Random => rng.random_range(-1.0..1.0),
+    };
+    // Whatever has weight zero must not be read, so it holds NaN.
+    let weights = case.weights();
+    let mut value = |operand: usize| if weights[operand] == c64::ZERO { POISON } else { c64::new(part(), part()) };
+    let (a, a_values) = fill::<T>(&placed[0], entries, POISON, || value(0));
+    let (b, b_values) = fill::<T>(&placed[1], entries, POISON, || value(1));
+    let (mut c, old_values) = fill::<O>(&placed[2], entries, GUARD, || value(2));
+
+    let plan = target.run(case, &placed, [&a, &b], &mut c).map_err(|error| error.to_string())?.to_string();
+
+    let guard = from_c64::<O>(GUARD);
+    let expected = oracle::expected(case, &[a_values, b_values, old_values]);
+    for (position, (index, expected)) in placed[2].indices(entries).zip(expected).enumerate() {
+        let found = std::mem::replace(&mut c[index], guard);
+        let right = match case.data {
+            Data::Integers => found == from_c64(expected.value),
+            Data::Random => expected.admits(to_c64(found), O::ELEMENT_TYPE, case.k),
+        };
+        if !right {
+            let (entry, row, col) = (position / case.n / case.m, position / case.n % case.m, position % case.n);
+            return Err(format!(
+                "entry {entry} has {found:?} at ({row}, {col}), not {}, after: {plan}",
+                expected.value
+            ));
+        }
+    }
+    match c.iter().position(|element| *element != guard) {
+        Some(index) => Err(format!("index {index} is outside C but became {:?}, after: {plan}", c[index])),
+        None => Ok(plan),
+    }
+}

@@ -1,0 +1,43 @@
+//! What a case's result should be.
+
+use oxgemm::{Cpu, Element, Gemm, Layout, MatMut, MatRef, c64};
+use oxgemm_cpu::reference::Expected;
+
+use crate::{Case, Operation};
+
+/// Above this many multiply-adds in one entry, the rayon implementation stands in for the naive one that it is tested by.
+const MOST_NAIVE_WORK: usize = 1 << 22;
+
+/// Every element of C, from the elements of A, B and the old C. All go entry by entry and row by row.
+pub fn expected(case: &Case, [a, b, old]: &[Vec<c64>; 3]) -> Vec<Expected> {
+    let [a_weight, b_weight, old_weight] = case.weights();
+    let old_term = |i: usize| (old_weight, Expected::element(old[i]));
+    if case.operation != Operation::Gemm {
+        let terms = |i: usize| [(a_weight, Expected::element(a[i])), (b_weight, Expected::element(b[i])), old_term(i)];
+        return (0..old.len()).map(|i| Expected::weighted(terms(i))).collect();
+    }
+    let Case { m, n, k, .. } = *case;
+    let products: Vec<Expected> = if m * n * k <= MOST_NAIVE_WORK {
+        let dot = |i: usize| Expected::dot((0..k).map(|l| (a[i / n * k + l], b[(i / (m * n) * k + l) * n + i % n])));
+        (0..old.len()).map(dot).collect()
+    } else {
+        let sizes = |values: &[c64]| values.iter().map(|value| value.norm()).collect::<Vec<f64>>();
+        let (values, magnitudes) = (multiply(case, a, b), multiply(case, &sizes(a), &sizes(b)));
+        values.into_iter().zip(magnitudes).map(|(value, magnitude)| Expected { value, magnitude }).collect()
+    };
+    products
+        .into_iter()
+        .enumerate()
+        .map(|(i, product)| Expected::weighted([(a_weight, product), old_term(i)]))
+        .collect()
+}
+
+fn multiply<T: Element>(case: &Case, a: &[T], b: &[T]) -> Vec<T> {
+    let entries = case.batch.iter().product();
+    let [a_at, b_at, c_at] =
+        case.shapes().map(|[rows, cols]| Layout::row_major(rows, cols).batch(entries, (rows * cols) as isize));
+    let mut c = vec![T::default(); entries * case.m * case.n];
+    let (a, b) = (MatRef::new(a, a_at).unwrap(), MatRef::new(b, b_at).unwrap());
+    Gemm::new(a, b, MatMut::new(&mut c, c_at).unwrap()).run(&Cpu::new()).unwrap();
+    c
+}

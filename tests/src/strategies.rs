@@ -1,0 +1,139 @@
+//! Random cases.
+
+use oxgemm::c64;
+use oxgemm_core::ElementType;
+use proptest::prelude::*;
+use proptest::sample::select;
+
+use crate::{Batching, Case, Data, Operation, Pitch, Placement};
+
+/// What to draw cases from.
+#[derive(Clone, Debug)]
+pub struct Space {
+    /// The builders.
+    pub operations: Vec<Operation>,
+    /// The inputs' types. C's is any that they allow.
+    pub inputs: Vec<ElementType>,
+    /// The largest m, n and k.
+    pub most: [usize; 3],
+    /// Whether the inputs are always ones that Hopper's copy engine can read.
+    pub aligned_inputs: bool,
+    /// Whether sizes and alpha may be zero.
+    pub degenerate: bool,
+}
+
+impl Space {
+    /// Products of every type and layout.
+    pub fn gemm() -> Self {
+        let inputs = ElementType::ALL.to_vec();
+        Self {
+            operations: vec![Operation::Gemm],
+            inputs,
+            most: [270, 270, 280],
+            aligned_inputs: false,
+            degenerate: true,
+        }
+    }
+
+    /// Sums of every form, type and layout.
+    pub fn geam() -> Self {
+        let operations = vec![Operation::Geam, Operation::Geam, Operation::Update, Operation::Scale];
+        Self { operations, most: [200, 300, 1], ..Self::gemm() }
+    }
+
+    /// The cases.
+    pub fn cases(self) -> impl Strategy<Value = Case> {
+        let types = select(self.inputs).prop_flat_map(|input| {
+            // The input's own type comes up most.
+            let outputs = ElementType::ALL.into_iter().filter(|&output| input.may_output(output)).chain([input; 2]);
+            select(outputs.map(|output| [input, output]).collect::<Vec<_>>())
+        });
+        let sizes = self.most.map(|most| size(most, self.degenerate));
+        let count = prop_oneof![30 => 1..=3usize, u32::from(self.degenerate) => Just(0)];
+        let batch =
+            prop_oneof![3 => Just([1; 3]), 2 => [count.clone(), count, prop_oneof![1 => 1..=2usize, 1 => Just(1)]]];
+        let input = || if self.aligned_inputs { aligned(true).boxed() } else { placement(true).boxed() };
+        let placements = (input(), input(), placement(false));
+        let alpha = prop_oneof![8 => scalar(), u32::from(self.degenerate) => Just(c64::ZERO)];
+        let beta = prop_oneof![scalar(), Just(c64::ZERO)];
+        let data = select(vec![Data::Integers, Data::Random]);
+        (select(self.operations), types, sizes, batch, placements, alpha, beta, data, any::<u64>()).prop_map(
+            |(operation, types, [m, n, k], batch, placements, alpha, beta, data, seed)| Case {
+                operation,
+                types,
+                m,
+                n,
+                k,
+                batch,
+                placements: placements.into(),
+                alpha,
+                beta,
+                data,
+                seed,
+            },
+        )
+    }
+}
+
+/// A length: tiny, a multiple of 8, next to a tile's edge, or anything.
+fn size(most: usize, may_be_zero: bool) -> impl Strategy<Value = usize> {
+    let near_edge = (1..=most.div_ceil(32), 0..3usize).prop_map(|(tiles, past)| tiles * 32 - 1 + past);
+    let eights = (1..=most.div_ceil(8)).prop_map(|eights| eights * 8);
+    prop_oneof![8 => 1..=9usize, 12 => eights, 6 => near_edge, 6 => 1..=most, u32::from(may_be_zero) => Just(0)]
+        .prop_map(move |size| size.min(most))
+}
+
+/// A scalar that keeps integer data exact, and whose real part is not zero.
+fn scalar() -> impl Strategy<Value = c64> {
+    select(vec![c64::ONE, c64::ONE, c64::new(-1.0, 0.0), c64::new(0.5, 0.0), c64::new(2.0, -1.0), c64::new(-3.0, 2.0)])
+}
+
+fn batching(is_input: bool, more: &[Batching]) -> impl Strategy<Value = Batching> + use<> {
+    let for_inputs: &[_] = if is_input { &[Batching::Grouped, Batching::Shared] } else { &[] };
+    select(
+        [&[Batching::Flat, Batching::Flat, Batching::Backward, Batching::Axes, Batching::Listed], for_inputs, more]
+            .concat(),
+    )
+}
+
+/// Contiguous lines that start on 16 bytes.
+fn aligned(is_input: bool) -> impl Strategy<Value = Placement> {
+    let pitch = prop_oneof![12 => Just(Pitch::Aligned), u32::from(is_input) => Just(Pitch::Fixed(8))];
+    (any::<bool>(), pitch, batching(is_input, &[]), select(vec![0, 8, 64]), any::<bool>()).prop_map(
+        move |(column_major, pitch, batching, margin, conjugate)| Placement {
+            column_major,
+            pitch,
+            batching,
+            margin,
+            conjugate: conjugate && is_input,
+            ..Placement::DENSE
+        },
+    )
+}
+
+fn placement(is_input: bool) -> impl Strategy<Value = Placement> {
+    let step = prop_oneof![10 => Just(1), 4 => select(vec![-1, 2, -3]), u32::from(is_input) => Just(0)];
+    let pitch = prop_oneof![
+        4 => Just(Pitch::Padded(0)),
+        4 => (1..6usize).prop_map(Pitch::Padded),
+        2 => Just(Pitch::Aligned),
+        u32::from(is_input) => (0..3usize).prop_map(Pitch::Fixed),
+    ];
+    let any_way = (
+        aligned(is_input),
+        step,
+        pitch,
+        prop::bool::weighted(0.2),
+        batching(is_input, &[Batching::Interleaved]),
+        0..20usize,
+    )
+        .prop_map(|(base, step, pitch, backward, batching, margin)| Placement {
+            step,
+            pitch,
+            backward,
+            batching,
+            margin,
+            ..base
+        });
+    prop_oneof![aligned(is_input), any_way]
+}

@@ -1,0 +1,134 @@
+//! Buffers, streams, contexts and graphs. `cudarc` plays the application's other CUDA code.
+
+use cudarc::driver::{CudaContext, result, sys};
+use oxgemm::*;
+use oxgemm_core::ElementType;
+use oxgemm_tests::{Case, Target, check, gpu};
+
+use crate::refusals::assert_refused;
+
+const SQUARE: Layout = Layout::row_major(64, 64);
+
+fn square(gpu: &Gpu, a: &GpuBuffer<f16>, c: &mut GpuBuffer<f16>) -> Result<(), Error> {
+    let a = MatRef::new(a, SQUARE)?;
+    Gemm::new(a, a, MatMut::new(c, SQUARE)?).run(gpu)
+}
+
+fn assert_all(buffer: &GpuBuffer<f16>, expected: f32) {
+    assert!(buffer.to_vec().unwrap().iter().all(|value| value.to_f32() == expected));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn buffers_are_written_and_read_within_bounds() {
+    let gpu = gpu();
+    let mut buffer = gpu.zeros::<f64>(4).unwrap();
+    buffer.write(1, &[1.0, 2.0]).unwrap();
+    assert_refused(buffer.write(3, &[9.0, 9.0]), ErrorKind::OutOfBounds, "2 elements from index 3");
+    assert_refused(buffer.read(usize::MAX, &mut [0.0]), ErrorKind::OutOfBounds, "buffer of 4");
+    assert_eq!((buffer.len(), buffer.to_vec().unwrap()), (4, vec![0.0, 1.0, 2.0, 0.0]));
+
+    let empty = gpu.upload::<c32>(&[]).unwrap();
+    assert!(empty.is_empty() && empty.to_vec().unwrap().is_empty());
+    assert_refused(gpu.zeros::<c64>(usize::MAX / 8), ErrorKind::TooLarge, "c64");
+    assert_refused(gpu.zeros::<f32>(1 << 40), ErrorKind::OutOfMemory, "4398046511104 bytes");
+    assert_eq!(gpu.upload(&[5.0f32]).unwrap().to_vec().unwrap(), [5.0]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_buffer_belongs_to_its_stream_and_keeps_it_alive() {
+    let (first, second) = (gpu(), gpu());
+    let (a, mut c) = (first.upload(&[f16::ONE; 4096]).unwrap(), first.zeros(4096).unwrap());
+    assert_refused(square(&second, &a, &mut c), ErrorKind::InvalidArgument, "A is a buffer of stream");
+    assert_all(&c, 0.0);
+
+    // SAFETY: `c` keeps the stream alive for longer.
+    let same = unsafe { Gpu::from_raw_stream(0, first.raw_stream()) }.unwrap();
+    square(&same, &a, &mut c).unwrap();
+    drop((a, same, first));
+    std::thread::spawn(move || assert_all(&c, 64.0)).join().unwrap();
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn works_on_the_callers_stream() {
+    let context = CudaContext::new(0).unwrap();
+    for stream in [context.new_stream().unwrap(), context.default_stream()] {
+        // SAFETY: the stream outlives the `Gpu`.
+        let gpu = unsafe { Gpu::from_raw_stream(0, stream.cu_stream().cast()) }.unwrap();
+        assert_eq!(gpu.raw_stream(), stream.cu_stream().cast());
+        check(&Case::gemm(ElementType::Bf16, [64, 64, 64]), &Target::Resident(gpu));
+    }
+    // SAFETY: 2 is the per-thread stream's handle.
+    let per_thread = unsafe { Gpu::from_raw_stream(0, std::ptr::without_provenance_mut(2)) };
+    assert_refused(per_thread, ErrorKind::InvalidArgument, "per-thread");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn leaves_the_threads_context_as_it_was() {
+    let untouched = || {
+        check(&Case::gemm(ElementType::F16, [64, 64, 64]), &Target::Resident(gpu()));
+        result::ctx::get_current().unwrap().is_none()
+    };
+    assert!(std::thread::spawn(untouched).join().unwrap());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn threads_share_one_gpu() {
+    let target = &Target::Resident(gpu());
+    std::thread::scope(|scope| {
+        for (seed, element) in (0..).zip(ElementType::ALL) {
+            scope.spawn(move || {
+                (1..20).for_each(|i| drop(check(&Case { seed, ..Case::gemm(element, [8 * i, 72, 40]) }, target)))
+            });
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn each_call_sees_the_result_of_the_one_before() {
+    // Hopper's kernels start early, so one that did not wait would read a stale input.
+    let (gpu, side) = (gpu(), 1024);
+    let layout = Layout::row_major(side, side);
+    let shift: Vec<f16> = (0..side * side).map(|i| f16::from(u8::from(i % side == (i / side + 1) % side))).collect();
+    let on_gpu = gpu.upload(&shift).unwrap();
+    let (mut from, mut to) = (gpu.upload(&shift).unwrap(), gpu.zeros::<f16>(side * side).unwrap());
+    for _ in 0..side {
+        let (a, b) = (MatRef::new(&from, layout).unwrap(), MatRef::new(&on_gpu, layout).unwrap());
+        Gemm::new(a, b, MatMut::new(&mut to, layout).unwrap()).run(&gpu).unwrap();
+        std::mem::swap(&mut from, &mut to);
+    }
+    assert!(from.to_vec().unwrap() == shift);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_graph_replays_calls_and_owns_their_offsets() {
+    let (gpu, context) = (gpu(), CudaContext::new(0).unwrap());
+    let (a, mut c) = (gpu.upload(&[f16::ONE; 4096]).unwrap(), gpu.zeros::<f16>(2 * 4096).unwrap());
+    let (stream, dropped_meanwhile) = (gpu.raw_stream().cast(), gpu.zeros::<f32>(8).unwrap());
+    context.bind_to_thread().unwrap();
+    // SAFETY: the stream is valid, and the buffers outlive the graph's work.
+    unsafe {
+        result::stream::begin_capture(stream, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL).unwrap();
+        let mut offsets = vec![4096, 0];
+        let (view, both) = (MatRef::new(&a, SQUARE).unwrap(), MatMut::at_offsets(&mut c, SQUARE, &offsets).unwrap());
+        Gemm::new(view, view, both).beta(1.0).run(&gpu).unwrap();
+        offsets.fill(usize::MAX);
+        assert_refused(a.to_vec(), ErrorKind::InvalidArgument, "capturing");
+        drop((offsets, dropped_meanwhile));
+        let graph = result::stream::end_capture(stream).unwrap();
+        assert_all(&c, 0.0);
+
+        let mut replay = std::ptr::null_mut();
+        sys::cuGraphInstantiateWithFlags(&mut replay, graph, 0).result().unwrap();
+        result::graph::destroy(graph).unwrap();
+        (0..3).for_each(|_| result::graph::launch(replay, stream).unwrap());
+        assert_all(&c, 192.0);
+        result::graph::exec_destroy(replay).unwrap();
+    }
+}

@@ -1,0 +1,12 @@
+//! The whole suite, as one executable so that the bundle stays small.
+
+mod auto;
+mod cpu;
+mod edges;
+#[cfg(feature = "gpu")]
+mod gpu;
+mod properties;
+mod refusals;
+#[cfg(feature = "gpu")]
+mod variants;
+mod views;

@@ -1,0 +1,31 @@
+//! Random calls of every kind, on whichever path the planner picks.
+
+use oxgemm_core::ElementType;
+use oxgemm_tests::strategies::Space;
+use oxgemm_tests::{Case, Data, Placement, check, check_all, on_every_device};
+
+on_every_device! {
+    fn gemm(target) {
+        check_all(Space::gemm().cases(), 600, target);
+    }
+
+    fn geam(target) {
+        check_all(Space::geam().cases(), 1000, target);
+    }
+
+    fn long_sums_keep_their_precision(target) {
+        for element in ElementType::ALL {
+            check(&Case { data: Data::Random, ..Case::gemm(element, [9, 16, 20_000]) }, target);
+            check(&Case::gemm(element, [9, 16, 20_001]), target);
+        }
+    }
+
+    fn large_products_in_all_four_layouts(target) {
+        for layout in 0..4u32 {
+            let input = |bit: u32| if layout >> bit & 1 == 0 { Placement::DENSE } else { Placement::TRANSPOSED };
+            let element = [ElementType::F16, ElementType::Bf16][layout as usize % 2];
+            let placements = [input(0), input(1), Placement::DENSE];
+            check(&Case { placements, ..Case::gemm(element, [2312, 2568, 200]) }, target);
+        }
+    }
+}
