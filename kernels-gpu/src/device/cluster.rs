@@ -58,12 +58,18 @@ pub unsafe fn publish_barriers() {
     asm!("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;");
 }
 
-/// Lets the stream's next kernel start its set-up, and waits until the previous one has finished.
+/// Lets the stream's next kernel start its set-up as soon as there is room for it.
+pub fn admit_next_kernel() {
+    // SAFETY: that kernel waits for this one before it touches memory.
+    unsafe { asm!("griddepcontrol.launch_dependents;") };
+}
+
+/// Waits until the stream's previous kernel has finished.
 ///
-/// The launch allows this kernel to start early, so it must not touch global memory before this returns.
-pub fn follow_previous_kernel() {
+/// The launch allows this kernel to start early, so it must not read or write global memory before this returns.
+pub fn wait_for_previous_kernel() {
     // SAFETY: only waits.
-    unsafe { asm!("griddepcontrol.launch_dependents; griddepcontrol.wait;") };
+    unsafe { asm!("griddepcontrol.wait;") };
 }
 
 /// True in one lane of the warp, the same each time. `ptxas` then knows that what follows needs no lane loop.

@@ -16,7 +16,7 @@ use oxgemm_core::schedule::Tile;
 
 use self::ring::Stage;
 use crate::device::arithmetic::DeviceElement;
-use crate::device::cluster::{claim_registers, elect_one, follow_previous_kernel, publish_barriers, release_registers};
+use crate::device::cluster::{claim_registers, elect_one, admit_next_kernel, publish_barriers, release_registers};
 use crate::device::thread::{block_idx_x, grid_dim_x, thread_idx_x, warp_idx};
 use crate::device::tma::Map;
 use crate::device::wgmma::{Accumulator, Wgmma};
@@ -81,7 +81,7 @@ where
         maps[1].prefetch();
     }
     publish_barriers();
-    follow_previous_kernel();
+    admit_next_kernel();
 
     // An even share of the registers is too few for the widest tiles.
     let rebalance = N > 128;

@@ -1,5 +1,7 @@
 //! Buffers, streams, contexts and graphs. `cudarc` plays the application's other CUDA code.
 
+use std::sync::Mutex;
+
 use cudarc::driver::{CudaContext, result, sys};
 use oxgemm::*;
 use oxgemm_core::ElementType;
@@ -8,6 +10,9 @@ use oxgemm_tests::{Case, Target, check, gpu};
 use crate::refusals::assert_refused;
 
 const SQUARE: Layout = Layout::row_major(64, 64);
+
+/// Using the legacy stream, or synchronising the context, spoils another thread's capture.
+static WHOLE_CONTEXT: Mutex<()> = Mutex::new(());
 
 fn square(gpu: &Gpu, a: &GpuBuffer<f16>, c: &mut GpuBuffer<f16>) -> Result<(), Error> {
     let a = MatRef::new(a, SQUARE)?;
@@ -53,6 +58,7 @@ fn a_buffer_belongs_to_its_stream_and_keeps_it_alive() {
 #[test]
 #[ignore = "needs a GPU"]
 fn works_on_the_callers_stream() {
+    let _alone = WHOLE_CONTEXT.lock();
     let context = CudaContext::new(0).unwrap();
     for stream in [context.new_stream().unwrap(), context.default_stream()] {
         // SAFETY: the stream outlives the `Gpu`.
@@ -108,6 +114,7 @@ fn each_call_sees_the_result_of_the_one_before() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_graph_replays_calls_and_owns_their_offsets() {
+    let _alone = WHOLE_CONTEXT.lock();
     let (gpu, context) = (gpu(), CudaContext::new(0).unwrap());
     let (a, mut c) = (gpu.upload(&[f16::ONE; 4096]).unwrap(), gpu.zeros::<f16>(2 * 4096).unwrap());
     let (stream, dropped_meanwhile) = (gpu.raw_stream().cast(), gpu.zeros::<f32>(8).unwrap());
