@@ -124,7 +124,7 @@ impl Hopper {
 
     /// The widest swizzled line, in 16-bit elements, that divides a tile's side of `len`.
     pub const fn panel(len: u32) -> u32 {
-        if len % 64 == 0 { 64 } else { 32 }
+        if len.is_multiple_of(64) { 64 } else { 32 }
     }
 
     /// The rows of A or columns of B that one copy moves, when `sharers` blocks split a tile's `len` of them.

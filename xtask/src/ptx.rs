@@ -17,10 +17,9 @@ const COMMITTED: &str = "host/ptx";
 const WORK: &str = "target/kernels";
 const MOST_BYTES: usize = 8_000_000;
 
-const FLAGS: [&str; 10] = [
+const FLAGS: [&str; 9] = [
     // rustc passes `asm!` through unchecked, so one build serves all targets. Each module gets its own header.
     "-Ctarget-cpu=sm_75",
-    "-Ctarget-feature=+ptx70",
     // Jump threading would copy a barrier into both arms of a branch, which can hang.
     "-Zmir-enable-passes=-JumpThreading",
     // Register arrays need constant indices: inline everything, unroll constant loops, and leave other loops alone.

@@ -33,7 +33,7 @@ impl Rates {
 fn straddling(operand: &Operand<'_>) -> f64 {
     let lines = operand.in_memory_order();
     let bytes = lines.address | (lines.rows.stride.unsigned_abs() * u64::from(lines.element.size()));
-    if bytes % 128 == 0 { 1.0 } else { 2.0 }
+    if bytes.is_multiple_of(128) { 1.0 } else { 2.0 }
 }
 
 /// The clocks that the busiest multiprocessor needs.

@@ -55,8 +55,8 @@ impl Tensor {
             strides: [line_stride, size << entry_axis.shift],
             entry_axis,
         };
-        let valid_stride = |stride: &u64| (1..Self::STRIDE_LIMIT).contains(stride) && stride % Self::ALIGNMENT == 0;
-        let valid = tensor.address % Self::ALIGNMENT == 0
+        let valid_stride = |stride: &u64| (1..Self::STRIDE_LIMIT).contains(stride) && stride.is_multiple_of(Self::ALIGNMENT);
+        let valid = tensor.address.is_multiple_of(Self::ALIGNMENT)
             && tensor.strides.iter().all(valid_stride)
             && tensor.lens.iter().all(|&len| len <= Self::LEN_LIMIT);
         valid.then_some(tensor)

@@ -1,1 +1,167 @@
+use oxgemm_core::ElementType::{self, *};
+use oxgemm_core::c64;
+use oxgemm_core::problem::{Axis, Batch, Operand, Source, Term};
+use proptest::prelude::*;
 
+use super::*;
+use crate::normalise::normalise;
+
+const H100: Facts = Facts { capability: 90, driver: 13000, multiprocessors: 132, shared_bytes: 227 * 1024 };
+const T4: Facts = Facts { capability: 75, driver: 11040, multiprocessors: 40, shared_bytes: 64 * 1024 };
+const A100: Facts = Facts { capability: 80, driver: 12000, multiprocessors: 108, shared_bytes: 163 * 1024 };
+const B200: Facts = Facts { capability: 100, driver: 13000, multiprocessors: 148, shared_bytes: 227 * 1024 };
+
+fn row_major(element: ElementType, rows: u64, cols: u64) -> Operand<'static> {
+    let (rows, cols) = (Axis { len: rows, stride: cols as i64 }, Axis { len: cols, stride: 1 });
+    Operand { address: 1 << 40, element, rows, cols, batch: Batch::SINGLE, conjugate: false }
+}
+
+/// A, B and C for `C = A·B`, dense and row-major.
+fn dense(element: ElementType, [m, n, k]: [u64; 3]) -> [Operand<'static>; 3] {
+    [row_major(element, m, k), row_major(element, k, n), row_major(element, m, n)]
+}
+
+fn product([a, b, c]: [Operand<'_>; 3]) -> Problem<'_> {
+    Problem { source: Source::Product { alpha: c64::ONE, a, b }, beta: c64::ZERO, c }
+}
+
+fn planned(problem: Problem<'_>, facts: &Facts) -> Launch {
+    plan(&normalise(problem).unwrap(), facts, &Forced::default()).unwrap()
+}
+
+#[track_caller]
+fn assert_plan(problem: Problem<'_>, facts: &Facts, words: &[&str]) {
+    let text = planned(problem, facts).to_string();
+    assert!(words.iter().all(|word| text.contains(word)), "{text}");
+}
+
+#[test]
+fn the_tile_is_as_wide_as_pays() {
+    let table = [
+        ([4096, 4096, 4096], 256),
+        ([8192, 8192, 512], 256),
+        // Rows that straddle cache lines are slow to load, so the tile that loads least wins despite its ragged edge.
+        ([3000, 5000, 2504], 256),
+        // A wider tile would multiply padding.
+        ([65536, 192, 2048], 192),
+        ([65536, 128, 1024], 128),
+        ([65536, 64, 1024], 64),
+        ([65536, 24, 512], 32),
+        // A wider tile would leave multiprocessors idle.
+        ([1024, 2048, 4096], 128),
+        ([1024, 1024, 1024], 64),
+        ([512, 512, 512], 32),
+    ];
+    for (shape, width) in table {
+        assert_eq!(planned(product(dense(Bf16, shape)), &H100).variant.tile[1], width, "{shape:?}");
+    }
+}
+
+#[test]
+fn the_tile_follows_the_number_of_multiprocessors() {
+    let problem = product(dense(F16, [1024, 1024, 4096]));
+    assert_plan(problem, &H100, &["128x64"]);
+    assert_plan(problem, &Facts { multiprocessors: 8, ..H100 }, &["128x256", "8 blocks"]);
+}
+
+#[test]
+fn portable_tiles_follow_the_shape() {
+    assert_plan(product(dense(F32, [4096, 4096, 4096])), &H100, &["gemm_f32_128x128"]);
+    assert_plan(product(dense(F32, [512, 512, 512])), &H100, &["gemm_f32_64x64"]);
+    assert_plan(product(dense(F32, [1 << 20, 32, 512])), &H100, &["gemm_f32_128x32"]);
+    assert_plan(product(dense(C64, [64, 64, 64])), &T4, &["gemm_c64_32x32"]);
+}
+
+#[test]
+fn all_four_layouts_go_to_the_copy_engine() {
+    let [a, b, c] = dense(F16, [4096; 3]);
+    for (a, b) in [(a, b), (a, b.transposed()), (a.transposed(), b), (a.transposed(), b.transposed())] {
+        for c in [c, c.transposed()] {
+            assert_plan(product([a, b, c]), &H100, &["hopper_f16", "A by TMA, B by TMA, C by TMA"]);
+        }
+    }
+}
+
+#[test]
+fn access_follows_real_addresses_and_strides() {
+    type Change = fn(&mut [Operand<'static>; 3]);
+    let table: [(ElementType, Change, &str); 12] = [
+        (F32, |_| (), "A vectorised, B vectorised, C vectorised"),
+        (F32, |[a, ..]| a.address += 4, "A scalar, B vectorised, C vectorised"),
+        (F32, |[_, b, _]| b.rows.stride += 2, "A vectorised, B scalar, C vectorised"),
+        (F32, |[_, b, _]| b.rows.stride = -512, "A vectorised, B vectorised, C vectorised"),
+        (F32, |[.., c]| (c.rows.stride, c.cols.stride) = (1024, 2), "A vectorised, B vectorised, C scalar"),
+        (F64, |[_, b, _]| b.rows.stride += 2, "A vectorised, B vectorised, C vectorised"),
+        (C64, |[a, ..]| a.address += 8, "A scalar, B vectorised, C vectorised"),
+        (F16, |[.., c]| c.address += 8, "A by TMA, B by TMA, C vectorised"),
+        (F16, |[.., c]| c.rows.stride += 1, "A by TMA, B by TMA, C scalar"),
+        (F16, |[.., c]| c.element = F32, "A by TMA, B by TMA, C vectorised"),
+        // The copy engine would write past the end of these rows.
+        (F16, |[_, b, c]| (b.cols.len, c.cols.len) = (252, 252), "A by TMA, B by TMA, C vectorised"),
+        (F16, |[a, ..]| a.address += 8, "A vectorised, B vectorised, C vectorised"),
+    ];
+    for (element, change, routes) in table {
+        let mut operands = dense(element, [256; 3]);
+        change(&mut operands);
+        assert_plan(product(operands), &H100, &[routes]);
+    }
+}
+
+#[test]
+fn batches_of_every_kind_reach_the_copy_engine_if_aligned() {
+    let batch = |stride| Batch::strided(Axis { len: 3, stride });
+    let listed = |list| Batch { list: Some(list), ..Batch::SINGLE };
+    let table = [
+        (batch(65536), true),
+        (batch(-65536), true),
+        (batch(8), true),
+        (batch(1 << 42), true),
+        (listed(&[24, 1 << 33, 0]), true),
+        (batch(65537), false),
+        (listed(&[24, 4, 0]), false),
+        // More than 2³¹ steps of 16 bytes.
+        (listed(&[8, 1 << 35, 0]), false),
+    ];
+    for (entries, reachable) in table {
+        let [a, mut b, mut c] = dense(Bf16, [256; 3]);
+        (b.batch, c.batch) = (entries, batch(65536));
+        assert_eq!(planned(product([a, b, c]), &H100).variant.family == Family::Hopper, reachable, "{entries:?}");
+    }
+}
+
+#[test]
+fn only_hopper_with_a_recent_driver_gets_its_kernel() {
+    for facts in [T4, A100, B200, Facts { driver: 11080, ..H100 }] {
+        assert_plan(product(dense(F16, [4096; 3])), &facts, &["gemm_f16_128x128"]);
+    }
+}
+
+#[test]
+fn contiguous_axes_merge() {
+    let [a, b, c] = dense(F16, [16, 64, 64]);
+    let stacked = |operand| Operand { batch: Batch::strided(Axis { len: 100, stride: 16 * 64 }), ..operand };
+    assert_eq!(normalise(product([stacked(a), b, stacked(c)])).unwrap().c.shape(), [1600, 64]);
+
+    let copy =
+        |input, c| Problem { source: Source::Sum([Some(Term { weight: c64::ONE, input }), None]), beta: c64::ZERO, c };
+    let square = row_major(F32, 1000, 1000);
+    assert_eq!(normalise(copy(square, square)).unwrap().c.shape(), [1, 1_000_000]);
+    assert_plan(copy(square.transposed(), square.transposed()), &H100, &["geam_f32_1x4096"]);
+    assert_plan(copy(square.transposed(), square), &H100, &["geam_f32_64x64"]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { failure_persistence: None, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::with_cases(2000) })]
+
+    #[test]
+    fn every_product_gets_a_launch_that_fits(
+        element in prop::sample::select(ElementType::ALL.to_vec()),
+        shape in [0..34u32, 0..20, 0..20].prop_flat_map(|powers| powers.map(|power| (1u64 << power)..=(1 << power) + 1)),
+        facts in prop::sample::select(vec![H100, T4, A100, B200]),
+    ) {
+        let launch = planned(product(dense(element, shape)), &facts);
+        prop_assert!(facts.supports(launch.variant) && launch.variant.input == element);
+        prop_assert!((1..=i32::MAX as u32).contains(&launch.blocks));
+        prop_assert!(launch.variant.family != Family::Hopper || (shape[0] < 1 << 31 && launch.blocks <= facts.multiprocessors));
+    }
+}

@@ -16,7 +16,7 @@ use oxgemm_core::schedule::Tile;
 
 use self::ring::Stage;
 use crate::device::arithmetic::DeviceElement;
-use crate::device::cluster::{claim_registers, elect_one, admit_next_kernel, publish_barriers, release_registers};
+use crate::device::cluster::{admit_next_kernel, claim_registers, elect_one, publish_barriers, release_registers};
 use crate::device::thread::{block_idx_x, grid_dim_x, thread_idx_x, warp_idx};
 use crate::device::tma::Map;
 use crate::device::wgmma::{Accumulator, Wgmma};

@@ -6,8 +6,8 @@ use oxgemm_core::params::Matrix;
 use super::Block;
 use super::ring::Stage;
 use crate::device::cluster::{Barrier, wait_for_previous_kernel};
-use crate::device::tma::Map;
 use crate::device::memory::global;
+use crate::device::tma::Map;
 
 /// The rows of A, or the columns of B, that one tile needs.
 struct Strip {

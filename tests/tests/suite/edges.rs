@@ -6,25 +6,22 @@ use oxgemm_tests::{Batching, Case, Operation, Pitch, Placement, Target, check, f
 
 /// Multiplies views of `input` into `c` on `target`. Each buffer is seen from `shift` bytes past its start.
 fn gemm_shifted<T: Element>(target: &Target, input: &[T], c: &mut [T], [a_at, b_at, c_at]: [Layout; 3], shift: usize) {
-    fn run<T: Element, S>(
-        (a, b, c): (Result<MatRef<'_, T, S>, Error>, Result<MatRef<'_, T, S>, Error>, Result<MatMut<'_, T, S>, Error>),
-        device: &dyn Device<S>,
-    ) {
-        Gemm::new(a.unwrap(), b.unwrap(), c.unwrap()).run(device).unwrap();
+    fn run<T: Element, S>([a, b]: [MatRef<'_, T, S>; 2], c: Result<MatMut<'_, T, S>, Error>, device: &dyn Device<S>) {
+        Gemm::new(a, b, c.unwrap()).run(device).unwrap();
     }
     match target {
         // SAFETY: each test keeps its layouts inside its buffers.
         Target::Host(device) => unsafe {
-            let view = |layout| MatRef::from_raw_parts(input.as_ptr().byte_add(shift), layout);
-            run((view(a_at), view(b_at), MatMut::from_raw_parts(c.as_mut_ptr().byte_add(shift), c_at)), device);
+            let view = |layout| MatRef::from_raw_parts(input.as_ptr().byte_add(shift), layout).unwrap();
+            run([a_at, b_at].map(view), MatMut::from_raw_parts(c.as_mut_ptr().byte_add(shift), c_at), device);
         },
         #[cfg(feature = "gpu")]
         Target::Resident(gpu) => {
             let (input, result) = (gpu.upload(input).unwrap(), gpu.upload(c).unwrap());
             // SAFETY: as above.
             unsafe {
-                let view = |layout| MatRef::<T, _>::from_device_ptr(input.raw_ptr() + shift as u64, layout);
-                run((view(a_at), view(b_at), MatMut::from_device_ptr(result.raw_ptr() + shift as u64, c_at)), gpu);
+                let view = |layout| MatRef::<T, _>::from_device_ptr(input.raw_ptr() + shift as u64, layout).unwrap();
+                run([a_at, b_at].map(view), MatMut::from_device_ptr(result.raw_ptr() + shift as u64, c_at), gpu);
             }
             result.read(0, c).unwrap();
         }
@@ -140,7 +137,7 @@ on_every_device! {
             let (row, column) = (Layout::strided(1, 8, wild, 1).batch(1, wild), Layout::strided(8, 1, 1, wild));
             assert_eq!(product(target, &input, [row, column, Layout::strided(1, 1, wild, wild)], 1), [f16::from(204u8)]);
             let outer = product(target, &input, [column, row, Layout::row_major(8, 8)], 64);
-            assert!(outer.iter().zip(0..).all(|(&value, i)| value == f16::from((i / 8 + 1) * (i % 8 + 1) as u8)));
+            assert!(outer.iter().zip(0u8..).all(|(&value, i)| value == f16::from((i / 8 + 1) * (i % 8 + 1))));
         }
     }
 
