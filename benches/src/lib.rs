@@ -5,6 +5,7 @@
 pub mod cpu;
 #[cfg(feature = "gpu")]
 pub mod gpu;
+pub mod plot;
 pub mod shapes;
 pub mod table;
 pub mod workload;

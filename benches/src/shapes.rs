@@ -1,9 +1,11 @@
-//! The rows of `shapes.csv`.
+//! The rows of `shapes.csv`, and two classes that are generated.
 
 use std::fmt;
 
 use anyhow::{Context, Result, ensure};
 use oxgemm_core::ElementType;
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
 use serde::Deserialize;
 
 /// The project's own list.
@@ -90,8 +92,27 @@ impl fmt::Display for Shape {
     }
 }
 
-/// The rows of `csv` in `classes`, or all of them if none is named.
-pub fn select(csv: &str, classes: &[String]) -> Result<Vec<Shape>> {
+fn product(class: &str, type_name: &str, layout: &str, [m, n, k]: [usize; 3]) -> Shape {
+    Shape { class: class.into(), op: Operation::Gemm, type_name: type_name.into(), layout: layout.into(), batch: 1, m, n, k }
+}
+
+/// Class `random`: 200 16-bit products in any layout, with each side log-uniform from 1 to 16,384.
+fn random(seed: u64) -> impl Iterator<Item = Shape> {
+    let mut rng = SmallRng::seed_from_u64(seed);
+    (0..200).map(move |_| {
+        let (type_name, layout) = (["f16", "bf16"][rng.random_range(0..2)], ["nn", "nt", "tn", "tt"][rng.random_range(0..4)]);
+        product("random", type_name, layout, [(); 3].map(|()| rng.random_range(0.0..14.0f64).exp2().round() as usize))
+    })
+}
+
+/// Class `sizes`: square `bf16` products up to 8192, each aligned one followed by the odd one below it.
+fn sizes() -> impl Iterator<Item = Shape> {
+    let aligned = (256..2048).step_by(256).chain((2048..=8192).step_by(512));
+    aligned.flat_map(|side| [side, side - 1]).map(|side| product("sizes", "bf16", "nt", [side; 3]))
+}
+
+/// The shapes in `classes`, from `csv` or generated, or the rows of `csv` if no class is named.
+pub fn select(csv: &str, seed: u64, classes: &[String]) -> Result<Vec<Shape>> {
     let mut shapes: Vec<Shape> = Vec::new();
     for (index, row) in
         csv::ReaderBuilder::new().trim(csv::Trim::All).from_reader(csv.as_bytes()).deserialize().enumerate()
@@ -100,12 +121,16 @@ pub fn select(csv: &str, classes: &[String]) -> Result<Vec<Shape>> {
         shape.validate().with_context(|| format!("row {} of the shapes", index + 1))?;
         shapes.push(shape);
     }
+    if classes.is_empty() {
+        return Ok(shapes);
+    }
+    shapes.extend(random(seed).chain(sizes()));
     let mut known: Vec<&str> = shapes.iter().map(|shape| shape.class.as_str()).collect();
     known.dedup();
     for class in classes {
         ensure!(known.contains(&class.as_str()), "there is no class `{class}`; choose from {}", known.join(", "));
     }
-    shapes.retain(|shape| classes.is_empty() || classes.contains(&shape.class));
+    shapes.retain(|shape| classes.contains(&shape.class));
     Ok(shapes)
 }
 
@@ -115,12 +140,12 @@ mod tests {
 
     #[test]
     fn selects_classes_and_refuses_what_it_cannot_run() {
-        let half = select(BUILT_IN, &["half".into()]).unwrap();
+        let half = select(BUILT_IN, 1, &["half".into()]).unwrap();
         assert!(half.iter().all(|shape| shape.class == "half"));
         assert_eq!(half[1].to_string(), "f16 nt 4096×4096×4096");
-        assert!(select(BUILT_IN, &["halve".into()]).unwrap_err().to_string().contains("half, narrow"));
+        assert!(select(BUILT_IN, 1, &["halve".into()]).unwrap_err().to_string().contains("half, narrow"));
         for row in ["x,gemm,f8,nn,1,1,1,1", "x,gemm,f32,n,1,1,1,1", "x,gemm,f32,nn,1,1,1,0", "x,trsm,f32,nn,1,1,1,1"] {
-            assert!(select(&format!("class,op,type,layout,batch,m,n,k\n{row}"), &[]).is_err(), "{row}");
+            assert!(select(&format!("class,op,type,layout,batch,m,n,k\n{row}"), 1, &[]).is_err(), "{row}");
         }
     }
 }

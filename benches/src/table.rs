@@ -63,7 +63,7 @@ mod tests {
 
     #[test]
     fn a_class_shows_its_geometric_mean_and_its_worst() {
-        let shape = select(BUILT_IN, &[]).unwrap().remove(0);
+        let shape = select(BUILT_IN, 1, &[]).unwrap().remove(0);
         let row = |peer| Row { shape: shape.clone(), operations: 5e8, bytes: 2e6, ours: 1e-6, peer, trials: vec![] };
         let text = render(&[row(Some(0.5e-6)), row(Some(8e-6)), row(None)], &[]);
         assert!(text.starts_with("### `half`: mean 2.000, worst 0.500\n"), "{text}");

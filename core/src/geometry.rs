@@ -67,59 +67,106 @@ pub const fn term_bytes(element: ElementType, [m, n]: [u32; 2]) -> u32 {
     m * n * element.scalar().size()
 }
 
-/// The Hopper GEMM kernel: a ring of stages that one warpgroup fills and the others multiply.
+/// The kernel that adds up partial sums: each warp takes some of the parts, and leaves its total in shared memory.
+pub const fn reduce_bytes(element: ElementType, [m, n]: [u32; 2]) -> u32 {
+    assert!(m * n == WARP * run_len(element), "a warp must cover the tile with one run a lane");
+    PORTABLE_THREADS / WARP * term_bytes(element, [m, n])
+}
+
+/// The direct kernel for Hopper: two warpgroups that both load a square tile, and each multiply half its columns.
 ///
-/// Shared memory holds the stages, then a staging area for each multiplying warp, then the barriers.
-#[derive(Clone, Copy, Debug)]
-pub struct Hopper {
-    /// The warps that multiply.
-    pub consumer_warps: u32,
-    /// Those, and the warpgroup that loads.
-    pub threads: u32,
-    /// Bytes of A's part of a stage.
-    pub a_bytes: u32,
+/// Shared memory holds two buffers, each with a tile of A and one of B, and then a staging area for each warp.
+pub struct Direct;
+
+impl Direct {
+    /// The tile's rows, its columns, and its step along k.
+    pub const SIDE: u32 = 64;
+    /// Warps in a block.
+    pub const WARPS: u32 = 8;
+    /// Bytes of one input's tile.
+    pub const TILE_BYTES: u32 = Self::SIDE * Self::SIDE * 2;
+    /// The offset of the staging areas.
+    pub const STAGING: u32 = 4 * Self::TILE_BYTES;
+    /// Bytes of a warp's staging area, which holds all its sums.
+    pub const STAGING_BYTES: u32 = Self::SIDE * Self::SIDE * 4 / Self::WARPS;
+    /// Bytes of shared memory.
+    pub const SHARED_BYTES: u32 = Self::STAGING + Self::WARPS * Self::STAGING_BYTES;
+}
+
+/// The Hopper kernel's shared memory: the stages, a staging area for each multiplying warp, and two barriers a stage.
+///
+/// It is sized for each launch. Where A has few rows the stages shrink and multiply, and a short product takes few.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Ring {
+    /// The rows of A in a stage. `wgmma` reads on into whatever follows, for rows of C that are never stored.
+    pub a_rows: u32,
     /// Bytes of a stage.
     pub stage_bytes: u32,
     /// Stages in the ring.
     pub stages: u32,
     /// The offset of the staging areas.
     pub staging: u32,
-    /// The offset of the barriers, two for each stage.
+    /// The offset of the barriers.
     pub barriers: u32,
-    /// Bytes of shared memory.
+    /// Bytes in all.
     pub shared_bytes: u32,
+    /// x
+    pub warm: u32,
+}
+
+/// The Hopper GEMM kernel: a [`Ring`] of stages that one thread fills and the warpgroups multiply.
+#[derive(Clone, Copy, Debug)]
+pub struct Hopper {
+    /// The warps that multiply.
+    pub consumer_warps: u32,
+    /// Whether those need more than an even share of the registers. They then take them from a whole warpgroup.
+    pub borrows_registers: bool,
+    /// All threads.
+    pub threads: u32,
+    /// How many blocks share a multiprocessor. Two let the stream's next kernel set itself up meanwhile.
+    pub resident_blocks: u32,
+    /// The most shared memory that a block takes.
+    pub shared_bytes: u32,
+    cols: u32,
 }
 
 impl Hopper {
     /// The values of k in a stage: one 128-byte swizzle of 16-bit elements.
     pub const DEPTH: u32 = 64;
+    /// Bytes that a row of A, or a column of B, takes in a stage.
+    pub const LINE_BYTES: u32 = Self::DEPTH * 2;
     /// The rows of C that a warpgroup's `wgmma` computes.
     pub const GROUP_ROWS: u32 = 64;
     /// The rows of C that one of its warps holds.
     pub const WARP_ROWS: u32 = 16;
     /// Bytes of a warp's staging area: a panel of `f32`, or two of 16-bit elements.
     pub const STAGING_BYTES: u32 = Self::WARP_ROWS * 64 * 4;
-    const SHARED_LIMIT: u32 = 227 * 1024;
-    const MOST_STAGES: u32 = 8;
+    const MOST_STAGES: u32 = 32;
 
     /// The geometry for a tile of `m` by `n` that advances by `k`.
     pub const fn new([m, n, k]: [u32; 3]) -> Self {
         assert!(m % Self::GROUP_ROWS == 0 && n % 32 == 0 && n <= 256 && k == Self::DEPTH, "wgmma must tile the block");
-        let consumer_warps = m / Self::WARP_ROWS;
-        let stage_bytes = (m + n) * k * 2;
-        let staging_bytes = consumer_warps * Self::STAGING_BYTES;
-        let stages = min(Self::MOST_STAGES, (Self::SHARED_LIMIT - staging_bytes) / (stage_bytes + 16));
-        let barriers = stages * stage_bytes + staging_bytes;
+        let (consumer_warps, borrows_registers) = (m / Self::WARP_ROWS, m > Self::GROUP_ROWS && n > 128);
+        let resident_blocks = if m + n <= 128 { 2 } else { 1 };
         Self {
             consumer_warps,
-            threads: (consumer_warps + 4) * WARP,
-            a_bytes: m * k * 2,
-            stage_bytes,
-            stages,
-            staging: stages * stage_bytes,
-            barriers,
-            shared_bytes: barriers + stages * 16,
+            borrows_registers,
+            threads: (consumer_warps + if borrows_registers { 4 } else { 1 }) * WARP,
+            resident_blocks,
+            // The system keeps 1 KiB for each block.
+            shared_bytes: (228 / resident_blocks - 1) * 1024,
+            cols: n,
         }
+    }
+
+    /// The longest ring that fits, for `a_rows` rows of A, and for blocks that fill no more than `steps` stages.
+    pub const fn ring(&self, a_rows: u32, steps: u32) -> Ring {
+        let (stage_bytes, staging_bytes) = ((a_rows + self.cols) * Self::LINE_BYTES, self.consumer_warps * Self::STAGING_BYTES);
+        let fit = (self.shared_bytes - staging_bytes) / (stage_bytes + 16);
+        let stages = min(min(fit, Self::MOST_STAGES), steps);
+        let (staging, barriers) = (stages * stage_bytes, stages * stage_bytes + staging_bytes);
+        Ring { a_rows, stage_bytes, stages, staging, barriers, shared_bytes: barriers + stages * 16, warm: 0 }
     }
 
     /// The widest swizzled line, in 16-bit elements, that divides a tile's side of `len`.

@@ -2,8 +2,9 @@
 
 use crate::divisor::Divisor;
 use crate::epilogue::Weights;
+use crate::geometry::Ring;
 use crate::problem::{BATCH_AXES, Batch};
-use crate::schedule::Schedule;
+use crate::schedule::{Schedule, Split};
 use crate::{ElementType, c64};
 
 /// How a kernel moves an operand's elements.
@@ -14,6 +15,8 @@ pub enum Access {
     Scalar,
     /// Runs of [`crate::geometry::run_len`] contiguous elements, each aligned to its size.
     Vector,
+    /// Contiguous rows of 16-bit results at any address, written in aligned pairs with the ends peeled off.
+    Peeled,
     /// Whole tiles, by Hopper's copy engine.
     Tma,
 }
@@ -123,8 +126,12 @@ pub struct Params {
     pub k: u64,
     /// The order of C's tiles. Each is shared by a cluster.
     pub schedule: Schedule,
-    /// A cluster's blocks down and across: one or two each.
-    pub cluster: [u32; 2],
+    /// How k is dealt out.
+    pub split: Split,
+    /// A cluster's blocks down, across and along k: powers of two, and all but one of them 1.
+    pub cluster: [u32; 3],
+    /// The shared memory of the Hopper kernel.
+    pub ring: Ring,
     /// The first input.
     pub a: Matrix,
     /// The second input.

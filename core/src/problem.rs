@@ -189,6 +189,11 @@ pub struct Problem<'a> {
 }
 
 impl<'a> Problem<'a> {
+    /// Copies `from` into `to`.
+    pub fn copy(from: Operand<'a>, to: Operand<'a>) -> Self {
+        Self { source: Source::Sum([Some(Term { weight: c64::ONE, input: from }), None]), beta: c64::ZERO, c: to }
+    }
+
     /// A and B, where the problem has them.
     pub fn inputs(&self) -> [Option<&Operand<'a>>; 2] {
         match &self.source {

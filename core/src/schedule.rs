@@ -1,4 +1,6 @@
-//! The tile scheduler: the order in which the tiles of C are computed.
+//! The tile scheduler: the order in which the tiles of C are computed, and who takes which values of k.
+
+use core::ops::Range;
 
 use crate::divisor::Divisor;
 
@@ -81,9 +83,57 @@ impl Schedule {
     }
 }
 
+/// Split-K: how the steps along k are dealt out.
+///
+/// They are cut into parts, each with a C of its own in scratch, and each part into a slice for each block of a cluster.
+/// The slices differ by one step at most, and their sums are added in a fixed order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Split {
+    parts: Divisor,
+    /// The steps in a short slice.
+    steps: u64,
+    /// How many slices, the first ones, have a step more.
+    long_slices: u64,
+    sharers: u32,
+}
+
+impl Split {
+    /// Deals `steps` to `parts` clusters of `sharers` blocks. There must be a step for each block.
+    pub fn new(steps: u64, parts: u32, sharers: u32) -> Self {
+        let slices = u64::from(parts * sharers);
+        Self { parts: Divisor::new(parts.into()), steps: steps / slices, long_slices: steps % slices, sharers }
+    }
+
+    /// The number of parts.
+    #[inline]
+    pub fn parts(&self) -> u64 {
+        self.parts.value()
+    }
+
+    /// For an entry of C, which counts each part as one: the inputs' entry, and the steps that block `rank` takes.
+    #[inline]
+    pub fn slice(&self, entry: u64, rank: u32) -> (u64, Range<u64>) {
+        let (entry, part) = self.parts.divide(entry);
+        let slice = part * u64::from(self.sharers) + u64::from(rank);
+        let first = slice * self.steps + slice.min(self.long_slices);
+        (entry, first..first + self.steps + u64::from(slice < self.long_slices))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn slices_take_every_step_once_and_none_is_empty() {
+        for (steps, parts, sharers) in [(1, 1, 1), (24, 3, 8), (47, 3, 8), (1000, 7, 2)] {
+            let split = Split::new(steps, parts, sharers);
+            let second_entry = (parts..2 * parts).flat_map(|entry| (0..sharers).map(move |rank| split.slice(entry.into(), rank)));
+            assert!(second_entry.clone().all(|(entry, slice)| entry == 1 && !slice.is_empty()));
+            assert!(second_entry.flat_map(|(_, slice)| slice).eq(0..steps));
+        }
+    }
 
     #[test]
     fn workers_cover_every_tile_once() {

@@ -2,7 +2,7 @@
 //!
 //! It yields the kernels' entry points, the descriptors that the planner chooses from, and the embedded PTX.
 
-use crate::geometry::{Hopper, PORTABLE_THREADS, RegisterTiled, term_bytes};
+use crate::geometry::{Direct, Hopper, PORTABLE_THREADS, RegisterTiled, WARP, reduce_bytes, term_bytes};
 use crate::{Element, ElementType, bf16, c32, c64, f16};
 
 /// Calls the macro `$then` with every row of the table, as `name: Family<input type, m, n, k>;`.
@@ -12,14 +12,29 @@ macro_rules! variant_table {
         $then! {
             hopper_f16_128x256: Hopper<f16, 128, 256, 64>;
             hopper_f16_128x192: Hopper<f16, 128, 192, 64>;
+            hopper_f16_128x160: Hopper<f16, 128, 160, 64>;
             hopper_f16_128x128: Hopper<f16, 128, 128, 64>;
+            hopper_f16_128x96: Hopper<f16, 128, 96, 64>;
             hopper_f16_128x64: Hopper<f16, 128, 64, 64>;
             hopper_f16_128x32: Hopper<f16, 128, 32, 64>;
+            hopper_f16_64x256: Hopper<f16, 64, 256, 64>;
+            hopper_f16_64x128: Hopper<f16, 64, 128, 64>;
+            hopper_f16_64x64: Hopper<f16, 64, 64, 64>;
+            hopper_f16_64x32: Hopper<f16, 64, 32, 64>;
+            direct_f16_64x64: Direct<f16, 64, 64, 64>;
+
             hopper_bf16_128x256: Hopper<bf16, 128, 256, 64>;
             hopper_bf16_128x192: Hopper<bf16, 128, 192, 64>;
+            hopper_bf16_128x160: Hopper<bf16, 128, 160, 64>;
             hopper_bf16_128x128: Hopper<bf16, 128, 128, 64>;
+            hopper_bf16_128x96: Hopper<bf16, 128, 96, 64>;
             hopper_bf16_128x64: Hopper<bf16, 128, 64, 64>;
             hopper_bf16_128x32: Hopper<bf16, 128, 32, 64>;
+            hopper_bf16_64x256: Hopper<bf16, 64, 256, 64>;
+            hopper_bf16_64x128: Hopper<bf16, 64, 128, 64>;
+            hopper_bf16_64x64: Hopper<bf16, 64, 64, 64>;
+            hopper_bf16_64x32: Hopper<bf16, 64, 32, 64>;
+            direct_bf16_64x64: Direct<bf16, 64, 64, 64>;
 
             gemm_f16_128x128: Gemm<f16, 128, 128, 16>;
             gemm_f16_64x64: Gemm<f16, 64, 64, 16>;
@@ -49,6 +64,11 @@ macro_rules! variant_table {
             geam_c32_1x2048: Geam<c32, 1, 2048, 1>;
             geam_c64_32x32: Geam<c64, 32, 32, 1>;
             geam_c64_1x1024: Geam<c64, 1, 1024, 1>;
+
+            reduce_f32_4x32: Reduce<f32, 4, 32, 1>;
+            reduce_f64_4x16: Reduce<f64, 4, 16, 1>;
+            reduce_c32_4x16: Reduce<c32, 4, 16, 1>;
+            reduce_c64_4x8: Reduce<c64, 4, 8, 1>;
         }
     };
 }
@@ -67,10 +87,14 @@ variant_table!(descriptors);
 pub enum Family {
     /// 16-bit GEMM on Hopper's tensor cores, for inputs that its copy engine can read.
     Hopper,
+    /// 16-bit GEMM on Hopper's tensor cores, for inputs with contiguous rows or columns at any address.
+    Direct,
     /// GEMM for any strides on any GPU.
     Gemm,
     /// GEAM for any strides on any GPU.
     Geam,
+    /// Adds up the partial sums of a product that was split along k, on any GPU.
+    Reduce,
 }
 
 /// The GPUs that a kernel's PTX is for.
@@ -91,6 +115,12 @@ impl Target {
     pub const PORTABLE: Self = Self { name: "sm_75", ptx_version: "7.0", capabilities: [75, u32::MAX], driver: 11040 };
     /// Hopper alone.
     pub const HOPPER: Self = Self { name: "sm_90a", ptx_version: "8.0", capabilities: [90, 90], driver: 12000 };
+    /// A portable kernel after [`Target::EARLY_START_EDITS`], which may start before the stream's previous one ends.
+    /// Older drivers cannot capture such a start in a graph.
+    pub const EARLY_START: Self = Self { name: "sm_90", ptx_version: "8.0", capabilities: [90, u32::MAX], driver: 12030 };
+    /// The replacements that turn [`Target::PORTABLE`] PTX into [`Target::EARLY_START`] PTX.
+    pub const EARLY_START_EDITS: [(&str, &str); 2] =
+        [(".version 7.0\n.target sm_75\n", ".version 8.0\n.target sm_90\n"), ("//sm_90:", "")];
 }
 
 /// One kernel, as the host sees it.
@@ -108,7 +138,7 @@ pub struct Variant {
     pub target: Target,
     /// Threads in a block.
     pub threads: u32,
-    /// Bytes of dynamic shared memory.
+    /// The most dynamic shared memory that a launch asks for, in bytes.
     pub shared_bytes: u32,
     /// How many blocks are meant to share a multiprocessor.
     pub resident_blocks: u32,
@@ -119,13 +149,15 @@ impl Variant {
         let (target, threads, shared_bytes, resident_blocks) = match family {
             Family::Hopper => {
                 let geometry = Hopper::new(tile);
-                (Target::HOPPER, geometry.threads, geometry.shared_bytes, 1)
+                (Target::HOPPER, geometry.threads, geometry.shared_bytes, geometry.resident_blocks)
             }
+            Family::Direct => (Target::HOPPER, Direct::WARPS * WARP, Direct::SHARED_BYTES, 3),
+            Family::Reduce => (Target::PORTABLE, PORTABLE_THREADS, reduce_bytes(input, [tile[0], tile[1]]), 4),
             Family::Gemm => {
                 let geometry = RegisterTiled::new(input, tile);
                 (Target::PORTABLE, PORTABLE_THREADS, geometry.shared_bytes, geometry.resident_blocks)
             }
-            Family::Geam => (Target::PORTABLE, PORTABLE_THREADS, 2 * term_bytes(input, [tile[0], tile[1]]), 2),
+            Family::Geam => (Target::PORTABLE, PORTABLE_THREADS, 2 * term_bytes(input, [tile[0], tile[1]]), 3),
         };
         Self { name, family, input, tile, target, threads, shared_bytes, resident_blocks }
     }

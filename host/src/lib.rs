@@ -47,6 +47,8 @@ mod layout;
 mod mat;
 mod normalise;
 mod overlap;
+#[cfg(feature = "gpu")]
+mod packing;
 mod plan;
 #[cfg(feature = "gpu")]
 mod planner;

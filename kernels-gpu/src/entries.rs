@@ -13,8 +13,14 @@ macro_rules! entry {
         /// The launch and the parameters must be the planner's for this variant.
         #[unsafe(no_mangle)]
         unsafe extern "ptx-kernel" fn $name(_maps: TensorMaps, params: Params) {
-            hopper::run::<$input, $m, $n, $k>(param_address!($name, 0), &params);
+            hopper::pipelined::run::<$input, $m, $n, $k>(param_address!($name, 0), &params);
         }
+    };
+    ($name:ident, Direct, $input:ty, $m:literal, $n:literal, $k:literal) => {
+        entry!($name, hopper::direct::run::<$input, $m, $n, $k>);
+    };
+    ($name:ident, Reduce, $input:ty, $m:literal, $n:literal, $k:literal) => {
+        entry!($name, portable::reduce::run::<$input, { run_len(<$input>::ELEMENT_TYPE) as usize }, $m, $n>);
     };
     ($name:ident, Gemm, $input:ty, $m:literal, $n:literal, $k:literal) => {
         entry!($name, portable::gemm::run::<$input, { run_len(<$input>::ELEMENT_TYPE) as usize }, $m, $n, $k>);

@@ -47,6 +47,11 @@ impl Window {
         }
     }
 
+    /// No more than the window's first `rows`.
+    pub fn first_rows(self, rows: u32) -> Self {
+        Self { rows: self.rows.min(rows.into()), ..self }
+    }
+
     /// How many of the first `rows` and `cols` exist.
     pub fn clip(&self, rows: u32, cols: u32) -> [u32; 2] {
         [self.rows.min(rows.into()) as u32, self.cols.min(cols.into()) as u32]
@@ -64,7 +69,7 @@ impl Window {
 pub struct SharedTile<const COLS: u32>(pub u32);
 
 impl<const COLS: u32> SharedTile<COLS> {
-    fn address<S>(self, row: u32, col: u32) -> u32 {
+    pub fn address<S>(self, row: u32, col: u32) -> u32 {
         const { assert!(COLS as usize * size_of::<S>() % 128 == 0, "the swizzle spans 128 bytes") };
         self.0 + tile_offset(row, col, COLS, size_of::<S>() as u32)
     }

@@ -7,6 +7,17 @@ use proptest::sample::select;
 
 use crate::{Batching, Case, Data, Operation, Pitch, Placement};
 
+/// How inputs may lie in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Inputs {
+    /// With any strides.
+    Anything,
+    /// With contiguous rows or columns, at any address.
+    InLines,
+    /// As Hopper's copy engine can read them.
+    Aligned,
+}
+
 /// What to draw cases from.
 #[derive(Clone, Debug)]
 pub struct Space {
@@ -16,8 +27,10 @@ pub struct Space {
     pub inputs: Vec<ElementType>,
     /// The largest m, n and k.
     pub most: [usize; 3],
-    /// Whether the inputs are always ones that Hopper's copy engine can read.
-    pub aligned_inputs: bool,
+    /// Added to every k.
+    pub least_depth: usize,
+    /// How the inputs may lie.
+    pub inputs_are: Inputs,
     /// Whether sizes and alpha may be zero.
     pub degenerate: bool,
 }
@@ -30,7 +43,7 @@ impl Space {
             operations: vec![Operation::Gemm],
             inputs,
             most: [270, 270, 280],
-            aligned_inputs: false,
+            least_depth: 0, inputs_are: Inputs::Anything,
             degenerate: true,
         }
     }
@@ -52,18 +65,22 @@ impl Space {
         let count = prop_oneof![30 => 1..=3usize, u32::from(self.degenerate) => Just(0)];
         let batch =
             prop_oneof![3 => Just([1; 3]), 2 => [count.clone(), count, prop_oneof![1 => 1..=2usize, 1 => Just(1)]]];
-        let input = || if self.aligned_inputs { aligned(true).boxed() } else { placement(true).boxed() };
+        let input = || match self.inputs_are {
+            Inputs::Anything => placement(true).boxed(),
+            Inputs::InLines => placement(true).prop_filter("has gaps", |at| at.step == 1 && at.batching != Batching::Interleaved).boxed(),
+            Inputs::Aligned => aligned(true).boxed(),
+        };
         let placements = (input(), input(), placement(false));
         let alpha = prop_oneof![8 => scalar(), u32::from(self.degenerate) => Just(c64::ZERO)];
         let beta = prop_oneof![scalar(), Just(c64::ZERO)];
         let data = select(vec![Data::Integers, Data::Random]);
         (select(self.operations), types, sizes, batch, placements, alpha, beta, data, any::<u64>()).prop_map(
-            |(operation, types, [m, n, k], batch, placements, alpha, beta, data, seed)| Case {
+            move |(operation, types, [m, n, k], batch, placements, alpha, beta, data, seed)| Case {
                 operation,
                 types,
                 m,
                 n,
-                k,
+                k: k + self.least_depth,
                 batch,
                 placements: placements.into(),
                 alpha,

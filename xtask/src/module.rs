@@ -34,7 +34,7 @@ pub fn extract(all: &str, variant: &Variant) -> Result<String> {
 /// Drops comments and padding, and the function's number from its labels, so that one kernel's text never depends on
 /// which others exist.
 fn compact(body: &str) -> Result<String> {
-    let body = Regex::new(r"//.*|/\*.*\*/")?.replace_all(body, "");
+    let body = Regex::new(r"// .*|/\*.*\*/")?.replace_all(body, "");
     let body = Regex::new(r"\$L__BB\d+_")?.replace_all(&body, "$$L");
     let lines = body.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "));
     Ok(lines.filter(|line| !line.is_empty()).map(|line| line + "\n").collect())

@@ -9,15 +9,20 @@ use oxgemm_core::variants::{Target, Variant};
 
 /// Assembles `module` in `folder`, where it stays for `nvdisasm`, and returns a line about it.
 pub fn check(variant: &Variant, module: &str, folder: &Path) -> Result<String> {
-    let source = folder.join(variant.name).with_extension("ptx");
-    fs::write(&source, module)?;
-    // Portable kernels are judged on the oldest GPU that they are for, and on the one that they are measured on.
-    let also = (variant.target == Target::PORTABLE).then_some("sm_90");
+    let mut forms = vec![(variant.target.name, module.to_owned())];
+    if variant.target == Target::PORTABLE {
+        let edited = Target::EARLY_START_EDITS.iter().try_fold(module.to_owned(), |text, (old, new)| {
+            text.contains(old).then(|| text.replace(old, new)).with_context(|| format!("{} lacks `{old}`", variant.name))
+        });
+        forms.push((Target::EARLY_START.name, edited?));
+    }
     let mut line = format!("{:<22}{:>7} bytes", variant.name, module.len());
-    for gpu in [variant.target.name].into_iter().chain(also) {
+    for (gpu, text) in forms {
+        let source = folder.join(format!("{}.{gpu}.ptx", variant.name));
+        fs::write(&source, text)?;
         let output = Command::new(env::var_os("PTXAS").unwrap_or("ptxas".into()))
             .args(["--verbose", "--gpu-name", gpu, "--output-file"])
-            .args([source.with_extension(format!("{gpu}.cubin")), source.clone()])
+            .args([source.with_extension("cubin"), source.clone()])
             .output()
             .context("cannot start ptxas: put CUDA 13's on the path, or name it in PTXAS")?;
         let report = String::from_utf8_lossy(&output.stderr);

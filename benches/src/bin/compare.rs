@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
+use oxgemm_benches::plot;
 use oxgemm_benches::shapes::{self, Shape, element_type};
 use oxgemm_benches::table::{self, Row};
 use oxgemm_core::{ElementType, with_types};
@@ -13,11 +14,17 @@ use oxgemm_core::{ElementType, with_types};
 /// Times classes of shapes on the GPU beside cuBLAS, and those named cpu* on the CPU. Every result is checked first.
 #[derive(Parser)]
 struct Options {
-    /// The classes to run [default: all]
+    /// The classes to run: those of the list, `random` or `sizes` [default: the whole list]
     classes: Vec<String>,
     /// A list with the columns of benches/shapes.csv, to use in its place
     #[arg(long)]
     shapes: Option<PathBuf>,
+    /// Draws another class `random`
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// Draws class `sizes` into this SVG file
+    #[arg(long)]
+    plot: Option<PathBuf>,
     /// Writes the tables to this file too
     #[arg(long)]
     out: Option<PathBuf>,
@@ -30,7 +37,7 @@ struct Options {
     /// C's type [default: the inputs']
     #[arg(long, value_parser = element_type)]
     output: Option<ElementType>,
-    /// Also shows the ratio with a plan forced, as [TILE][:CLUSTER[:BAND]], such as 128x192:2x1:4
+    /// Also shows the ratio with a plan forced, as [KERNEL][:CLUSTER[:PARTS]], such as hopper_128x192:1x1x2:4
     #[arg(long = "try", value_delimiter = ',')]
     trials: Vec<String>,
 }
@@ -70,7 +77,7 @@ fn main() -> Result<()> {
         Some(path) => fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?,
         None => shapes::BUILT_IN.to_owned(),
     };
-    let shapes = shapes::select(&csv, &options.classes)?;
+    let shapes = shapes::select(&csv, options.seed, &options.classes)?;
 
     let (mut devices, mut rows) = (Devices::default(), Vec::new());
     let (start_line, end_line) = if stderr().is_terminal() { ("\r\x1b[K", "") } else { ("", "\n") };
@@ -86,6 +93,9 @@ fn main() -> Result<()> {
     let text = format!("{}\n\n{}", devices.descriptions.join("; "), table::render(&rows, &options.trials));
     print!("{text}");
     outcome?;
+    if let Some(path) = &options.plot {
+        plot::draw(&rows, &devices.descriptions.join("; "), path).with_context(|| format!("cannot draw {}", path.display()))?;
+    }
     options
         .out
         .map_or(Ok(()), |path| fs::write(&path, text).with_context(|| format!("cannot write {}", path.display())))

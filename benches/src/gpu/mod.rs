@@ -5,7 +5,7 @@ mod graph;
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use cudarc::driver::CudaContext;
 use cudarc::driver::sys::CUdevice_attribute;
 use oxgemm::oxgemm_internal::{Forced, force};
@@ -60,23 +60,21 @@ impl<T: Element, O: OutputOf<T>> Sets<T, O> {
     }
 }
 
-/// Reads `[TILE][:DOWNxACROSS[:BAND]]`, such as `128x192:2x1:4`: the end of a kernel's name, its cluster and its band.
+/// Reads `[KERNEL][:CLUSTER[:PARTS]]`, such as `hopper_128x192:1x1x2:4`. The kernel's name leaves out its type.
 fn parse_trial(text: &str, input: oxgemm_core::ElementType) -> Result<Forced> {
-    let mut parts = text.split(':').map(|part| Some(part).filter(|part| !part.is_empty()));
-    let mut next = || parts.next().flatten();
-    let variant =
-        next().and_then(|tile| VARIANTS.iter().find(|variant| variant.input == input && variant.name.ends_with(tile)));
-    let cluster = next().map(|cluster| -> Result<[u32; 2]> {
-        let (down, across) = cluster.split_once('x').context("a cluster is written like 2x1")?;
-        Ok([down.parse()?, across.parse()?])
+    let mut fields = text.split(':').map(|field| Some(field).filter(|field| !field.is_empty()));
+    let mut next = || fields.next().flatten();
+    let variant = next().map(|kernel| {
+        let name = kernel.replacen('_', &format!("_{input}_"), 1);
+        VARIANTS.iter().find(|variant| variant.name == name).with_context(|| format!("there is no kernel `{name}`"))
     });
-    ensure!(variant.is_some() || text.starts_with(':'), "no kernel for {input} has the tile in `{text}`");
-    Ok(Forced {
-        variant,
-        cluster: cluster.transpose()?,
-        band: next().map(str::parse).transpose()?,
-        ..Forced::default()
-    })
+    let cluster = next().map(|cluster| -> Result<[u32; 3]> {
+        let lens: Vec<u32> = cluster.split('x').map(str::parse).collect::<Result<_, _>>()?;
+        lens.try_into().ok().context("a cluster is written like 2x1x1")
+    });
+    let parts = next().map(str::parse).transpose()?;
+    let experiment = next().map_or(0, |x| u32::from_str_radix(x, 16).unwrap());
+    Ok(Forced { variant: variant.transpose()?, cluster: cluster.transpose()?, parts, experiment, ..Forced::default() })
 }
 
 impl Bench {

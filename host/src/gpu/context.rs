@@ -143,17 +143,21 @@ impl Context {
 
     /// The entry point of `variant`, which is loaded on first use.
     pub fn kernel(&self, variant: &'static Variant, _: &Current) -> Result<CUfunction, Error> {
-        static LOADING: Mutex<()> = Mutex::new(());
+        static LOADING: [Mutex<()>; VARIANTS.len()] = [const { Mutex::new(()) }; VARIANTS.len()];
         let slot = &self.kernels[variant.index()];
         if let Some(kernel) = slot.get() {
             return Ok(kernel.function);
         }
         // Threads that all want a new kernel at once wait for one of them to compile it.
-        let _turn = LOADING.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = LOADING[variant.index()].lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(kernel) = slot.get() {
             return Ok(kernel.function);
         }
-        let module = Module::from_ptx(PTX[variant.index()], &[]).map_err(during("compiling a kernel"))?;
+        let mut ptx = PTX[variant.index()].to_owned();
+        if self.facts.runs(&Target::EARLY_START) {
+            ptx = Target::EARLY_START_EDITS.iter().fold(ptx, |ptx, (old, new)| ptx.replace(old, new));
+        }
+        let module = Module::from_ptx(ptx, &[]).map_err(during("compiling a kernel"))?;
         let function = module.get_function(variant.name).map_err(during("finding a kernel"))?.to_raw();
         let attribute = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
         // SAFETY: the function is loaded.

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ptr;
 
 use cust::sys::{CUuserObject_flags, CUuserObjectRetain_flags};
-use oxgemm_core::problem::Problem;
+use oxgemm_core::problem::{Batch, Problem};
 
 use super::driver::call;
 use super::stream::{Queue, Scratch};
@@ -12,20 +12,18 @@ use crate::error::{Error, try_filled};
 
 /// The lists of a problem's operands, one after another in scratch.
 pub struct Lists<'a> {
-    /// The addresses of A's, B's and C's, or zero.
-    pub addresses: [u64; 3],
-    _scratch: Option<Scratch<'a>>,
+    lists: [&'a [usize]; 3],
+    scratch: Option<Scratch<'a>>,
 }
 
 impl<'a> Lists<'a> {
-    /// Queues the copy. The caller's slices are not needed afterwards.
-    pub fn upload(queue: &'a Queue<'a>, problem: &Problem<'_>) -> Result<Self, Error> {
+    /// Queues the copy, which does not need the caller's slices afterwards.
+    pub fn upload(queue: &'a Queue<'a>, problem: &Problem<'a>) -> Result<Self, Error> {
         let [a, b] = problem.inputs();
-        let lists =
-            [a, b, Some(&problem.c)].map(|operand| operand.and_then(|operand| operand.batch.list).unwrap_or(&[]));
+        let lists = [a, b, Some(&problem.c)].map(|operand| operand.and_then(|operand| operand.batch.list).unwrap_or(&[]));
         let len = lists.iter().map(|list| list.len()).sum();
         if len == 0 {
-            return Ok(Self { addresses: [0; 3], _scratch: None });
+            return Ok(Self { lists, scratch: None });
         }
         let mut offsets: Vec<u64> = try_filled(len, "for a copy of the offsets")?;
         offsets.iter_mut().zip(lists.into_iter().flatten()).for_each(|(copy, &offset)| *copy = offset as u64);
@@ -35,14 +33,14 @@ impl<'a> Lists<'a> {
         // SAFETY: both ranges are `bytes` long, and the host's lives until the copy is done.
         unsafe { call!(cuMemcpyHtoDAsync_v2(scratch.address, offsets.as_ptr().cast(), bytes, queue.stream.raw())) }?;
         keep_until_copied(queue, offsets)?;
+        Ok(Self { lists, scratch: Some(scratch) })
+    }
 
-        let mut end = scratch.address;
-        let addresses = lists.map(|list| {
-            let start = end;
-            end += 8 * list.len() as u64;
-            if list.is_empty() { 0 } else { start }
-        });
-        Ok(Self { addresses, _scratch: Some(scratch) })
+    /// The address on the GPU of the list of `batch`, one of the problem's, or zero if it has none.
+    pub fn address_of(&self, batch: &Batch<'_>) -> u64 {
+        let (Some(list), Some(scratch)) = (batch.list, &self.scratch) else { return 0 };
+        let earlier = self.lists.iter().take_while(|&&other| !ptr::eq(other, list));
+        scratch.address + earlier.map(|other| 8 * other.len() as u64).sum::<u64>()
     }
 }
 

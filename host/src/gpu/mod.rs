@@ -19,12 +19,12 @@ use oxgemm_core::problem::Problem;
 pub use self::buffer::GpuBuffer;
 use self::context::Context;
 use self::staging::Staging;
-use self::stream::Stream;
+use self::stream::{DEFAULT_SCRATCH_BYTES, Queue, Stream};
 use crate::call::Call;
 use crate::device::sealed::Execute;
 use crate::error::{error, require};
-use crate::planner::{self, Forced, Launch};
-use crate::{Element, Error, Host, OnGpu, Plan};
+use crate::planner::{Forced, Planner, Strategy};
+use crate::{Element, Error, ErrorKind, Host, OnGpu, Plan};
 
 /// An NVIDIA GPU of compute capability 7.5 or later, with one stream. Needs feature `gpu`.
 ///
@@ -49,13 +49,13 @@ use crate::{Element, Error, Host, OnGpu, Plan};
 #[derive(Clone, Debug)]
 pub struct Gpu {
     stream: Arc<Stream>,
-    forced: Forced,
+    planner: Planner,
 }
 
 impl Gpu {
     /// Opens GPU number `ordinal` with a new stream. With no driver or no such GPU, the error says what to do.
     pub fn new(ordinal: usize) -> Result<Self, Error> {
-        Ok(Self { stream: Arc::new(Stream::create(Context::get(ordinal)?)?), forced: Forced::default() })
+        Stream::create(Context::get(ordinal)?).map(Self::on)
     }
 
     /// Works on the caller's stream, a `CUstream` or `cudaStream_t`. Null is the legacy default stream.
@@ -66,8 +66,7 @@ impl Gpu {
     /// `stream` must be valid, and outlive every clone and every buffer of the `Gpu`.
     pub unsafe fn from_raw_stream(ordinal: usize, stream: *mut c_void) -> Result<Self, Error> {
         // SAFETY: the caller's.
-        let stream = unsafe { Stream::borrow(Context::get(ordinal)?, stream.cast()) }?;
-        Ok(Self { stream: Arc::new(stream), forced: Forced::default() })
+        unsafe { Stream::borrow(Context::get(ordinal)?, stream.cast()) }.map(Self::on)
     }
 
     /// The stream, for ordering other work with this `Gpu`'s or for capturing a graph.
@@ -92,9 +91,57 @@ impl Gpu {
         self.stream.enter_uncaptured("synchronize")?.synchronize()
     }
 
-    fn plan(&self, problem: &Problem<'_>) -> Result<Launch, Error> {
-        planner::plan(problem, &self.stream.context.facts, &self.forced)
-            .ok_or_else(|| error!(NoGpu, "no kernel for {} fits {self}; use the CPU", problem.input_type()))
+    /// Caps the scratch that one call may take on the GPU, which is 1 GiB unless set. Zero forbids any.
+    ///
+    /// Scratch holds padded copies of misaligned inputs, and partial sums. A product whose copies exceed the cap is done
+    /// in panels, or else by a slower kernel that needs none, as it also is if the GPU cannot spare the memory. The cap
+    /// does not cover the copies of host views, or of listed offsets.
+    ///
+    /// The result shares this `Gpu`'s stream and buffers. Clones made earlier keep their own cap.
+    #[must_use]
+    pub fn with_scratch_limit(mut self, bytes: usize) -> Self {
+        self.planner.scratch_limit = bytes as u64;
+        self
+    }
+
+    /// The cap that [`Gpu::with_scratch_limit`] sets.
+    pub fn scratch_limit(&self) -> usize {
+        self.planner.scratch_limit as usize
+    }
+
+    fn on(stream: Stream) -> Self {
+        let planner = Planner { facts: stream.context.facts, scratch_limit: DEFAULT_SCRATCH_BYTES, forced: Forced::default() };
+        Self { stream: Arc::new(stream), planner }
+    }
+
+    fn plan<'a>(&self, planner: &Planner, problem: &Problem<'a>) -> Result<Strategy<'a>, Error> {
+        planner.plan(problem).ok_or_else(|| error!(NoGpu, "no kernel for {} fits {self}; use the CPU", problem.input_type()))
+    }
+
+    /// The lines of a [`Plan`] for a problem in the GPU's memory.
+    fn describe(&self, problem: &Problem<'_>) -> Result<Vec<String>, Error> {
+        let strategy = self.plan(&self.planner, problem)?;
+        let scratch = Some(strategy.scratch_bytes()).filter(|&bytes| bytes > 0).map(|bytes| format!("take {bytes} bytes of scratch"));
+        let panels = Some(strategy.panels()).filter(|&panels| panels > 1).map(|panels| format!("in each of {panels} panels:"));
+        let steps = strategy.steps(0, 0).map(|(step, launch)| Plan::step(&step, launch));
+        Ok(scratch.into_iter().chain(panels).chain(steps).collect())
+    }
+
+    /// Plans a problem in the GPU's memory, takes its scratch, and queues it.
+    ///
+    /// # Safety
+    /// The problem must be checked and normalised, and its operands valid until the work ends.
+    unsafe fn compute(&self, queue: &Queue<'_>, problem: &Problem<'_>) -> Result<(), Error> {
+        let mut strategy = self.plan(&self.planner, problem)?;
+        let scratch = match Some(strategy.scratch_bytes()).filter(|&bytes| bytes > 0).map(|bytes| queue.scratch(bytes as usize)) {
+            Some(Err(why)) if why.kind() == ErrorKind::OutOfMemory => {
+                strategy = self.plan(&Planner { scratch_limit: 0, ..self.planner }, problem)?;
+                None
+            }
+            scratch => scratch.transpose()?,
+        };
+        // SAFETY: the caller's. The scratch is freed in stream order, after the work.
+        unsafe { launch::run(queue, problem, &strategy, scratch.as_ref().map_or(0, |scratch| scratch.address)) }
     }
 
     fn check_streams(&self, call: &Call<'_>) -> Result<(), Error> {
@@ -113,21 +160,21 @@ impl Gpu {
 
 /// A clone of `gpu` whose planner makes the choices in `forced`.
 pub fn force(gpu: &Gpu, forced: Forced) -> Gpu {
-    Gpu { forced, ..gpu.clone() }
+    Gpu { planner: Planner { forced, ..gpu.planner }, ..gpu.clone() }
 }
 
 impl Execute<OnGpu> for Gpu {
     fn plan_call(&self, call: &Call<'_>) -> Result<Plan, Error> {
         self.check_streams(call)?;
         let Some(problem) = &call.problem else { return Ok(Plan::default()) };
-        Ok(Plan { steps: vec![Plan::step(problem, self.plan(problem)?)] })
+        Ok(Plan { steps: self.describe(problem)? })
     }
 
     fn run_call(&self, call: &Call<'_>) -> Result<(), Error> {
         self.check_streams(call)?;
         let Some(problem) = &call.problem else { return Ok(()) };
         // SAFETY: a `Call` is checked. Its buffers are read and freed on this stream alone, so after this work.
-        unsafe { launch::queue(&self.stream.enter()?, problem, &self.plan(problem)?) }
+        unsafe { self.compute(&self.stream.enter()?, problem) }
     }
 }
 
@@ -135,17 +182,18 @@ impl Execute<Host> for Gpu {
     fn plan_call(&self, call: &Call<'_>) -> Result<Plan, Error> {
         let Some(problem) = &call.problem else { return Ok(Plan::default()) };
         let staging = Staging::new(problem)?;
-        let staged = staging.problem_at(0);
         let (there, back) = staging.traffic();
-        let compute = Plan::step(&staged, self.plan(&staged)?);
-        Ok(Plan { steps: vec![format!("copy {there} bytes to the GPU"), compute, format!("copy {back} bytes back")] })
+        let mut steps = vec![format!("copy {there} bytes to the GPU")];
+        steps.extend(self.describe(&staging.problem_at(0))?);
+        steps.push(format!("copy {back} bytes back"));
+        Ok(Plan { steps })
     }
 
     fn run_call(&self, call: &Call<'_>) -> Result<(), Error> {
         let Some(problem) = &call.problem else { return Ok(()) };
         let queue = self.stream.enter_uncaptured("a call on host views")?;
         // SAFETY: a `Call` is checked, and this one's views are of host memory. The staged problem is in scratch.
-        unsafe { Staging::new(problem)?.run(&queue, |staged| launch::queue(&queue, staged, &self.plan(staged)?)) }
+        unsafe { Staging::new(problem)?.run(&queue, |staged| self.compute(&queue, staged)) }
     }
 }
 

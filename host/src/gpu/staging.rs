@@ -6,15 +6,13 @@
 use std::ptr;
 
 use oxgemm_core::c64;
-use oxgemm_core::problem::{Axis, Batch, Operand, Problem, Source, Term};
+use oxgemm_core::problem::{Axis, Operand, Problem};
 
 use super::stream::Queue;
 use crate::error::{Error, error, try_filled};
 use crate::normalise::normalise;
+use crate::packing::{ALIGNMENT, packed};
 use crate::{Cpu, ErrorKind};
-
-/// Each operand starts at a multiple of this many bytes, as scratch itself does.
-const ALIGNMENT: u64 = 256;
 
 /// Where the operands of a problem go in one block of scratch.
 pub struct Staging<'a> {
@@ -26,68 +24,56 @@ pub struct Staging<'a> {
 
 /// One operand's way between the host and scratch.
 struct Transfer<'a> {
-    host: Operand<'a>,
-    /// The same values in a block of `bytes` at address zero.
+    host: OnHost<'a>,
+    /// The operand within a block of `bytes` at address zero.
     block: Operand<'a>,
     bytes: u64,
-    /// The block's address in host memory, if the operand is one already.
-    in_place: Option<u64>,
     /// The block's offset in scratch.
     at: u64,
+}
+
+enum OnHost<'a> {
+    /// The operand is one block already, from this address.
+    Block(u64),
+    /// Its distinct `elements` must be gathered into a `copy`.
+    Scattered { elements: Operand<'a>, copy: Operand<'a> },
 }
 
 impl<'a> Transfer<'a> {
     /// `None` if the block would be larger than any memory.
     fn new(host: Operand<'a>, at: u64) -> Option<Self> {
-        let size = u64::from(host.element.size());
         if is_dense(&host) {
             let reach = host.reach();
-            let start = host.address_at(reach.low as i64);
+            let (start, bytes) = (host.address_at(reach.low as i64), (reach.high - reach.low + 1) as u64 * u64::from(host.element.size()));
             let block = Operand { address: host.address.wrapping_sub(start), ..host };
-            return Some(Self {
-                host,
-                block,
-                bytes: (reach.high - reach.low + 1) as u64 * size,
-                in_place: Some(start),
-                at,
-            });
+            return Some(Self { host: OnHost::Block(start), block, bytes, at });
         }
-
-        // Lines are padded to 16 bytes, for the fast kernels, unless they are so short that it would cost too much.
-        let mut block = Operand { address: 0, ..host.in_memory_order() };
-        let mut elements = 1u64;
-        let mut lay_out = |axis: Axis| {
-            let stride = if axis.stride == 0 { 0 } else { elements as i64 };
-            elements = elements.checked_mul(if axis.stride == 0 { 1 } else { axis.len })?;
-            elements = elements.checked_next_multiple_of(if elements >= 16 { 16 / size } else { 1 })?;
-            Some(Axis { stride, ..axis })
-        };
-        (block.cols, block.rows) = (lay_out(block.cols)?, lay_out(block.rows)?);
-        if host.batch != Batch::SINGLE {
-            block.batch = Batch::strided(lay_out(Axis { len: host.batch.entries(), stride: 1 })?);
-        }
-        let block = if host.is_column_major() { block.transposed() } else { block };
-        Some(Self { host, block, bytes: elements.checked_mul(size)?, in_place: None, at })
+        // What is repeated by a zero stride is copied once.
+        let distinct = |axis: Axis| if axis.stride == 0 { Axis::UNIT } else { axis };
+        let once = Operand { rows: distinct(host.rows), cols: distinct(host.cols), conjugate: false, ..host };
+        let (copy, bytes) = packed(&once)?;
+        let (rows, cols) = (Axis { len: host.rows.len, ..copy.rows }, Axis { len: host.cols.len, ..copy.cols });
+        let block = Operand { rows, cols, conjugate: host.conjugate, ..copy };
+        Some(Self { block, bytes, at, host: OnHost::Scattered { elements: once, copy } })
     }
 
-    fn block_at(&self, start: u64) -> Operand<'a> {
-        Operand { address: start.wrapping_add(self.block.address), ..self.block }
-    }
-
-    /// Host memory to pack the block in, or nothing if it needs none.
-    fn packing_room(&self) -> Result<Vec<u128>, Error> {
-        try_filled(self.in_place.map_or(self.bytes.div_ceil(16) as usize, |_| 0), "to pack a strided operand")
+    /// The block's address in host memory, and the room that it is packed in, which is empty if it needs none.
+    fn host_block(&self) -> Result<(u64, Vec<u128>), Error> {
+        if let OnHost::Block(start) = self.host {
+            return Ok((start, Vec::new()));
+        }
+        let mut room: Vec<u128> = try_filled(self.bytes.div_ceil(16) as usize, "to pack a strided operand")?;
+        Ok((room.as_mut_ptr().expose_provenance() as u64, room))
     }
 
     /// # Safety
     /// The host's operand must be readable, and `scratch` the staging's own.
     unsafe fn upload(&self, queue: &Queue<'_>, scratch: u64) -> Result<(), Error> {
-        let mut room = self.packing_room()?;
-        let start = self.in_place.unwrap_or(room.as_mut_ptr().expose_provenance() as u64);
+        let (start, _room) = self.host_block()?;
         // SAFETY: the caller's, and the block is `bytes` long wherever it lies.
         unsafe {
-            if self.in_place.is_none() {
-                copy(self.host, self.block_at(start));
+            if let OnHost::Scattered { elements, copy } = self.host {
+                copy_on_cpu(elements, Operand { address: start, ..copy });
             }
             queue.upload(scratch + self.at, ptr::with_exposed_provenance(start as usize), self.bytes as usize)
         }
@@ -96,16 +82,15 @@ impl<'a> Transfer<'a> {
     /// # Safety
     /// The host's operand must be writable, and `scratch` the staging's own.
     unsafe fn download(&self, queue: &Queue<'_>, scratch: u64) -> Result<(), Error> {
-        let mut room = self.packing_room()?;
-        let start = self.in_place.unwrap_or(room.as_mut_ptr().expose_provenance() as u64);
+        let (start, _room) = self.host_block()?;
         // SAFETY: as above.
         unsafe {
             // From here on C may have changed, so a failure must not pass for one that left it alone.
             queue
                 .download(ptr::with_exposed_provenance_mut(start as usize), scratch + self.at, self.bytes as usize)
                 .map_err(|why| Error::new(ErrorKind::Driver, format_args!("{why}")))?;
-            if self.in_place.is_none() {
-                copy(self.block_at(start), self.host);
+            if let OnHost::Scattered { elements, copy } = self.host {
+                copy_on_cpu(Operand { address: start, ..copy }, elements);
             }
         }
         Ok(())
@@ -123,19 +108,10 @@ fn is_dense(operand: &Operand<'_>) -> bool {
     operand.batch.list.is_none() && axes.iter().try_fold(1, covers).is_some()
 }
 
-/// Copies the stored values on the CPU, once for each place in `to`.
-///
 /// # Safety
-/// The operands must have the same shape and entries, and be valid in host memory. `to` may repeat only by zero strides.
-unsafe fn copy(mut from: Operand<'_>, mut to: Operand<'_>) {
-    for (from, to) in [(&mut from.rows, &mut to.rows), (&mut from.cols, &mut to.cols)] {
-        if to.stride == 0 {
-            (*from, *to) = (Axis::UNIT, Axis::UNIT);
-        }
-    }
-    (from.conjugate, to.conjugate) = (false, false);
-    let source = Source::Sum([Some(Term { weight: c64::ONE, input: from }), None]);
-    if let Some(problem) = normalise(Problem { source, beta: c64::ZERO, c: to }) {
+/// The operands must have the same shape and entries, and be valid in host memory. `to` must not overlap anything.
+unsafe fn copy_on_cpu(from: Operand<'_>, to: Operand<'_>) {
+    if let Some(problem) = normalise(Problem::copy(from, to)) {
         // SAFETY: the caller's.
         unsafe { Cpu::new().run(&problem) };
     }
@@ -159,7 +135,7 @@ impl<'a> Staging<'a> {
     pub fn problem_at(&self, scratch: u64) -> Problem<'a> {
         let mut staged = self.problem;
         for (operand, transfer) in staged.operands_mut().zip(&self.transfers) {
-            *operand = transfer.block_at(scratch + transfer.at);
+            *operand = Operand { address: (scratch + transfer.at).wrapping_add(transfer.block.address), ..transfer.block };
         }
         staged
     }

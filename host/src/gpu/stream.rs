@@ -14,8 +14,9 @@ use crate::storage::StreamId;
 /// `CU_STREAM_PER_THREAD`.
 const PER_THREAD: usize = 2;
 
-/// The freed scratch that a stream keeps for its next calls. Mapping it again would cost milliseconds.
-const KEPT_SCRATCH_BYTES: u64 = 1 << 30;
+/// The cap on a call's scratch unless the user sets another. A stream keeps up to this much once it is freed, because
+/// mapping it again would cost milliseconds.
+pub const DEFAULT_SCRATCH_BYTES: u64 = 1 << 30;
 
 #[derive(Debug)]
 pub struct Stream {
@@ -73,7 +74,7 @@ impl Stream {
             win32SecurityAttributes: ptr::null_mut(),
             reserved: [0; 64],
         };
-        let (mut scratch_pool, mut kept) = (ptr::null_mut(), KEPT_SCRATCH_BYTES);
+        let (mut scratch_pool, mut kept) = (ptr::null_mut(), DEFAULT_SCRATCH_BYTES);
         // SAFETY: the driver reads the properties and writes one handle.
         unsafe { call!(cuMemPoolCreate(&mut scratch_pool, &properties)) }?;
         let stream = Self { context, raw, owned, scratch_pool, parked: Mutex::default() };

@@ -1,21 +1,28 @@
-//! Chooses the kernel for a problem. This is a pure function of the problem and the GPU's facts, so it needs no GPU.
+//! Chooses how a problem runs. This is a pure function of the problem and the GPU's facts, so it needs no GPU.
 //!
-//! It finds how each operand can be reached ([`route`]), lists the variants that can run the problem that way, estimates
-//! each one's time ([`cost`]) and takes the lowest.
+//! It lists the [`Candidate`]s that can run the problem, estimates each one's time ([`cost`]) and takes the lowest. The
+//! resulting [`Strategy`] unfolds into steps: copies to scratch, the product, and the sum of its parts.
 
+mod candidate;
 mod cost;
+mod indirect;
+mod launch;
 mod route;
+mod strategy;
 #[cfg(test)]
 mod tests;
 
-use std::fmt;
+use std::num::NonZeroU32;
 
 use oxgemm_core::params::Access;
 use oxgemm_core::problem::Problem;
-use oxgemm_core::schedule::Schedule;
-use oxgemm_core::variants::{Family, VARIANTS, Variant};
+use oxgemm_core::variants::{Family, Target, VARIANTS, Variant};
 
+use self::candidate::Candidate;
+use self::indirect::Indirect;
+pub use self::launch::Launch;
 pub use self::route::{Route, Tensor};
+pub use self::strategy::Strategy;
 
 /// What the planner knows of a GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,12 +37,15 @@ pub struct Facts {
 }
 
 impl Facts {
+    /// Whether this GPU and its driver run PTX for `target`.
+    pub fn runs(&self, target: &Target) -> bool {
+        let [lowest, highest] = target.capabilities;
+        (lowest..=highest).contains(&self.capability) && self.driver >= target.driver
+    }
+
     /// Whether `variant` runs on this GPU at all.
     pub fn supports(&self, variant: &Variant) -> bool {
-        let [lowest, highest] = variant.target.capabilities;
-        (lowest..=highest).contains(&self.capability)
-            && self.driver >= variant.target.driver
-            && self.shared_bytes >= variant.shared_bytes
+        self.runs(&variant.target) && self.shared_bytes >= variant.shared_bytes
     }
 }
 
@@ -44,94 +54,72 @@ impl Facts {
 pub struct Forced {
     /// The kernel.
     pub variant: Option<&'static Variant>,
-    /// A cluster's blocks down and across.
-    pub cluster: Option<[u32; 2]>,
-    /// The tile rows in a band of the schedule.
-    pub band: Option<std::num::NonZeroU32>,
+    /// A cluster's blocks down, across and along k.
+    pub cluster: Option<[u32; 3]>,
+    /// The parts that k is split into through scratch.
+    pub parts: Option<NonZeroU32>,
     /// The widest access, where a kernel has a choice.
     pub widest_access: Option<Access>,
     /// The most clusters to launch, so that a small problem still gives each several tiles.
-    pub most_clusters: Option<std::num::NonZeroU32>,
+    pub most_clusters: Option<NonZeroU32>,
+    /// x
+    pub experiment: u32,
 }
 
-/// One kernel launch, with every choice made.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Launch {
-    pub variant: &'static Variant,
-    /// A cluster's blocks down and across.
-    pub cluster: [u32; 2],
-    pub schedule: Schedule,
-    pub blocks: u32,
-    /// How A, B and C are reached.
-    pub routes: [Route; 3],
+/// Everything but the problem that a plan depends on.
+#[derive(Clone, Copy, Debug)]
+pub struct Planner {
+    pub facts: Facts,
+    /// The most bytes of scratch that a plan may take.
+    pub scratch_limit: u64,
+    pub forced: Forced,
 }
 
-/// A variant, and the shape of its clusters.
-#[derive(Clone, Copy)]
-struct Candidate {
-    variant: &'static Variant,
-    cluster: [u32; 2],
-}
-
-impl Candidate {
-    /// The rows and columns of C that a cluster covers.
-    fn footprint(&self) -> [u32; 2] {
-        [0, 1].map(|axis| self.variant.tile[axis] * self.cluster[axis])
-    }
-
-    /// The blocks in a cluster.
-    fn cluster_len(&self) -> u32 {
-        self.cluster[0] * self.cluster[1]
-    }
-}
-
-/// The launch for a normalised problem, or `None` on a GPU that [supports](Facts::supports) no kernel for it.
-pub fn plan(problem: &Problem<'_>, facts: &Facts, forced: &Forced) -> Option<Launch> {
-    let widest = forced.widest_access.unwrap_or(Access::Tma);
-    let by_copy_engine = route::for_hopper(problem, widest);
-    let can_run = |variant: &&Variant| match variant.family {
-        Family::Hopper => by_copy_engine.is_some(),
-        Family::Gemm => problem.depth().is_some(),
-        Family::Geam => problem.depth().is_none(),
-    };
-
-    let input = problem.input_type();
-    let variants = VARIANTS.iter().filter(|variant| variant.input == input && facts.supports(variant)).filter(can_run);
-    let candidates = variants.flat_map(|variant| {
-        let clusters: &[_] = if variant.family == Family::Hopper { &[[1, 1], [2, 1], [1, 2]] } else { &[[1, 1]] };
-        clusters.iter().map(move |&cluster| Candidate { variant, cluster })
-    });
-    let best = candidates.min_by_key(|candidate| {
-        let other_variant = forced.variant.is_some_and(|variant| !std::ptr::eq(variant, candidate.variant));
-        let other_cluster = forced.cluster.is_some_and(|cluster| cluster != candidate.cluster);
-        (other_variant, other_cluster, cost::clocks(candidate, problem, facts) as u64)
-    })?;
-
-    // Hopper's blocks are persistent, so one wave of them does all the tiles. Others take one tile each, if they can.
-    let (routes, most_clusters) = match by_copy_engine.filter(|_| best.variant.family == Family::Hopper) {
-        Some(routes) => (routes, (facts.multiprocessors / best.cluster_len()).max(1)),
-        None => (route::for_threads(problem, widest), i32::MAX as u32),
-    };
-    let band = forced.band.map_or_else(|| cost::band(&best, problem, facts), u32::from);
-    let schedule = Schedule::new(problem.c.batch.entries(), problem.c.shape(), best.footprint(), band);
-    let most_clusters = forced.most_clusters.map_or(most_clusters, |most| most_clusters.min(most.into()));
-    let blocks = schedule.tiles().min(most_clusters.into()) as u32 * best.cluster_len();
-    Some(Launch { variant: best.variant, cluster: best.cluster, schedule, blocks, routes })
-}
-
-impl fmt::Display for Launch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let pairs = match self.cluster {
-            [1, 1] => "",
-            [_, 1] => " in pairs that share B",
-            _ => " in pairs that share A",
+impl Planner {
+    /// The strategy for a normalised problem, or `None` on a GPU that [supports](Facts::supports) no kernel for it.
+    pub fn plan<'a>(&self, problem: &Problem<'a>) -> Option<Strategy<'a>> {
+        if problem.depth().is_none() {
+            return Some(Strategy::new(self, problem, self.for_sum(problem, Family::Geam)?, Indirect::none(problem)));
+        }
+        let (in_place, through_copies) = (Indirect::none(problem), Indirect::for_copy_engine(problem, self.scratch_limit));
+        let path = |family: Family| match family {
+            Family::Hopper => through_copies.as_ref(),
+            Family::Direct => route::has_lines(problem).then_some(&in_place),
+            Family::Gemm => Some(&in_place),
+            Family::Geam | Family::Reduce => None,
         };
-        write!(f, "GPU kernel {}, {} blocks{pairs}", self.variant.name, self.blocks)?;
-        ["A", "B", "C"].iter().zip(&self.routes).try_for_each(|(name, route)| match route {
-            Route::Unused => Ok(()),
-            Route::Scalar => write!(f, ", {name} scalar"),
-            Route::Vector => write!(f, ", {name} vectorised"),
-            Route::Tma(_) => write!(f, ", {name} by TMA"),
-        })
+        let model = cost::Model::new(problem, &self.facts);
+        let mut best = None;
+        for variant in self.variants(problem) {
+            let Some(indirect) = path(variant.family) else { continue };
+            let copying = model.copying(indirect);
+            Candidate::for_each(self, problem, variant, indirect, |candidate| {
+                let rank = (self.disobeys(&candidate), copying + model.multiplying(&candidate, indirect));
+                if best.as_ref().is_none_or(|(best_rank, _, _)| rank < *best_rank) {
+                    best = Some((rank, candidate, indirect));
+                }
+            });
+        }
+        best.map(|(_, candidate, indirect)| Strategy::new(self, problem, candidate, *indirect))
+    }
+
+    /// The kernel of `family` for a problem with no product.
+    fn for_sum(&self, problem: &Problem<'_>, family: Family) -> Option<Candidate> {
+        let candidates = self.variants(problem).filter(|variant| variant.family == family).map(Candidate::plain);
+        candidates.min_by_key(|candidate| (self.disobeys(candidate), cost::summing(candidate, problem)))
+    }
+
+    fn variants(&self, problem: &Problem<'_>) -> impl Iterator<Item = &'static Variant> {
+        let input = problem.input_type();
+        VARIANTS.iter().filter(move |variant| variant.input == input && self.facts.supports(variant))
+    }
+
+    /// A sort key that puts candidates with the forced choices first.
+    fn disobeys(&self, candidate: &Candidate) -> [bool; 3] {
+        [
+            self.forced.variant.is_some_and(|variant| !std::ptr::eq(variant, candidate.variant)),
+            self.forced.cluster.is_some_and(|cluster| cluster != candidate.cluster),
+            self.forced.parts.is_some_and(|parts| parts.get() != candidate.parts),
+        ]
     }
 }

@@ -3,7 +3,8 @@
 use oxgemm_core::c64;
 use oxgemm_core::geometry::run_len;
 use oxgemm_core::params::{Access, EntryAxis};
-use oxgemm_core::problem::{Operand, Problem, Source};
+use oxgemm_core::problem::{Operand, Problem};
+use oxgemm_core::variants::Family;
 
 /// How a kernel reaches one operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,6 +13,7 @@ pub enum Route {
     Unused,
     Scalar,
     Vector,
+    Peeled,
     Tma(Tensor),
 }
 
@@ -41,7 +43,7 @@ impl Tensor {
             return None;
         }
         let size = u64::from(operand.element.size());
-        let line_stride = if lines.len == 1 { Self::ALIGNMENT } else { u64::try_from(lines.stride).ok()? * size };
+        let line_stride = if lines.len == 1 { Self::ALIGNMENT } else { u64::try_from(lines.stride).ok()?.checked_mul(size)? };
 
         let reach = operand.batch.reach();
         let shift =
@@ -63,7 +65,7 @@ impl Tensor {
     }
 
     /// The operand in whichever orientation works. Both can only where it is a single row or column.
-    fn in_any_orientation(operand: &Operand<'_>) -> Option<Self> {
+    pub fn in_any_orientation(operand: &Operand<'_>) -> Option<Self> {
         Self::new(operand, operand.is_column_major()).or_else(|| Self::new(operand, !operand.is_column_major()))
     }
 }
@@ -77,19 +79,31 @@ fn by_threads(operand: &Operand<'_>, widest: Access) -> Route {
     if widest >= Access::Vector && lines.cols.is_contiguous() && aligned { Route::Vector } else { Route::Scalar }
 }
 
-/// The routes of A, B and C in a portable kernel.
-pub fn for_threads(problem: &Problem<'_>, widest: Access) -> [Route; 3] {
-    let [a, b] = problem.inputs();
-    [a, b, Some(&problem.c)].map(|operand| operand.map_or(Route::Unused, |operand| by_threads(operand, widest)))
+/// Whether the direct kernel can read a product's inputs: each has contiguous rows or columns, and k fits 32 bits.
+pub fn has_lines(problem: &Problem<'_>) -> bool {
+    let mut inputs = problem.inputs().into_iter().flatten();
+    inputs.all(|input| input.rows.is_contiguous() || input.cols.is_contiguous()) && problem.depth() <= Some(Tensor::LEN_LIMIT)
 }
 
-/// The routes of A, B and C in the Hopper kernel, if the problem is a product whose inputs the copy engine can read.
-pub fn for_hopper(problem: &Problem<'_>, widest: Access) -> Option<[Route; 3]> {
-    let (Source::Product { a, b, .. }, c) = (&problem.source, &problem.c) else { return None };
-    let (a_tensor, b_tensor) = (Tensor::in_any_orientation(a)?, Tensor::in_any_orientation(b)?);
+/// The Hopper kernel's outbox takes plain 16-bit results, in contiguous rows, from blocks that have all of k.
+fn by_outbox(problem: &Problem<'_>, cluster: [u32; 3], widest: Access) -> Option<Route> {
+    let c = &problem.c;
+    let is_plain = problem.beta == c64::ZERO && c.element == problem.input_type() && cluster[2] == 1;
     // A TMA store can write on to the next multiple of 16 bytes, so rows must end on one.
-    let whole_rows = c.cols.len * u64::from(c.element.size()) % Tensor::ALIGNMENT == 0;
-    let by_engine = widest == Access::Tma && problem.beta == c64::ZERO && c.element == a.element && whole_rows;
-    let c_tensor = by_engine.then(|| Tensor::new(c, false)).flatten();
-    Some([Route::Tma(a_tensor), Route::Tma(b_tensor), c_tensor.map_or_else(|| by_threads(c, widest), Route::Tma)])
+    let whole_rows = (c.cols.len * u64::from(c.element.size())).is_multiple_of(Tensor::ALIGNMENT);
+    let tensor = || (widest == Access::Tma && whole_rows).then(|| Tensor::new(c, false)).flatten();
+    (is_plain && c.cols.is_contiguous() && widest >= Access::Peeled).then(|| tensor().map_or(Route::Peeled, Route::Tma))
+}
+
+/// The routes of A, B and C in a kernel of `family`, which must be able to run the problem.
+pub fn for_family(family: Family, problem: &Problem<'_>, cluster: [u32; 3], widest: Access) -> [Route; 3] {
+    let [a, b] = problem.inputs().map(|input| match (input, family) {
+        (None, _) => Route::Unused,
+        (Some(input), Family::Hopper) => Tensor::in_any_orientation(input).map_or(Route::Unused, Route::Tma),
+        (Some(_), Family::Direct) => Route::Scalar,
+        (Some(_), Family::Reduce) => Route::Vector,
+        (Some(input), Family::Gemm | Family::Geam) => by_threads(input, widest),
+    });
+    let outbox = (family == Family::Hopper).then(|| by_outbox(problem, cluster, widest)).flatten();
+    [a, b, outbox.unwrap_or_else(|| by_threads(&problem.c, widest))]
 }

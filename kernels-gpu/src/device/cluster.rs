@@ -29,10 +29,8 @@ impl Barrier {
     /// That barrier must be initialised, and its block must outlive the arrival.
     pub unsafe fn arrive_in(self, rank: u32, arrives: bool) {
         asm!(
-            "{{ .reg .pred p; .reg .b32 remote; setp.ne.b32 p, {}, 0;",
-            "@p mapa.shared::cluster.u32 remote, {}, {};",
-            "@p mbarrier.arrive.shared::cluster.b64 _, [remote]; }}",
-            in(reg32) u32::from(arrives), in(reg32) self.0, in(reg32) rank,
+            "{{ .reg .pred p; setp.ne.b32 p, {}, 0; @p mbarrier.arrive.shared::cluster.b64 _, [{}]; }}",
+            in(reg32) u32::from(arrives), in(reg32) address_in(rank, self.0),
         );
     }
 
@@ -56,6 +54,42 @@ impl Barrier {
 pub unsafe fn publish_barriers() {
     converge();
     asm!("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;");
+}
+
+/// Waits for every thread of the cluster that has not ended, and orders their accesses to shared memory.
+///
+/// # Safety
+/// Each of those must call this.
+pub unsafe fn sync_cluster() {
+    converge();
+    asm!("barrier.cluster.arrive; barrier.cluster.wait;");
+}
+
+/// Reads 2 or 4 sums from a shared address in block `rank` of the cluster.
+///
+/// # Safety
+/// The address must be aligned to all of them, and that block must outlive the read.
+pub unsafe fn load_from<const LEN: usize>(rank: u32, address: u32) -> [f32; LEN] {
+    let (remote, mut v): (u32, _) = (address_in(rank, address), [0.0; 4]);
+    if LEN == 2 {
+        asm!("ld.shared::cluster.v2.f32 {{{}, {}}}, [{}];", out(reg32) v[0], out(reg32) v[1], in(reg32) remote);
+    } else {
+        asm!(
+            "ld.shared::cluster.v4.f32 {{{}, {}, {}, {}}}, [{}];",
+            out(reg32) v[0], out(reg32) v[1], out(reg32) v[2], out(reg32) v[3], in(reg32) remote,
+        );
+    }
+    core::array::from_fn(|i| v[i])
+}
+
+/// The twin of a shared address in block `rank` of the cluster.
+fn address_in(rank: u32, address: u32) -> u32 {
+    let remote;
+    // SAFETY: works on registers alone.
+    unsafe {
+        asm!("mapa.shared::cluster.u32 {}, {}, {};", out(reg32) remote, in(reg32) address, in(reg32) rank, options(pure, nomem));
+    }
+    remote
 }
 
 /// Lets the stream's next kernel start its set-up as soon as there is room for it.

@@ -58,6 +58,38 @@ macro_rules! address_space {
 address_space!(global, u64, reg64, "ld.global", "st.global");
 address_space!(shared, u32, reg32, "ld.shared", "st.shared");
 
+/// Reads 16 bits from global memory if `wanted`, and otherwise gives zero, with no branch.
+///
+/// # Safety
+/// If `wanted`, `address` must be readable and even.
+pub unsafe fn load_half_if(wanted: bool, address: u64) -> u32 {
+    let value;
+    asm!(
+        "{{ .reg .pred p; setp.ne.b32 p, {1}, 0; mov.b32 {0}, 0; @p ld.global.u16 {0}, [{2}]; }}",
+        out(reg32) value, in(reg32) u32::from(wanted), in(reg64) address,
+    );
+    value
+}
+
+/// Writes 2 or 4 bytes to global memory if `wanted`, with no branch.
+///
+/// # Safety
+/// If `wanted`, `address` must be writable and aligned to the size of `P`.
+pub unsafe fn store_if<P: Into<u32>>(wanted: bool, address: u64, value: P) {
+    asm!(
+        "{{ .reg .pred p; setp.ne.b32 p, {}, 0; @p st.global.u{bits} [{}], {}; }}",
+        in(reg32) u32::from(wanted), in(reg64) address, in(reg32) value.into(), bits = const 8 * size_of::<P>(),
+    );
+}
+
+/// Starts to bring the bytes around a global address into the L2 cache.
+///
+/// # Safety
+/// `address` must be readable.
+pub unsafe fn prefetch(address: u64) {
+    asm!("prefetch.global.L2 [{}];", in(reg64) address);
+}
+
 /// Reads one element from global memory. A complex one comes in two halves, as it is aligned to no more than those.
 ///
 /// # Safety

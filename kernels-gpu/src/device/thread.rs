@@ -58,6 +58,14 @@ pub unsafe fn sync_warp() {
     warp_barrier(WHOLE_WARP);
 }
 
+/// Admits the stream's next kernel and waits for its previous one, on GPUs that let kernels start early.
+///
+/// The instructions are a comment, which the host enables as it loads the module on such a GPU.
+pub fn take_turn_in_stream() {
+    // SAFETY: only waits.
+    unsafe { asm!("//sm_90:griddepcontrol.launch_dependents; griddepcontrol.wait;") };
+}
+
 /// Makes the warp-wide `asm!` that follows convergent. `ptxas` drops the instruction.
 pub(super) fn converge() {
     // SAFETY: reads a special register.

@@ -30,6 +30,17 @@ impl Map {
         );
     }
 
+    /// Starts to bring a box into the L2 cache, where later writes to it still land.
+    ///
+    /// # Safety
+    /// The map must be encoded.
+    pub unsafe fn warm(self, [x, y, z]: [u32; 3]) {
+        asm!(
+            "cp.async.bulk.prefetch.tensor.3d.L2.global [{}, {{{}, {}, {}}}];",
+            in(reg64) self.0, in(reg32) x, in(reg32) y, in(reg32) z,
+        );
+    }
+
     /// As [`Map::load`], to the same address and barrier in both blocks of the cluster.
     ///
     /// # Safety
@@ -56,7 +67,7 @@ impl Map {
     }
 }
 
-/// Orders this thread's writes to shared memory before the copy engine's reads.
+/// Orders this thread's writes to shared memory before the reads of the copy engine or `wgmma`.
 pub fn fence_shared_writes() {
     // SAFETY: only orders.
     unsafe { asm!("fence.proxy.async.shared::cta;") };

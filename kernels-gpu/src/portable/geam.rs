@@ -10,7 +10,7 @@ use oxgemm_core::{Scalar, c64};
 use super::fetch::Fetch;
 use crate::device::arithmetic::DeviceElement;
 use crate::device::memory::shared_base;
-use crate::device::thread::{block_idx_x, grid_dim_x, sync_threads, thread_idx_x};
+use crate::device::thread::{block_idx_x, grid_dim_x, sync_threads, take_turn_in_stream, thread_idx_x};
 use crate::epilogue::{Slab, Sums};
 use crate::tile::{SharedTile, Window};
 
@@ -40,6 +40,7 @@ pub unsafe fn run<T: DeviceElement, const RUN: usize, const M: u32, const N: u32
         weights: params.terms,
     };
     let weights = params.terms.typed::<T::Scalar>();
+    take_turn_in_stream();
     for index in params.schedule.share(block_idx_x(), grid_dim_x()) {
         let tile = params.schedule.locate(index);
         let window = |matrix| Window::new(matrix, [params.m, params.n], tile);

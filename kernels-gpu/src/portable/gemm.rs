@@ -12,7 +12,7 @@ use oxgemm_core::schedule::Tile;
 use super::fetch::Fetch;
 use crate::device::arithmetic::{DeviceElement, Fma};
 use crate::device::memory::shared_base;
-use crate::device::thread::{block_idx_x, grid_dim_x, opaque, sync_threads, thread_idx_x};
+use crate::device::thread::{block_idx_x, grid_dim_x, opaque, sync_threads, take_turn_in_stream, thread_idx_x};
 use crate::epilogue::Slab;
 use crate::tile::{SharedTile, Window};
 
@@ -57,8 +57,10 @@ impl<T: DeviceElement, const RUN: usize, const M: u32, const N: u32, const K: u3
     unsafe fn multiply(params: &Params, Tile { entry, row, col }: Tile) -> Self {
         const { assert!(Self::DOWN <= MOST_RUNS && Self::ACROSS <= MOST_RUNS, "the tile is too large for the block") };
         let (a, b) = (&params.a.transposed(), &params.b);
-        let mut a_window = Window::new(a, [params.k, params.m], Tile { entry, row: 0, col: row });
-        let mut b_window = Window::new(b, [params.k, params.n], Tile { entry, row: 0, col });
+        let (entry, slice) = params.split.slice(entry, 0);
+        let (first, end) = (slice.start * u64::from(K), params.k.min(slice.end * u64::from(K)));
+        let mut a_window = Window::new(a, [end, params.m], Tile { entry, row: first, col: row });
+        let mut b_window = Window::new(b, [end, params.n], Tile { entry, row: first, col });
         let buffer = |step: u64| {
             let base = shared_base() + step as u32 % 2 * Self::GEOMETRY.buffer_bytes;
             (SharedTile::<M>(base), SharedTile::<N>(base + Self::GEOMETRY.a_bytes))
@@ -66,8 +68,7 @@ impl<T: DeviceElement, const RUN: usize, const M: u32, const N: u32, const K: u3
 
         // Each turn multiplies the previous step's buffer while this step's loads are under way.
         let mut tile = Self { squares: zeroed(), thread: thread_idx_x() };
-        let steps = params.k.div_ceil(K.into());
-        for step in 0..steps + 1 {
+        for step in 0..slice.end - slice.start + 1 {
             let next = (Fetch::<T, RUN, K, M>::load(a, &a_window), Fetch::<T, RUN, K, N>::load(b, &b_window));
             (a_window, b_window) = (a_window.skip(K.into(), 0), b_window.skip(K.into(), 0));
             if step > 0 {
@@ -131,6 +132,7 @@ impl<T: DeviceElement, const RUN: usize, const M: u32, const N: u32, const K: u3
 /// # Safety
 /// The launch and the parameters must be the planner's for this variant.
 pub unsafe fn run<T: DeviceElement, const RUN: usize, const M: u32, const N: u32, const K: u32>(params: &Params) {
+    take_turn_in_stream();
     for index in params.schedule.share(block_idx_x(), grid_dim_x()) {
         let tile = params.schedule.locate(index);
         ThreadTile::<T, RUN, M, N, K>::multiply(params, tile).write(params, tile);

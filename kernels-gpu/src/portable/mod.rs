@@ -3,3 +3,4 @@
 mod fetch;
 pub mod geam;
 pub mod gemm;
+pub mod reduce;

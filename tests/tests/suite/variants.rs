@@ -1,11 +1,12 @@
-//! Forces every kernel in the variant table through random cases, and fails if one did not run them.
+//! Forces every kernel in the variant table, and every path, through random cases, and fails if one did not run them.
 
 use std::num::NonZeroU32;
 
+use oxgemm::Gpu;
 use oxgemm::oxgemm_internal::{Forced, force};
 use oxgemm_core::params::Access;
 use oxgemm_core::variants::{Family, VARIANTS, Variant};
-use oxgemm_tests::strategies::Space;
+use oxgemm_tests::strategies::{Inputs, Space};
 use oxgemm_tests::{Operation, Target, check_all, gpu};
 use proptest::strategy::Strategy;
 
@@ -13,24 +14,36 @@ fn space(variant: &Variant) -> Space {
     let [m, n, k] = variant.tile.map(|len| len as usize);
     let space = match variant.family {
         // Several tiles each way, and more than a lap of the ring.
-        Family::Hopper => Space { most: [4 * m + 9, 3 * n, 10 * k], aligned_inputs: true, ..Space::gemm() },
+        Family::Hopper => Space { most: [4 * m + 9, 3 * n, 12 * k], inputs_are: Inputs::Aligned, ..Space::gemm() },
+        Family::Direct => Space { most: [3 * m, 3 * n, 20 * k], inputs_are: Inputs::InLines, ..Space::gemm() },
         Family::Gemm => Space { most: [2 * m + 9, 2 * n + 9, 5 * k], ..Space::gemm() },
         Family::Geam => Space { most: [2 * m + 9, 2 * n + 9, 1], ..Space::geam() },
+        Family::Reduce => Space { most: [20, 70, 2000], ..Space::gemm() },
     };
     Space { inputs: vec![variant.input], degenerate: false, ..space }
 }
 
-fn exercise(variant: &'static Variant, forced: Forced, cases: u32) -> Vec<String> {
-    let target = Target::Resident(force(&gpu(), Forced { variant: Some(variant), ..forced }));
+/// Runs cases from `space` on `gpu` with choices `forced`, and returns their plans.
+fn exercise(space: Space, gpu: &Gpu, forced: Forced, cases: u32) -> Vec<String> {
     // Scaling has no input, so C's type alone picks its kernel.
-    let strategy = space(variant).cases().prop_filter("runs another kernel, or none", |case| {
-        case.operation != Operation::Scale || (case.types[1] == variant.input && case.beta.re != 1.0)
+    let strategy = space.cases().prop_filter("runs another kernel, or none", |case| {
+        case.operation != Operation::Scale || (case.types[1] == case.types[0] && case.beta.re != 1.0)
     });
-    let plans = check_all(strategy, cases, &target);
-    let name = format!("kernel {},", variant.name);
+    let plans = check_all(strategy, cases, &Target::Resident(force(gpu, forced)));
     assert!(!plans.is_empty());
+    plans
+}
+
+fn exercise_variant(variant: &'static Variant, space: Space, forced: Forced, cases: u32) -> Vec<String> {
+    let plans = exercise(space, &gpu(), Forced { variant: Some(variant), ..forced }, cases);
+    let name = format!("kernel {},", variant.name);
     assert_eq!(plans.iter().find(|plan| !plan.contains(&name)), None, "{} did not run", variant.name);
     plans
+}
+
+fn forced(cluster: [u32; 3], parts: u32, most_clusters: u32) -> Forced {
+    let (parts, most_clusters) = (NonZeroU32::new(parts), NonZeroU32::new(most_clusters));
+    Forced { cluster: Some(cluster), parts, most_clusters, ..Forced::default() }
 }
 
 fn each_of(family: Family, test: impl Fn(&'static Variant) + Sync) {
@@ -52,11 +65,17 @@ fn assert_some_take(plans: &[String], routes: &[&str]) {
 }
 
 fn portable(variant: &'static Variant) {
-    let plans = exercise(variant, Forced::default(), 100);
+    let plans = exercise_variant(variant, space(variant), forced([1; 3], 1, 0), 100);
     assert_some_take(&plans, &["A vectorised", "A scalar", "B vectorised", "B scalar", "C vectorised", "C scalar"]);
-    let two_blocks =
-        Forced { most_clusters: NonZeroU32::new(2), widest_access: Some(Access::Scalar), ..Forced::default() };
-    exercise(variant, two_blocks, 20);
+    exercise_variant(variant, space(variant), Forced { widest_access: Some(Access::Scalar), ..forced([1; 3], 3, 2) }, 20);
+}
+
+/// k shared within clusters, split through scratch, and both.
+fn split_k(variant: &'static Variant) {
+    for (sharers, parts, words) in [(2, 1, "of 2 that"), (4, 1, "of 4 that"), (8, 1, "of 8 that"), (1, 3, "3 parts"), (2, 2, "k, k in 2")] {
+        let plans = exercise_variant(variant, space(variant), forced([1, 1, sharers], parts, 2), 24);
+        assert_some_take(&plans, &[words]);
+    }
 }
 
 #[test]
@@ -72,15 +91,58 @@ fn every_geam() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
+fn every_reduction() {
+    each_of(Family::Reduce, |variant| {
+        // Fewer parts than warps, and more than they load at once.
+        for parts in [2, 13, 100] {
+            let space = Space { least_depth: 300, ..space(variant) };
+            exercise_variant(variant, space, forced([1; 3], parts, 3), 30);
+        }
+    });
+}
+
+#[test]
 #[ignore = "needs a Hopper GPU"]
 fn every_hopper_gemm() {
     each_of(Family::Hopper, |variant| {
         // With one or two clusters, each takes many tiles, so results are still leaving when the next tile starts.
-        for (cluster, most_clusters) in [([1, 1], 2), ([2, 1], 1), ([1, 2], 2), ([2, 1], 1000)] {
-            let forced =
-                Forced { cluster: Some(cluster), most_clusters: NonZeroU32::new(most_clusters), ..Forced::default() };
-            let plans = exercise(variant, forced, 60);
-            assert_some_take(&plans, &["C by TMA", "C vectorised", "C scalar"]);
+        for (cluster, most_clusters) in [([1, 1, 1], 2), ([2, 1, 1], 1), ([1, 2, 1], 2), ([2, 1, 1], 0)] {
+            let plans = exercise_variant(variant, space(variant), forced(cluster, 1, most_clusters), 50);
+            assert_some_take(&plans, &["C by TMA", "C in peeled rows", "C vectorised", "C scalar"]);
         }
+        split_k(variant);
     });
+}
+
+#[test]
+#[ignore = "needs a Hopper GPU"]
+fn every_direct_gemm() {
+    each_of(Family::Direct, |variant| {
+        exercise_variant(variant, space(variant), forced([1; 3], 1, 0), 300);
+        split_k(variant);
+    });
+}
+
+#[test]
+#[ignore = "needs a Hopper GPU"]
+fn the_indirect_path_whole_and_in_panels() {
+    each_of(Family::Hopper, |variant| {
+        let any_strides = Space { inputs_are: Inputs::Anything, ..space(variant) };
+        assert_some_take(&exercise_variant(variant, any_strides, Forced::default(), 20), &["kernel geam"]);
+    });
+    let variant = VARIANTS.iter().find(|variant| variant.family == Family::Hopper).unwrap();
+    let large = Space { inputs_are: Inputs::Anything, most: [1100, 1100, 70], ..space(variant) };
+    for limit in [30_000, 100_000, 300_000] {
+        let (gpu, forced) = (gpu().with_scratch_limit(limit), Forced { variant: Some(variant), ..Forced::default() });
+        assert_some_take(&exercise(large.clone(), &gpu, forced, 80), &["panels"]);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn with_no_scratch_allowed_none_is_taken() {
+    let space = Space { most: [100, 100, 3000], ..Space::gemm() };
+    let plans = exercise(space, &gpu().with_scratch_limit(0), forced([1; 3], 4, 0), 100);
+    assert!(plans.iter().all(|plan| !plan.contains("scratch")));
 }

@@ -1,0 +1,90 @@
+//! The ways in which a variant can be spread over a problem.
+
+use oxgemm_core::problem::Problem;
+use oxgemm_core::variants::{Family, Variant};
+
+use super::indirect::extent;
+use super::{Indirect, Planner, strategy};
+
+/// The most blocks in a grid.
+pub const MOST_BLOCKS: u32 = i32::MAX as u32;
+
+const ALONE: [u32; 3] = [1, 1, 1];
+
+/// A variant, the shape of its clusters, and how k is split.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Candidate {
+    pub variant: &'static Variant,
+    /// A cluster's blocks down, across and along k.
+    pub cluster: [u32; 3],
+    /// The parts of k, whose sums go to scratch if there are several.
+    pub parts: u32,
+}
+
+impl Candidate {
+    /// Single blocks that each take all of k.
+    pub fn plain(variant: &'static Variant) -> Self {
+        Self { variant, cluster: ALONE, parts: 1 }
+    }
+
+    /// The rows and columns of C that a cluster covers.
+    pub fn footprint(&self) -> [u32; 2] {
+        [0, 1].map(|axis| self.variant.tile[axis] * self.cluster[axis])
+    }
+
+    /// The blocks in a cluster.
+    pub fn cluster_len(&self) -> u32 {
+        self.cluster.iter().product()
+    }
+
+    /// The footprints that cover `entries` matrices of `rows` by `cols`.
+    pub fn tiles(&self, [entries, rows, cols]: [u64; 3]) -> u64 {
+        let [height, width] = self.footprint();
+        entries * rows.div_ceil(height.into()) * cols.div_ceil(width.into())
+    }
+
+    /// The steps that cover a product's `depth`.
+    pub fn steps(&self, depth: u64) -> u64 {
+        depth.div_ceil(self.variant.tile[2].into())
+    }
+
+    /// Calls `consider` with each valid use of `variant` for a product. It splits k only to fill idle multiprocessors.
+    pub fn for_each(
+        planner: &Planner,
+        problem: &Problem<'_>,
+        variant: &'static Variant,
+        indirect: &Indirect,
+        mut consider: impl FnMut(Self),
+    ) {
+        let clusters: &[_] = match variant.family {
+            Family::Hopper => &[ALONE, [2, 1, 1], [1, 2, 1], [1, 1, 2], [1, 1, 4], [1, 1, 8]],
+            Family::Direct => &[ALONE, [1, 1, 2], [1, 1, 4], [1, 1, 8]],
+            Family::Gemm | Family::Geam | Family::Reduce => &[ALONE],
+        };
+        let plain = Self::plain(variant);
+        let (tiles, steps) = (plain.tiles(indirect.panel), plain.steps(problem.depth().unwrap_or(1)));
+        // The Hopper kernel fills a multiprocessor with one block.
+        let wanted = if variant.family == Family::Hopper { 1 } else { variant.resident_blocks };
+        let room = (u64::from(planner.facts.multiprocessors * wanted) / tiles).max(1);
+        // Partial sums are for a whole product, not for panels.
+        let spare_scratch = if indirect.panel == extent(problem) { planner.scratch_limit - indirect.bytes() } else { 0 };
+
+        for &cluster in clusters {
+            let sharers = u64::from(cluster[2]);
+            let is_wanted = sharers <= room || planner.forced.cluster == Some(cluster);
+            // These blocks take one tile each.
+            let fits_grid = |parts: u64| {
+                (variant.family != Family::Direct && sharers == 1) || tiles.saturating_mul(sharers * parts) <= MOST_BLOCKS.into()
+            };
+            if !is_wanted || sharers > steps || !fits_grid(1) {
+                continue;
+            }
+            consider(Self { variant, cluster, parts: 1 });
+            let parts = planner.forced.parts.map_or(room / sharers, |parts| parts.get().into()).min(steps / sharers);
+            let fits_scratch = || strategy::partials(problem, parts as u32).is_some_and(|(_, bytes)| bytes <= spare_scratch);
+            if parts > 1 && fits_grid(parts) && fits_scratch() {
+                consider(Self { variant, cluster, parts: parts as u32 });
+            }
+        }
+    }
+}

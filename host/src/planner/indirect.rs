@@ -1,0 +1,86 @@
+//! The indirect path: inputs that the copy engine cannot read are copied to padded scratch first, in panels if need be.
+
+use oxgemm_core::problem::{Axis, Batch, Operand, Problem, Source};
+
+use super::Tensor;
+use crate::packing::{ALIGNMENT, packed};
+
+/// Panels start at multiples of this many rows and columns, which keeps every operand as aligned as it was.
+const PANEL_STEP: u64 = 256;
+
+/// Which inputs of a product are copied, and how much of them at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Indirect {
+    /// The bytes of scratch for A's copy and for B's, or zero for an input that is read where it lies.
+    pub copy_bytes: [u64; 2],
+    /// The entries, rows and columns of C in a panel.
+    pub panel: [u64; 3],
+}
+
+/// The entries, rows and columns of C.
+pub fn extent(problem: &Problem<'_>) -> [u64; 3] {
+    [problem.c.batch.entries(), problem.c.rows.len, problem.c.cols.len]
+}
+
+impl Indirect {
+    /// No copies, and all of C at once.
+    pub fn none(problem: &Problem<'_>) -> Self {
+        Self { copy_bytes: [0; 2], panel: extent(problem) }
+    }
+
+    /// The copies that let the copy engine read both inputs, in the largest panels that take at most `limit` bytes.
+    ///
+    /// k is never cut, since C could not hold the sums in between.
+    pub fn for_copy_engine(problem: &Problem<'_>, limit: u64) -> Option<Self> {
+        let copied = problem.inputs().map(|input| input.is_some_and(|input| Tensor::in_any_orientation(input).is_none()));
+        let mut panel = extent(problem);
+        let entries_divide = problem.operands().all(|operand| operand.batch == Batch::strided(operand.batch.axes[0]));
+        loop {
+            let first = cut(problem, [0; 3], panel);
+            let bytes = |input: usize| match first.inputs()[input].filter(|_| copied[input]) {
+                Some(operand) => packed(operand).filter(|(copy, _)| Tensor::in_any_orientation(copy).is_some()).map(|(_, bytes)| bytes),
+                None => Some(0),
+            };
+            let copy_bytes = [0, 1].map(|input| bytes(input).map_or(u64::MAX, |bytes| bytes.next_multiple_of(ALIGNMENT)));
+            if copy_bytes[0].checked_add(copy_bytes[1]).is_some_and(|bytes| bytes <= limit && bytes < u64::MAX) {
+                return Some(Self { copy_bytes, panel });
+            }
+            // Cutting the batch repeats no work. After that, cut the side whose copy is larger.
+            let sides = [1, 2].into_iter().filter(|&axis| copied[axis - 1] && panel[axis] > PANEL_STEP);
+            match sides.max_by_key(|&axis| copy_bytes[axis - 1]) {
+                _ if entries_divide && panel[0] > 1 => panel[0] = panel[0].div_ceil(2),
+                Some(axis) => panel[axis] = panel[axis].div_ceil(2).next_multiple_of(PANEL_STEP),
+                None => return None,
+            }
+        }
+    }
+
+    /// The bytes of scratch for both copies.
+    pub fn bytes(&self) -> u64 {
+        self.copy_bytes[0] + self.copy_bytes[1]
+    }
+
+    /// How many panels there are along the entries, rows and columns of C.
+    pub fn counts(&self, extent: [u64; 3]) -> [u64; 3] {
+        [0, 1, 2].map(|axis| extent[axis].div_ceil(self.panel[axis]))
+    }
+}
+
+/// The part of a product that computes up to `len` entries, rows and columns of C from `start` on.
+pub fn cut<'a>(problem: &Problem<'a>, start: [u64; 3], len: [u64; 3]) -> Problem<'a> {
+    let (mut part, whole) = (*problem, extent(problem));
+    let narrow = |operand: &mut Operand<'a>, along: usize, axis: for<'o> fn(&'o mut Operand<'a>) -> &'o mut Axis| {
+        // An input with one entry serves every panel.
+        if len[along] < whole[along] && axis(operand).len > 1 {
+            axis(operand).len = len[along].min(whole[along] - start[along]);
+            let skipped = start[along] as i64 * axis(operand).stride;
+            operand.address = operand.address_at(skipped);
+        }
+    };
+    part.operands_mut().for_each(|operand| narrow(operand, 0, |operand| &mut operand.batch.axes[0]));
+    if let Source::Product { a, b, .. } = &mut part.source {
+        [a, &mut part.c].into_iter().for_each(|operand| narrow(operand, 1, |operand| &mut operand.rows));
+        [b, &mut part.c].into_iter().for_each(|operand| narrow(operand, 2, |operand| &mut operand.cols));
+    }
+    part
+}

@@ -1,0 +1,87 @@
+//! One kernel launch, with every choice made.
+
+use std::fmt;
+
+use oxgemm_core::geometry::{Hopper, Ring};
+use oxgemm_core::params::Access;
+use oxgemm_core::problem::Problem;
+use oxgemm_core::schedule::{Schedule, Split};
+use oxgemm_core::variants::{Family, Variant};
+
+use super::candidate::MOST_BLOCKS;
+use super::{Candidate, Planner, Route, route};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Launch {
+    pub variant: &'static Variant,
+    /// A cluster's blocks down, across and along k.
+    pub cluster: [u32; 3],
+    pub schedule: Schedule,
+    pub split: Split,
+    /// Used by the Hopper kernel.
+    pub ring: Ring,
+    pub blocks: u32,
+    pub shared_bytes: u32,
+    /// How A, B and C are reached.
+    pub routes: [Route; 3],
+}
+
+impl Launch {
+    /// Spreads `candidate` over `problem`, which it must be able to run.
+    pub(super) fn new(planner: &Planner, problem: &Problem<'_>, candidate: Candidate) -> Self {
+        let (Candidate { variant, cluster, parts }, forced) = (candidate, &planner.forced);
+        let routes = route::for_family(variant.family, problem, cluster, forced.widest_access.unwrap_or(Access::Tma));
+        let wave = (planner.facts.multiprocessors * variant.resident_blocks / candidate.cluster_len()).max(1);
+        // A wave of products reads the least when it is about square. Sums share nothing, and go row by row.
+        let [rows, cols] = candidate.footprint();
+        let band = problem.depth().map_or(1, |_| (wave * cols / rows).isqrt().max(1));
+        let schedule = Schedule::new(problem.c.batch.entries(), problem.c.shape(), [rows, cols], band);
+
+        let most_forced = forced.most_clusters.map_or(MOST_BLOCKS, u32::from);
+        let most_clusters = match variant.family {
+            Family::Hopper if cluster[2] == 1 => wave.min(most_forced),
+            Family::Hopper | Family::Direct => MOST_BLOCKS,
+            Family::Gemm | Family::Geam | Family::Reduce => most_forced,
+        };
+        let clusters = schedule.tiles().min(most_clusters.into());
+        let steps = candidate.steps(problem.depth().unwrap_or(parts.into()));
+
+        let (mut ring, mut shared_bytes) = (Ring::default(), variant.shared_bytes);
+        if let Route::Tma(a) = &routes[0] {
+            // A pair splits the rows of A between them, and a copy starts on a whole swizzle of 8.
+            let needed = problem.c.rows.len.next_multiple_of((8 * cluster[1]).into()).min(variant.tile[0].into());
+            let block_steps = schedule.tiles().div_ceil(clusters) * steps.div_ceil((parts * cluster[2]).into());
+            let a_rows = if a.column_major { variant.tile[0] } else { needed as u32 };
+            let mut geometry = Hopper::new(variant.tile);
+            if forced.experiment >> 8 == 1 { geometry.shared_bytes = 113 * 1024; }
+            ring = geometry.ring(a_rows, block_steps.min(u32::MAX.into()) as u32);
+            if ring.stages < 2 { ring = Hopper::new(variant.tile).ring(a_rows, block_steps.min(u32::MAX.into()) as u32); }
+            ring.warm = forced.experiment & 255;
+            shared_bytes = ring.shared_bytes;
+        }
+        let (split, blocks) = (Split::new(steps, parts, cluster[2]), clusters as u32 * candidate.cluster_len());
+        Self { variant, cluster, schedule, split, ring, blocks, shared_bytes, routes }
+    }
+}
+
+impl fmt::Display for Launch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "GPU kernel {}, {} blocks", self.variant.name, self.blocks)?;
+        match self.cluster {
+            [1, 1, 1] => {}
+            [_, 1, 1] => f.write_str(" in pairs that share B")?,
+            [1, _, 1] => f.write_str(" in pairs that share A")?,
+            [.., sharers] => write!(f, " in clusters of {sharers} that share k")?,
+        }
+        if self.split.parts() > 1 {
+            write!(f, ", k in {} parts", self.split.parts())?;
+        }
+        ["A", "B", "C"].iter().zip(&self.routes).try_for_each(|(name, route)| match route {
+            Route::Unused => Ok(()),
+            Route::Scalar => write!(f, ", {name} scalar"),
+            Route::Vector => write!(f, ", {name} vectorised"),
+            Route::Peeled => write!(f, ", {name} in peeled rows"),
+            Route::Tma(_) => write!(f, ", {name} by TMA"),
+        })
+    }
+}

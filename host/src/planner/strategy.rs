@@ -1,0 +1,81 @@
+//! The planner's choice, and the steps that it unfolds into.
+
+use oxgemm_core::c64;
+use oxgemm_core::problem::{Axis, Batch, Operand, Problem, Source, Term};
+use oxgemm_core::variants::Family;
+
+use super::indirect::{cut, extent};
+use super::{Candidate, Indirect, Launch, Planner};
+use crate::normalise::normalise;
+use crate::packing::packed;
+
+/// How a problem runs. Scratch holds A's copy, then B's, then the partial sums.
+#[derive(Clone, Copy, Debug)]
+pub struct Strategy<'a> {
+    planner: Planner,
+    problem: Problem<'a>,
+    candidate: Candidate,
+    indirect: Indirect,
+}
+
+/// The partial sums of a product split into `parts`, as a batch with an entry for each part, and the bytes they take.
+pub fn partials<'a>(problem: &Problem<'a>, parts: u32) -> Option<(Operand<'a>, u64)> {
+    let entries = Axis { len: problem.c.batch.entries().checked_mul(parts.into())?, stride: 1 };
+    // These strides only say that the sums are row-major.
+    let (rows, cols) = (Axis { stride: 2, ..problem.c.rows }, Axis { stride: 1, ..problem.c.cols });
+    packed(&Operand { element: problem.c.element.scalar(), rows, cols, batch: Batch::strided(entries), ..problem.c })
+}
+
+impl<'a> Strategy<'a> {
+    pub(super) fn new(planner: &Planner, problem: &Problem<'a>, candidate: Candidate, indirect: Indirect) -> Self {
+        Self { planner: *planner, problem: *problem, candidate, indirect }
+    }
+
+    /// The bytes of scratch that the steps need.
+    pub fn scratch_bytes(&self) -> u64 {
+        let partials = (self.candidate.parts > 1).then(|| partials(&self.problem, self.candidate.parts)).flatten();
+        self.indirect.bytes() + partials.map_or(0, |(_, bytes)| bytes)
+    }
+
+    /// The number of panels, each of which has steps of its own.
+    pub fn panels(&self) -> u64 {
+        self.indirect.counts(extent(&self.problem)).iter().product()
+    }
+
+    /// The steps of panel number `index`, in order, with scratch at address `scratch`. Rows of panels go innermost.
+    pub fn steps(&self, index: u64, scratch: u64) -> impl Iterator<Item = (Problem<'a>, Launch)> + use<'a> {
+        let [_, down, across] = self.indirect.counts(extent(&self.problem));
+        let place = [index / down / across, index % down, index / down % across];
+        let mut product = cut(&self.problem, [0, 1, 2].map(|axis| place[axis] * self.indirect.panel[axis]), self.indirect.panel);
+
+        // A copy stays good for as long as the panels need the same part of its input.
+        let is_stale = [down > 1 || place[2] == 0, place[1] == 0];
+        let (mut copies, mut free) = ([None; 2], scratch);
+        for (input, operand) in product.operands_mut().take(2).enumerate().filter(|(input, _)| self.indirect.copy_bytes[*input] > 0) {
+            let copy = Operand { address: free, ..packed(operand).map_or(*operand, |(copy, _)| copy) };
+            copies[input] = is_stale[input].then(|| self.sum(Family::Geam, Problem::copy(*operand, copy), 1)).flatten();
+            (*operand, free) = (copy, free + self.indirect.copy_bytes[input]);
+        }
+        let reduction = self.divert_to_partials(&mut product, free);
+        let launch = Launch::new(&self.planner, &product, self.candidate);
+        copies.into_iter().chain([Some((product, launch)), reduction]).flatten()
+    }
+
+    /// If k is split into parts, has `product` write their plain sums at `address`, and returns the step that finishes C.
+    fn divert_to_partials(&self, product: &mut Problem<'a>, address: u64) -> Option<(Problem<'a>, Launch)> {
+        let parts = Some(self.candidate.parts).filter(|&parts| parts > 1)?;
+        let sums = Operand { address, ..partials(product, parts)?.0 };
+        let Source::Product { alpha, .. } = &mut product.source else { return None };
+        let source = Source::Sum([Some(Term { weight: *alpha, input: sums }), None]);
+        let reduction = Problem { source, beta: product.beta, c: product.c };
+        (*alpha, product.beta, product.c) = (c64::ONE, c64::ZERO, sums);
+        self.sum(Family::Reduce, reduction, parts)
+    }
+
+    /// A step of a portable family, which every GPU that we open supports.
+    fn sum(&self, family: Family, problem: Problem<'a>, parts: u32) -> Option<(Problem<'a>, Launch)> {
+        let problem = if family == Family::Geam { normalise(problem)? } else { problem };
+        let candidate = Candidate { parts, ..self.planner.for_sum(&problem, family)? };
+        Some((problem, Launch::new(&self.planner, &problem, candidate)))
+    }
+}

@@ -1,0 +1,110 @@
+//! The fast kernel.
+//!
+//! Blocks are persistent. One thread feeds a ring of shared-memory stages through the copy engine, and each warpgroup
+//! multiplies 64 rows of the tile. The copy engine pads ragged edges with zeros, and `wgmma` reads either orientation, so
+//! no layout needs a copy.
+//!
+//! A cluster is either a pair of blocks on neighbouring tiles, each loading half of the input that they share, or some
+//! blocks that share one tile's values of k. Those take just that one tile, so that the producer has ended by the time
+//! the consumers meet.
+
+mod consumer;
+mod outbox;
+mod producer;
+mod ring;
+
+use core::ops::Range;
+
+use oxgemm_core::geometry::Hopper;
+use oxgemm_core::params::{Params, TensorMap};
+use oxgemm_core::schedule::Tile;
+
+use self::ring::Stage;
+use super::writeback::depth_rank;
+use crate::device::arithmetic::DeviceElement;
+use crate::device::cluster::{admit_next_kernel, claim_registers, elect_one, publish_barriers, release_registers};
+use crate::device::thread::{block_idx_x, grid_dim_x, thread_idx_x, warp_idx};
+use crate::device::tma::Map;
+use crate::device::wgmma::{Accumulator, Wgmma};
+
+/// What a block knows of itself. After inlining, `tile` is a constant.
+#[derive(Clone, Copy)]
+struct Block<'a> {
+    params: &'a Params,
+    tile: [u32; 2],
+    /// The tensor maps of A, B and C.
+    maps: [Map; 3],
+}
+
+impl Block<'_> {
+    /// The blocks that share each other's loads: this one, and its partner if it has one.
+    fn partners(&self) -> u32 {
+        self.params.cluster[0] * self.params.cluster[1]
+    }
+
+    /// This block's number among the partners.
+    fn pair_rank(&self) -> u32 {
+        block_idx_x() & (self.partners() - 1)
+    }
+
+    /// The numbers of the cluster's tiles.
+    fn tiles(&self) -> impl Iterator<Item = u64> + use<> {
+        let shift = (self.partners() * self.params.cluster[2]).trailing_zeros();
+        self.params.schedule.share(block_idx_x() >> shift, grid_dim_x() >> shift)
+    }
+
+    /// This block's part of the cluster's tile. It can lie past C's edge, and the block then works for its partner.
+    fn locate(&self, index: u64) -> Tile {
+        let Tile { entry, row, col } = self.params.schedule.locate(index);
+        let shift = |axis: usize| u64::from((self.params.cluster[axis] - 1) * self.pair_rank() * self.tile[axis]);
+        Tile { entry, row: row + shift(0), col: col + shift(1) }
+    }
+
+    /// How many steps this block takes for a tile. It is on the way from one tile to the next, so the usual case is quick.
+    fn steps(&self, index: u64) -> u32 {
+        let whole = self.params.split.parts() == 1;
+        self.slice(if whole { Tile::default() } else { self.locate(index) }).1.len() as u32
+    }
+
+    /// The inputs' entry for a tile, and this block's steps along k.
+    fn slice(&self, tile: Tile) -> (u64, Range<u32>) {
+        let (entry, steps) = self.params.split.slice(tile.entry, depth_rank(self.params));
+        (entry, steps.start as u32..steps.end as u32)
+    }
+}
+
+/// # Safety
+/// The launch and the parameters must be the planner's for this variant, and `maps` the address of its tensor maps.
+pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: u32, const N: u32, const K: u32>(maps: u64, params: &Params)
+where
+    Accumulator<N>: Wgmma,
+{
+    let geometry = const { Hopper::new([M, N, K]) };
+    let maps = [0, 1, 2].map(|i| Map(maps + i * size_of::<TensorMap>() as u64));
+    let block = Block { params, tile: [M, N], maps };
+
+    let warp = warp_idx();
+    if thread_idx_x() < params.ring.stages {
+        Stage::at(&params.ring, thread_idx_x()).init(geometry.consumer_warps * block.partners());
+    }
+    if warp == geometry.consumer_warps && elect_one() {
+        maps[0].prefetch();
+        maps[1].prefetch();
+    }
+    publish_barriers();
+    admit_next_kernel();
+
+    if warp < geometry.consumer_warps {
+        if geometry.borrows_registers {
+            claim_registers::<240>();
+        }
+        consumer::run::<T, N>(&block, warp);
+    } else {
+        if geometry.borrows_registers {
+            release_registers::<24>();
+        }
+        if warp == geometry.consumer_warps && elect_one() {
+            producer::run(&block);
+        }
+    }
+}

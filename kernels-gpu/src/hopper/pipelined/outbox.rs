@@ -1,0 +1,150 @@
+//! The fast way out for 16-bit results.
+//!
+//! Rounded sums take half the registers, so a warp can keep one tile's while it starts on the next. They then leave a
+//! panel at a time, through the warp's own staging area, while the tensor cores work. The copy engine takes them from
+//! there if C is aligned, and otherwise the warp does.
+
+use core::array::from_fn;
+use core::mem::zeroed;
+
+use oxgemm_core::Element;
+use oxgemm_core::geometry::Hopper;
+use oxgemm_core::params::{Access, Params};
+use oxgemm_core::schedule::Tile;
+
+use crate::device::cluster::elect_one;
+use crate::device::memory::{shared, store_if};
+use crate::device::thread::{lane, sync_warp};
+use crate::device::tma::{Map, fence_shared_writes, wait_for_stores};
+use crate::device::wgmma::{Accumulator, round_pair, store_matrix};
+use crate::layout::panel_offset;
+use crate::tile::entry_offset;
+
+/// A warp's 16×`N` rounded results.
+pub struct Outbox<'a, const N: u32> {
+    params: &'a Params,
+    pairs: [u32; 64],
+    /// The panels that have left.
+    sent: u32,
+    /// The row and column of the first element.
+    corner: [u32; 2],
+    /// The offset of its entry.
+    entry: i64,
+    map: Map,
+    staging: u32,
+    /// The offset of the half of the staging area to use next.
+    half: u32,
+}
+
+impl<'a, const N: u32> Outbox<'a, N> {
+    const PANEL: u32 = Hopper::panel(N);
+    const PANELS: u32 = N / Self::PANEL;
+
+    /// An empty outbox.
+    pub fn new(params: &'a Params, map: Map, staging: u32) -> Self {
+        // SAFETY: zero is a valid `u32`.
+        Self { params, pairs: unsafe { zeroed() }, sent: Self::PANELS, corner: [0; 2], entry: 0, map, staging, half: 0 }
+    }
+
+    /// Scales and rounds `sums`, whose first belongs at `corner`.
+    ///
+    /// # Safety
+    /// The outbox must be empty. C must hold `T` and be planned for the outbox, so beta is zero.
+    pub unsafe fn fill<T: Element>(&mut self, sums: &mut Accumulator<N>, corner: Tile) {
+        let alpha = self.params.epilogue.weights.typed::<f32>().alpha;
+        if alpha != 1.0 {
+            for i in 0..N as usize / 2 {
+                sums.0[i] *= alpha;
+            }
+        }
+        for i in 0..N as usize / 4 {
+            self.pairs[i] = round_pair::<T>(sums.0[2 * i], sums.0[2 * i + 1]);
+        }
+        self.entry = entry_offset(&self.params.epilogue.c, corner.entry);
+        (self.corner, self.sent) = ([corner.row as u32, corner.col as u32], 0);
+    }
+
+    /// Sends the next panel, if one is left.
+    ///
+    /// # Safety
+    /// The whole warp must call this together.
+    pub unsafe fn send_panel(&mut self) {
+        if self.sent == Self::PANELS {
+            return;
+        }
+        let slot = self.staging + self.half;
+        let lane = lane();
+        wait_for_stores::<1>();
+        sync_warp();
+        unroll!(P in [0 1 2 3 4 5 6] {
+            if self.sent == P && P < Self::PANELS {
+                for square in 0..Self::PANEL / 16 {
+                    let to = slot + panel_offset(lane % 16, square * 16 + lane / 16 * 8, Self::PANEL);
+                    store_matrix(to, from_fn(|i| self.pairs[(P * Self::PANEL / 4 + square * 4) as usize + i]));
+                }
+            }
+        });
+        fence_shared_writes();
+        sync_warp();
+        let (c, row, col) = (&self.params.epilogue.c, self.corner[0], self.corner[1] + self.sent * Self::PANEL);
+        if c.access == Access::Peeled {
+            self.write_peeled(slot, row, col);
+        } else if elect_one() {
+            self.map.store(slot, [col, row, c.entry_axis.coordinate(self.entry)]);
+        }
+        self.half ^= Hopper::STAGING_BYTES / 2;
+        self.sent += 1;
+    }
+
+    /// Writes the panel in `slot` to C from `row` and `col` on, one row an instruction, as pairs aligned to 4 bytes.
+    ///
+    /// In a row that starts between two pairs each lane takes the next two elements, and the last wraps round to the first.
+    ///
+    /// # Safety
+    /// The whole warp must call this together, with the slot filled.
+    unsafe fn write_peeled(&self, slot: u32, row: u32, col: u32) {
+        const TOGETHER: usize = 2;
+        let (Params { m, n, epilogue, .. }, own) = (self.params, lane() * 2);
+        let rows = (*m as u32).saturating_sub(row).min(Hopper::WARP_ROWS);
+        let cols = (*n as u32).saturating_sub(col).min(Self::PANEL);
+        let offset = self.entry + i64::from(row) * epilogue.c.row_stride + i64::from(col);
+        let mut start = epilogue.c.address.wrapping_add_signed(2 * offset);
+        let mut first = if cols > 0 { 0 } else { rows };
+        while first < rows {
+            let mut words: [[u32; 2]; TOGETHER] = zeroed();
+            for i in 0..TOGETHER {
+                let word = |col: u32| shared::load(slot + panel_offset(first + i as u32, col % Self::PANEL, Self::PANEL));
+                words[i] = [word(own), word(own + 2)];
+            }
+            for i in 0..TOGETHER {
+                let odd = start as u32 / 2 % 2;
+                let (pair, element) = (((u64::from(words[i][1]) << 32 | u64::from(words[i][0])) >> (16 * odd)) as u32, own + odd);
+                let (exists, to) = (first + (i as u32) < rows, start + u64::from(2 * element));
+                store_if(exists && element + 1 < cols, to, pair);
+                store_if(exists && element + 1 == cols, to, pair as u16);
+                store_if(exists && element + 1 == Self::PANEL, start, (pair >> 16) as u16);
+                start = start.wrapping_add_signed(2 * epilogue.c.row_stride);
+            }
+            first += TOGETHER as u32;
+        }
+    }
+
+    /// Sends all that is left.
+    ///
+    /// # Safety
+    /// The whole warp must call this together.
+    pub unsafe fn send_rest(&mut self) {
+        while self.sent != Self::PANELS {
+            self.send_panel();
+        }
+    }
+
+    /// Sends all that is left, and waits until the staging area may go.
+    ///
+    /// # Safety
+    /// The whole warp must call this together.
+    pub unsafe fn close(mut self) {
+        self.send_rest();
+        wait_for_stores::<0>();
+    }
+}

@@ -1,0 +1,85 @@
+//! The second half of split-K: `C = alpha·(sum of the parts) + beta·C`, added in a fixed order.
+//!
+//! A holds the partial sums. It has an entry for each part of each entry of C, with rows padded to whole runs.
+
+use core::array::from_fn;
+use core::mem::zeroed;
+
+use oxgemm_core::geometry::{PORTABLE_THREADS, WARP};
+use oxgemm_core::params::Params;
+use oxgemm_core::schedule::Tile;
+use oxgemm_core::{Scalar, c64};
+
+use crate::device::arithmetic::DeviceElement;
+use crate::device::memory::{global, shared, shared_base};
+use crate::device::thread::{block_idx_x, grid_dim_x, sync_threads, take_turn_in_stream, thread_idx_x};
+use crate::epilogue::{Slab, Sums};
+use crate::tile::{Window, entry_offset};
+
+const WARPS: u32 = PORTABLE_THREADS / WARP;
+/// The parts that a thread loads at once.
+const IN_FLIGHT: usize = 6;
+
+/// A thread's run in shared memory.
+fn slot(thread: u32) -> u32 {
+    shared_base() + thread * 16
+}
+
+fn add<S: Scalar, const LEN: usize>(x: [S; LEN], y: [S; LEN]) -> [S; LEN] {
+    from_fn(|i| x[i] + y[i])
+}
+
+/// The finished tile, in the first warp's slots, and the weight that it reads with.
+#[derive(Clone, Copy)]
+struct Total<const N: u32>(c64);
+
+impl<const N: u32> Sums for Total<N> {
+    unsafe fn read<S: Scalar, const LEN: usize>(self, row: u32, col: u32) -> [S; LEN] {
+        let sums: [S; LEN] = shared::load(slot(0) + (row * N + col) * size_of::<S>() as u32);
+        from_fn(|i| sums[i].weighted_by(S::from_coefficient(self.0)))
+    }
+}
+
+/// # Safety
+/// The launch and the parameters must be the planner's for this variant.
+pub unsafe fn run<S: DeviceElement + Scalar, const RUN: usize, const M: u32, const N: u32>(params: &Params) {
+    let (thread, parts) = (thread_idx_x(), params.split.parts() as u32);
+    let (row, col) = (thread % WARP * RUN as u32 / N, thread * RUN as u32 % N);
+    let part_bytes = entry_offset(&params.a, 1) as u64 * size_of::<S>() as u64;
+    for index in params.schedule.share(block_idx_x(), grid_dim_x()) {
+        let tile = params.schedule.locate(index);
+        take_turn_in_stream();
+        let partials = Window::new(&params.a, [params.m, params.n], Tile { entry: tile.entry * u64::from(parts), ..tile });
+        let [rows, cols] = partials.clip(M, N);
+
+        let mut total: [S; RUN] = zeroed();
+        let mut first = if row < rows && col < cols { thread / WARP } else { parts };
+        while first < parts {
+            let mut runs: [[S; RUN]; IN_FLIGHT] = zeroed();
+            for i in 0..IN_FLIGHT {
+                let part = first + i as u32 * WARPS;
+                if part < parts {
+                    runs[i] = global::load(partials.address::<S>(row, col) + u64::from(part) * part_bytes);
+                }
+            }
+            for i in 0..IN_FLIGHT {
+                total = add(total, runs[i]);
+            }
+            first += IN_FLIGHT as u32 * WARPS;
+        }
+
+        shared::store(slot(thread), total);
+        sync_threads();
+        if thread < WARP {
+            for warp in 1..WARPS {
+                total = add(total, shared::load(slot(warp * WARP + thread)));
+            }
+            shared::store(slot(thread), total);
+        }
+        sync_threads();
+        let c = Window::new(&params.epilogue.c, [params.m, params.n], tile);
+        Slab { sums: Total::<N>(params.terms.alpha), rows: M, cols: N, c, thread, threads: PORTABLE_THREADS }
+            .write::<S, RUN>(&params.epilogue);
+        sync_threads();
+    }
+}
