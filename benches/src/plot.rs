@@ -24,7 +24,14 @@ pub fn draw(rows: &[Row], hardware: &str, path: &Path) -> Result<()> {
         .y_label_area_size(56)
         .build_cartesian_2d(0..largest, 0.0..fastest * 1.05)?;
     let (text, whole) = (("sans-serif", 16), |rate: &f64| format!("{rate:.0}"));
-    chart.configure_mesh().max_light_lines(0).label_style(text).y_label_formatter(&whole).x_desc("n").y_desc("TFLOP/s").draw()?;
+    chart
+        .configure_mesh()
+        .max_light_lines(0)
+        .label_style(text)
+        .y_label_formatter(&whole)
+        .x_desc("n")
+        .y_desc("TFLOP/s")
+        .draw()?;
 
     let series = [
         ("oxgemm, aligned n", true, 0, RGBColor(183, 65, 14)),
@@ -36,8 +43,16 @@ pub fn draw(rows: &[Row], hardware: &str, path: &Path) -> Result<()> {
         let point = |row: &&Row| Some((row.shape.n, rate(row, if is_ours { row.ours } else { row.peer? })));
         let points = rows.iter().filter(|row| row.shape.n % 2 == parity).filter_map(point);
         let pen = colour.stroke_width(3);
-        chart.draw_series(LineSeries::new(points, pen))?.label(name).legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], pen));
+        chart
+            .draw_series(LineSeries::new(points, pen))?
+            .label(name)
+            .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], pen));
     }
-    chart.configure_series_labels().position(SeriesLabelPosition::MiddleRight).label_font(text).background_style(WHITE).draw()?;
+    chart
+        .configure_series_labels()
+        .position(SeriesLabelPosition::MiddleRight)
+        .label_font(text)
+        .background_style(WHITE)
+        .draw()?;
     Ok(canvas.present()?)
 }

@@ -93,14 +93,24 @@ impl fmt::Display for Shape {
 }
 
 fn product(class: &str, type_name: &str, layout: &str, [m, n, k]: [usize; 3]) -> Shape {
-    Shape { class: class.into(), op: Operation::Gemm, type_name: type_name.into(), layout: layout.into(), batch: 1, m, n, k }
+    Shape {
+        class: class.into(),
+        op: Operation::Gemm,
+        type_name: type_name.into(),
+        layout: layout.into(),
+        batch: 1,
+        m,
+        n,
+        k,
+    }
 }
 
 /// Class `random`: 200 16-bit products in any layout, with each side log-uniform from 1 to 16,384.
 fn random(seed: u64) -> impl Iterator<Item = Shape> {
     let mut rng = SmallRng::seed_from_u64(seed);
     (0..200).map(move |_| {
-        let (type_name, layout) = (["f16", "bf16"][rng.random_range(0..2)], ["nn", "nt", "tn", "tt"][rng.random_range(0..4)]);
+        let (type_name, layout) =
+            (["f16", "bf16"][rng.random_range(0..2)], ["nn", "nt", "tn", "tt"][rng.random_range(0..4)]);
         product("random", type_name, layout, [(); 3].map(|()| rng.random_range(0.0..14.0f64).exp2().round() as usize))
     })
 }

@@ -62,7 +62,7 @@ impl RegisterTiled {
     }
 }
 
-/// The bytes of shared memory that the GEAM kernel gives each of its two inputs, for a tile of `m` by `n`.
+/// The bytes of shared memory that the transposing kernel gives each of its two inputs, for a tile of `m` by `n`.
 pub const fn term_bytes(element: ElementType, [m, n]: [u32; 2]) -> u32 {
     m * n * element.scalar().size()
 }
@@ -93,7 +93,7 @@ impl Direct {
     pub const SHARED_BYTES: u32 = Self::STAGING + Self::WARPS * Self::STAGING_BYTES;
 }
 
-/// The Hopper kernel's shared memory: the stages, a staging area for each multiplying warp, and two barriers a stage.
+/// The Hopper kernel's shared memory: the stages, a staging area for each multiplying warp, and each stage's controls.
 ///
 /// It is sized for each launch. Where A has few rows the stages shrink and multiply, and a short product takes few.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -107,15 +107,20 @@ pub struct Ring {
     pub stages: u32,
     /// The offset of the staging areas.
     pub staging: u32,
-    /// The offset of the barriers.
-    pub barriers: u32,
+    /// The offset of the controls.
+    pub controls: u32,
     /// Bytes in all.
     pub shared_bytes: u32,
     /// x
     pub warm: u32,
 }
 
-/// The Hopper GEMM kernel: a [`Ring`] of stages that one thread fills and the warpgroups multiply.
+impl Ring {
+    /// Bytes of a stage's two barriers, and of the note that says where its tile goes.
+    pub const CONTROL_BYTES: u32 = 32;
+}
+
+/// The Hopper GEMM kernel: a [`Ring`] of stages that two threads fill and the warpgroups multiply.
 #[derive(Clone, Copy, Debug)]
 pub struct Hopper {
     /// The warps that multiply.
@@ -142,6 +147,8 @@ impl Hopper {
     pub const WARP_ROWS: u32 = 16;
     /// Bytes of a warp's staging area: a panel of `f32`, or two of 16-bit elements.
     pub const STAGING_BYTES: u32 = Self::WARP_ROWS * 64 * 4;
+    /// The warps that load: one for each input.
+    pub const PRODUCER_WARPS: u32 = 2;
     const MOST_STAGES: u32 = 32;
 
     /// The geometry for a tile of `m` by `n` that advances by `k`.
@@ -152,7 +159,7 @@ impl Hopper {
         Self {
             consumer_warps,
             borrows_registers,
-            threads: (consumer_warps + if borrows_registers { 4 } else { 1 }) * WARP,
+            threads: (consumer_warps + if borrows_registers { 4 } else { Self::PRODUCER_WARPS }) * WARP,
             resident_blocks,
             // The system keeps 1 KiB for each block.
             shared_bytes: (228 / resident_blocks - 1) * 1024,
@@ -162,11 +169,20 @@ impl Hopper {
 
     /// The longest ring that fits, for `a_rows` rows of A, and for blocks that fill no more than `steps` stages.
     pub const fn ring(&self, a_rows: u32, steps: u32) -> Ring {
-        let (stage_bytes, staging_bytes) = ((a_rows + self.cols) * Self::LINE_BYTES, self.consumer_warps * Self::STAGING_BYTES);
-        let fit = (self.shared_bytes - staging_bytes) / (stage_bytes + 16);
+        let (stage_bytes, staging_bytes) =
+            ((a_rows + self.cols) * Self::LINE_BYTES, self.consumer_warps * Self::STAGING_BYTES);
+        let fit = (self.shared_bytes - staging_bytes) / (stage_bytes + Ring::CONTROL_BYTES);
         let stages = min(min(fit, Self::MOST_STAGES), steps);
-        let (staging, barriers) = (stages * stage_bytes, stages * stage_bytes + staging_bytes);
-        Ring { a_rows, stage_bytes, stages, staging, barriers, shared_bytes: barriers + stages * 16, warm: 0 }
+        let (staging, controls) = (stages * stage_bytes, stages * stage_bytes + staging_bytes);
+        Ring {
+            a_rows,
+            stage_bytes,
+            stages,
+            staging,
+            controls,
+            shared_bytes: controls + stages * Ring::CONTROL_BYTES,
+            warm: 0,
+        }
     }
 
     /// The widest swizzled line, in 16-bit elements, that divides a tile's side of `len`.

@@ -129,7 +129,8 @@ mod tests {
     fn slices_take_every_step_once_and_none_is_empty() {
         for (steps, parts, sharers) in [(1, 1, 1), (24, 3, 8), (47, 3, 8), (1000, 7, 2)] {
             let split = Split::new(steps, parts, sharers);
-            let second_entry = (parts..2 * parts).flat_map(|entry| (0..sharers).map(move |rank| split.slice(entry.into(), rank)));
+            let second_entry =
+                (parts..2 * parts).flat_map(|entry| (0..sharers).map(move |rank| split.slice(entry.into(), rank)));
             assert!(second_entry.clone().all(|(entry, slice)| entry == 1 && !slice.is_empty()));
             assert!(second_entry.flat_map(|(_, slice)| slice).eq(0..steps));
         }

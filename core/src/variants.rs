@@ -52,18 +52,21 @@ macro_rules! variant_table {
             gemm_c64_64x64: Gemm<c64, 64, 64, 8>;
             gemm_c64_32x32: Gemm<c64, 32, 32, 8>;
 
-            geam_f16_64x64: Geam<f16, 64, 64, 1>;
-            geam_f16_1x4096: Geam<f16, 1, 4096, 1>;
-            geam_bf16_64x64: Geam<bf16, 64, 64, 1>;
-            geam_bf16_1x4096: Geam<bf16, 1, 4096, 1>;
-            geam_f32_64x64: Geam<f32, 64, 64, 1>;
-            geam_f32_1x4096: Geam<f32, 1, 4096, 1>;
-            geam_f64_32x64: Geam<f64, 32, 64, 1>;
-            geam_f64_1x2048: Geam<f64, 1, 2048, 1>;
-            geam_c32_32x64: Geam<c32, 32, 64, 1>;
-            geam_c32_1x2048: Geam<c32, 1, 2048, 1>;
-            geam_c64_32x32: Geam<c64, 32, 32, 1>;
-            geam_c64_1x1024: Geam<c64, 1, 1024, 1>;
+            stream_f16_1x4096: Stream<f16, 1, 4096, 1>;
+            stream_f16_16x256: Stream<f16, 16, 256, 1>;
+            stream_bf16_1x4096: Stream<bf16, 1, 4096, 1>;
+            stream_bf16_16x256: Stream<bf16, 16, 256, 1>;
+            stream_f32_1x4096: Stream<f32, 1, 4096, 1>;
+            stream_f64_1x2048: Stream<f64, 1, 2048, 1>;
+            stream_c32_1x2048: Stream<c32, 1, 2048, 1>;
+            stream_c64_1x1024: Stream<c64, 1, 1024, 1>;
+
+            transpose_f16_64x64: Transpose<f16, 64, 64, 1>;
+            transpose_bf16_64x64: Transpose<bf16, 64, 64, 1>;
+            transpose_f32_64x64: Transpose<f32, 64, 64, 1>;
+            transpose_f64_32x64: Transpose<f64, 32, 64, 1>;
+            transpose_c32_32x64: Transpose<c32, 32, 64, 1>;
+            transpose_c64_32x32: Transpose<c64, 32, 32, 1>;
 
             reduce_f32_4x32: Reduce<f32, 4, 32, 1>;
             reduce_f64_4x16: Reduce<f64, 4, 16, 1>;
@@ -91,8 +94,10 @@ pub enum Family {
     Direct,
     /// GEMM for any strides on any GPU.
     Gemm,
-    /// GEAM for any strides on any GPU.
-    Geam,
+    /// GEAM for any strides on any GPU, with every operand walked along the rows of C.
+    Stream,
+    /// GEAM for any strides on any GPU, with every operand walked in its own order.
+    Transpose,
     /// Adds up the partial sums of a product that was split along k, on any GPU.
     Reduce,
 }
@@ -117,7 +122,8 @@ impl Target {
     pub const HOPPER: Self = Self { name: "sm_90a", ptx_version: "8.0", capabilities: [90, 90], driver: 12000 };
     /// A portable kernel after [`Target::EARLY_START_EDITS`], which may start before the stream's previous one ends.
     /// Older drivers cannot capture such a start in a graph.
-    pub const EARLY_START: Self = Self { name: "sm_90", ptx_version: "8.0", capabilities: [90, u32::MAX], driver: 12030 };
+    pub const EARLY_START: Self =
+        Self { name: "sm_90", ptx_version: "8.0", capabilities: [90, u32::MAX], driver: 12030 };
     /// The replacements that turn [`Target::PORTABLE`] PTX into [`Target::EARLY_START`] PTX.
     pub const EARLY_START_EDITS: [(&str, &str); 2] =
         [(".version 7.0\n.target sm_75\n", ".version 8.0\n.target sm_90\n"), ("//sm_90:", "")];
@@ -157,7 +163,8 @@ impl Variant {
                 let geometry = RegisterTiled::new(input, tile);
                 (Target::PORTABLE, PORTABLE_THREADS, geometry.shared_bytes, geometry.resident_blocks)
             }
-            Family::Geam => (Target::PORTABLE, PORTABLE_THREADS, 2 * term_bytes(input, [tile[0], tile[1]]), 3),
+            Family::Stream => (Target::PORTABLE, PORTABLE_THREADS, 0, if input.size() == 2 { 4 } else { 3 }),
+            Family::Transpose => (Target::PORTABLE, PORTABLE_THREADS, 2 * term_bytes(input, [tile[0], tile[1]]), 3),
         };
         Self { name, family, input, tile, target, threads, shared_bytes, resident_blocks }
     }

@@ -19,14 +19,17 @@ macro_rules! entry {
     ($name:ident, Direct, $input:ty, $m:literal, $n:literal, $k:literal) => {
         entry!($name, hopper::direct::run::<$input, $m, $n, $k>);
     };
-    ($name:ident, Reduce, $input:ty, $m:literal, $n:literal, $k:literal) => {
-        entry!($name, portable::reduce::run::<$input, { run_len(<$input>::ELEMENT_TYPE) as usize }, $m, $n>);
-    };
     ($name:ident, Gemm, $input:ty, $m:literal, $n:literal, $k:literal) => {
         entry!($name, portable::gemm::run::<$input, { run_len(<$input>::ELEMENT_TYPE) as usize }, $m, $n, $k>);
     };
-    ($name:ident, Geam, $input:ty, $m:literal, $n:literal, $k:literal) => {
-        entry!($name, portable::geam::run::<$input, { run_len(<$input>::ELEMENT_TYPE) as usize }, $m, $n>);
+    ($name:ident, Stream, $input:ty, $m:literal, $n:literal, $k:literal) => {
+        entry!($name, portable::geam::run_streaming::<$input, { run_len(<$input>::ELEMENT_TYPE) as usize }, $m, $n>);
+    };
+    ($name:ident, Transpose, $input:ty, $m:literal, $n:literal, $k:literal) => {
+        entry!($name, portable::geam::run_transposing::<$input, { run_len(<$input>::ELEMENT_TYPE) as usize }, $m, $n>);
+    };
+    ($name:ident, Reduce, $input:ty, $m:literal, $n:literal, $k:literal) => {
+        entry!($name, portable::reduce::run::<$input, { run_len(<$input>::ELEMENT_TYPE) as usize }, $m, $n>);
     };
     ($name:ident, $run:expr) => {
         /// # Safety

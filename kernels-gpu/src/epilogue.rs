@@ -1,35 +1,59 @@
-//! The way from sums in shared memory to any C, which every kernel shares.
+//! The way from finished sums to any C, which every kernel shares.
 
 use core::array::from_fn;
 use core::mem::zeroed;
 
+use oxgemm_core::epilogue::Weights;
 use oxgemm_core::params::Epilogue;
 use oxgemm_core::{Element, ElementType, Scalar, bf16, f16};
 
 use crate::device::arithmetic::DeviceElement;
-use crate::device::memory::{global, load_element, store_element};
+use crate::device::memory::global;
 use crate::device::thread::opaque;
-use crate::tile::{SharedTile, Window};
-
-/// The loads of C's old value that a thread has under way at once.
-const IN_FLIGHT: usize = 4;
+use crate::tile::{IN_FLIGHT, Round, SharedTile, Window};
 
 /// Finished sums that any thread of a team can read.
 pub trait Sums: Copy {
-    /// Reads `LEN` neighbours in a row.
+    /// Reads a round's runs of `LEN`.
     ///
     /// # Safety
-    /// As for [`SharedTile::load`], and `S` must be the sums' type.
-    unsafe fn read<S: Scalar, const LEN: usize>(self, row: u32, col: u32) -> [S; LEN];
+    /// The round must be over these sums, and `S` their type.
+    unsafe fn read<S: Scalar, const LEN: usize>(self, round: &Round) -> [[S; LEN]; IN_FLIGHT];
 }
 
 impl<const COLS: u32> Sums for SharedTile<COLS> {
-    unsafe fn read<S: Scalar, const LEN: usize>(self, row: u32, col: u32) -> [S; LEN] {
-        self.load(row, col)
+    unsafe fn read<S: Scalar, const LEN: usize>(self, round: &Round) -> [[S; LEN]; IN_FLIGHT] {
+        let mut runs: [[S; LEN]; IN_FLIGHT] = zeroed();
+        for i in 0..IN_FLIGHT {
+            let [row, col] = round.place(i);
+            runs[i] = self.load(row, col);
+        }
+        runs
     }
 }
 
-/// A slab of sums on its way to C, as one thread of a team sees it. All sizes must be constants.
+/// `weights.combine` on whole rounds, with its branches taken once.
+pub fn combine<S: Scalar, const LEN: usize>(
+    weights: Weights<S>,
+    first: impl FnOnce() -> [[S; LEN]; IN_FLIGHT],
+    second: impl FnOnce() -> [[S; LEN]; IN_FLIGHT],
+) -> [[S; LEN]; IN_FLIGHT] {
+    // SAFETY: zero is a valid scalar.
+    let mut sums: [[S; LEN]; IN_FLIGHT] = if weights.uses_first() { first() } else { unsafe { zeroed() } };
+    if weights.uses_second() {
+        let second = second();
+        for i in 0..IN_FLIGHT {
+            sums[i] = from_fn(|j| weights.combine(sums[i][j], second[i][j]));
+        }
+    } else if weights.uses_first() {
+        for i in 0..IN_FLIGHT {
+            sums[i] = from_fn(|j| sums[i][j].weighted_by(weights.alpha));
+        }
+    }
+    sums
+}
+
+/// A slab of sums on its way to C, as one thread of a team sees it. All sizes must be constants, and powers of two.
 #[derive(Clone, Copy)]
 pub struct Slab<X> {
     pub sums: X,
@@ -65,47 +89,35 @@ impl<X: Sums> Slab<X> {
     /// As for [`Slab::write`], and `O` must be C's type.
     unsafe fn write_as<O: DeviceElement, const RUN: usize>(self, epilogue: &Epilogue) {
         let [_, cols] = self.c.clip(self.rows, self.cols);
-        if self.c.vectorised && cols % RUN as u32 == 0 {
-            self.write_runs::<O, RUN>(epilogue, |at| global::load(at), |at, run| global::store(at, run));
+        if self.c.vectorised && cols.is_multiple_of(RUN as u32) {
+            self.write_runs::<O, RUN, true>(epilogue);
         } else {
-            self.write_runs::<O, 1>(epilogue, |at| [load_element(at)], |at, [one]| store_element(at, one));
+            self.write_runs::<O, 1, false>(epilogue);
         }
     }
 
     /// # Safety
-    /// As for [`Slab::write_as`], and each run of `LEN` must be wholly inside C or outside it.
-    unsafe fn write_runs<O: DeviceElement, const LEN: usize>(
-        self,
-        epilogue: &Epilogue,
-        load: impl Fn(u64) -> [O; LEN],
-        store: impl Fn(u64, [O; LEN]),
-    ) {
+    /// As for [`Slab::write_as`]. Each run of `LEN` must be wholly inside C or outside it, and aligned if `VECTOR`.
+    unsafe fn write_runs<O: DeviceElement, const LEN: usize, const VECTOR: bool>(self, epilogue: &Epilogue) {
         let weights = epilogue.weights.typed::<O::Scalar>();
         let [rows, cols] = self.c.clip(self.rows, self.cols);
-        let runs_in_row = self.cols / LEN as u32;
-        let mut first = self.thread;
-        while first < opaque(rows * runs_in_row) {
-            let place = |i: usize| {
-                let run = first + i as u32 * self.threads;
-                let (row, col) = (run / runs_in_row, run % runs_in_row * LEN as u32);
-                (row < rows && col < cols).then_some((row, col))
-            };
-            let mut old: [[O; LEN]; IN_FLIGHT] = zeroed();
-            if weights.uses_second() {
-                for i in 0..IN_FLIGHT {
-                    if let Some((row, col)) = place(i) {
-                        old[i] = load(self.c.address::<O>(row, col));
-                    }
-                }
-            }
+        let end = if self.rows == 1 { rows * cols } else { rows * self.cols };
+        let (mut first, round_len) = (self.thread * LEN as u32, (IN_FLIGHT * LEN) as u32 * self.threads);
+        while first < opaque(end) {
+            let round = Round::new(first, self.threads * LEN as u32, [self.rows, self.cols], [rows, cols]);
+            let results = combine(weights, || self.sums.read(&round), || self.c.read::<O, LEN>(&round, VECTOR));
             for i in 0..IN_FLIGHT {
-                if let Some((row, col)) = place(i) {
-                    let sums = self.sums.read::<O::Scalar, LEN>(row, col);
-                    let run = from_fn(|j| O::round(weights.combine(sums[j], old[i][j].widen())));
-                    store(self.c.address::<O>(row, col), run);
+                let (wanted, at) = (round.is_inside(i), self.c.address_in::<O>(&round, i));
+                if VECTOR {
+                    global::store_if::<[O; LEN]>(wanted, at, from_fn(|j| O::round(results[i][j])));
+                } else {
+                    global::store_element_if(wanted, at, O::round(results[i][0]));
                 }
             }
-            first += IN_FLIGHT as u32 * self.threads;
+            if round_len >= self.rows * self.cols {
+                break;
+            }
+            first += round_len;
         }
     }
 }

@@ -43,7 +43,8 @@ impl Space {
             operations: vec![Operation::Gemm],
             inputs,
             most: [270, 270, 280],
-            least_depth: 0, inputs_are: Inputs::Anything,
+            least_depth: 0,
+            inputs_are: Inputs::Anything,
             degenerate: true,
         }
     }
@@ -67,7 +68,9 @@ impl Space {
             prop_oneof![3 => Just([1; 3]), 2 => [count.clone(), count, prop_oneof![1 => 1..=2usize, 1 => Just(1)]]];
         let input = || match self.inputs_are {
             Inputs::Anything => placement(true).boxed(),
-            Inputs::InLines => placement(true).prop_filter("has gaps", |at| at.step == 1 && at.batching != Batching::Interleaved).boxed(),
+            Inputs::InLines => placement(true)
+                .prop_filter("has gaps", |at| at.step == 1 && at.batching != Batching::Interleaved)
+                .boxed(),
             Inputs::Aligned => aligned(true).boxed(),
         };
         let placements = (input(), input(), placement(false));

@@ -12,7 +12,9 @@ pub fn check(variant: &Variant, module: &str, folder: &Path) -> Result<String> {
     let mut forms = vec![(variant.target.name, module.to_owned())];
     if variant.target == Target::PORTABLE {
         let edited = Target::EARLY_START_EDITS.iter().try_fold(module.to_owned(), |text, (old, new)| {
-            text.contains(old).then(|| text.replace(old, new)).with_context(|| format!("{} lacks `{old}`", variant.name))
+            text.contains(old)
+                .then(|| text.replace(old, new))
+                .with_context(|| format!("{} lacks `{old}`", variant.name))
         });
         forms.push((Target::EARLY_START.name, edited?));
     }

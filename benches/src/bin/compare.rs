@@ -94,7 +94,8 @@ fn main() -> Result<()> {
     print!("{text}");
     outcome?;
     if let Some(path) = &options.plot {
-        plot::draw(&rows, &devices.descriptions.join("; "), path).with_context(|| format!("cannot draw {}", path.display()))?;
+        plot::draw(&rows, &devices.descriptions.join("; "), path)
+            .with_context(|| format!("cannot draw {}", path.display()))?;
     }
     options
         .out

@@ -17,7 +17,12 @@ use crate::planner::{Launch, Route, Strategy};
 ///
 /// # Safety
 /// `strategy` must be for `problem`, whose operands must be valid on this GPU until the work ends, as must the scratch.
-pub unsafe fn run(queue: &Queue<'_>, problem: &Problem<'_>, strategy: &Strategy<'_>, scratch: u64) -> Result<(), Error> {
+pub unsafe fn run(
+    queue: &Queue<'_>,
+    problem: &Problem<'_>,
+    strategy: &Strategy<'_>,
+    scratch: u64,
+) -> Result<(), Error> {
     let lists = Lists::upload(queue, problem)?;
     let mut steps = (0..strategy.panels()).flat_map(|panel| strategy.steps(panel, scratch));
     // SAFETY: the caller's.
@@ -26,7 +31,12 @@ pub unsafe fn run(queue: &Queue<'_>, problem: &Problem<'_>, strategy: &Strategy<
 
 /// # Safety
 /// As for [`run`], for one step.
-unsafe fn queue_kernel(queue: &Queue<'_>, problem: &Problem<'_>, launch: &Launch, lists: &Lists<'_>) -> Result<(), Error> {
+unsafe fn queue_kernel(
+    queue: &Queue<'_>,
+    problem: &Problem<'_>,
+    launch: &Launch,
+    lists: &Lists<'_>,
+) -> Result<(), Error> {
     let (context, stream) = (queue.stream.context, queue.stream.raw());
     let kernel = context.kernel(launch.variant, &queue.current)?;
     let (mut maps, mut params) = (tensor_maps(launch)?, params(problem, launch, lists));
@@ -38,7 +48,9 @@ unsafe fn queue_kernel(queue: &Queue<'_>, problem: &Problem<'_>, launch: &Launch
     if !early_start && cluster_len == 1 {
         let (arguments, extra) = (arguments.as_mut_ptr(), ptr::null_mut());
         // SAFETY: the arguments are the kernel's parameters, and the caller vouches for what they describe.
-        return unsafe { call!(cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, arguments, extra)) };
+        return unsafe {
+            call!(cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, arguments, extra))
+        };
     }
     let attributes = [LaunchAttribute::early_start(early_start), LaunchAttribute::cluster(cluster_len)];
     let config = LaunchConfig {
@@ -56,7 +68,8 @@ unsafe fn queue_kernel(queue: &Queue<'_>, problem: &Problem<'_>, launch: &Launch
 fn params(problem: &Problem<'_>, launch: &Launch, lists: &Lists<'_>) -> Params {
     // An input that is absent has weight zero and is never read, so any operand can fill its place.
     let [a, b] = problem.inputs().map(|input| input.unwrap_or(&problem.c));
-    let [a, b, c] = std::array::from_fn(|i| matrix([a, b, &problem.c][i], &launch.routes[i], launch.variant.family, lists));
+    let [a, b, c] =
+        std::array::from_fn(|i| matrix([a, b, &problem.c][i], &launch.routes[i], launch.variant.family, lists));
     Params {
         m: problem.c.rows.len,
         n: problem.c.cols.len,

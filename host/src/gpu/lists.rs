@@ -20,7 +20,8 @@ impl<'a> Lists<'a> {
     /// Queues the copy, which does not need the caller's slices afterwards.
     pub fn upload(queue: &'a Queue<'a>, problem: &Problem<'a>) -> Result<Self, Error> {
         let [a, b] = problem.inputs();
-        let lists = [a, b, Some(&problem.c)].map(|operand| operand.and_then(|operand| operand.batch.list).unwrap_or(&[]));
+        let lists =
+            [a, b, Some(&problem.c)].map(|operand| operand.and_then(|operand| operand.batch.list).unwrap_or(&[]));
         let len = lists.iter().map(|list| list.len()).sum();
         if len == 0 {
             return Ok(Self { lists, scratch: None });

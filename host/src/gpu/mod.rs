@@ -110,19 +110,25 @@ impl Gpu {
     }
 
     fn on(stream: Stream) -> Self {
-        let planner = Planner { facts: stream.context.facts, scratch_limit: DEFAULT_SCRATCH_BYTES, forced: Forced::default() };
+        let planner =
+            Planner { facts: stream.context.facts, scratch_limit: DEFAULT_SCRATCH_BYTES, forced: Forced::default() };
         Self { stream: Arc::new(stream), planner }
     }
 
     fn plan<'a>(&self, planner: &Planner, problem: &Problem<'a>) -> Result<Strategy<'a>, Error> {
-        planner.plan(problem).ok_or_else(|| error!(NoGpu, "no kernel for {} fits {self}; use the CPU", problem.input_type()))
+        planner
+            .plan(problem)
+            .ok_or_else(|| error!(NoGpu, "no kernel for {} fits {self}; use the CPU", problem.input_type()))
     }
 
     /// The lines of a [`Plan`] for a problem in the GPU's memory.
     fn describe(&self, problem: &Problem<'_>) -> Result<Vec<String>, Error> {
         let strategy = self.plan(&self.planner, problem)?;
-        let scratch = Some(strategy.scratch_bytes()).filter(|&bytes| bytes > 0).map(|bytes| format!("take {bytes} bytes of scratch"));
-        let panels = Some(strategy.panels()).filter(|&panels| panels > 1).map(|panels| format!("in each of {panels} panels:"));
+        let scratch = Some(strategy.scratch_bytes())
+            .filter(|&bytes| bytes > 0)
+            .map(|bytes| format!("take {bytes} bytes of scratch"));
+        let panels =
+            Some(strategy.panels()).filter(|&panels| panels > 1).map(|panels| format!("in each of {panels} panels:"));
         let steps = strategy.steps(0, 0).map(|(step, launch)| Plan::step(&step, launch));
         Ok(scratch.into_iter().chain(panels).chain(steps).collect())
     }
@@ -133,7 +139,16 @@ impl Gpu {
     /// The problem must be checked and normalised, and its operands valid until the work ends.
     unsafe fn compute(&self, queue: &Queue<'_>, problem: &Problem<'_>) -> Result<(), Error> {
         let mut strategy = self.plan(&self.planner, problem)?;
-        let scratch = match Some(strategy.scratch_bytes()).filter(|&bytes| bytes > 0).map(|bytes| queue.scratch(bytes as usize)) {
+        if self.planner.forced.experiment >> 8 == 2 {
+            static KEEP: std::sync::OnceLock<u64> = std::sync::OnceLock::new();
+            return unsafe {
+                launch::run(queue, problem, &strategy, *KEEP.get_or_init(|| queue.allocate(1 << 30).unwrap()))
+            };
+        }
+        let scratch = match Some(strategy.scratch_bytes())
+            .filter(|&bytes| bytes > 0)
+            .map(|bytes| queue.scratch(bytes as usize))
+        {
             Some(Err(why)) if why.kind() == ErrorKind::OutOfMemory => {
                 strategy = self.plan(&Planner { scratch_limit: 0, ..self.planner }, problem)?;
                 None

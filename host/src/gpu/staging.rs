@@ -44,7 +44,10 @@ impl<'a> Transfer<'a> {
     fn new(host: Operand<'a>, at: u64) -> Option<Self> {
         if is_dense(&host) {
             let reach = host.reach();
-            let (start, bytes) = (host.address_at(reach.low as i64), (reach.high - reach.low + 1) as u64 * u64::from(host.element.size()));
+            let (start, bytes) = (
+                host.address_at(reach.low as i64),
+                (reach.high - reach.low + 1) as u64 * u64::from(host.element.size()),
+            );
             let block = Operand { address: host.address.wrapping_sub(start), ..host };
             return Some(Self { host: OnHost::Block(start), block, bytes, at });
         }
@@ -135,7 +138,8 @@ impl<'a> Staging<'a> {
     pub fn problem_at(&self, scratch: u64) -> Problem<'a> {
         let mut staged = self.problem;
         for (operand, transfer) in staged.operands_mut().zip(&self.transfers) {
-            *operand = Operand { address: (scratch + transfer.at).wrapping_add(transfer.block.address), ..transfer.block };
+            *operand =
+                Operand { address: (scratch + transfer.at).wrapping_add(transfer.block.address), ..transfer.block };
         }
         staged
     }

@@ -59,7 +59,7 @@ impl Candidate {
         let clusters: &[_] = match variant.family {
             Family::Hopper => &[ALONE, [2, 1, 1], [1, 2, 1], [1, 1, 2], [1, 1, 4], [1, 1, 8]],
             Family::Direct => &[ALONE, [1, 1, 2], [1, 1, 4], [1, 1, 8]],
-            Family::Gemm | Family::Geam | Family::Reduce => &[ALONE],
+            _ => &[ALONE],
         };
         let plain = Self::plain(variant);
         let (tiles, steps) = (plain.tiles(indirect.panel), plain.steps(problem.depth().unwrap_or(1)));
@@ -67,21 +67,25 @@ impl Candidate {
         let wanted = if variant.family == Family::Hopper { 1 } else { variant.resident_blocks };
         let room = (u64::from(planner.facts.multiprocessors * wanted) / tiles).max(1);
         // Partial sums are for a whole product, not for panels.
-        let spare_scratch = if indirect.panel == extent(problem) { planner.scratch_limit - indirect.bytes() } else { 0 };
+        let spare_scratch =
+            if indirect.panel == extent(problem) { planner.scratch_limit - indirect.bytes() } else { 0 };
 
         for &cluster in clusters {
             let sharers = u64::from(cluster[2]);
             let is_wanted = sharers <= room || planner.forced.cluster == Some(cluster);
-            // These blocks take one tile each.
-            let fits_grid = |parts: u64| {
-                (variant.family != Family::Direct && sharers == 1) || tiles.saturating_mul(sharers * parts) <= MOST_BLOCKS.into()
+            // Except in the portable kernel, and in the Hopper kernel with k whole, a block takes one tile.
+            let fits_grid = |parts: u64| match variant.family {
+                Family::Gemm => true,
+                Family::Hopper if sharers * parts == 1 => true,
+                _ => tiles.saturating_mul(parts * u64::from(cluster.iter().product::<u32>())) <= MOST_BLOCKS.into(),
             };
             if !is_wanted || sharers > steps || !fits_grid(1) {
                 continue;
             }
             consider(Self { variant, cluster, parts: 1 });
             let parts = planner.forced.parts.map_or(room / sharers, |parts| parts.get().into()).min(steps / sharers);
-            let fits_scratch = || strategy::partials(problem, parts as u32).is_some_and(|(_, bytes)| bytes <= spare_scratch);
+            let fits_scratch =
+                || strategy::partials(problem, parts as u32).is_some_and(|(_, bytes)| bytes <= spare_scratch);
             if parts > 1 && fits_grid(parts) && fits_scratch() {
                 consider(Self { variant, cluster, parts: parts as u32 });
             }

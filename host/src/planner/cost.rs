@@ -86,11 +86,13 @@ impl Model {
         let steps = (self.depth as f64 / k / sharers_of_k / parts).ceil();
 
         let lines = |axis: usize, tile: f64| {
-            let slow = candidate.variant.family == Family::Hopper && self.straddles[axis] && indirect.copy_bytes[axis] == 0;
+            let slow =
+                candidate.variant.family == Family::Hopper && self.straddles[axis] && indirect.copy_bytes[axis] == 0;
             tile.min(indirect.panel[axis + 1] as f64) * if slow { 2.0 } else { 1.0 }
         };
         let storing = m * n * if parts > 1.0 { sum } else { output } / rates.bytes;
-        let moving = (lines(0, m) / sharers_of_a + lines(1, n) / sharers_of_b) * k * steps * input / rates.bytes + storing;
+        let moving =
+            (lines(0, m) / sharers_of_a + lines(1, n) / sharers_of_b) * k * steps * input / rates.bytes + storing;
         let tile = (m * n * k * steps / rates.multiply_adds + rates.exposed * moving).max(moving) + rates.tile;
         let clusters = candidate.tiles(indirect.panel) as f64 * parts;
         let waves = (clusters * f64::from(candidate.cluster_len()) / f64::from(self.multiprocessors)).ceil();
@@ -104,9 +106,12 @@ impl Model {
     }
 }
 
-/// The work of a sum, in elements: whole tiles, and more where a flat tile reads a transposed input a sector at a time.
+/// The work of a sum, in whole tiles. A trip through shared memory doubles it, but repays that on a transposed input.
 pub fn summing(candidate: &Candidate, problem: &Problem<'_>) -> u64 {
-    let [m, n] = candidate.footprint();
-    let scattered = m == 1 && problem.operands().any(|operand| operand.is_column_major());
-    candidate.tiles(extent(problem)).saturating_mul(u64::from(m * n) * if scattered { 8 } else { 1 })
+    let each = match candidate.variant.family {
+        Family::Stream if problem.operands().any(|operand| operand.is_column_major()) => 8,
+        Family::Stream => 1,
+        _ => 2,
+    };
+    candidate.tiles(extent(problem)).saturating_mul(each)
 }

@@ -32,16 +32,20 @@ impl Indirect {
     ///
     /// k is never cut, since C could not hold the sums in between.
     pub fn for_copy_engine(problem: &Problem<'_>, limit: u64) -> Option<Self> {
-        let copied = problem.inputs().map(|input| input.is_some_and(|input| Tensor::in_any_orientation(input).is_none()));
+        let copied =
+            problem.inputs().map(|input| input.is_some_and(|input| Tensor::in_any_orientation(input).is_none()));
         let mut panel = extent(problem);
         let entries_divide = problem.operands().all(|operand| operand.batch == Batch::strided(operand.batch.axes[0]));
         loop {
             let first = cut(problem, [0; 3], panel);
             let bytes = |input: usize| match first.inputs()[input].filter(|_| copied[input]) {
-                Some(operand) => packed(operand).filter(|(copy, _)| Tensor::in_any_orientation(copy).is_some()).map(|(_, bytes)| bytes),
+                Some(operand) => packed(operand)
+                    .filter(|(copy, _)| Tensor::in_any_orientation(copy).is_some())
+                    .map(|(_, bytes)| bytes),
                 None => Some(0),
             };
-            let copy_bytes = [0, 1].map(|input| bytes(input).map_or(u64::MAX, |bytes| bytes.next_multiple_of(ALIGNMENT)));
+            let copy_bytes =
+                [0, 1].map(|input| bytes(input).map_or(u64::MAX, |bytes| bytes.next_multiple_of(ALIGNMENT)));
             if copy_bytes[0].checked_add(copy_bytes[1]).is_some_and(|bytes| bytes <= limit && bytes < u64::MAX) {
                 return Some(Self { copy_bytes, panel });
             }

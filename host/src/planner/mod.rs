@@ -18,8 +18,8 @@ use oxgemm_core::params::Access;
 use oxgemm_core::problem::Problem;
 use oxgemm_core::variants::{Family, Target, VARIANTS, Variant};
 
-use self::candidate::Candidate;
-use self::indirect::Indirect;
+use self::candidate::{Candidate, MOST_BLOCKS};
+use self::indirect::{Indirect, extent};
 pub use self::launch::Launch;
 pub use self::route::{Route, Tensor};
 pub use self::strategy::Strategy;
@@ -79,14 +79,15 @@ impl Planner {
     /// The strategy for a normalised problem, or `None` on a GPU that [supports](Facts::supports) no kernel for it.
     pub fn plan<'a>(&self, problem: &Problem<'a>) -> Option<Strategy<'a>> {
         if problem.depth().is_none() {
-            return Some(Strategy::new(self, problem, self.for_sum(problem, Family::Geam)?, Indirect::none(problem)));
+            return Some(Strategy::new(self, problem, self.for_sum(problem, false)?, Indirect::none(problem)));
         }
-        let (in_place, through_copies) = (Indirect::none(problem), Indirect::for_copy_engine(problem, self.scratch_limit));
+        let (in_place, through_copies) =
+            (Indirect::none(problem), Indirect::for_copy_engine(problem, self.scratch_limit));
         let path = |family: Family| match family {
             Family::Hopper => through_copies.as_ref(),
             Family::Direct => route::has_lines(problem).then_some(&in_place),
             Family::Gemm => Some(&in_place),
-            Family::Geam | Family::Reduce => None,
+            Family::Stream | Family::Transpose | Family::Reduce => None,
         };
         let model = cost::Model::new(problem, &self.facts);
         let mut best = None;
@@ -103,10 +104,17 @@ impl Planner {
         best.map(|(_, candidate, indirect)| Strategy::new(self, problem, candidate, *indirect))
     }
 
-    /// The kernel of `family` for a problem with no product.
-    fn for_sum(&self, problem: &Problem<'_>, family: Family) -> Option<Candidate> {
-        let candidates = self.variants(problem).filter(|variant| variant.family == family).map(Candidate::plain);
-        candidates.min_by_key(|candidate| (self.disobeys(candidate), cost::summing(candidate, problem)))
+    /// The kernel for a problem with no product: a GEAM, or the sum `of_parts` that a split product left.
+    fn for_sum(&self, problem: &Problem<'_>, of_parts: bool) -> Option<Candidate> {
+        let families: &[Family] = if of_parts { &[Family::Reduce] } else { &[Family::Stream, Family::Transpose] };
+        let candidates =
+            self.variants(problem).filter(|variant| families.contains(&variant.family)).map(Candidate::plain);
+        let fits_grid = |candidate: &Candidate| {
+            candidate.variant.family != Family::Stream || candidate.tiles(extent(problem)) <= MOST_BLOCKS.into()
+        };
+        candidates
+            .filter(fits_grid)
+            .min_by_key(|candidate| (self.disobeys(candidate), cost::summing(candidate, problem)))
     }
 
     fn variants(&self, problem: &Problem<'_>) -> impl Iterator<Item = &'static Variant> {

@@ -43,7 +43,8 @@ impl Tensor {
             return None;
         }
         let size = u64::from(operand.element.size());
-        let line_stride = if lines.len == 1 { Self::ALIGNMENT } else { u64::try_from(lines.stride).ok()?.checked_mul(size)? };
+        let line_stride =
+            if lines.len == 1 { Self::ALIGNMENT } else { u64::try_from(lines.stride).ok()?.checked_mul(size)? };
 
         let reach = operand.batch.reach();
         let shift =
@@ -57,7 +58,8 @@ impl Tensor {
             strides: [line_stride, size << entry_axis.shift],
             entry_axis,
         };
-        let valid_stride = |stride: &u64| (1..Self::STRIDE_LIMIT).contains(stride) && stride.is_multiple_of(Self::ALIGNMENT);
+        let valid_stride =
+            |stride: &u64| (1..Self::STRIDE_LIMIT).contains(stride) && stride.is_multiple_of(Self::ALIGNMENT);
         let valid = tensor.address.is_multiple_of(Self::ALIGNMENT)
             && tensor.strides.iter().all(valid_stride)
             && tensor.lens.iter().all(|&len| len <= Self::LEN_LIMIT);
@@ -82,7 +84,8 @@ fn by_threads(operand: &Operand<'_>, widest: Access) -> Route {
 /// Whether the direct kernel can read a product's inputs: each has contiguous rows or columns, and k fits 32 bits.
 pub fn has_lines(problem: &Problem<'_>) -> bool {
     let mut inputs = problem.inputs().into_iter().flatten();
-    inputs.all(|input| input.rows.is_contiguous() || input.cols.is_contiguous()) && problem.depth() <= Some(Tensor::LEN_LIMIT)
+    inputs.all(|input| input.rows.is_contiguous() || input.cols.is_contiguous())
+        && problem.depth() <= Some(Tensor::LEN_LIMIT)
 }
 
 /// The Hopper kernel's outbox takes plain 16-bit results, in contiguous rows, from blocks that have all of k.
@@ -102,7 +105,7 @@ pub fn for_family(family: Family, problem: &Problem<'_>, cluster: [u32; 3], wide
         (Some(input), Family::Hopper) => Tensor::in_any_orientation(input).map_or(Route::Unused, Route::Tma),
         (Some(_), Family::Direct) => Route::Scalar,
         (Some(_), Family::Reduce) => Route::Vector,
-        (Some(input), Family::Gemm | Family::Geam) => by_threads(input, widest),
+        (Some(input), _) => by_threads(input, widest),
     });
     let outbox = (family == Family::Hopper).then(|| by_outbox(problem, cluster, widest)).flatten();
     [a, b, outbox.unwrap_or_else(|| by_threads(&problem.c, widest))]

@@ -2,7 +2,6 @@
 
 use oxgemm_core::c64;
 use oxgemm_core::problem::{Axis, Batch, Operand, Problem, Source, Term};
-use oxgemm_core::variants::Family;
 
 use super::indirect::{cut, extent};
 use super::{Candidate, Indirect, Launch, Planner};
@@ -46,14 +45,17 @@ impl<'a> Strategy<'a> {
     pub fn steps(&self, index: u64, scratch: u64) -> impl Iterator<Item = (Problem<'a>, Launch)> + use<'a> {
         let [_, down, across] = self.indirect.counts(extent(&self.problem));
         let place = [index / down / across, index % down, index / down % across];
-        let mut product = cut(&self.problem, [0, 1, 2].map(|axis| place[axis] * self.indirect.panel[axis]), self.indirect.panel);
+        let mut product =
+            cut(&self.problem, [0, 1, 2].map(|axis| place[axis] * self.indirect.panel[axis]), self.indirect.panel);
 
         // A copy stays good for as long as the panels need the same part of its input.
         let is_stale = [down > 1 || place[2] == 0, place[1] == 0];
         let (mut copies, mut free) = ([None; 2], scratch);
-        for (input, operand) in product.operands_mut().take(2).enumerate().filter(|(input, _)| self.indirect.copy_bytes[*input] > 0) {
+        for (input, operand) in
+            product.operands_mut().take(2).enumerate().filter(|(input, _)| self.indirect.copy_bytes[*input] > 0)
+        {
             let copy = Operand { address: free, ..packed(operand).map_or(*operand, |(copy, _)| copy) };
-            copies[input] = is_stale[input].then(|| self.sum(Family::Geam, Problem::copy(*operand, copy), 1)).flatten();
+            copies[input] = is_stale[input].then(|| self.sum(normalise(Problem::copy(*operand, copy))?, 1)).flatten();
             (*operand, free) = (copy, free + self.indirect.copy_bytes[input]);
         }
         let reduction = self.divert_to_partials(&mut product, free);
@@ -69,13 +71,12 @@ impl<'a> Strategy<'a> {
         let source = Source::Sum([Some(Term { weight: *alpha, input: sums }), None]);
         let reduction = Problem { source, beta: product.beta, c: product.c };
         (*alpha, product.beta, product.c) = (c64::ONE, c64::ZERO, sums);
-        self.sum(Family::Reduce, reduction, parts)
+        self.sum(reduction, parts)
     }
 
-    /// A step of a portable family, which every GPU that we open supports.
-    fn sum(&self, family: Family, problem: Problem<'a>, parts: u32) -> Option<(Problem<'a>, Launch)> {
-        let problem = if family == Family::Geam { normalise(problem)? } else { problem };
-        let candidate = Candidate { parts, ..self.planner.for_sum(&problem, family)? };
+    /// A copy, or the sum of several `parts`. Their kernels are portable, so every GPU that we open has them.
+    fn sum(&self, problem: Problem<'a>, parts: u32) -> Option<(Problem<'a>, Launch)> {
+        let candidate = Candidate { parts, ..self.planner.for_sum(&problem, parts > 1)? };
         Some((problem, Launch::new(&self.planner, &problem, candidate)))
     }
 }

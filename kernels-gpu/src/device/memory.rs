@@ -1,4 +1,6 @@
 //! Loads and stores that name their address space. A Rust pointer would give slower, generic ones.
+//!
+//! Those on global memory are predicated. A branch around each would make a thread wait for one before it starts the next.
 
 use core::arch::{asm, global_asm};
 use core::mem::transmute_copy;
@@ -13,110 +15,133 @@ pub fn shared_base() -> u32 {
     base
 }
 
-macro_rules! address_space {
-    ($space:ident, $address:ty, $class:ident, $ld:literal, $st:literal) => {
-        pub mod $space {
-            use super::*;
-
-            /// Reads 2, 4, 8 or 16 bytes in one instruction.
-            ///
-            /// # Safety
-            /// `at` must be readable, and aligned to the *size* of `P`, for which any bits must be valid.
-            pub unsafe fn load<P: Copy>(at: $address) -> P {
-                let (mut half, mut w) = (0u16, [0u32; 4]);
-                match size_of::<P>() {
-                    2 => asm!(concat!($ld, ".b16 {}, [{}];"), out(reg16) half, in($class) at),
-                    4 => asm!(concat!($ld, ".b32 {}, [{}];"), out(reg32) w[0], in($class) at),
-                    8 => asm!(concat!($ld, ".v2.b32 {{{}, {}}}, [{}];"), out(reg32) w[0], out(reg32) w[1], in($class) at),
-                    _ => asm!(
-                        concat!($ld, ".v4.b32 {{{}, {}, {}, {}}}, [{}];"),
-                        out(reg32) w[0], out(reg32) w[1], out(reg32) w[2], out(reg32) w[3], in($class) at,
-                    ),
-                }
-                if size_of::<P>() == 2 { transmute_copy(&half) } else { transmute_copy(&w) }
-            }
-
-            /// Writes 2, 4, 8 or 16 bytes in one instruction.
-            ///
-            /// # Safety
-            /// `at` must be writable, and aligned to the *size* of `P`.
-            pub unsafe fn store<P: Copy>(at: $address, value: P) {
-                let w = |i: usize| (&raw const value).cast::<u32>().add(i).read_unaligned();
-                match size_of::<P>() {
-                    2 => asm!(concat!($st, ".b16 [{}], {};"), in($class) at, in(reg16) transmute_copy::<P, u16>(&value)),
-                    4 => asm!(concat!($st, ".b32 [{}], {};"), in($class) at, in(reg32) w(0)),
-                    8 => asm!(concat!($st, ".v2.b32 [{}], {{{}, {}}};"), in($class) at, in(reg32) w(0), in(reg32) w(1)),
-                    _ => asm!(
-                        concat!($st, ".v4.b32 [{}], {{{}, {}, {}, {}}};"),
-                        in($class) at, in(reg32) w(0), in(reg32) w(1), in(reg32) w(2), in(reg32) w(3),
-                    ),
-                }
-            }
-        }
+/// The first 16 bytes of `value` as words, padded with zeros.
+fn words<P: Copy>(value: &P) -> [u32; 4] {
+    let mut words = [0u32; 4];
+    // SAFETY: no more is copied than either side has, and no element type has padding.
+    unsafe {
+        (&raw const *value).cast::<u8>().copy_to_nonoverlapping(words.as_mut_ptr().cast(), size_of::<P>().min(16))
     };
-}
-address_space!(global, u64, reg64, "ld.global", "st.global");
-address_space!(shared, u32, reg32, "ld.shared", "st.shared");
-
-/// Reads 16 bits from global memory if `wanted`, and otherwise gives zero, with no branch.
-///
-/// # Safety
-/// If `wanted`, `address` must be readable and even.
-pub unsafe fn load_half_if(wanted: bool, address: u64) -> u32 {
-    let value;
-    asm!(
-        "{{ .reg .pred p; setp.ne.b32 p, {1}, 0; mov.b32 {0}, 0; @p ld.global.u16 {0}, [{2}]; }}",
-        out(reg32) value, in(reg32) u32::from(wanted), in(reg64) address,
-    );
-    value
+    words
 }
 
-/// Writes 2 or 4 bytes to global memory if `wanted`, with no branch.
-///
-/// # Safety
-/// If `wanted`, `address` must be writable and aligned to the size of `P`.
-pub unsafe fn store_if<P: Into<u32>>(wanted: bool, address: u64, value: P) {
-    asm!(
-        "{{ .reg .pred p; setp.ne.b32 p, {}, 0; @p st.global.u{bits} [{}], {}; }}",
-        in(reg32) u32::from(wanted), in(reg64) address, in(reg32) value.into(), bits = const 8 * size_of::<P>(),
-    );
-}
+/// Shared memory, in accesses of 4, 8 or 16 bytes.
+pub mod shared {
+    use super::*;
 
-/// Starts to bring the bytes around a global address into the L2 cache.
-///
-/// # Safety
-/// `address` must be readable.
-pub unsafe fn prefetch(address: u64) {
-    asm!("prefetch.global.L2 [{}];", in(reg64) address);
-}
-
-/// Reads one element from global memory. A complex one comes in two halves, as it is aligned to no more than those.
-///
-/// # Safety
-/// `address` must be readable and aligned for `T`, an element type.
-pub unsafe fn load_element<T: Copy>(address: u64) -> T {
-    match (size_of::<T>(), align_of::<T>()) {
-        (8, 4) => transmute_copy(&[global::load::<u32>(address), global::load(address + 4)]),
-        (16, 8) => transmute_copy(&[global::load::<u64>(address), global::load(address + 8)]),
-        _ => global::load(address),
-    }
-}
-
-/// Writes one element to global memory.
-///
-/// # Safety
-/// `address` must be writable and aligned for `T`, an element type.
-pub unsafe fn store_element<T: Copy>(address: u64, value: T) {
     /// # Safety
-    /// As above, where `T` is two of `Half`.
-    unsafe fn in_halves<T, Half: Copy>(address: u64, value: T) {
-        let [re, im]: [Half; 2] = transmute_copy(&value);
-        global::store(address, re);
-        global::store(address + size_of::<Half>() as u64, im);
+    /// `at` must be readable, and aligned to the *size* of `P`, for which any bits must be valid.
+    pub unsafe fn load<P: Copy>(at: u32) -> P {
+        let mut w = [0u32; 4];
+        match size_of::<P>() {
+            4 => asm!("ld.shared.b32 {}, [{}];", out(reg32) w[0], in(reg32) at),
+            8 => asm!("ld.shared.v2.b32 {{{}, {}}}, [{}];", out(reg32) w[0], out(reg32) w[1], in(reg32) at),
+            _ => asm!(
+                "ld.shared.v4.b32 {{{}, {}, {}, {}}}, [{}];",
+                out(reg32) w[0], out(reg32) w[1], out(reg32) w[2], out(reg32) w[3], in(reg32) at,
+            ),
+        }
+        transmute_copy(&w)
     }
-    match (size_of::<T>(), align_of::<T>()) {
-        (8, 4) => in_halves::<T, u32>(address, value),
-        (16, 8) => in_halves::<T, u64>(address, value),
-        _ => global::store(address, value),
+
+    /// # Safety
+    /// `at` must be writable, and aligned to the *size* of `P`.
+    pub unsafe fn store<P: Copy>(at: u32, value: P) {
+        let w = words(&value);
+        match size_of::<P>() {
+            4 => asm!("st.shared.b32 [{}], {};", in(reg32) at, in(reg32) w[0]),
+            8 => asm!("st.shared.v2.b32 [{}], {{{}, {}}};", in(reg32) at, in(reg32) w[0], in(reg32) w[1]),
+            _ => asm!(
+                "st.shared.v4.b32 [{}], {{{}, {}, {}, {}}};",
+                in(reg32) at, in(reg32) w[0], in(reg32) w[1], in(reg32) w[2], in(reg32) w[3],
+            ),
+        }
+    }
+}
+
+/// Global memory, in accesses of 2, 4, 8 or 16 bytes.
+pub mod global {
+    use super::*;
+
+    macro_rules! predicated {
+        ($wanted:expr, $at:expr, $instruction:literal, $($operands:tt)*) => {
+            asm!(
+                concat!("{{.reg .pred p; setp.ne.b32 p, {wanted}, 0; @p ", $instruction, ";}}"),
+                $($operands)*, at = in(reg64) $at, wanted = in(reg32) u32::from($wanted),
+            )
+        };
+    }
+
+    /// The value at `at` if `wanted`, and otherwise zero.
+    ///
+    /// # Safety
+    /// If `wanted`, `at` must be readable, and aligned to the *size* of `P`, for which any bits must be valid.
+    pub unsafe fn load_if<P: Copy>(wanted: bool, at: u64) -> P {
+        let mut w = [0u32; 4];
+        match size_of::<P>() {
+            2 => predicated!(wanted, at, "ld.global.u16 {}, [{at}]", inout(reg32) w[0]),
+            4 => predicated!(wanted, at, "ld.global.b32 {}, [{at}]", inout(reg32) w[0]),
+            8 => predicated!(wanted, at, "ld.global.v2.b32 {{{}, {}}}, [{at}]", inout(reg32) w[0], inout(reg32) w[1]),
+            _ => predicated!(
+                wanted, at, "ld.global.v4.b32 {{{}, {}, {}, {}}}, [{at}]",
+                inout(reg32) w[0], inout(reg32) w[1], inout(reg32) w[2], inout(reg32) w[3]
+            ),
+        }
+        transmute_copy(&w)
+    }
+
+    /// # Safety
+    /// If `wanted`, `at` must be writable, and aligned to the *size* of `P`.
+    pub unsafe fn store_if<P: Copy>(wanted: bool, at: u64, value: P) {
+        let w = words(&value);
+        match size_of::<P>() {
+            2 => predicated!(wanted, at, "st.global.u16 [{at}], {}", in(reg32) w[0]),
+            4 => predicated!(wanted, at, "st.global.b32 [{at}], {}", in(reg32) w[0]),
+            8 => predicated!(wanted, at, "st.global.v2.b32 [{at}], {{{}, {}}}", in(reg32) w[0], in(reg32) w[1]),
+            _ => predicated!(
+                wanted, at, "st.global.v4.b32 [{at}], {{{}, {}, {}, {}}}",
+                in(reg32) w[0], in(reg32) w[1], in(reg32) w[2], in(reg32) w[3]
+            ),
+        }
+    }
+
+    /// As [`load_if`], for one element. A complex one comes in two halves, as it is aligned to no more than those.
+    ///
+    /// # Safety
+    /// If `wanted`, `at` must be readable and aligned for `T`, an element type.
+    pub unsafe fn load_element_if<T: Copy>(wanted: bool, at: u64) -> T {
+        match (size_of::<T>(), align_of::<T>()) {
+            (8, 4) => transmute_copy(&[load_if::<u32>(wanted, at), load_if(wanted, at + 4)]),
+            (16, 8) => transmute_copy(&[load_if::<u64>(wanted, at), load_if(wanted, at + 8)]),
+            _ => load_if(wanted, at),
+        }
+    }
+
+    /// # Safety
+    /// If `wanted`, `at` must be writable and aligned for `T`, an element type.
+    pub unsafe fn store_element_if<T: Copy>(wanted: bool, at: u64, value: T) {
+        let w = words(&value);
+        match (size_of::<T>(), align_of::<T>()) {
+            (8, 4) => {
+                store_if(wanted, at, w[0]);
+                store_if(wanted, at + 4, w[1]);
+            }
+            (16, 8) => {
+                store_if(wanted, at, [w[0], w[1]]);
+                store_if(wanted, at + 8, [w[2], w[3]]);
+            }
+            _ => store_if(wanted, at, value),
+        }
+    }
+
+    /// Starts to bring the bytes around `at` into the L2 cache, if `wanted`.
+    ///
+    /// # Safety
+    /// If `wanted`, `at` must be readable.
+    pub unsafe fn prefetch_if(wanted: bool, at: u64) {
+        asm!(
+            "{{.reg .pred p; setp.ne.b32 p, {}, 0; @p prefetch.global.L2 [{}];}}",
+            in(reg32) u32::from(wanted), in(reg64) at,
+        );
     }
 }

@@ -8,15 +8,17 @@ use oxgemm_core::geometry::{Direct, Hopper, WARP};
 use oxgemm_core::params::{Matrix, Params};
 use oxgemm_core::schedule::Tile;
 
+use super::entry_offset_early;
 use super::product::{Tiles, multiply};
 use super::writeback::{depth_rank, write};
 use crate::device::arithmetic::DeviceElement;
 use crate::device::cluster::{admit_next_kernel, wait_for_previous_kernel};
-use crate::device::memory::{global, load_half_if, prefetch, shared, shared_base};
+use crate::device::memory::{global, shared, shared_base};
 use crate::device::thread::{block_idx_x, sync_threads, thread_idx_x, warp_idx};
 use crate::device::tma::fence_shared_writes;
 use crate::device::wgmma::{Accumulator, Wgmma};
 use crate::layout::panel_offset;
+use crate::tile::Window;
 
 const SIDE: u32 = Direct::SIDE;
 /// The lines of a tile that one warp loads, two elements to a lane.
@@ -40,10 +42,7 @@ impl Feed {
     /// # Safety
     /// The corner must exist.
     unsafe fn new(matrix: &Matrix, len: u64, corner: Tile) -> Self {
-        let entry = matrix.entries.offset(corner.entry, |listed| {
-            wait_for_previous_kernel();
-            global::load(listed)
-        });
+        let entry = entry_offset_early(matrix, corner.entry);
         let offset = entry + corner.row as i64 * matrix.row_stride + corner.col as i64 * matrix.col_stride;
         Self {
             address: matrix.address.wrapping_add_signed(2 * offset),
@@ -71,9 +70,7 @@ impl Feed {
     unsafe fn prefetch(&self, steps_ahead: u32, depth: u32) {
         let (thread, (lines, len)) = (thread_idx_x(), self.extent(depth.saturating_sub(steps_ahead * SIDE)));
         let (line, element) = (thread / 4, thread % 4 * (SIDE - 1) / 3);
-        if line < lines && element < len {
-            prefetch(self.address(steps_ahead, line, element));
-        }
+        global::prefetch_if((line < lines) & (element < len), self.address(steps_ahead, line, element));
     }
 
     /// Starts to load this thread's elements of the next tile, with zeros for what is outside, and moves on.
@@ -87,7 +84,7 @@ impl Feed {
         for i in 0..WARP_LINES {
             for half in 0..2 {
                 let wanted = ((i as u32 * Direct::WARPS) as i32) < lines_of(element + half);
-                pairs[i][half as usize] = load_half_if(wanted, address + u64::from(2 * half));
+                pairs[i][half as usize] = global::load_if::<u16>(wanted, address + u64::from(2 * half)).into();
             }
             address = address.wrapping_add_signed(i64::from(Direct::WARPS) * self.line_bytes);
         }
@@ -107,6 +104,9 @@ pub unsafe fn run<T: DeviceElement, const M: u32, const N: u32, const K: u32>(pa
     let mut depth = (params.k.min(slice.end * u64::from(SIDE)) - first) as u32;
     let mut a = Feed::new(&params.a.transposed(), params.m, Tile { entry, row: first, col: tile.row });
     let mut b = Feed::new(&params.b, params.n, Tile { entry, row: first, col: tile.col });
+    let c =
+        Window::in_entry(&params.epilogue.c, [params.m, params.n], entry_offset_early(&params.epilogue.c, tile.entry));
+    let c = c.skip(tile.row, tile.col);
     // Later writes still land in the cache, so this need not wait for the previous kernel.
     for step in 0..LOOKAHEAD {
         a.prefetch(step, depth);
@@ -123,8 +123,6 @@ pub unsafe fn run<T: DeviceElement, const M: u32, const N: u32, const K: u32>(pa
     while depth > 0 {
         let pairs = [a.load(depth, warp, element), b.load(depth, warp, element)];
         depth = depth.saturating_sub(SIDE);
-        a.prefetch(LOOKAHEAD - 1, depth);
-        b.prefetch(LOOKAHEAD - 1, depth);
         let buffer = shared_base() + half;
         for input in 0..2 {
             for i in 0..WARP_LINES {
@@ -133,6 +131,10 @@ pub unsafe fn run<T: DeviceElement, const M: u32, const N: u32, const K: u32>(pa
             }
         }
         fence_shared_writes();
+        if params.ring.warm == 0 {
+            a.prefetch(LOOKAHEAD - 1, depth);
+            b.prefetch(LOOKAHEAD - 1, depth);
+        }
         // Past the barrier, both warpgroups are done with the other buffer.
         sums.finish();
         sync_threads();
@@ -141,6 +143,6 @@ pub unsafe fn run<T: DeviceElement, const M: u32, const N: u32, const K: u32>(pa
     }
     sums.finish();
 
-    let corner = Tile { row: tile.row + u64::from(warp % 4 * Hopper::WARP_ROWS), col: tile.col + u64::from(own_cols), ..tile };
-    write::<T, _>(&sums, params, shared_base() + Direct::STAGING + warp * Direct::STAGING_BYTES, corner);
+    let c = c.skip((warp % 4 * Hopper::WARP_ROWS).into(), own_cols.into());
+    write::<T, _>(&sums, params, shared_base() + Direct::STAGING + warp * Direct::STAGING_BYTES, c);
 }

@@ -5,7 +5,6 @@ use core::mem::zeroed;
 
 use oxgemm_core::geometry::{Hopper, WARP};
 use oxgemm_core::params::Params;
-use oxgemm_core::schedule::Tile;
 
 use crate::device::arithmetic::DeviceElement;
 use crate::device::cluster::{load_from, sync_cluster};
@@ -19,16 +18,16 @@ pub fn depth_rank(params: &Params) -> u32 {
     block_idx_x() & (params.cluster[2] - 1)
 }
 
-/// Sends a warp's sums, whose first belongs at `corner`, through its staging area and the shared epilogue.
+/// Sends a warp's sums, which belong in window `c`, through its staging area and the shared epilogue.
 ///
 /// # Safety
 /// The whole warp must call this together, with its sums finished. If blocks share k, so must every warp of the cluster
 /// that has not ended.
-pub unsafe fn write<T: DeviceElement, const N: u32>(sums: &Accumulator<N>, params: &Params, staging: u32, corner: Tile) {
+pub unsafe fn write<T: DeviceElement, const N: u32>(sums: &Accumulator<N>, params: &Params, staging: u32, c: Window) {
     if Hopper::panel(N) == 64 {
-        write_panels::<T, N, 64, 4>(sums, params, SharedTile(staging), corner);
+        write_panels::<T, N, 64, 4>(sums, params, SharedTile(staging), c);
     } else {
-        write_panels::<T, N, 32, 2>(sums, params, SharedTile(staging), corner);
+        write_panels::<T, N, 32, 2>(sums, params, SharedTile(staging), c);
     }
 }
 
@@ -38,12 +37,11 @@ unsafe fn write_panels<T: DeviceElement, const N: u32, const PANEL: u32, const S
     sums: &Accumulator<N>,
     params: &Params,
     staging: SharedTile<PANEL>,
-    corner: Tile,
+    c: Window,
 ) {
     // Blocks that share k each finish some of the rows.
     let own_rows = Hopper::WARP_ROWS >> params.cluster[2].trailing_zeros();
-    let corner = Tile { row: corner.row + u64::from(depth_rank(params) * own_rows), ..corner };
-    let mut c = Window::new(&params.epilogue.c, [params.m, params.n], corner).first_rows(own_rows);
+    let mut c = c.skip((depth_rank(params) * own_rows).into(), 0).first_rows(own_rows);
     for panel in 0..opaque(N / PANEL) {
         let lane = lane();
         unroll!(P in [0 1 2 3 4 5 6] {
@@ -70,7 +68,11 @@ unsafe fn write_panels<T: DeviceElement, const N: u32, const PANEL: u32, const S
 ///
 /// # Safety
 /// Every warp of the cluster that has not ended must call this, with its staging area filled.
-unsafe fn add_across_cluster<const PANEL: u32, const SIXTEENTH: usize>(staging: SharedTile<PANEL>, rank: u32, own_rows: u32) {
+unsafe fn add_across_cluster<const PANEL: u32, const SIXTEENTH: usize>(
+    staging: SharedTile<PANEL>,
+    rank: u32,
+    own_rows: u32,
+) {
     // Stacked block by block, those rows make 16 again. A lane loads a piece of every other one, all at once.
     let (parity, col) = (lane() / 16, lane() % 16 * SIXTEENTH as u32);
     let mut pieces: [[f32; SIXTEENTH]; 8] = zeroed();

@@ -7,7 +7,7 @@ use oxgemm_core::geometry::PORTABLE_THREADS;
 use oxgemm_core::params::Matrix;
 
 use crate::device::arithmetic::DeviceElement;
-use crate::device::memory::{global, load_element};
+use crate::device::memory::global;
 use crate::device::thread::thread_idx_x;
 use crate::tile::{SharedTile, Window};
 
@@ -41,15 +41,13 @@ impl<T: DeviceElement, const RUN: usize, const ROWS: u32, const COLS: u32> Fetch
     /// `window` must be on `matrix`, which must hold `T`, and its corner a whole number of tiles from the first.
     pub unsafe fn load(matrix: &Matrix, window: &Window) -> Self {
         const { assert!(Self::OWN_RUNS <= MOST_RUNS, "the tile is too large for the block") };
-        // A tile too flat for downward runs can still read a column-major matrix, one element at a time.
-        let downward = matrix.column_major && ROWS >= RUN as u32;
+        let downward = matrix.column_major;
         let mut fetch = Self { runs: zeroed(), thread: thread_idx_x(), downward, conjugate: matrix.conjugate };
         let [rows, cols] = window.clip(ROWS, COLS);
-        if window.vectorised && downward == matrix.column_major && rows == ROWS && cols == COLS {
+        if window.vectorised && rows == ROWS && cols == COLS {
             for i in 0..Self::OWN_RUNS {
-                if let Some((row, col)) = fetch.place(i) {
-                    fetch.runs[i] = global::load(window.address::<T>(row, col));
-                }
+                let (row, col) = fetch.place(i).unwrap_or((ROWS, COLS));
+                fetch.runs[i] = global::load_if(fetch.place(i).is_some(), window.address::<T>(row, col));
             }
         } else {
             let step = if downward { window.row_stride } else { window.col_stride } * size_of::<T>() as i64;
@@ -58,10 +56,8 @@ impl<T: DeviceElement, const RUN: usize, const ROWS: u32, const COLS: u32> Fetch
                 let left = if downward { rows - row } else { cols - col };
                 let inside = if row < rows && col < cols { left } else { 0 };
                 for j in 0..RUN {
-                    if (j as u32) < inside {
-                        let address = window.address::<T>(row, col).wrapping_add_signed(j as i64 * step);
-                        fetch.runs[i][j] = load_element(address);
-                    }
+                    let address = window.address::<T>(row, col).wrapping_add_signed(j as i64 * step);
+                    fetch.runs[i][j] = global::load_element_if((j as u32) < inside, address);
                 }
             }
         }

@@ -1,59 +1,99 @@
-//! `C = x·A + y·B + beta·C`. Inputs pass through shared memory, so each operand is walked in its own order.
+//! `C = x·A + y·B + beta·C`.
+//!
+//! [`run_streaming`] reads the inputs in C's order. [`run_transposing`] passes them through shared memory, so that each
+//! operand is walked in its own.
 
 use core::array::from_fn;
+use core::marker::PhantomData;
+use core::mem::{transmute_copy, zeroed};
 
 use oxgemm_core::epilogue::Weights;
-use oxgemm_core::geometry::{PORTABLE_THREADS, term_bytes};
-use oxgemm_core::params::Params;
+use oxgemm_core::geometry::{PORTABLE_THREADS, run_len, term_bytes};
+use oxgemm_core::params::{Matrix, Params};
+use oxgemm_core::schedule::Tile;
 use oxgemm_core::{Scalar, c64};
 
 use super::fetch::Fetch;
 use crate::device::arithmetic::DeviceElement;
 use crate::device::memory::shared_base;
 use crate::device::thread::{block_idx_x, grid_dim_x, sync_threads, take_turn_in_stream, thread_idx_x};
-use crate::epilogue::{Slab, Sums};
-use crate::tile::{SharedTile, Window};
+use crate::epilogue::{Slab, Sums, combine};
+use crate::tile::{IN_FLIGHT, Round, SharedTile, Window};
 
-/// The tiles of A and B, which read as their weighted sum.
+/// A and B, which read as their weighted sum.
 #[derive(Clone, Copy)]
-struct Terms<const N: u32> {
-    a: SharedTile<N>,
-    b: SharedTile<N>,
+struct Terms<X> {
+    inputs: [X; 2],
     weights: Weights<c64>,
 }
 
-impl<const N: u32> Sums for Terms<N> {
-    unsafe fn read<S: Scalar, const LEN: usize>(self, row: u32, col: u32) -> [S; LEN] {
-        let weights = self.weights.typed::<S>();
-        let term = |used: bool, tile: SharedTile<N>| if used { tile.load(row, col) } else { [S::default(); LEN] };
-        let (a, b) = (term(weights.uses_first(), self.a), term(weights.uses_second(), self.b));
-        from_fn(|i| weights.combine(a[i], b[i]))
+impl<X: Sums> Sums for Terms<X> {
+    unsafe fn read<S: Scalar, const LEN: usize>(self, round: &Round) -> [[S; LEN]; IN_FLIGHT] {
+        combine(self.weights.typed(), || self.inputs[0].read(round), || self.inputs[1].read(round))
+    }
+}
+
+/// A tile of an input, where it lies in global memory.
+#[derive(Clone, Copy)]
+struct InPlace<'a, T> {
+    matrix: &'a Matrix,
+    window: Window,
+    element: PhantomData<T>,
+}
+
+impl<T: DeviceElement> Sums for InPlace<'_, T> {
+    unsafe fn read<S: Scalar, const LEN: usize>(self, round: &Round) -> [[S; LEN]; IN_FLIGHT] {
+        let vector = self.window.vectorised && !self.matrix.column_major && LEN == run_len(T::ELEMENT_TYPE) as usize;
+        let (runs, mut sums): (_, [[S; LEN]; IN_FLIGHT]) = (self.window.read::<T, LEN>(round, vector), zeroed());
+        for i in 0..IN_FLIGHT {
+            // `S` is `T::Scalar` by another name.
+            sums[i] = from_fn(|j| transmute_copy(&runs[i][j].conjugate_if(self.matrix.conjugate)));
+        }
+        sums
     }
 }
 
 /// # Safety
+/// The whole block must call this together, with `inputs` ready to be read.
+unsafe fn write<T: DeviceElement, const RUN: usize>(
+    params: &Params,
+    tile: Tile,
+    [rows, cols]: [u32; 2],
+    inputs: [impl Sums; 2],
+) {
+    let (sums, c) =
+        (Terms { inputs, weights: params.terms }, Window::new(&params.epilogue.c, [params.m, params.n], tile));
+    Slab { sums, rows, cols, c, thread: thread_idx_x(), threads: PORTABLE_THREADS }.write::<T, RUN>(&params.epilogue);
+}
+
+/// # Safety
 /// The launch and the parameters must be the planner's for this variant.
-pub unsafe fn run<T: DeviceElement, const RUN: usize, const M: u32, const N: u32>(params: &Params) {
-    let terms = Terms::<N> {
-        a: SharedTile(shared_base()),
-        b: SharedTile(shared_base() + term_bytes(T::ELEMENT_TYPE, [M, N])),
-        weights: params.terms,
-    };
+pub unsafe fn run_streaming<T: DeviceElement, const RUN: usize, const M: u32, const N: u32>(params: &Params) {
+    // One tile a block: a loop would cost the registers that let a fourth block be resident.
+    let tile = params.schedule.locate(block_idx_x().into());
+    take_turn_in_stream();
+    let input =
+        |matrix| InPlace::<T> { matrix, window: Window::new(matrix, [params.m, params.n], tile), element: PhantomData };
+    write::<T, RUN>(params, tile, [M, N], [input(&params.a), input(&params.b)]);
+}
+
+/// # Safety
+/// The launch and the parameters must be the planner's for this variant.
+pub unsafe fn run_transposing<T: DeviceElement, const RUN: usize, const M: u32, const N: u32>(params: &Params) {
+    let [a, b] = [0, 1].map(|input| SharedTile::<N>(shared_base() + input * term_bytes(T::ELEMENT_TYPE, [M, N])));
     let weights = params.terms.typed::<T::Scalar>();
     take_turn_in_stream();
     for index in params.schedule.share(block_idx_x(), grid_dim_x()) {
         let tile = params.schedule.locate(index);
-        let window = |matrix| Window::new(matrix, [params.m, params.n], tile);
+        let fetch = |matrix| Fetch::<T, RUN, M, N>::load(matrix, &Window::new(matrix, [params.m, params.n], tile));
         if weights.uses_first() {
-            Fetch::<T, RUN, M, N>::load(&params.a, &window(&params.a)).deposit(terms.a);
+            fetch(&params.a).deposit(a);
         }
         if weights.uses_second() {
-            Fetch::<T, RUN, M, N>::load(&params.b, &window(&params.b)).deposit(terms.b);
+            fetch(&params.b).deposit(b);
         }
         sync_threads();
-        let c = window(&params.epilogue.c);
-        Slab { sums: terms, rows: M, cols: N, c, thread: thread_idx_x(), threads: PORTABLE_THREADS }
-            .write::<T, RUN>(&params.epilogue);
+        write::<T, RUN>(params, tile, [M, N], [a, b]);
         sync_threads();
     }
 }

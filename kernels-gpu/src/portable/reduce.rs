@@ -14,11 +14,11 @@ use crate::device::arithmetic::DeviceElement;
 use crate::device::memory::{global, shared, shared_base};
 use crate::device::thread::{block_idx_x, grid_dim_x, sync_threads, take_turn_in_stream, thread_idx_x};
 use crate::epilogue::{Slab, Sums};
-use crate::tile::{Window, entry_offset};
+use crate::tile::{IN_FLIGHT, Round, Window, entry_offset};
 
 const WARPS: u32 = PORTABLE_THREADS / WARP;
 /// The parts that a thread loads at once.
-const IN_FLIGHT: usize = 6;
+const TOGETHER: usize = 6;
 
 /// A thread's run in shared memory.
 fn slot(thread: u32) -> u32 {
@@ -34,9 +34,12 @@ fn add<S: Scalar, const LEN: usize>(x: [S; LEN], y: [S; LEN]) -> [S; LEN] {
 struct Total<const N: u32>(c64);
 
 impl<const N: u32> Sums for Total<N> {
-    unsafe fn read<S: Scalar, const LEN: usize>(self, row: u32, col: u32) -> [S; LEN] {
+    unsafe fn read<S: Scalar, const LEN: usize>(self, round: &Round) -> [[S; LEN]; IN_FLIGHT] {
+        // The tile is smaller than the team, so only a thread's first run can be inside.
+        let ([row, col], mut runs): (_, [[S; LEN]; IN_FLIGHT]) = (round.place(0), zeroed());
         let sums: [S; LEN] = shared::load(slot(0) + (row * N + col) * size_of::<S>() as u32);
-        from_fn(|i| sums[i].weighted_by(S::from_coefficient(self.0)))
+        runs[0] = from_fn(|i| sums[i].weighted_by(S::from_coefficient(self.0)));
+        runs
     }
 }
 
@@ -49,23 +52,22 @@ pub unsafe fn run<S: DeviceElement + Scalar, const RUN: usize, const M: u32, con
     for index in params.schedule.share(block_idx_x(), grid_dim_x()) {
         let tile = params.schedule.locate(index);
         take_turn_in_stream();
-        let partials = Window::new(&params.a, [params.m, params.n], Tile { entry: tile.entry * u64::from(parts), ..tile });
+        let partials =
+            Window::new(&params.a, [params.m, params.n], Tile { entry: tile.entry * u64::from(parts), ..tile });
         let [rows, cols] = partials.clip(M, N);
 
         let mut total: [S; RUN] = zeroed();
         let mut first = if row < rows && col < cols { thread / WARP } else { parts };
         while first < parts {
-            let mut runs: [[S; RUN]; IN_FLIGHT] = zeroed();
-            for i in 0..IN_FLIGHT {
+            let mut runs: [[S; RUN]; TOGETHER] = zeroed();
+            for i in 0..TOGETHER {
                 let part = first + i as u32 * WARPS;
-                if part < parts {
-                    runs[i] = global::load(partials.address::<S>(row, col) + u64::from(part) * part_bytes);
-                }
+                runs[i] = global::load_if(part < parts, partials.address::<S>(row, col) + u64::from(part) * part_bytes);
             }
-            for i in 0..IN_FLIGHT {
+            for i in 0..TOGETHER {
                 total = add(total, runs[i]);
             }
-            first += IN_FLIGHT as u32 * WARPS;
+            first += TOGETHER as u32 * WARPS;
         }
 
         shared::store(slot(thread), total);

@@ -4,17 +4,17 @@ use core::mem::zeroed;
 
 use oxgemm_core::geometry::Hopper;
 use oxgemm_core::params::Access;
-use oxgemm_core::schedule::Tile;
 
 use super::Block;
 use super::outbox::Outbox;
-use super::ring::Stage;
+use super::ring::{Corner, Stage};
 use crate::device::arithmetic::DeviceElement;
 use crate::device::memory::shared_base;
 use crate::device::thread::{lane, opaque};
 use crate::device::wgmma::{Accumulator, Wgmma};
 use crate::hopper::product::{Tiles, multiply};
 use crate::hopper::writeback::{depth_rank, write};
+use crate::tile::Window;
 
 /// # Safety
 /// Every multiplying warp must call this with its number, once the barriers are published.
@@ -32,8 +32,8 @@ where
     let mut sums: Accumulator<N> = zeroed();
     let mut outbox = Outbox::<N>::new(params, block.maps[2], staging);
     let mut stage = Stage::at(&params.ring, 0);
-    for index in block.tiles() {
-        let steps = block.steps(index);
+    let steps = block.slice(block.locate(block.tiles().next().unwrap_or(0))).1.len() as u32;
+    for _ in block.tiles() {
         let (mut previous, mut step) = (stage, 0);
         loop {
             let started = opaque(step) > 0;
@@ -48,15 +48,16 @@ where
             }
         }
         outbox.send_rest();
-        let tile = block.locate(index);
-        let corner = Tile { row: tile.row + u64::from(warp * Hopper::WARP_ROWS), ..tile };
+        let corner = previous.posted();
+        let corner = Corner { row: corner.row + warp * Hopper::WARP_ROWS, ..corner };
         sums.finish();
         release(previous, true);
 
         if params.epilogue.c.access >= Access::Peeled {
             outbox.fill::<T>(&mut sums, corner);
         } else {
-            write::<T, N>(&sums, params, staging, corner);
+            let c = Window::in_entry(&params.epilogue.c, [params.m, params.n], corner.entry);
+            write::<T, N>(&sums, params, staging, c.skip(corner.row.into(), corner.col.into()));
             // Shows the compiler that the outbox's registers were free meanwhile.
             outbox = Outbox::new(params, block.maps[2], staging);
         }

@@ -1,12 +1,12 @@
 //! The fast kernel.
 //!
-//! Blocks are persistent. One thread feeds a ring of shared-memory stages through the copy engine, and each warpgroup
+//! Blocks are persistent. Two threads feed a ring of shared-memory stages through the copy engine, and each warpgroup
 //! multiplies 64 rows of the tile. The copy engine pads ragged edges with zeros, and `wgmma` reads either orientation, so
 //! no layout needs a copy.
 //!
 //! A cluster is either a pair of blocks on neighbouring tiles, each loading half of the input that they share, or some
-//! blocks that share one tile's values of k. Those take just that one tile, so that the producer has ended by the time
-//! the consumers meet.
+//! blocks that share one tile's values of k. Wherever k is split a block takes just one tile, so it has one number of
+//! steps, and its producers have ended by the time that the consumers of a cluster meet.
 
 mod consumer;
 mod outbox;
@@ -16,7 +16,7 @@ mod ring;
 use core::ops::Range;
 
 use oxgemm_core::geometry::Hopper;
-use oxgemm_core::params::{Params, TensorMap};
+use oxgemm_core::params::{Access, Params, TensorMap};
 use oxgemm_core::schedule::Tile;
 
 use self::ring::Stage;
@@ -60,12 +60,6 @@ impl Block<'_> {
         Tile { entry, row: row + shift(0), col: col + shift(1) }
     }
 
-    /// How many steps this block takes for a tile. It is on the way from one tile to the next, so the usual case is quick.
-    fn steps(&self, index: u64) -> u32 {
-        let whole = self.params.split.parts() == 1;
-        self.slice(if whole { Tile::default() } else { self.locate(index) }).1.len() as u32
-    }
-
     /// The inputs' entry for a tile, and this block's steps along k.
     fn slice(&self, tile: Tile) -> (u64, Range<u32>) {
         let (entry, steps) = self.params.split.slice(tile.entry, depth_rank(self.params));
@@ -90,21 +84,26 @@ where
     if warp == geometry.consumer_warps && elect_one() {
         maps[0].prefetch();
         maps[1].prefetch();
+        if params.epilogue.c.access == Access::Tma {
+            maps[2].prefetch();
+        }
     }
     publish_barriers();
     admit_next_kernel();
 
     if warp < geometry.consumer_warps {
         if geometry.borrows_registers {
-            claim_registers::<240>();
+            claim_registers::<232>();
         }
         consumer::run::<T, N>(&block, warp);
     } else {
         if geometry.borrows_registers {
-            release_registers::<24>();
+            release_registers::<40>();
         }
         if warp == geometry.consumer_warps && elect_one() {
-            producer::run(&block);
+            producer::run::<0>(&block);
+        } else if warp == geometry.consumer_warps + 1 && elect_one() {
+            producer::run::<1>(&block);
         }
     }
 }

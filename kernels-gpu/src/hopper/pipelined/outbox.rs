@@ -10,15 +10,14 @@ use core::mem::zeroed;
 use oxgemm_core::Element;
 use oxgemm_core::geometry::Hopper;
 use oxgemm_core::params::{Access, Params};
-use oxgemm_core::schedule::Tile;
 
+use super::ring::Corner;
 use crate::device::cluster::elect_one;
-use crate::device::memory::{shared, store_if};
+use crate::device::memory::{global, shared};
 use crate::device::thread::{lane, sync_warp};
 use crate::device::tma::{Map, fence_shared_writes, wait_for_stores};
 use crate::device::wgmma::{Accumulator, round_pair, store_matrix};
 use crate::layout::panel_offset;
-use crate::tile::entry_offset;
 
 /// A warp's 16×`N` rounded results.
 pub struct Outbox<'a, const N: u32> {
@@ -26,10 +25,7 @@ pub struct Outbox<'a, const N: u32> {
     pairs: [u32; 64],
     /// The panels that have left.
     sent: u32,
-    /// The row and column of the first element.
-    corner: [u32; 2],
-    /// The offset of its entry.
-    entry: i64,
+    corner: Corner,
     map: Map,
     staging: u32,
     /// The offset of the half of the staging area to use next.
@@ -43,14 +39,22 @@ impl<'a, const N: u32> Outbox<'a, N> {
     /// An empty outbox.
     pub fn new(params: &'a Params, map: Map, staging: u32) -> Self {
         // SAFETY: zero is a valid `u32`.
-        Self { params, pairs: unsafe { zeroed() }, sent: Self::PANELS, corner: [0; 2], entry: 0, map, staging, half: 0 }
+        Self {
+            params,
+            pairs: unsafe { zeroed() },
+            sent: Self::PANELS,
+            corner: Corner::default(),
+            map,
+            staging,
+            half: 0,
+        }
     }
 
     /// Scales and rounds `sums`, whose first belongs at `corner`.
     ///
     /// # Safety
     /// The outbox must be empty. C must hold `T` and be planned for the outbox, so beta is zero.
-    pub unsafe fn fill<T: Element>(&mut self, sums: &mut Accumulator<N>, corner: Tile) {
+    pub unsafe fn fill<T: Element>(&mut self, sums: &mut Accumulator<N>, corner: Corner) {
         let alpha = self.params.epilogue.weights.typed::<f32>().alpha;
         if alpha != 1.0 {
             for i in 0..N as usize / 2 {
@@ -60,8 +64,7 @@ impl<'a, const N: u32> Outbox<'a, N> {
         for i in 0..N as usize / 4 {
             self.pairs[i] = round_pair::<T>(sums.0[2 * i], sums.0[2 * i + 1]);
         }
-        self.entry = entry_offset(&self.params.epilogue.c, corner.entry);
-        (self.corner, self.sent) = ([corner.row as u32, corner.col as u32], 0);
+        (self.corner, self.sent) = (corner, 0);
     }
 
     /// Sends the next panel, if one is left.
@@ -86,11 +89,11 @@ impl<'a, const N: u32> Outbox<'a, N> {
         });
         fence_shared_writes();
         sync_warp();
-        let (c, row, col) = (&self.params.epilogue.c, self.corner[0], self.corner[1] + self.sent * Self::PANEL);
+        let (c, row, col) = (&self.params.epilogue.c, self.corner.row, self.corner.col + self.sent * Self::PANEL);
         if c.access == Access::Peeled {
             self.write_peeled(slot, row, col);
         } else if elect_one() {
-            self.map.store(slot, [col, row, c.entry_axis.coordinate(self.entry)]);
+            self.map.store(slot, [col, row, c.entry_axis.coordinate(self.corner.entry)]);
         }
         self.half ^= Hopper::STAGING_BYTES / 2;
         self.sent += 1;
@@ -107,22 +110,24 @@ impl<'a, const N: u32> Outbox<'a, N> {
         let (Params { m, n, epilogue, .. }, own) = (self.params, lane() * 2);
         let rows = (*m as u32).saturating_sub(row).min(Hopper::WARP_ROWS);
         let cols = (*n as u32).saturating_sub(col).min(Self::PANEL);
-        let offset = self.entry + i64::from(row) * epilogue.c.row_stride + i64::from(col);
+        let offset = self.corner.entry + i64::from(row) * epilogue.c.row_stride + i64::from(col);
         let mut start = epilogue.c.address.wrapping_add_signed(2 * offset);
         let mut first = if cols > 0 { 0 } else { rows };
         while first < rows {
             let mut words: [[u32; 2]; TOGETHER] = zeroed();
             for i in 0..TOGETHER {
-                let word = |col: u32| shared::load(slot + panel_offset(first + i as u32, col % Self::PANEL, Self::PANEL));
+                let word =
+                    |col: u32| shared::load(slot + panel_offset(first + i as u32, col % Self::PANEL, Self::PANEL));
                 words[i] = [word(own), word(own + 2)];
             }
             for i in 0..TOGETHER {
                 let odd = start as u32 / 2 % 2;
-                let (pair, element) = (((u64::from(words[i][1]) << 32 | u64::from(words[i][0])) >> (16 * odd)) as u32, own + odd);
+                let (pair, element) =
+                    (((u64::from(words[i][1]) << 32 | u64::from(words[i][0])) >> (16 * odd)) as u32, own + odd);
                 let (exists, to) = (first + (i as u32) < rows, start + u64::from(2 * element));
-                store_if(exists && element + 1 < cols, to, pair);
-                store_if(exists && element + 1 == cols, to, pair as u16);
-                store_if(exists && element + 1 == Self::PANEL, start, (pair >> 16) as u16);
+                global::store_if(exists && element + 1 < cols, to, pair);
+                global::store_if(exists && element + 1 == cols, to, pair as u16);
+                global::store_if(exists && element + 1 == Self::PANEL, start, (pair >> 16) as u16);
                 start = start.wrapping_add_signed(2 * epilogue.c.row_stride);
             }
             first += TOGETHER as u32;

@@ -1,90 +1,62 @@
-//! The one thread that keeps the ring full.
+//! The two threads that keep the ring full, one with A and one with B.
+//!
+//! A single thread takes some 350 clocks to start a stage's copies, which is longer than a small tile takes to multiply it.
 
 use oxgemm_core::geometry::Hopper;
-use oxgemm_core::params::Matrix;
 
 use super::Block;
-use super::ring::Stage;
-use crate::device::cluster::{Barrier, wait_for_previous_kernel};
-use crate::device::memory::global;
-use crate::device::tma::Map;
+use super::ring::{Corner, Stage};
+use crate::device::cluster::wait_for_previous_kernel;
+use crate::hopper::entry_offset_early;
 
-/// The rows of A, or the columns of B, that one tile needs.
-struct Strip {
-    map: Map,
-    k_contiguous: bool,
-    first: u32,
-    len: u32,
-    entry: u32,
-    /// The blocks that need this same strip, and split the loading of it.
-    sharers: u32,
-    rank: u32,
-}
-
-impl Strip {
-    /// Calls `copy` with the offset in the stage, and the corner, of each box that this block loads in a step.
-    fn for_each_box(&self, step: u32, copy: impl Fn(u32, [u32; 3])) {
-        let (k, box_len) = (step * Hopper::DEPTH, Hopper::copy_len(self.len, self.k_contiguous, self.sharers));
-        let mut at = (self.sharers - 1) * self.rank * box_len;
-        while at < self.len {
-            let across = self.first + at;
-            copy(at * Hopper::LINE_BYTES, if self.k_contiguous { [k, across, self.entry] } else { [across, k, self.entry] });
-            at += self.sharers * box_len;
-        }
-    }
-
-    /// Starts this block's share of a step's copies.
-    ///
-    /// # Safety
-    /// The tile at shared address `to` must be empty in every sharer.
-    unsafe fn load(&self, step: u32, to: u32, full: Barrier) {
-        self.for_each_box(step, |offset, corner| {
-            if self.sharers == 1 {
-                self.map.load(to + offset, corner, full);
-            } else {
-                self.map.load_for_pair(to + offset, corner, full);
-            }
-        });
-    }
-
-    /// # Safety
-    /// The map must be encoded.
-    unsafe fn warm(&self, step: u32) {
-        self.for_each_box(step, |_, corner| self.map.warm(corner));
-    }
-}
-
+/// Loads A if `INPUT` is 0, and B if it is 1.
+///
 /// # Safety
-/// One thread of each block must call this, once the barriers are published.
-pub unsafe fn run(block: &Block<'_>) {
-    let params = block.params;
+/// One thread of each block must call this for each input, once the barriers are published.
+pub unsafe fn run<const INPUT: usize>(block: &Block<'_>) {
+    let (params, map) = (block.params, block.maps[INPUT]);
+    let (matrix, len) =
+        if INPUT == 0 { (params.a.transposed(), params.ring.a_rows) } else { (params.b, block.tile[1]) };
+    // Blocks that need the same strip of the input take turns with its boxes.
+    let (k_contiguous, sharers) = (matrix.column_major, params.cluster[1 - INPUT]);
+    let box_len = Hopper::copy_len(len, k_contiguous, sharers);
+    let first_box = (sharers - 1) * block.pair_rank() * box_len;
+
     let mut stage = Stage::at(&params.ring, 0);
-    let mut warm_steps = params.ring.warm;
     for index in block.tiles() {
         let tile = block.locate(index);
         let (entry, steps) = block.slice(tile);
-        let strip = |axis: usize, matrix: &Matrix, k_contiguous: bool, first: u64, len: u32| {
-            let offset = matrix.entries.offset(entry, |listed| {
-                wait_for_previous_kernel();
-                global::load(listed)
-            });
-            let (entry, sharers) = (matrix.entry_axis.coordinate(offset), params.cluster[1 - axis]);
-            Strip { map: block.maps[axis], k_contiguous, first: first as u32, len, entry, sharers, rank: block.pair_rank() }
+        let plane = matrix.entry_axis.coordinate(entry_offset_early(&matrix, entry));
+        let c_entry = if INPUT == 0 { entry_offset_early(&params.epilogue.c, tile.entry) } else { 0 };
+        let (corner, last) = (Corner { entry: c_entry, row: tile.row as u32, col: tile.col as u32 }, steps.end - 1);
+        // Calls `copy` with each box of a step: the line of the stage that it starts at, and its coordinates.
+        let for_each_box = |step: u32, copy: &dyn Fn(u32, [u32; 3])| {
+            let (k, mut line) = (step * Hopper::DEPTH, first_box);
+            while line < len {
+                let across = if INPUT == 0 { corner.row } else { corner.col } + line;
+                copy(line, if k_contiguous { [k, across, plane] } else { [across, k, plane] });
+                line += sharers * box_len;
+            }
         };
-        let a = strip(0, &params.a, !params.a.column_major, tile.row, params.ring.a_rows);
-        let b = strip(1, &params.b, params.b.column_major, tile.col, block.tile[1]);
-        for step in steps.start..steps.end.min(steps.start + warm_steps) {
-            a.warm(step);
-            b.warm(step);
+        for step in steps.start..steps.end.min(steps.start + params.ring.warm) {
+            for_each_box(step, &|_, at| map.warm(at));
         }
-        warm_steps = 0;
         // As late as can be. Consumers need no wait of their own, since they touch nothing before a stage is full.
         wait_for_previous_kernel();
         for step in steps {
+            let (to, full) = (if INPUT == 0 { stage.a() } else { stage.b() }, stage.full());
             stage.wait_until_empty();
-            stage.full().expect_bytes(params.ring.stage_bytes);
-            a.load(step, stage.a(), stage.full());
-            b.load(step, stage.b(), stage.full());
+            if INPUT == 0 && step == last {
+                stage.post(corner);
+            }
+            full.expect_bytes(len * Hopper::LINE_BYTES);
+            for_each_box(step, &|line, at| {
+                if sharers == 1 {
+                    map.load(to + line * Hopper::LINE_BYTES, at, full);
+                } else {
+                    map.load_for_pair(to + line * Hopper::LINE_BYTES, at, full);
+                }
+            });
             stage = stage.next();
         }
     }

@@ -3,9 +3,21 @@
 use oxgemm_core::geometry::{Hopper, Ring};
 
 use crate::device::cluster::Barrier;
-use crate::device::memory::shared_base;
+use crate::device::memory::{shared, shared_base};
 
-/// A position in the ring. The producer and each consumer keep their own, and walk the same sequence.
+/// The first element of a tile of C.
+///
+/// Finding it takes hundreds of clocks, which a producer has to spare and a consumer between two tiles does not.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Corner {
+    /// The offset of its entry.
+    pub entry: i64,
+    pub row: u32,
+    pub col: u32,
+}
+
+/// A position in the ring. Each producer and each consumer keep their own, and walk the same sequence.
 #[derive(Clone, Copy)]
 pub struct Stage<'a> {
     ring: &'a Ring,
@@ -37,7 +49,7 @@ impl<'a> Stage<'a> {
 
     /// Completes when the stage's bytes have landed.
     pub fn full(self) -> Barrier {
-        Barrier(shared_base() + self.ring.barriers + self.index * 16)
+        Barrier(shared_base() + self.ring.controls + self.index * Ring::CONTROL_BYTES)
     }
 
     /// Completes when the consumers of this block, and of its partner, are done with their stage.
@@ -45,10 +57,24 @@ impl<'a> Stage<'a> {
         Barrier(self.full().0 + 8)
     }
 
+    /// Leaves word of where the tile goes, to arrive with the stage's data.
+    ///
+    /// # Safety
+    /// The stage must be empty, and this thread must arrive at its `full` barrier afterwards.
+    pub unsafe fn post(self, corner: Corner) {
+        shared::store(self.full().0 + 16, corner);
+    }
+
+    /// # Safety
+    /// The stage must be full and not yet released, and a corner must have been posted with it.
+    pub unsafe fn posted(self) -> Corner {
+        shared::load(self.full().0 + 16)
+    }
+
     /// # Safety
     /// One thread must call this for each stage, before any other use.
     pub unsafe fn init(self, consumers: u32) {
-        self.full().init(1);
+        self.full().init(Hopper::PRODUCER_WARPS);
         self.empty().init(consumers);
     }
 
