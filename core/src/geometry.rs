@@ -111,8 +111,8 @@ pub struct Ring {
     pub controls: u32,
     /// Bytes in all.
     pub shared_bytes: u32,
-    /// x
-    pub warm: u32,
+    /// Whether a block asks for all its input to be cached while the previous kernel is still running.
+    pub warms_cache: bool,
 }
 
 impl Ring {
@@ -174,6 +174,8 @@ impl Hopper {
         let fit = (self.shared_bytes - staging_bytes) / (stage_bytes + Ring::CONTROL_BYTES);
         let stages = min(min(fit, Self::MOST_STAGES), steps);
         let (staging, controls) = (stages * stage_bytes, stages * stage_bytes + staging_bytes);
+        // Measured: that saves a tenth of a short product's time, and costs a long one as much.
+        let warms_cache = steps <= 8 && controls < 113 * 1024;
         Ring {
             a_rows,
             stage_bytes,
@@ -181,7 +183,7 @@ impl Hopper {
             staging,
             controls,
             shared_bytes: controls + stages * Ring::CONTROL_BYTES,
-            warm: 0,
+            warms_cache,
         }
     }
 

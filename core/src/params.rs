@@ -15,6 +15,8 @@ pub enum Access {
     Scalar,
     /// Runs of [`crate::geometry::run_len`] contiguous elements, each aligned to its size.
     Vector,
+    /// Contiguous lines of 16-bit inputs at any address, read as aligned 16 bytes and shifted into place.
+    Realigned,
     /// Contiguous rows of 16-bit results at any address, written in aligned pairs with the ends peeled off.
     Peeled,
     /// Whole tiles, by Hopper's copy engine.
@@ -82,6 +84,8 @@ pub struct Matrix {
     pub row_stride: i64,
     /// Elements from one column to the next.
     pub col_stride: i64,
+    /// The address of the lowest element, and the one past the highest. Used with [`Access::Realigned`].
+    pub bounds: [u64; 2],
     /// Where the batch's entries lie.
     pub entries: Entries,
     /// Used with [`Access::Tma`].

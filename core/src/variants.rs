@@ -52,6 +52,9 @@ macro_rules! variant_table {
             gemm_c64_64x64: Gemm<c64, 64, 64, 8>;
             gemm_c64_32x32: Gemm<c64, 32, 32, 8>;
 
+            realign_f16_32x256: Realign<f16, 32, 256, 1>;
+            realign_bf16_32x256: Realign<bf16, 32, 256, 1>;
+
             stream_f16_1x4096: Stream<f16, 1, 4096, 1>;
             stream_f16_16x256: Stream<f16, 16, 256, 1>;
             stream_bf16_1x4096: Stream<bf16, 1, 4096, 1>;
@@ -94,6 +97,8 @@ pub enum Family {
     Direct,
     /// GEMM for any strides on any GPU.
     Gemm,
+    /// The GEAM that only copies contiguous 16-bit rows, from any address to aligned ones, on any GPU.
+    Realign,
     /// GEAM for any strides on any GPU, with every operand walked along the rows of C.
     Stream,
     /// GEAM for any strides on any GPU, with every operand walked in its own order.
@@ -120,11 +125,11 @@ impl Target {
     pub const PORTABLE: Self = Self { name: "sm_75", ptx_version: "7.0", capabilities: [75, u32::MAX], driver: 11040 };
     /// Hopper alone.
     pub const HOPPER: Self = Self { name: "sm_90a", ptx_version: "8.0", capabilities: [90, 90], driver: 12000 };
-    /// A portable kernel after [`Target::EARLY_START_EDITS`], which may start before the stream's previous one ends.
+    /// A kernel after [`Target::EARLY_START_EDITS`], which may start before the stream's previous one ends.
     /// Older drivers cannot capture such a start in a graph.
     pub const EARLY_START: Self =
         Self { name: "sm_90", ptx_version: "8.0", capabilities: [90, u32::MAX], driver: 12030 };
-    /// The replacements that turn [`Target::PORTABLE`] PTX into [`Target::EARLY_START`] PTX.
+    /// The replacements that raise a portable header to [`Target::EARLY_START`], and enable the instructions for it.
     pub const EARLY_START_EDITS: [(&str, &str); 2] =
         [(".version 7.0\n.target sm_75\n", ".version 8.0\n.target sm_90\n"), ("//sm_90:", "")];
 }
@@ -163,6 +168,7 @@ impl Variant {
                 let geometry = RegisterTiled::new(input, tile);
                 (Target::PORTABLE, PORTABLE_THREADS, geometry.shared_bytes, geometry.resident_blocks)
             }
+            Family::Realign => (Target::PORTABLE, PORTABLE_THREADS, 0, 4),
             Family::Stream => (Target::PORTABLE, PORTABLE_THREADS, 0, if input.size() == 2 { 4 } else { 3 }),
             Family::Transpose => (Target::PORTABLE, PORTABLE_THREADS, 2 * term_bytes(input, [tile[0], tile[1]]), 3),
         };

@@ -22,6 +22,9 @@ macro_rules! entry {
     ($name:ident, Gemm, $input:ty, $m:literal, $n:literal, $k:literal) => {
         entry!($name, portable::gemm::run::<$input, { run_len(<$input>::ELEMENT_TYPE) as usize }, $m, $n, $k>);
     };
+    ($name:ident, Realign, $input:ty, $m:literal, $n:literal, $k:literal) => {
+        entry!($name, portable::realign::run::<$m, $n>);
+    };
     ($name:ident, Stream, $input:ty, $m:literal, $n:literal, $k:literal) => {
         entry!($name, portable::geam::run_streaming::<$input, { run_len(<$input>::ELEMENT_TYPE) as usize }, $m, $n>);
     };

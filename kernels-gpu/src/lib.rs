@@ -39,4 +39,6 @@ mod hopper;
 #[cfg(target_arch = "nvptx64")]
 mod portable;
 #[cfg(target_arch = "nvptx64")]
+mod span;
+#[cfg(target_arch = "nvptx64")]
 mod tile;

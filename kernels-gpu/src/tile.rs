@@ -8,14 +8,18 @@ use oxgemm_core::schedule::Tile;
 
 use crate::device::arithmetic::DeviceElement;
 use crate::device::memory::{global, shared};
+use crate::device::stream::wait_for_previous_kernel;
 use crate::layout::tile_offset;
 
-/// The offset of one of `matrix`'s entries, in elements.
+/// The offset of one of `matrix`'s entries, in elements. A kernel may ask before it has waited for its predecessor.
 ///
 /// # Safety
 /// The entry must exist.
 pub unsafe fn entry_offset(matrix: &Matrix, entry: u64) -> i64 {
-    matrix.entries.offset(entry, |address| global::load_if(true, address))
+    matrix.entries.offset(entry, |listed| {
+        wait_for_previous_kernel();
+        global::load_if(true, listed)
+    })
 }
 
 /// The runs that a thread has under way at once.

@@ -9,15 +9,17 @@ use oxgemm_core::variants::{Target, Variant};
 
 /// Assembles `module` in `folder`, where it stays for `nvdisasm`, and returns a line about it.
 pub fn check(variant: &Variant, module: &str, folder: &Path) -> Result<String> {
-    let mut forms = vec![(variant.target.name, module.to_owned())];
-    if variant.target == Target::PORTABLE {
-        let edited = Target::EARLY_START_EDITS.iter().try_fold(module.to_owned(), |text, (old, new)| {
-            text.contains(old)
-                .then(|| text.replace(old, new))
-                .with_context(|| format!("{} lacks `{old}`", variant.name))
-        });
-        forms.push((Target::EARLY_START.name, edited?));
-    }
+    let [_, (marker, _)] = Target::EARLY_START_EDITS;
+    ensure!(
+        module.contains(&format!("{marker}griddepcontrol.wait")),
+        "{} does not wait for its predecessor",
+        variant.name
+    );
+    let edited = Target::EARLY_START_EDITS.iter().fold(module.to_owned(), |text, (old, new)| text.replace(old, new));
+    let forms = match variant.target {
+        Target::PORTABLE => vec![(variant.target.name, module.to_owned()), (Target::EARLY_START.name, edited)],
+        _ => vec![(variant.target.name, edited)],
+    };
     let mut line = format!("{:<22}{:>7} bytes", variant.name, module.len());
     for (gpu, text) in forms {
         let source = folder.join(format!("{}.{gpu}.ptx", variant.name));

@@ -73,8 +73,7 @@ fn parse_trial(text: &str, input: oxgemm_core::ElementType) -> Result<Forced> {
         lens.try_into().ok().context("a cluster is written like 2x1x1")
     });
     let parts = next().map(str::parse).transpose()?;
-    let experiment = next().map_or(0, |x| u32::from_str_radix(x, 16).unwrap());
-    Ok(Forced { variant: variant.transpose()?, cluster: cluster.transpose()?, parts, experiment, ..Forced::default() })
+    Ok(Forced { variant: variant.transpose()?, cluster: cluster.transpose()?, parts, ..Forced::default() })
 }
 
 impl Bench {

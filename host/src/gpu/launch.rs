@@ -68,8 +68,7 @@ unsafe fn queue_kernel(
 fn params(problem: &Problem<'_>, launch: &Launch, lists: &Lists<'_>) -> Params {
     // An input that is absent has weight zero and is never read, so any operand can fill its place.
     let [a, b] = problem.inputs().map(|input| input.unwrap_or(&problem.c));
-    let [a, b, c] =
-        std::array::from_fn(|i| matrix([a, b, &problem.c][i], &launch.routes[i], launch.variant.family, lists));
+    let [a, b, c] = std::array::from_fn(|i| matrix([a, b, &problem.c][i], &launch.routes[i], lists));
     Params {
         m: problem.c.rows.len,
         n: problem.c.cols.len,
@@ -85,19 +84,18 @@ fn params(problem: &Problem<'_>, launch: &Launch, lists: &Lists<'_>) -> Params {
     }
 }
 
-fn matrix(operand: &Operand<'_>, route: &Route, family: Family, lists: &Lists<'_>) -> Matrix {
+fn matrix(operand: &Operand<'_>, route: &Route, lists: &Lists<'_>) -> Matrix {
     let (access, column_major, entry_axis) = match route {
         Route::Tma(tensor) => (Access::Tma, tensor.column_major, tensor.entry_axis),
         Route::Vector => (Access::Vector, operand.is_column_major(), EntryAxis::default()),
         Route::Peeled => (Access::Peeled, false, EntryAxis::default()),
-        // The direct kernel's lines must be contiguous, even if that leaves one element in each.
-        Route::Scalar if family == Family::Direct => {
-            let in_order = operand.in_memory_order().cols.is_contiguous();
-            (Access::Scalar, operand.is_column_major() == in_order, EntryAxis::default())
-        }
+        Route::Realigned { column_major } => (Access::Realigned, *column_major, EntryAxis::default()),
         Route::Scalar | Route::Unused => (Access::Scalar, operand.is_column_major(), EntryAxis::default()),
     };
+    let reach = (access == Access::Realigned).then(|| operand.reach());
     Matrix {
+        bounds: reach
+            .map_or([0; 2], |reach| [reach.low, reach.high + 1].map(|offset| operand.address_at(offset as i64))),
         address: operand.address,
         row_stride: operand.rows.stride,
         col_stride: operand.cols.stride,

@@ -139,12 +139,6 @@ impl Gpu {
     /// The problem must be checked and normalised, and its operands valid until the work ends.
     unsafe fn compute(&self, queue: &Queue<'_>, problem: &Problem<'_>) -> Result<(), Error> {
         let mut strategy = self.plan(&self.planner, problem)?;
-        if self.planner.forced.experiment >> 8 == 2 {
-            static KEEP: std::sync::OnceLock<u64> = std::sync::OnceLock::new();
-            return unsafe {
-                launch::run(queue, problem, &strategy, *KEEP.get_or_init(|| queue.allocate(1 << 30).unwrap()))
-            };
-        }
         let scratch = match Some(strategy.scratch_bytes())
             .filter(|&bytes| bytes > 0)
             .map(|bytes| queue.scratch(bytes as usize))

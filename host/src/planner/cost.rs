@@ -109,9 +109,10 @@ impl Model {
 /// The work of a sum, in whole tiles. A trip through shared memory doubles it, but repays that on a transposed input.
 pub fn summing(candidate: &Candidate, problem: &Problem<'_>) -> u64 {
     let each = match candidate.variant.family {
-        Family::Stream if problem.operands().any(|operand| operand.is_column_major()) => 8,
-        Family::Stream => 1,
-        _ => 2,
+        Family::Stream if problem.operands().any(|operand| operand.is_column_major()) => 16,
+        Family::Stream => 2,
+        Family::Realign => 1,
+        _ => 4,
     };
     candidate.tiles(extent(problem)).saturating_mul(each)
 }

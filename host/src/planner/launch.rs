@@ -40,7 +40,7 @@ impl Launch {
         let most_forced = forced.most_clusters.map_or(MOST_BLOCKS, u32::from);
         let most_clusters = match variant.family {
             Family::Hopper if cluster[2] * parts == 1 => wave.min(most_forced),
-            Family::Hopper | Family::Direct | Family::Stream => MOST_BLOCKS,
+            Family::Hopper | Family::Direct | Family::Realign | Family::Stream => MOST_BLOCKS,
             _ => most_forced,
         };
         let clusters = schedule.tiles().min(most_clusters.into());
@@ -52,19 +52,8 @@ impl Launch {
             let needed = problem.c.rows.len.next_multiple_of((8 * cluster[1]).into()).min(variant.tile[0].into());
             let block_steps = schedule.tiles().div_ceil(clusters) * steps.div_ceil((parts * cluster[2]).into());
             let a_rows = if a.column_major { variant.tile[0] } else { needed as u32 };
-            let mut geometry = Hopper::new(variant.tile);
-            if forced.experiment >> 8 == 1 {
-                geometry.shared_bytes = 113 * 1024;
-            }
-            ring = geometry.ring(a_rows, block_steps.min(u32::MAX.into()) as u32);
-            if ring.stages < 2 {
-                ring = Hopper::new(variant.tile).ring(a_rows, block_steps.min(u32::MAX.into()) as u32);
-            }
-            ring.warm = forced.experiment & 255;
+            ring = Hopper::new(variant.tile).ring(a_rows, block_steps.min(u32::MAX.into()) as u32);
             shared_bytes = ring.shared_bytes;
-        }
-        if variant.family == Family::Direct {
-            ring.warm = forced.experiment & 255;
         }
         let (split, blocks) = (Split::new(steps, parts, cluster[2]), clusters as u32 * candidate.cluster_len());
         Self { variant, cluster, schedule, split, ring, blocks, shared_bytes, routes }
@@ -87,6 +76,7 @@ impl fmt::Display for Launch {
             Route::Unused => Ok(()),
             Route::Scalar => write!(f, ", {name} scalar"),
             Route::Vector => write!(f, ", {name} vectorised"),
+            Route::Realigned { .. } => write!(f, ", {name} realigned"),
             Route::Peeled => write!(f, ", {name} in peeled rows"),
             Route::Tma(_) => write!(f, ", {name} by TMA"),
         })

@@ -62,8 +62,6 @@ pub struct Forced {
     pub widest_access: Option<Access>,
     /// The most clusters to launch, so that a small problem still gives each several tiles.
     pub most_clusters: Option<NonZeroU32>,
-    /// x
-    pub experiment: u32,
 }
 
 /// Everything but the problem that a plan depends on.
@@ -87,7 +85,7 @@ impl Planner {
             Family::Hopper => through_copies.as_ref(),
             Family::Direct => route::has_lines(problem).then_some(&in_place),
             Family::Gemm => Some(&in_place),
-            Family::Stream | Family::Transpose | Family::Reduce => None,
+            Family::Realign | Family::Stream | Family::Transpose | Family::Reduce => None,
         };
         let model = cost::Model::new(problem, &self.facts);
         let mut best = None;
@@ -106,15 +104,19 @@ impl Planner {
 
     /// The kernel for a problem with no product: a GEAM, or the sum `of_parts` that a split product left.
     fn for_sum(&self, problem: &Problem<'_>, of_parts: bool) -> Option<Candidate> {
-        let families: &[Family] = if of_parts { &[Family::Reduce] } else { &[Family::Stream, Family::Transpose] };
-        let candidates =
-            self.variants(problem).filter(|variant| families.contains(&variant.family)).map(Candidate::plain);
-        let fits_grid = |candidate: &Candidate| {
-            candidate.variant.family != Family::Stream || candidate.tiles(extent(problem)) <= MOST_BLOCKS.into()
+        let can_run = |candidate: &Candidate| {
+            // The first two take one tile a block.
+            let fits_grid = || candidate.tiles(extent(problem)) <= MOST_BLOCKS.into();
+            match candidate.variant.family {
+                Family::Realign => !of_parts && fits_grid() && route::is_realignment(problem),
+                Family::Stream => !of_parts && fits_grid(),
+                Family::Transpose => !of_parts,
+                Family::Reduce => of_parts,
+                Family::Hopper | Family::Direct | Family::Gemm => false,
+            }
         };
-        candidates
-            .filter(fits_grid)
-            .min_by_key(|candidate| (self.disobeys(candidate), cost::summing(candidate, problem)))
+        let candidates = self.variants(problem).map(Candidate::plain).filter(can_run);
+        candidates.min_by_key(|candidate| (self.disobeys(candidate), cost::summing(candidate, problem)))
     }
 
     fn variants(&self, problem: &Problem<'_>) -> impl Iterator<Item = &'static Variant> {

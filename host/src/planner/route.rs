@@ -13,6 +13,10 @@ pub enum Route {
     Unused,
     Scalar,
     Vector,
+    /// The lines are the operand's columns, or else its rows.
+    Realigned {
+        column_major: bool,
+    },
     Peeled,
     Tma(Tensor),
 }
@@ -72,13 +76,18 @@ impl Tensor {
     }
 }
 
+/// Whether every row of every entry starts at a multiple of `elements`, a power of two.
+fn rows_are_aligned(operand: &Operand<'_>, elements: u32) -> bool {
+    operand.address_at(operand.batch.offset(0)).is_multiple_of((elements * operand.element.size()).into())
+        && operand.rows.stride % i64::from(elements) == 0
+        && operand.batch.distance_zeros() >= elements.ilog2()
+}
+
 /// Vectors, if every run of the operand's lines is contiguous and aligned, and `widest` allows them.
 fn by_threads(operand: &Operand<'_>, widest: Access) -> Route {
-    let (lines, run) = (operand.in_memory_order(), run_len(operand.element));
-    let aligned = lines.address_at(lines.batch.offset(0)) % u64::from(run * lines.element.size()) == 0
-        && lines.rows.stride % i64::from(run) == 0
-        && lines.batch.distance_zeros() >= run.ilog2();
-    if widest >= Access::Vector && lines.cols.is_contiguous() && aligned { Route::Vector } else { Route::Scalar }
+    let lines = operand.in_memory_order();
+    let has_runs = lines.cols.is_contiguous() && rows_are_aligned(&lines, run_len(operand.element));
+    if widest >= Access::Vector && has_runs { Route::Vector } else { Route::Scalar }
 }
 
 /// Whether the direct kernel can read a product's inputs: each has contiguous rows or columns, and k fits 32 bits.
@@ -86,6 +95,16 @@ pub fn has_lines(problem: &Problem<'_>) -> bool {
     let mut inputs = problem.inputs().into_iter().flatten();
     inputs.all(|input| input.rows.is_contiguous() || input.cols.is_contiguous())
         && problem.depth() <= Some(Tensor::LEN_LIMIT)
+}
+
+/// Whether a sum is a plain copy of contiguous rows into ones that start on 16 bytes.
+pub fn is_realignment(problem: &Problem<'_>) -> bool {
+    let ([Some(a), None], c) = (problem.inputs(), &problem.c) else { return false };
+    *problem == Problem::copy(*a, *c)
+        && a.element == c.element
+        && a.cols.is_contiguous()
+        && c.cols.is_contiguous()
+        && rows_are_aligned(c, 16 / c.element.size())
 }
 
 /// The Hopper kernel's outbox takes plain 16-bit results, in contiguous rows, from blocks that have all of k.
@@ -103,7 +122,11 @@ pub fn for_family(family: Family, problem: &Problem<'_>, cluster: [u32; 3], wide
     let [a, b] = problem.inputs().map(|input| match (input, family) {
         (None, _) => Route::Unused,
         (Some(input), Family::Hopper) => Tensor::in_any_orientation(input).map_or(Route::Unused, Route::Tma),
-        (Some(_), Family::Direct) => Route::Scalar,
+        // The lines must be contiguous, even if that leaves one element in each.
+        (Some(input), Family::Direct) => {
+            Route::Realigned { column_major: input.is_column_major() == input.in_memory_order().cols.is_contiguous() }
+        }
+        (Some(_), Family::Realign) => Route::Realigned { column_major: false },
         (Some(_), Family::Reduce) => Route::Vector,
         (Some(input), _) => by_threads(input, widest),
     });

@@ -69,3 +69,26 @@ impl Fused for Fma {
         core::f64::math::mul_add(a, b, c)
     }
 }
+
+/// The low word of `high` and `low` joined, and shifted right by `bits` modulo 32.
+pub fn funnel_shift(low: u32, high: u32, bits: u32) -> u32 {
+    let word;
+    // SAFETY: works on registers alone.
+    unsafe {
+        asm!("shf.r.wrap.b32 {}, {}, {}, {};", out(reg32) word, in(reg32) low, in(reg32) high, in(reg32) bits, options(pure, nomem));
+    }
+    word
+}
+
+/// `one` unless `condition` is zero, and then `other`. LLVM would turn an `if` on an array's words into an index.
+pub fn select(condition: u32, one: u32, other: u32) -> u32 {
+    let word;
+    // SAFETY: works on registers alone.
+    unsafe {
+        asm!(
+            "{{.reg .pred p; setp.ne.b32 p, {1}, 0; selp.b32 {0}, {2}, {3}, p;}}",
+            out(reg32) word, in(reg32) condition, in(reg32) one, in(reg32) other, options(pure, nomem),
+        );
+    }
+    word
+}

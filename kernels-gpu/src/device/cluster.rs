@@ -1,4 +1,4 @@
-//! Hopper: barriers in shared memory, clusters of blocks, and the hand-over between kernels.
+//! Hopper: barriers in shared memory, clusters of blocks, and the sharing of registers.
 
 use core::arch::asm;
 
@@ -90,20 +90,6 @@ fn address_in(rank: u32, address: u32) -> u32 {
         asm!("mapa.shared::cluster.u32 {}, {}, {};", out(reg32) remote, in(reg32) address, in(reg32) rank, options(pure, nomem));
     }
     remote
-}
-
-/// Lets the stream's next kernel start its set-up as soon as there is room for it.
-pub fn admit_next_kernel() {
-    // SAFETY: that kernel waits for this one before it touches memory.
-    unsafe { asm!("griddepcontrol.launch_dependents;") };
-}
-
-/// Waits until the stream's previous kernel has finished.
-///
-/// The launch allows this kernel to start early, so it must not read or write global memory before this returns.
-pub fn wait_for_previous_kernel() {
-    // SAFETY: only waits.
-    unsafe { asm!("griddepcontrol.wait;") };
 }
 
 /// True in one lane of the warp, the same each time. `ptxas` then knows that what follows needs no lane loop.

@@ -6,6 +6,7 @@
 pub mod arithmetic;
 pub mod cluster;
 pub mod memory;
+pub mod stream;
 pub mod thread;
 pub mod tma;
 pub mod wgmma;

@@ -58,14 +58,6 @@ pub unsafe fn sync_warp() {
     warp_barrier(WHOLE_WARP);
 }
 
-/// Admits the stream's next kernel and waits for its previous one, on GPUs that let kernels start early.
-///
-/// The instructions are a comment, which the host enables as it loads the module on such a GPU.
-pub fn take_turn_in_stream() {
-    // SAFETY: only waits.
-    unsafe { asm!("//sm_90:griddepcontrol.launch_dependents; griddepcontrol.wait;") };
-}
-
 /// Makes the warp-wide `asm!` that follows convergent. `ptxas` drops the instruction.
 pub(super) fn converge() {
     // SAFETY: reads a special register.
@@ -77,4 +69,11 @@ pub fn opaque(mut value: u32) -> u32 {
     // SAFETY: the instruction is empty.
     unsafe { asm!("/* {} */", inout(reg32) value, options(pure, nomem)) };
     value
+}
+
+/// `address`, hidden from LLVM, which would otherwise carry each address derived from it through a loop in registers.
+pub fn opaque_address(mut address: u64) -> u64 {
+    // SAFETY: the instruction is empty.
+    unsafe { asm!("/* {} */", inout(reg64) address, options(pure, nomem)) };
+    address
 }

@@ -1,4 +1,4 @@
-//! The kernel for inputs at any address: threads load the elements one by one, and `wgmma` multiplies them.
+//! The kernel for inputs at any address: threads load and realign them, and `wgmma` multiplies them.
 //!
 //! It has a fraction of the pipelined kernel's rate, but needs no copy first. Each block takes one tile.
 
@@ -8,88 +8,90 @@ use oxgemm_core::geometry::{Direct, Hopper, WARP};
 use oxgemm_core::params::{Matrix, Params};
 use oxgemm_core::schedule::Tile;
 
-use super::entry_offset_early;
 use super::product::{Tiles, multiply};
 use super::writeback::{depth_rank, write};
 use crate::device::arithmetic::DeviceElement;
-use crate::device::cluster::{admit_next_kernel, wait_for_previous_kernel};
 use crate::device::memory::{global, shared, shared_base};
-use crate::device::thread::{block_idx_x, sync_threads, thread_idx_x, warp_idx};
+use crate::device::stream::{admit_next_kernel, wait_for_previous_kernel};
+use crate::device::thread::{block_idx_x, opaque_address, sync_threads, thread_idx_x, warp_idx};
 use crate::device::tma::fence_shared_writes;
 use crate::device::wgmma::{Accumulator, Wgmma};
 use crate::layout::panel_offset;
-use crate::tile::Window;
+use crate::span::{SPAN, Span};
+use crate::tile::{Window, entry_offset};
 
 const SIDE: u32 = Direct::SIDE;
-/// The lines of a tile that one warp loads, two elements to a lane.
-const WARP_LINES: usize = (SIDE / Direct::WARPS) as usize;
+/// The lines of a tile that the block's threads cover with a span each.
+const PASS_LINES: u32 = Direct::WARPS * WARP * SPAN / SIDE;
+const PASSES: usize = (SIDE / PASS_LINES) as usize;
 /// How many steps ahead inputs are brought into the L2 cache. Registers alone hold too little to cover memory's latency.
-const LOOKAHEAD: u32 = 3;
+const LOOKAHEAD: u32 = 2;
 
-/// The tiles of one input along k, each as contiguous lines.
-struct Feed {
-    /// The address of the next tile.
+/// One thread's share of an input's tiles along k, each of which is made of contiguous lines.
+struct Feed<'a> {
+    matrix: &'a Matrix,
+    /// The address of this thread's first span in the next tile.
     address: u64,
     line_bytes: i64,
-    k_contiguous: bool,
     /// The rows of A or columns of B that exist.
     across: u32,
+    /// The line of that span in its tile, and its first element.
+    place: [u32; 2],
 }
 
-impl Feed {
+impl<'a> Feed<'a> {
     /// The tiles of `matrix`, which is k by `len`, from `corner` on.
     ///
     /// # Safety
     /// The corner must exist.
-    unsafe fn new(matrix: &Matrix, len: u64, corner: Tile) -> Self {
-        let entry = entry_offset_early(matrix, corner.entry);
-        let offset = entry + corner.row as i64 * matrix.row_stride + corner.col as i64 * matrix.col_stride;
-        Self {
-            address: matrix.address.wrapping_add_signed(2 * offset),
-            line_bytes: 2 * if matrix.column_major { matrix.col_stride } else { matrix.row_stride },
-            k_contiguous: matrix.column_major,
-            across: (len - corner.col).min(SIDE.into()) as u32,
+    unsafe fn new(matrix: &'a Matrix, len: u64, corner: Tile, place: [u32; 2]) -> Self {
+        let line_bytes = 2 * if matrix.column_major { matrix.col_stride } else { matrix.row_stride };
+        let first = Window::new(matrix, [0; 2], corner).address::<u16>(0, 0);
+        let address = first.wrapping_add_signed(i64::from(place[0]) * line_bytes) + u64::from(2 * place[1]);
+        Self { matrix, address, line_bytes, across: (len - corner.col).min(SIDE.into()) as u32, place }
+    }
+
+    /// The address of this thread's span in a pass over the tile `ahead` of the next.
+    fn address(&self, ahead: u32, pass: usize) -> u64 {
+        let step_bytes = i64::from(SIDE) * if self.matrix.column_major { 2 } else { self.line_bytes };
+        let down = i64::from(pass as u32 * PASS_LINES);
+        self.address.wrapping_add_signed(i64::from(ahead) * step_bytes + down * self.line_bytes)
+    }
+
+    /// The length of that span, in a tile with `depth` values of k.
+    fn len(&self, pass: usize, depth: u32) -> u32 {
+        let (lines, len) = if self.matrix.column_major { (self.across, depth) } else { (depth, self.across) };
+        if self.place[0] + pass as u32 * PASS_LINES < lines { len.saturating_sub(self.place[1]).min(SPAN) } else { 0 }
+    }
+
+    /// # Safety
+    /// That tile must have `depth` values of k, or more.
+    unsafe fn prefetch(&self, ahead: u32, depth: u32) {
+        for pass in 0..PASSES {
+            global::prefetch_if(self.len(pass, depth) > 0, self.address(ahead, pass));
         }
     }
 
-    /// The lines, and the elements in each, of a tile that has `depth` values of k left.
-    fn extent(&self, depth: u32) -> (u32, u32) {
-        if self.k_contiguous { (self.across, depth.min(SIDE)) } else { (depth.min(SIDE), self.across) }
-    }
-
-    fn address(&self, steps_ahead: u32, line: u32, element: u32) -> u64 {
-        let k = steps_ahead * SIDE;
-        let (line, element) = if self.k_contiguous { (line, element + k) } else { (line + k, element) };
-        self.address.wrapping_add_signed(i64::from(line) * self.line_bytes) + u64::from(2 * element)
-    }
-
-    /// Touches a later tile, at four points of each line.
+    /// Starts to load the next tile, and moves on.
+    ///
+    /// Past the end of k it holds zeros. Past the other edge it may hold anything, since those sums are not stored.
     ///
     /// # Safety
-    /// `depth` must be the values of k that are left from the next tile on.
-    unsafe fn prefetch(&self, steps_ahead: u32, depth: u32) {
-        let (thread, (lines, len)) = (thread_idx_x(), self.extent(depth.saturating_sub(steps_ahead * SIDE)));
-        let (line, element) = (thread / 4, thread % 4 * (SIDE - 1) / 3);
-        global::prefetch_if((line < lines) & (element < len), self.address(steps_ahead, line, element));
-    }
-
-    /// Starts to load this thread's elements of the next tile, with zeros for what is outside, and moves on.
-    ///
-    /// # Safety
-    /// As for [`Feed::prefetch`].
-    unsafe fn load(&mut self, depth: u32, warp: u32, element: u32) -> [[u32; 2]; WARP_LINES] {
-        let (lines, len) = self.extent(depth);
-        let (mut pairs, mut address): ([[u32; 2]; WARP_LINES], _) = (zeroed(), self.address(0, warp, element));
-        let lines_of = |element: u32| if element < len { lines as i32 - warp as i32 } else { 0 };
-        for i in 0..WARP_LINES {
-            for half in 0..2 {
-                let wanted = ((i as u32 * Direct::WARPS) as i32) < lines_of(element + half);
-                pairs[i][half as usize] = global::load_if::<u16>(wanted, address + u64::from(2 * half)).into();
+    /// `depth` must be the values of k that are left.
+    unsafe fn load(&mut self, depth: u32) -> [Span; PASSES] {
+        let is_within = |pass: usize| Span::is_within(self.address(0, pass), self.len(pass, SIDE), self.matrix.bounds);
+        let mut spans: [Span; PASSES] = zeroed();
+        if (0..PASSES).fold(depth >= SIDE, |quick, pass| quick & is_within(pass)) {
+            for pass in 0..PASSES {
+                spans[pass] = Span::load(self.address(0, pass), self.len(pass, SIDE));
             }
-            address = address.wrapping_add_signed(i64::from(Direct::WARPS) * self.line_bytes);
+        } else {
+            for pass in 0..PASSES {
+                spans[pass] = Span::load_exactly(self.address(0, pass), self.len(pass, depth));
+            }
         }
-        self.address = self.address(1, 0, 0);
-        pairs
+        self.address = opaque_address(self.address(1, 0));
+        spans
     }
 }
 
@@ -102,47 +104,45 @@ pub unsafe fn run<T: DeviceElement, const M: u32, const N: u32, const K: u32>(pa
     let (entry, slice) = params.split.slice(tile.entry, depth_rank(params));
     let first = slice.start * u64::from(SIDE);
     let mut depth = (params.k.min(slice.end * u64::from(SIDE)) - first) as u32;
-    let mut a = Feed::new(&params.a.transposed(), params.m, Tile { entry, row: first, col: tile.row });
-    let mut b = Feed::new(&params.b, params.n, Tile { entry, row: first, col: tile.col });
-    let c =
-        Window::in_entry(&params.epilogue.c, [params.m, params.n], entry_offset_early(&params.epilogue.c, tile.entry));
-    let c = c.skip(tile.row, tile.col);
+    let (a_transposed, place) = (params.a.transposed(), [thread_idx_x() * SPAN / SIDE, thread_idx_x() * SPAN % SIDE]);
+    let mut a = Feed::new(&a_transposed, params.m, Tile { entry, row: first, col: tile.row }, place);
+    let mut b = Feed::new(&params.b, params.n, Tile { entry, row: first, col: tile.col }, place);
+    let c_entry = entry_offset(&params.epilogue.c, tile.entry);
     // Later writes still land in the cache, so this need not wait for the previous kernel.
-    for step in 0..LOOKAHEAD {
-        a.prefetch(step, depth);
-        b.prefetch(step, depth);
+    for ahead in 0..LOOKAHEAD + 1 {
+        a.prefetch(ahead, depth.saturating_sub(ahead * SIDE));
+        b.prefetch(ahead, depth.saturating_sub(ahead * SIDE));
     }
     wait_for_previous_kernel();
 
-    let (warp, element) = (warp_idx(), thread_idx_x() % WARP * 2);
+    let warp = warp_idx();
     let own_cols = warp / 4 * (SIDE / 2);
-    let own_b = Direct::TILE_BYTES + own_cols * if b.k_contiguous { Hopper::LINE_BYTES } else { 2 };
-    let own_pair = panel_offset(warp, element, SIDE);
+    let own_b = Direct::TILE_BYTES + own_cols * if params.b.column_major { Hopper::LINE_BYTES } else { 2 };
+    let own_span = panel_offset(place[0], place[1], SIDE);
     let mut sums: Accumulator<{ SIDE / 2 }> = zeroed();
     let mut half = 0;
     while depth > 0 {
-        let pairs = [a.load(depth, warp, element), b.load(depth, warp, element)];
-        depth = depth.saturating_sub(SIDE);
-        let buffer = shared_base() + half;
+        let (buffer, spans) = (shared_base() + half, [a.load(depth), b.load(depth)]);
         for input in 0..2 {
-            for i in 0..WARP_LINES {
-                let to = input as u32 * Direct::TILE_BYTES + i as u32 * Direct::WARPS * Hopper::LINE_BYTES;
-                shared::store(buffer + own_pair + to, pairs[input][i][0] | pairs[input][i][1] << 16);
+            for pass in 0..PASSES {
+                let to = input as u32 * Direct::TILE_BYTES + pass as u32 * PASS_LINES * Hopper::LINE_BYTES;
+                shared::store(buffer + own_span + to, spans[input][pass].words());
             }
         }
         fence_shared_writes();
-        if params.ring.warm == 0 {
-            a.prefetch(LOOKAHEAD - 1, depth);
-            b.prefetch(LOOKAHEAD - 1, depth);
-        }
         // Past the barrier, both warpgroups are done with the other buffer.
         sums.finish();
         sync_threads();
         multiply::<T, _>(&mut sums, params, Tiles { a: buffer, b: buffer + own_b, b_cols: SIDE }, true);
-        half ^= 2 * Direct::TILE_BYTES;
+        (half, depth) = (half ^ (2 * Direct::TILE_BYTES), depth.saturating_sub(SIDE));
+        if depth >= (LOOKAHEAD + 1) * SIDE {
+            a.prefetch(LOOKAHEAD, SIDE);
+            b.prefetch(LOOKAHEAD, SIDE);
+        }
     }
     sums.finish();
 
-    let c = c.skip((warp % 4 * Hopper::WARP_ROWS).into(), own_cols.into());
+    let c = Window::in_entry(&params.epilogue.c, [params.m, params.n], c_entry);
+    let c = c.skip(tile.row + u64::from(warp % 4 * Hopper::WARP_ROWS), tile.col + u64::from(own_cols));
     write::<T, _>(&sums, params, shared_base() + Direct::STAGING + warp * Direct::STAGING_BYTES, c);
 }

@@ -7,19 +7,3 @@ pub mod direct;
 pub mod pipelined;
 mod product;
 mod writeback;
-
-use oxgemm_core::params::Matrix;
-
-use crate::device::cluster::wait_for_previous_kernel;
-use crate::device::memory::global;
-
-/// The offset of one of `matrix`'s entries, for a kernel that has not yet waited for its predecessor. Only a list must.
-///
-/// # Safety
-/// The entry must exist.
-unsafe fn entry_offset_early(matrix: &Matrix, entry: u64) -> i64 {
-    matrix.entries.offset(entry, |listed| {
-        wait_for_previous_kernel();
-        global::load_if(true, listed)
-    })
-}

@@ -16,7 +16,8 @@ use oxgemm_core::{Scalar, c64};
 use super::fetch::Fetch;
 use crate::device::arithmetic::DeviceElement;
 use crate::device::memory::shared_base;
-use crate::device::thread::{block_idx_x, grid_dim_x, sync_threads, take_turn_in_stream, thread_idx_x};
+use crate::device::stream::{admit_next_kernel, wait_for_previous_kernel};
+use crate::device::thread::{block_idx_x, grid_dim_x, sync_threads, thread_idx_x};
 use crate::epilogue::{Slab, Sums, combine};
 use crate::tile::{IN_FLIGHT, Round, SharedTile, Window};
 
@@ -71,7 +72,8 @@ unsafe fn write<T: DeviceElement, const RUN: usize>(
 pub unsafe fn run_streaming<T: DeviceElement, const RUN: usize, const M: u32, const N: u32>(params: &Params) {
     // One tile a block: a loop would cost the registers that let a fourth block be resident.
     let tile = params.schedule.locate(block_idx_x().into());
-    take_turn_in_stream();
+    admit_next_kernel();
+    wait_for_previous_kernel();
     let input =
         |matrix| InPlace::<T> { matrix, window: Window::new(matrix, [params.m, params.n], tile), element: PhantomData };
     write::<T, RUN>(params, tile, [M, N], [input(&params.a), input(&params.b)]);
@@ -82,7 +84,8 @@ pub unsafe fn run_streaming<T: DeviceElement, const RUN: usize, const M: u32, co
 pub unsafe fn run_transposing<T: DeviceElement, const RUN: usize, const M: u32, const N: u32>(params: &Params) {
     let [a, b] = [0, 1].map(|input| SharedTile::<N>(shared_base() + input * term_bytes(T::ELEMENT_TYPE, [M, N])));
     let weights = params.terms.typed::<T::Scalar>();
-    take_turn_in_stream();
+    admit_next_kernel();
+    wait_for_previous_kernel();
     for index in params.schedule.share(block_idx_x(), grid_dim_x()) {
         let tile = params.schedule.locate(index);
         let fetch = |matrix| Fetch::<T, RUN, M, N>::load(matrix, &Window::new(matrix, [params.m, params.n], tile));

@@ -12,7 +12,8 @@ use oxgemm_core::schedule::Tile;
 use super::fetch::Fetch;
 use crate::device::arithmetic::{DeviceElement, Fma};
 use crate::device::memory::shared_base;
-use crate::device::thread::{block_idx_x, grid_dim_x, opaque, sync_threads, take_turn_in_stream, thread_idx_x};
+use crate::device::stream::{admit_next_kernel, wait_for_previous_kernel};
+use crate::device::thread::{block_idx_x, grid_dim_x, opaque, sync_threads, thread_idx_x};
 use crate::epilogue::Slab;
 use crate::tile::{SharedTile, Window};
 
@@ -132,7 +133,8 @@ impl<T: DeviceElement, const RUN: usize, const M: u32, const N: u32, const K: u3
 /// # Safety
 /// The launch and the parameters must be the planner's for this variant.
 pub unsafe fn run<T: DeviceElement, const RUN: usize, const M: u32, const N: u32, const K: u32>(params: &Params) {
-    take_turn_in_stream();
+    admit_next_kernel();
+    wait_for_previous_kernel();
     for index in params.schedule.share(block_idx_x(), grid_dim_x()) {
         let tile = params.schedule.locate(index);
         ThreadTile::<T, RUN, M, N, K>::multiply(params, tile).write(params, tile);

@@ -3,4 +3,5 @@
 mod fetch;
 pub mod geam;
 pub mod gemm;
+pub mod realign;
 pub mod reduce;

@@ -12,13 +12,14 @@ use oxgemm_core::{Scalar, c64};
 
 use crate::device::arithmetic::DeviceElement;
 use crate::device::memory::{global, shared, shared_base};
-use crate::device::thread::{block_idx_x, grid_dim_x, sync_threads, take_turn_in_stream, thread_idx_x};
+use crate::device::stream::{admit_next_kernel, wait_for_previous_kernel};
+use crate::device::thread::{block_idx_x, grid_dim_x, sync_threads, thread_idx_x};
 use crate::epilogue::{Slab, Sums};
 use crate::tile::{IN_FLIGHT, Round, Window, entry_offset};
 
 const WARPS: u32 = PORTABLE_THREADS / WARP;
 /// The parts that a thread loads at once.
-const TOGETHER: usize = 6;
+const TOGETHER: usize = 9;
 
 /// A thread's run in shared memory.
 fn slot(thread: u32) -> u32 {
@@ -46,15 +47,17 @@ impl<const N: u32> Sums for Total<N> {
 /// # Safety
 /// The launch and the parameters must be the planner's for this variant.
 pub unsafe fn run<S: DeviceElement + Scalar, const RUN: usize, const M: u32, const N: u32>(params: &Params) {
+    admit_next_kernel();
     let (thread, parts) = (thread_idx_x(), params.split.parts() as u32);
     let (row, col) = (thread % WARP * RUN as u32 / N, thread * RUN as u32 % N);
     let part_bytes = entry_offset(&params.a, 1) as u64 * size_of::<S>() as u64;
     for index in params.schedule.share(block_idx_x(), grid_dim_x()) {
         let tile = params.schedule.locate(index);
-        take_turn_in_stream();
         let partials =
             Window::new(&params.a, [params.m, params.n], Tile { entry: tile.entry * u64::from(parts), ..tile });
+        let c = Window::new(&params.epilogue.c, [params.m, params.n], tile);
         let [rows, cols] = partials.clip(M, N);
+        wait_for_previous_kernel();
 
         let mut total: [S; RUN] = zeroed();
         let mut first = if row < rows && col < cols { thread / WARP } else { parts };
@@ -79,7 +82,6 @@ pub unsafe fn run<S: DeviceElement + Scalar, const RUN: usize, const M: u32, con
             shared::store(slot(thread), total);
         }
         sync_threads();
-        let c = Window::new(&params.epilogue.c, [params.m, params.n], tile);
         Slab { sums: Total::<N>(params.terms.alpha), rows: M, cols: N, c, thread, threads: PORTABLE_THREADS }
             .write::<S, RUN>(&params.epilogue);
         sync_threads();

@@ -2,12 +2,12 @@
 
 use std::num::NonZeroU32;
 
-use oxgemm::Gpu;
 use oxgemm::oxgemm_internal::{Forced, force};
+use oxgemm::{Gpu, c64};
 use oxgemm_core::params::Access;
 use oxgemm_core::variants::{Family, VARIANTS, Variant};
 use oxgemm_tests::strategies::{Inputs, Space};
-use oxgemm_tests::{Operation, Target, check_all, gpu};
+use oxgemm_tests::{Case, Operation, Pitch, Placement, Target, check_all, gpu};
 use proptest::strategy::Strategy;
 
 fn space(variant: &Variant) -> Space {
@@ -18,6 +18,7 @@ fn space(variant: &Variant) -> Space {
         Family::Direct => Space { most: [3 * m, 3 * n, 20 * k], inputs_are: Inputs::InLines, ..Space::gemm() },
         Family::Gemm => Space { most: [2 * m + 9, 2 * n + 9, 5 * k], ..Space::gemm() },
         Family::Stream | Family::Transpose => Space { most: [2 * m + 9, 2 * n + 9, 1], ..Space::geam() },
+        Family::Realign => Space { most: [2 * m + 9, 2 * n + 9, 1], inputs_are: Inputs::InLines, ..Space::geam() },
         Family::Reduce => Space { most: [20, 70, 2000], ..Space::gemm() },
     };
     Space { inputs: vec![variant.input], degenerate: false, ..space }
@@ -36,11 +37,14 @@ fn exercise(space: Space, gpu: &Gpu, forced: Forced, cases: u32) -> Vec<String> 
 
 fn exercise_variant(variant: &'static Variant, space: Space, forced: Forced, cases: u32) -> Vec<String> {
     let plans = exercise(space, &gpu(), Forced { variant: Some(variant), ..forced }, cases);
-    let name = format!("kernel {},", variant.name);
-    // Now and then, merging axes leaves strides that the variant cannot take.
-    let ran = plans.iter().filter(|plan| plan.contains(&name)).count();
-    assert!(ran > 0 && ran + 1 >= plans.len() * 9 / 10, "{} ran {ran} of {} cases", variant.name, plans.len());
+    assert_ran(variant, &plans);
     plans
+}
+
+fn assert_ran(variant: &Variant, plans: &[String]) {
+    // Now and then, merging axes leaves strides that the variant cannot take.
+    let ran = plans.iter().filter(|plan| plan.contains(&format!("kernel {},", variant.name))).count();
+    assert!(ran > 0 && ran + 1 >= plans.len() * 9 / 10, "{} ran {ran} of {} cases", variant.name, plans.len());
 }
 
 fn forced(cluster: [u32; 3], parts: u32, most_clusters: u32) -> Forced {
@@ -98,6 +102,27 @@ fn every_portable_gemm() {
 fn every_geam() {
     each_of(Family::Stream, portable);
     each_of(Family::Transpose, portable);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn every_realignment() {
+    each_of(Family::Realign, |variant| {
+        let copies = space(variant).cases().prop_map(|case| {
+            let [a, b, _] = case.placements.map(|placement| Placement { column_major: false, ..placement });
+            let placements = [a, b, Placement { pitch: Pitch::Aligned, ..Placement::DENSE }];
+            Case {
+                operation: Operation::Update,
+                types: [variant.input; 2],
+                alpha: c64::ONE,
+                beta: c64::ZERO,
+                placements,
+                ..case
+            }
+        });
+        let target = Target::Resident(force(&gpu(), Forced { variant: Some(variant), ..Forced::default() }));
+        assert_ran(variant, &check_all(copies.prop_filter("is no row", |case| case.n > 1), 300, &target));
+    });
 }
 
 #[test]

@@ -12,6 +12,7 @@ use oxgemm_core::geometry::Hopper;
 use oxgemm_core::params::{Access, Params};
 
 use super::ring::Corner;
+use crate::device::arithmetic::funnel_shift;
 use crate::device::cluster::elect_one;
 use crate::device::memory::{global, shared};
 use crate::device::thread::{lane, sync_warp};
@@ -122,8 +123,7 @@ impl<'a, const N: u32> Outbox<'a, N> {
             }
             for i in 0..TOGETHER {
                 let odd = start as u32 / 2 % 2;
-                let (pair, element) =
-                    (((u64::from(words[i][1]) << 32 | u64::from(words[i][0])) >> (16 * odd)) as u32, own + odd);
+                let (pair, element) = (funnel_shift(words[i][0], words[i][1], 16 * odd), own + odd);
                 let (exists, to) = (first + (i as u32) < rows, start + u64::from(2 * element));
                 global::store_if(exists && element + 1 < cols, to, pair);
                 global::store_if(exists && element + 1 == cols, to, pair as u16);

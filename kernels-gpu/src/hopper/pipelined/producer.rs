@@ -6,8 +6,8 @@ use oxgemm_core::geometry::Hopper;
 
 use super::Block;
 use super::ring::{Corner, Stage};
-use crate::device::cluster::wait_for_previous_kernel;
-use crate::hopper::entry_offset_early;
+use crate::device::stream::wait_for_previous_kernel;
+use crate::tile::entry_offset;
 
 /// Loads A if `INPUT` is 0, and B if it is 1.
 ///
@@ -26,8 +26,8 @@ pub unsafe fn run<const INPUT: usize>(block: &Block<'_>) {
     for index in block.tiles() {
         let tile = block.locate(index);
         let (entry, steps) = block.slice(tile);
-        let plane = matrix.entry_axis.coordinate(entry_offset_early(&matrix, entry));
-        let c_entry = if INPUT == 0 { entry_offset_early(&params.epilogue.c, tile.entry) } else { 0 };
+        let plane = matrix.entry_axis.coordinate(entry_offset(&matrix, entry));
+        let c_entry = if INPUT == 0 { entry_offset(&params.epilogue.c, tile.entry) } else { 0 };
         let (corner, last) = (Corner { entry: c_entry, row: tile.row as u32, col: tile.col as u32 }, steps.end - 1);
         // Calls `copy` with each box of a step: the line of the stage that it starts at, and its coordinates.
         let for_each_box = |step: u32, copy: &dyn Fn(u32, [u32; 3])| {
@@ -38,7 +38,8 @@ pub unsafe fn run<const INPUT: usize>(block: &Block<'_>) {
                 line += sharers * box_len;
             }
         };
-        for step in steps.start..steps.end.min(steps.start + params.ring.warm) {
+        // Later writes still land in the cache, so this need not wait for the previous kernel.
+        for step in steps.start..if params.ring.warms_cache { steps.end } else { steps.start } {
             for_each_box(step, &|_, at| map.warm(at));
         }
         // As late as can be. Consumers need no wait of their own, since they touch nothing before a stage is full.

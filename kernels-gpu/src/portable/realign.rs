@@ -1,0 +1,48 @@
+//! `C = A` for 16-bit rows that are contiguous in both, at any address in A and aligned to 16 bytes in C.
+//!
+//! It moves bits and does no arithmetic, which makes it the quickest way into the indirect path's scratch.
+
+use core::mem::zeroed;
+
+use oxgemm_core::geometry::{PORTABLE_THREADS, WARP};
+use oxgemm_core::params::Params;
+
+use crate::device::memory::global;
+use crate::device::stream::{admit_next_kernel, wait_for_previous_kernel};
+use crate::device::thread::{block_idx_x, thread_idx_x};
+use crate::span::{SPAN, Span};
+use crate::tile::{IN_FLIGHT, Round, Window};
+
+/// # Safety
+/// The launch and the parameters must be the planner's for this variant.
+pub unsafe fn run<const M: u32, const N: u32>(params: &Params) {
+    const { assert!(N == WARP * SPAN && M * N == IN_FLIGHT as u32 * PORTABLE_THREADS * SPAN, "a round must cover the tile") };
+    admit_next_kernel();
+    let tile = params.schedule.locate(block_idx_x().into());
+    let [a, c] = [&params.a, &params.epilogue.c].map(|matrix| Window::new(matrix, [params.m, params.n], tile));
+    let inside = c.clip(M, N);
+    let round = Round::new(thread_idx_x() * SPAN, PORTABLE_THREADS * SPAN, [M, N], inside);
+    let len = |i: usize| if round.is_inside(i) { (inside[1] - round.place(i)[1]).min(SPAN) } else { 0 };
+    wait_for_previous_kernel();
+
+    let mut spans: [Span; IN_FLIGHT] = zeroed();
+    let from = |i: usize| a.address_in::<u16>(&round, i);
+    if (0..IN_FLIGHT).fold(true, |within, i| within & Span::is_within(from(i), len(i), params.a.bounds)) {
+        for i in 0..IN_FLIGHT {
+            spans[i] = Span::load(from(i), len(i));
+        }
+    } else {
+        for i in 0..IN_FLIGHT {
+            spans[i] = Span::load_exactly(from(i), len(i));
+        }
+    }
+    for i in 0..IN_FLIGHT {
+        let (words, to) = (spans[i].words(), c.address_in::<u16>(&round, i));
+        global::store_if(len(i) == SPAN, to, words);
+        if len(i) % SPAN != 0 {
+            for j in 0..SPAN - 1 {
+                global::store_if(j < len(i), to + u64::from(2 * j), (words[j as usize / 2] >> (j % 2 * 16)) as u16);
+            }
+        }
+    }
+}
