@@ -17,7 +17,7 @@ pub enum Access {
     Vector,
     /// Contiguous lines of 16-bit inputs at any address, read as aligned 16 bytes and shifted into place.
     Realigned,
-    /// Contiguous rows of 16-bit results at any address, written in aligned pairs with the ends peeled off.
+    /// Contiguous rows of 16-bit results at any address, written as aligned 16 bytes with the ends peeled off.
     Peeled,
     /// Whole tiles, by Hopper's copy engine.
     Tma,
@@ -136,6 +136,8 @@ pub struct Params {
     pub cluster: [u32; 3],
     /// The shared memory of the Hopper kernel.
     pub ring: Ring,
+    /// Whether the stream's previous kernel is a copy that has itself waited, and that this copy need not wait for.
+    pub alongside: bool,
     /// The first input.
     pub a: Matrix,
     /// The second input.

@@ -36,6 +36,11 @@ macro_rules! variant_table {
             hopper_bf16_64x32: Hopper<bf16, 64, 32, 64>;
             direct_bf16_64x64: Direct<bf16, 64, 64, 64>;
 
+            dot_f16_1x8: Dot<f16, 1, 8, 512>;
+            dot_f16_1x64: Dot<f16, 1, 64, 64>;
+            dot_bf16_1x8: Dot<bf16, 1, 8, 512>;
+            dot_bf16_1x64: Dot<bf16, 1, 64, 64>;
+
             gemm_f16_128x128: Gemm<f16, 128, 128, 16>;
             gemm_f16_64x64: Gemm<f16, 64, 64, 16>;
             gemm_f16_128x32: Gemm<f16, 128, 32, 16>;
@@ -95,6 +100,8 @@ pub enum Family {
     Hopper,
     /// 16-bit GEMM on Hopper's tensor cores, for inputs with contiguous rows or columns at any address.
     Direct,
+    /// GEMM as plain dot products, for any strides on any GPU.
+    Dot,
     /// GEMM for any strides on any GPU.
     Gemm,
     /// The GEAM that only copies contiguous 16-bit rows, from any address to aligned ones, on any GPU.
@@ -168,6 +175,7 @@ impl Variant {
                 let geometry = RegisterTiled::new(input, tile);
                 (Target::PORTABLE, PORTABLE_THREADS, geometry.shared_bytes, geometry.resident_blocks)
             }
+            Family::Dot => (Target::PORTABLE, PORTABLE_THREADS, PORTABLE_THREADS * input.scalar().size(), 4),
             Family::Realign => (Target::PORTABLE, PORTABLE_THREADS, 0, 4),
             Family::Stream => (Target::PORTABLE, PORTABLE_THREADS, 0, if input.size() == 2 { 4 } else { 3 }),
             Family::Transpose => (Target::PORTABLE, PORTABLE_THREADS, 2 * term_bytes(input, [tile[0], tile[1]]), 3),

@@ -19,6 +19,9 @@ macro_rules! entry {
     ($name:ident, Direct, $input:ty, $m:literal, $n:literal, $k:literal) => {
         entry!($name, hopper::direct::run::<$input, $m, $n, $k>);
     };
+    ($name:ident, Dot, $input:ty, $m:literal, $n:literal, $k:literal) => {
+        entry!($name, portable::dot::run::<$input, { run_len(<$input>::ELEMENT_TYPE) as usize }, $n, $k>);
+    };
     ($name:ident, Gemm, $input:ty, $m:literal, $n:literal, $k:literal) => {
         entry!($name, portable::gemm::run::<$input, { run_len(<$input>::ELEMENT_TYPE) as usize }, $m, $n, $k>);
     };

@@ -8,7 +8,7 @@ use oxgemm_core::params::Epilogue;
 use oxgemm_core::{Element, ElementType, Scalar, bf16, f16};
 
 use crate::device::arithmetic::DeviceElement;
-use crate::device::memory::global;
+use crate::device::memory::{global, shared};
 use crate::device::thread::opaque;
 use crate::tile::{IN_FLIGHT, Round, SharedTile, Window};
 
@@ -28,6 +28,18 @@ impl<const COLS: u32> Sums for SharedTile<COLS> {
             let [row, col] = round.place(i);
             runs[i] = self.load(row, col);
         }
+        runs
+    }
+}
+
+/// Sums at a shared address, in plain rows of `COLS`, and no more of them than the team has threads.
+#[derive(Clone, Copy)]
+pub struct Total<const COLS: u32>(pub u32);
+
+impl<const COLS: u32> Sums for Total<COLS> {
+    unsafe fn read<S: Scalar, const LEN: usize>(self, round: &Round) -> [[S; LEN]; IN_FLIGHT] {
+        let ([row, col], mut runs): (_, [[S; LEN]; IN_FLIGHT]) = (round.place(0), zeroed());
+        runs[0] = shared::load(self.0 + (row * COLS + col) * size_of::<S>() as u32);
         runs
     }
 }

@@ -43,6 +43,11 @@ impl Span {
         Self { halves: [[pair(0), pair(1), pair(2), pair(3)], [0; 4]], skip: 0 }
     }
 
+    /// The span that starts `skip` bytes, fewer than 16, into `halves`.
+    pub fn within(halves: [[u32; 4]; 2], skip: u32) -> Self {
+        Self { halves, skip }
+    }
+
     /// The elements, two to a word.
     pub fn words(self) -> [u32; 4] {
         let word = |i: usize| self.halves[i / 4][i % 4];

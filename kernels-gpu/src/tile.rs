@@ -53,7 +53,7 @@ impl Round {
 
     pub fn is_inside(&self, i: usize) -> bool {
         let [down, across] = self.distance(i);
-        (self.first[0] + down < self.inside[0]) & (self.first[1] + across < self.inside[1])
+        (down < self.slab[0]) & (self.first[0] + down < self.inside[0]) & (self.first[1] + across < self.inside[1])
     }
 }
 

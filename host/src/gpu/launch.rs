@@ -77,6 +77,7 @@ fn params(problem: &Problem<'_>, launch: &Launch, lists: &Lists<'_>) -> Params {
         split: launch.split,
         cluster: launch.cluster,
         ring: launch.ring,
+        alongside: launch.alongside,
         a,
         b,
         terms: problem.term_weights(),

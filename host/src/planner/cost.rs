@@ -78,6 +78,7 @@ impl Model {
         let rates = match candidate.variant.family {
             Family::Hopper => Rates { multiply_adds: 2048.0, bytes: 56.0, exposed: 0.055, step: 150.0, tile: 300.0 },
             Family::Direct => Rates { multiply_adds: 512.0, bytes: 32.0, exposed: 0.0, step: 900.0, tile: 1000.0 },
+            Family::Dot => Rates { multiply_adds: 12.0, bytes: 64.0, exposed: 0.0, step: 900.0, tile: 300.0 },
             _ => Rates { multiply_adds: 128.0 / self.weight, bytes: 16.0, exposed: 1.0, step: 1500.0, tile: 1000.0 },
         };
         let [m, n, k] = candidate.variant.tile.map(f64::from);

@@ -22,6 +22,8 @@ pub struct Launch {
     pub ring: Ring,
     pub blocks: u32,
     pub shared_bytes: u32,
+    /// Whether this copy may run beside the one before it.
+    pub alongside: bool,
     /// How A, B and C are reached.
     pub routes: [Route; 3],
 }
@@ -40,7 +42,7 @@ impl Launch {
         let most_forced = forced.most_clusters.map_or(MOST_BLOCKS, u32::from);
         let most_clusters = match variant.family {
             Family::Hopper if cluster[2] * parts == 1 => wave.min(most_forced),
-            Family::Hopper | Family::Direct | Family::Realign | Family::Stream => MOST_BLOCKS,
+            Family::Hopper | Family::Direct | Family::Dot | Family::Realign | Family::Stream => MOST_BLOCKS,
             _ => most_forced,
         };
         let clusters = schedule.tiles().min(most_clusters.into());
@@ -56,7 +58,7 @@ impl Launch {
             shared_bytes = ring.shared_bytes;
         }
         let (split, blocks) = (Split::new(steps, parts, cluster[2]), clusters as u32 * candidate.cluster_len());
-        Self { variant, cluster, schedule, split, ring, blocks, shared_bytes, routes }
+        Self { variant, cluster, schedule, split, ring, blocks, shared_bytes, alongside: false, routes }
     }
 }
 

@@ -84,7 +84,7 @@ impl Planner {
         let path = |family: Family| match family {
             Family::Hopper => through_copies.as_ref(),
             Family::Direct => route::has_lines(problem).then_some(&in_place),
-            Family::Gemm => Some(&in_place),
+            Family::Dot | Family::Gemm => Some(&in_place),
             Family::Realign | Family::Stream | Family::Transpose | Family::Reduce => None,
         };
         let model = cost::Model::new(problem, &self.facts);
@@ -112,7 +112,7 @@ impl Planner {
                 Family::Stream => !of_parts && fits_grid(),
                 Family::Transpose => !of_parts,
                 Family::Reduce => of_parts,
-                Family::Hopper | Family::Direct | Family::Gemm => false,
+                Family::Hopper | Family::Direct | Family::Dot | Family::Gemm => false,
             }
         };
         let candidates = self.variants(problem).map(Candidate::plain).filter(can_run);

@@ -127,6 +127,7 @@ pub fn for_family(family: Family, problem: &Problem<'_>, cluster: [u32; 3], wide
             Route::Realigned { column_major: input.is_column_major() == input.in_memory_order().cols.is_contiguous() }
         }
         (Some(_), Family::Realign) => Route::Realigned { column_major: false },
+        (Some(_), Family::Dot) => Route::Scalar,
         (Some(_), Family::Reduce) => Route::Vector,
         (Some(input), _) => by_threads(input, widest),
     });

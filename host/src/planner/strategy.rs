@@ -2,6 +2,7 @@
 
 use oxgemm_core::c64;
 use oxgemm_core::problem::{Axis, Batch, Operand, Problem, Source, Term};
+use oxgemm_core::variants::Family;
 
 use super::indirect::{cut, extent};
 use super::{Candidate, Indirect, Launch, Planner};
@@ -57,6 +58,9 @@ impl<'a> Strategy<'a> {
             let copy = Operand { address: free, ..packed(operand).map_or(*operand, |(copy, _)| copy) };
             copies[input] = is_stale[input].then(|| self.sum(normalise(Problem::copy(*operand, copy))?, 1)).flatten();
             (*operand, free) = (copy, free + self.indirect.copy_bytes[input]);
+        }
+        if let [Some((_, first)), Some((_, second))] = &mut copies {
+            second.alongside = [first.variant, second.variant].iter().all(|variant| variant.family == Family::Realign);
         }
         let reduction = self.divert_to_partials(&mut product, free);
         let launch = Launch::new(&self.planner, &product, self.candidate);

@@ -25,7 +25,7 @@ fn words<P: Copy>(value: &P) -> [u32; 4] {
     words
 }
 
-/// Shared memory, in accesses of 4, 8 or 16 bytes.
+/// Shared memory, in loads of 2, and accesses of 4, 8 or 16 bytes.
 pub mod shared {
     use super::*;
 
@@ -34,6 +34,7 @@ pub mod shared {
     pub unsafe fn load<P: Copy>(at: u32) -> P {
         let mut w = [0u32; 4];
         match size_of::<P>() {
+            2 => asm!("ld.shared.u16 {}, [{}];", out(reg32) w[0], in(reg32) at),
             4 => asm!("ld.shared.b32 {}, [{}];", out(reg32) w[0], in(reg32) at),
             8 => asm!("ld.shared.v2.b32 {{{}, {}}}, [{}];", out(reg32) w[0], out(reg32) w[1], in(reg32) at),
             _ => asm!(

@@ -1,5 +1,6 @@
 //! Kernels for any strides, on sm_75 and later.
 
+pub mod dot;
 mod fetch;
 pub mod geam;
 pub mod gemm;

@@ -17,13 +17,16 @@ use crate::tile::{IN_FLIGHT, Round, Window};
 /// The launch and the parameters must be the planner's for this variant.
 pub unsafe fn run<const M: u32, const N: u32>(params: &Params) {
     const { assert!(N == WARP * SPAN && M * N == IN_FLIGHT as u32 * PORTABLE_THREADS * SPAN, "a round must cover the tile") };
-    admit_next_kernel();
     let tile = params.schedule.locate(block_idx_x().into());
     let [a, c] = [&params.a, &params.epilogue.c].map(|matrix| Window::new(matrix, [params.m, params.n], tile));
     let inside = c.clip(M, N);
     let round = Round::new(thread_idx_x() * SPAN, PORTABLE_THREADS * SPAN, [M, N], inside);
     let len = |i: usize| if round.is_inside(i) { (inside[1] - round.place(i)[1]).min(SPAN) } else { 0 };
-    wait_for_previous_kernel();
+    // The two copies before a product run side by side: the first admits the second only once it has waited itself.
+    if !params.alongside {
+        wait_for_previous_kernel();
+    }
+    admit_next_kernel();
 
     let mut spans: [Span; IN_FLIGHT] = zeroed();
     let from = |i: usize| a.address_in::<u16>(&round, i);
@@ -45,4 +48,6 @@ pub unsafe fn run<const M: u32, const N: u32>(params: &Params) {
             }
         }
     }
+    // Whoever waits for this kernel counts on the one before it having ended too.
+    wait_for_previous_kernel();
 }

@@ -5,17 +5,17 @@
 use core::array::from_fn;
 use core::mem::zeroed;
 
+use oxgemm_core::Scalar;
 use oxgemm_core::geometry::{PORTABLE_THREADS, WARP};
 use oxgemm_core::params::Params;
 use oxgemm_core::schedule::Tile;
-use oxgemm_core::{Scalar, c64};
 
 use crate::device::arithmetic::DeviceElement;
 use crate::device::memory::{global, shared, shared_base};
 use crate::device::stream::{admit_next_kernel, wait_for_previous_kernel};
 use crate::device::thread::{block_idx_x, grid_dim_x, sync_threads, thread_idx_x};
-use crate::epilogue::{Slab, Sums};
-use crate::tile::{IN_FLIGHT, Round, Window, entry_offset};
+use crate::epilogue::{Slab, Total};
+use crate::tile::{Window, entry_offset};
 
 const WARPS: u32 = PORTABLE_THREADS / WARP;
 /// The parts that a thread loads at once.
@@ -28,20 +28,6 @@ fn slot(thread: u32) -> u32 {
 
 fn add<S: Scalar, const LEN: usize>(x: [S; LEN], y: [S; LEN]) -> [S; LEN] {
     from_fn(|i| x[i] + y[i])
-}
-
-/// The finished tile, in the first warp's slots, and the weight that it reads with.
-#[derive(Clone, Copy)]
-struct Total<const N: u32>(c64);
-
-impl<const N: u32> Sums for Total<N> {
-    unsafe fn read<S: Scalar, const LEN: usize>(self, round: &Round) -> [[S; LEN]; IN_FLIGHT] {
-        // The tile is smaller than the team, so only a thread's first run can be inside.
-        let ([row, col], mut runs): (_, [[S; LEN]; IN_FLIGHT]) = (round.place(0), zeroed());
-        let sums: [S; LEN] = shared::load(slot(0) + (row * N + col) * size_of::<S>() as u32);
-        runs[0] = from_fn(|i| sums[i].weighted_by(S::from_coefficient(self.0)));
-        runs
-    }
 }
 
 /// # Safety
@@ -79,10 +65,11 @@ pub unsafe fn run<S: DeviceElement + Scalar, const RUN: usize, const M: u32, con
             for warp in 1..WARPS {
                 total = add(total, shared::load(slot(warp * WARP + thread)));
             }
-            shared::store(slot(thread), total);
+            let alpha = S::from_coefficient(params.terms.alpha);
+            shared::store::<[S; RUN]>(slot(thread), from_fn(|i| total[i].weighted_by(alpha)));
         }
         sync_threads();
-        Slab { sums: Total::<N>(params.terms.alpha), rows: M, cols: N, c, thread, threads: PORTABLE_THREADS }
+        Slab { sums: Total::<N>(slot(0)), rows: M, cols: N, c, thread, threads: PORTABLE_THREADS }
             .write::<S, RUN>(&params.epilogue);
         sync_threads();
     }

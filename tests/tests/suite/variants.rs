@@ -16,6 +16,7 @@ fn space(variant: &Variant) -> Space {
         // Several tiles each way, and more than a lap of the ring.
         Family::Hopper => Space { most: [4 * m + 9, 3 * n, 12 * k], inputs_are: Inputs::Aligned, ..Space::gemm() },
         Family::Direct => Space { most: [3 * m, 3 * n, 20 * k], inputs_are: Inputs::InLines, ..Space::gemm() },
+        Family::Dot => Space { most: [9, 3 * n, 4 * k], ..Space::gemm() },
         Family::Gemm => Space { most: [2 * m + 9, 2 * n + 9, 5 * k], ..Space::gemm() },
         Family::Stream | Family::Transpose => Space { most: [2 * m + 9, 2 * n + 9, 1], ..Space::geam() },
         Family::Realign => Space { most: [2 * m + 9, 2 * n + 9, 1], inputs_are: Inputs::InLines, ..Space::geam() },
@@ -95,6 +96,15 @@ fn split_k(variant: &'static Variant) {
 #[ignore = "needs a GPU"]
 fn every_portable_gemm() {
     each_of(Family::Gemm, portable);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn every_dot_product() {
+    each_of(Family::Dot, |variant| {
+        exercise_variant(variant, space(variant), forced([1; 3], 1, 0), 200);
+        assert_some_take(&exercise_variant(variant, space(variant), forced([1; 3], 3, 0), 50), &["3 parts"]);
+    });
 }
 
 #[test]

@@ -8,17 +8,17 @@ use core::array::from_fn;
 use core::mem::zeroed;
 
 use oxgemm_core::Element;
-use oxgemm_core::geometry::Hopper;
+use oxgemm_core::geometry::{Hopper, WARP};
 use oxgemm_core::params::{Access, Params};
 
 use super::ring::Corner;
-use crate::device::arithmetic::funnel_shift;
 use crate::device::cluster::elect_one;
 use crate::device::memory::{global, shared};
-use crate::device::thread::{lane, sync_warp};
+use crate::device::thread::{lane, opaque_address, sync_warp};
 use crate::device::tma::{Map, fence_shared_writes, wait_for_stores};
 use crate::device::wgmma::{Accumulator, round_pair, store_matrix};
 use crate::layout::panel_offset;
+use crate::span::{SPAN, Span};
 
 /// A warp's 16×`N` rounded results.
 pub struct Outbox<'a, const N: u32> {
@@ -100,37 +100,31 @@ impl<'a, const N: u32> Outbox<'a, N> {
         self.sent += 1;
     }
 
-    /// Writes the panel in `slot` to C from `row` and `col` on, one row an instruction, as pairs aligned to 4 bytes.
+    /// Writes the panel in `slot` to C from `row` and `col` on, with eight lanes to a row.
     ///
-    /// In a row that starts between two pairs each lane takes the next two elements, and the last wraps round to the first.
+    /// Each takes one aligned span from the row's middle, and one element from either end.
     ///
     /// # Safety
     /// The whole warp must call this together, with the slot filled.
     unsafe fn write_peeled(&self, slot: u32, row: u32, col: u32) {
-        const TOGETHER: usize = 2;
-        let (Params { m, n, epilogue, .. }, own) = (self.params, lane() * 2);
+        let (Params { m, n, epilogue, .. }, lane) = (self.params, lane());
         let rows = (*m as u32).saturating_sub(row).min(Hopper::WARP_ROWS);
         let cols = (*n as u32).saturating_sub(col).min(Self::PANEL);
-        let offset = self.corner.entry + i64::from(row) * epilogue.c.row_stride + i64::from(col);
+        let (mut line, own) = (lane / SPAN, lane % SPAN);
+        let offset = self.corner.entry + i64::from(row + line) * epilogue.c.row_stride + i64::from(col);
         let mut start = epilogue.c.address.wrapping_add_signed(2 * offset);
-        let mut first = if cols > 0 { 0 } else { rows };
-        while first < rows {
-            let mut words: [[u32; 2]; TOGETHER] = zeroed();
-            for i in 0..TOGETHER {
-                let word =
-                    |col: u32| shared::load(slot + panel_offset(first + i as u32, col % Self::PANEL, Self::PANEL));
-                words[i] = [word(own), word(own + 2)];
-            }
-            for i in 0..TOGETHER {
-                let odd = start as u32 / 2 % 2;
-                let (pair, element) = (funnel_shift(words[i][0], words[i][1], 16 * odd), own + odd);
-                let (exists, to) = (first + (i as u32) < rows, start + u64::from(2 * element));
-                global::store_if(exists && element + 1 < cols, to, pair);
-                global::store_if(exists && element + 1 == cols, to, pair as u16);
-                global::store_if(exists && element + 1 == Self::PANEL, start, (pair >> 16) as u16);
-                start = start.wrapping_add_signed(2 * epilogue.c.row_stride);
-            }
-            first += TOGETHER as u32;
+        while line < rows {
+            let from = |col: u32| slot + panel_offset(line, col % Self::PANEL, Self::PANEL);
+            let to = |col: u32| start + u64::from(2 * col);
+            let head = (start as u32).wrapping_neg() / 2 % SPAN;
+            let (middle, tail) = (head + own * SPAN, head + cols.saturating_sub(head) / SPAN * SPAN + own);
+            let span = Span::within([shared::load(from(own * SPAN)), shared::load(from((own + 1) * SPAN))], 2 * head);
+            let ends: [u16; 2] = [shared::load(from(own)), shared::load(from(tail))];
+            global::store_if(middle + SPAN <= cols, to(middle), span.words());
+            global::store_if(own < head.min(cols), to(own), ends[0]);
+            global::store_if(tail < cols, to(tail), ends[1]);
+            line += WARP / SPAN;
+            start = opaque_address(start.wrapping_add_signed(2 * i64::from(WARP / SPAN) * epilogue.c.row_stride));
         }
     }
 

@@ -1,0 +1,76 @@
+//! GEMM as plain dot products, one row of C at a time: for a single row or column, and for the very smallest products.
+//!
+//! A block takes `N` elements of a row, and deals the values of k to groups of threads. Nothing is staged, so its result
+//! is ready one trip to memory after it starts.
+
+use core::mem::zeroed;
+
+use oxgemm_core::Scalar;
+use oxgemm_core::geometry::PORTABLE_THREADS;
+use oxgemm_core::params::Params;
+use oxgemm_core::schedule::Tile;
+
+use crate::device::arithmetic::{DeviceElement, Fma};
+use crate::device::memory::{global, shared, shared_base};
+use crate::device::stream::{admit_next_kernel, wait_for_previous_kernel};
+use crate::device::thread::{block_idx_x, opaque_address, sync_threads, thread_idx_x};
+use crate::epilogue::{Slab, Total};
+use crate::tile::Window;
+
+/// # Safety
+/// The launch and the parameters must be the planner's for this variant.
+pub unsafe fn run<T: DeviceElement, const RUN: usize, const N: u32, const K: u32>(params: &Params) {
+    /// The values of k that a thread loads at once.
+    const TOGETHER: usize = 16;
+    let groups = PORTABLE_THREADS / N;
+    const { assert!(K == TOGETHER as u32 * PORTABLE_THREADS / N, "a step is one turn of every group") };
+    admit_next_kernel();
+
+    // Neighbouring threads read neighbouring elements of B.
+    let thread = thread_idx_x();
+    let (group, col) =
+        if params.b.column_major { (thread % groups, thread / groups) } else { (thread / N, thread % N) };
+    let tile = params.schedule.locate(block_idx_x().into());
+    let (entry, slice) = params.split.slice(tile.entry, 0);
+    let (first, end) = (slice.start * u64::from(K), params.k.min(slice.end * u64::from(K)));
+    let a = Window::new(&params.a, [params.m, end], Tile { entry, row: tile.row, col: first });
+    let b = Window::new(&params.b, [end, params.n], Tile { entry, row: first, col: tile.col });
+    let c = Window::new(&params.epilogue.c, [params.m, params.n], tile);
+    let mut addresses = [a.address::<T>(0, group), b.address::<T>(group, col)];
+    let strides = [a.col_stride, b.row_stride].map(|stride| stride * i64::from(groups) * size_of::<T>() as i64);
+    let mut left = if col < c.clip(1, N)[1] { (end - first) as i64 - i64::from(group) } else { 0 };
+    wait_for_previous_kernel();
+
+    let mut sum = T::Scalar::default();
+    while left > 0 {
+        let (mut pairs, in_step): ([[T; 2]; TOGETHER], _) = (zeroed(), left.min(K.into()) as u32);
+        for i in 0..TOGETHER {
+            for input in 0..2 {
+                pairs[i][input] = global::load_element_if(i as u32 * groups < in_step, addresses[input]);
+                addresses[input] = opaque_address(addresses[input].wrapping_add_signed(strides[input]));
+            }
+        }
+        for i in 0..TOGETHER {
+            let [x, y] = pairs[i];
+            sum = sum.plus_product::<Fma>(
+                x.widen().conjugate_if(params.a.conjugate),
+                y.widen().conjugate_if(params.b.conjugate),
+            );
+        }
+        left -= i64::from(K);
+    }
+
+    let slot = |group: u32, col: u32| shared_base() + (group * N + col) * size_of::<T::Scalar>() as u32;
+    shared::store(slot(group, col), sum);
+    sync_threads();
+    if thread < N {
+        let mut total: T::Scalar = shared::load(slot(0, thread));
+        for group in 1..groups {
+            total = total + shared::load(slot(group, thread));
+        }
+        shared::store(slot(0, thread), total);
+    }
+    sync_threads();
+    Slab { sums: Total::<N>(shared_base()), rows: 1, cols: N, c, thread, threads: PORTABLE_THREADS }
+        .write::<T, RUN>(&params.epilogue);
+}
