@@ -92,7 +92,7 @@ impl<'a, const N: u32> Outbox<'a, N> {
         sync_warp();
         let (c, row, col) = (&self.params.epilogue.c, self.corner.row, self.corner.col + self.sent * Self::PANEL);
         if c.access == Access::Peeled {
-            self.write_peeled(slot, row, col);
+            self.write_peeled(row, col);
         } else if elect_one() {
             self.map.store(slot, [col, row, c.entry_axis.coordinate(self.corner.entry)]);
         }
@@ -100,31 +100,45 @@ impl<'a, const N: u32> Outbox<'a, N> {
         self.sent += 1;
     }
 
-    /// Writes the panel in `slot` to C from `row` and `col` on, with eight lanes to a row.
+    /// Writes the newest panel to C from `row` and `col` on, with eight lanes to a row.
     ///
-    /// Each takes one aligned span from the row's middle, and one element from either end.
+    /// Writing part of a 32-byte sector costs many times what a whole one does. So a row's piece starts at the sector that
+    /// the last panel left unfinished, and only the ends of the tile's row go element by element.
     ///
     /// # Safety
-    /// The whole warp must call this together, with the slot filled.
-    unsafe fn write_peeled(&self, slot: u32, row: u32, col: u32) {
+    /// The whole warp must call this together, with the panel in the current half and the one before in the other.
+    unsafe fn write_peeled(&self, row: u32, col: u32) {
+        const SECTOR: u32 = 16;
         let (Params { m, n, epilogue, .. }, lane) = (self.params, lane());
-        let rows = (*m as u32).saturating_sub(row).min(Hopper::WARP_ROWS);
         let cols = (*n as u32).saturating_sub(col).min(Self::PANEL);
+        let rows = if cols == 0 { 0 } else { (*m as u32).saturating_sub(row).min(Hopper::WARP_ROWS) };
+        let (is_first, is_last) = (self.sent == 0, self.sent + 1 == Self::PANELS || col + cols == *n as u32);
+        // Places count from one sector before the panel.
+        let (lowest, end) = (if is_first { SECTOR } else { 0 }, SECTOR + cols);
         let (mut line, own) = (lane / SPAN, lane % SPAN);
         let offset = self.corner.entry + i64::from(row + line) * epilogue.c.row_stride + i64::from(col);
-        let mut start = epilogue.c.address.wrapping_add_signed(2 * offset);
+        let mut origin = epilogue.c.address.wrapping_add_signed(2 * (offset - i64::from(SECTOR)));
         while line < rows {
-            let from = |col: u32| slot + panel_offset(line, col % Self::PANEL, Self::PANEL);
-            let to = |col: u32| start + u64::from(2 * col);
-            let head = (start as u32).wrapping_neg() / 2 % SPAN;
-            let (middle, tail) = (head + own * SPAN, head + cols.saturating_sub(head) / SPAN * SPAN + own);
-            let span = Span::within([shared::load(from(own * SPAN)), shared::load(from((own + 1) * SPAN))], 2 * head);
-            let ends: [u16; 2] = [shared::load(from(own)), shared::load(from(tail))];
-            global::store_if(middle + SPAN <= cols, to(middle), span.words());
-            global::store_if(own < head.min(cols), to(own), ends[0]);
-            global::store_if(tail < cols, to(tail), ends[1]);
+            let from = |place: u32| {
+                let half = if place < SECTOR { self.half ^ (Hopper::STAGING_BYTES / 2) } else { self.half };
+                self.staging + half + panel_offset(line, (place + Self::PANEL - SECTOR) % Self::PANEL, Self::PANEL)
+            };
+            let to = |place: u32| origin + u64::from(2 * place);
+            let write_one = |place: u32| global::store_if((lowest..end).contains(&place), to(place), shared::load::<u16>(from(place)));
+
+            let start = SECTOR - origin as u32 / 2 % SECTOR;
+            let (spans, place) = (((end - start) / SPAN).min(Self::PANEL / SPAN), start + own * SPAN);
+            let halves = [0, SPAN].map(|ahead| shared::load(from(place / SPAN * SPAN + ahead)));
+            global::store_if((own < spans) & (place >= lowest), to(place), Span::within(halves, place % SPAN * 2).words());
+            if is_first {
+                write_one(start % SPAN + SECTOR - SPAN + own);
+            }
+            if is_last {
+                write_one(start + spans * SPAN + own);
+                write_one(start + spans * SPAN + SPAN + own);
+            }
             line += WARP / SPAN;
-            start = opaque_address(start.wrapping_add_signed(2 * i64::from(WARP / SPAN) * epilogue.c.row_stride));
+            origin = opaque_address(origin.wrapping_add_signed(2 * i64::from(WARP / SPAN) * epilogue.c.row_stride));
         }
     }
 
