@@ -1,6 +1,7 @@
 //! Reads eight 16-bit elements from any address, at nearly the cost of an aligned load.
 
 use core::array::from_fn;
+use core::ops::Range;
 
 use crate::device::arithmetic::{funnel_shift, select};
 use crate::device::memory::global;
@@ -19,18 +20,19 @@ pub struct Span {
 }
 
 impl Span {
-    /// Whether [`Span::load`] would stay within `bounds`, an operand's first byte and the one past its last.
-    pub fn is_within(address: u64, len: u32, [start, end]: [u64; 2]) -> bool {
-        (len == 0) | ((address & !15 >= start) & (address + u64::from(2 * len) <= end & !15))
+    /// The addresses from which [`Span::load`] of `len` elements stays within `bounds`, an operand's first byte and the
+    /// one past its last.
+    pub fn safe_addresses(len: u32, [start, end]: [u64; 2]) -> Range<u64> {
+        (start + 15) & !15..(end & !15) + 1 - u64::from(2 * len)
     }
 
     /// Starts to load a span of which the first `len` elements, perhaps none, exist. The others will be arbitrary.
     ///
     /// # Safety
-    /// Those must be readable. Memory checkers object unless it [is within](Span::is_within) its operand.
+    /// Those must be readable. Memory checkers object unless the address is [safe](Span::safe_addresses).
     pub unsafe fn load(address: u64, len: u32) -> Self {
         let (base, skip) = (address & !15, address as u32 % 16);
-        Self { halves: [global::load_if(len > 0, base), global::load_if(skip + 2 * len > 16, base + 16)], skip }
+        Self { halves: [global::load_or_any(len > 0, base), global::load_or_any(skip + 2 * len > 16, base + 16)], skip }
     }
 
     /// As [`Span::load`], one element at a time: nothing else is read, and the others will be zero.
@@ -46,6 +48,19 @@ impl Span {
     /// The span that starts `skip` bytes, fewer than 16, into `halves`.
     pub fn within(halves: [[u32; 4]; 2], skip: u32) -> Self {
         Self { halves, skip }
+    }
+
+    /// The words of spans that all start equally far into their bytes, with one branch in place of [`Span::words`]'s
+    /// selections. It is quick if the whole warp takes the same branch.
+    pub fn with_words<const LEN: usize>(spans: [Self; LEN], take: impl Fn(usize, [u32; 4])) {
+        unroll!(FIRST in [0 1 2 3] {
+            if spans[0].skip / 4 == FIRST {
+                for i in 0..LEN {
+                    let word = |j: usize| spans[i].halves[(FIRST as usize + j) / 4][(FIRST as usize + j) % 4];
+                    take(i, from_fn(|j| funnel_shift(word(j), word(j + 1), spans[0].skip * 8)));
+                }
+            }
+        });
     }
 
     /// The elements, two to a word.

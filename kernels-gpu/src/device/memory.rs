@@ -91,6 +91,19 @@ pub mod global {
         transmute_copy(&w)
     }
 
+    /// The 16 bytes at `at` if `wanted`, and otherwise whatever the registers held, which saves clearing them.
+    ///
+    /// # Safety
+    /// As for [`load_if`].
+    pub unsafe fn load_or_any(wanted: bool, at: u64) -> [u32; 4] {
+        let mut w = [0u32; 4];
+        predicated!(
+            wanted, at, "ld.global.v4.b32 {{{}, {}, {}, {}}}, [{at}]",
+            out(reg32) w[0], out(reg32) w[1], out(reg32) w[2], out(reg32) w[3]
+        );
+        w
+    }
+
     /// # Safety
     /// If `wanted`, `at` must be writable, and aligned to the *size* of `P`.
     pub unsafe fn store_if<P: Copy>(wanted: bool, at: u64, value: P) {

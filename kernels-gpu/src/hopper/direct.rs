@@ -3,6 +3,7 @@
 //! It has a fraction of the pipelined kernel's rate, but needs no copy first. Each block takes one tile.
 
 use core::mem::zeroed;
+use core::ops::Range;
 
 use oxgemm_core::geometry::{Direct, Hopper, WARP};
 use oxgemm_core::params::{Matrix, Params};
@@ -13,7 +14,7 @@ use super::writeback::{depth_rank, write};
 use crate::device::arithmetic::DeviceElement;
 use crate::device::memory::{global, shared, shared_base};
 use crate::device::stream::{admit_next_kernel, wait_for_previous_kernel};
-use crate::device::thread::{block_idx_x, opaque_address, sync_threads, thread_idx_x, warp_idx};
+use crate::device::thread::{block_idx_x, lane, opaque_address, sync_threads, warp_idx};
 use crate::device::tma::fence_shared_writes;
 use crate::device::wgmma::{Accumulator, Wgmma};
 use crate::layout::panel_offset;
@@ -37,6 +38,8 @@ struct Feed<'a> {
     across: u32,
     /// The line of that span in its tile, and its first element.
     place: [u32; 2],
+    /// The values of `address` at which a whole tile's spans can be loaded the quick way.
+    safe: Range<u64>,
 }
 
 impl<'a> Feed<'a> {
@@ -48,7 +51,16 @@ impl<'a> Feed<'a> {
         let line_bytes = 2 * if matrix.column_major { matrix.col_stride } else { matrix.row_stride };
         let first = Window::new(matrix, [0; 2], corner).address::<u16>(0, 0);
         let address = first.wrapping_add_signed(i64::from(place[0]) * line_bytes) + u64::from(2 * place[1]);
-        Self { matrix, address, line_bytes, across: (len - corner.col).min(SIDE.into()) as u32, place }
+        let across = (len - corner.col).min(SIDE.into()) as u32;
+        let mut feed = Self { matrix, address, line_bytes, across, place, safe: 0..u64::MAX };
+        for pass in 0..PASSES {
+            let Range { start, end } = Span::safe_addresses(feed.len(pass, SIDE), matrix.bounds);
+            let down = feed.address(0, pass).wrapping_sub(address);
+            if feed.len(pass, SIDE) > 0 {
+                feed.safe = feed.safe.start.max(start.wrapping_sub(down))..feed.safe.end.min(end.wrapping_sub(down));
+            }
+        }
+        feed
     }
 
     /// The address of this thread's span in a pass over the tile `ahead` of the next.
@@ -79,9 +91,8 @@ impl<'a> Feed<'a> {
     /// # Safety
     /// `depth` must be the values of k that are left.
     unsafe fn load(&mut self, depth: u32) -> [Span; PASSES] {
-        let is_within = |pass: usize| Span::is_within(self.address(0, pass), self.len(pass, SIDE), self.matrix.bounds);
         let mut spans: [Span; PASSES] = zeroed();
-        if (0..PASSES).fold(depth >= SIDE, |quick, pass| quick & is_within(pass)) {
+        if (depth >= SIDE) & (self.address >= self.safe.start) & (self.address < self.safe.end) {
             for pass in 0..PASSES {
                 spans[pass] = Span::load(self.address(0, pass), self.len(pass, SIDE));
             }
@@ -104,7 +115,9 @@ pub unsafe fn run<T: DeviceElement, const M: u32, const N: u32, const K: u32>(pa
     let (entry, slice) = params.split.slice(tile.entry, depth_rank(params));
     let first = slice.start * u64::from(SIDE);
     let mut depth = (params.k.min(slice.end * u64::from(SIDE)) - first) as u32;
-    let (a_transposed, place) = (params.a.transposed(), [thread_idx_x() * SPAN / SIDE, thread_idx_x() * SPAN % SIDE]);
+    // Lines that are eight apart are aligned alike, so a warp takes those.
+    let (warp, lane, a_transposed) = (warp_idx(), lane(), params.a.transposed());
+    let place = [warp + lane * SPAN / SIDE * Direct::WARPS, lane * SPAN % SIDE];
     let mut a = Feed::new(&a_transposed, params.m, Tile { entry, row: first, col: tile.row }, place);
     let mut b = Feed::new(&params.b, params.n, Tile { entry, row: first, col: tile.col }, place);
     let c_entry = entry_offset(&params.epilogue.c, tile.entry);
@@ -115,7 +128,6 @@ pub unsafe fn run<T: DeviceElement, const M: u32, const N: u32, const K: u32>(pa
     }
     wait_for_previous_kernel();
 
-    let warp = warp_idx();
     let own_cols = warp / 4 * (SIDE / 2);
     let own_b = Direct::TILE_BYTES + own_cols * if params.b.column_major { Hopper::LINE_BYTES } else { 2 };
     let own_span = panel_offset(place[0], place[1], SIDE);
@@ -124,10 +136,10 @@ pub unsafe fn run<T: DeviceElement, const M: u32, const N: u32, const K: u32>(pa
     while depth > 0 {
         let (buffer, spans) = (shared_base() + half, [a.load(depth), b.load(depth)]);
         for input in 0..2 {
-            for pass in 0..PASSES {
-                let to = input as u32 * Direct::TILE_BYTES + pass as u32 * PASS_LINES * Hopper::LINE_BYTES;
-                shared::store(buffer + own_span + to, spans[input][pass].words());
-            }
+            let tile = buffer + own_span + input as u32 * Direct::TILE_BYTES;
+            Span::with_words(spans[input], |pass, words| {
+                shared::store(tile + pass as u32 * PASS_LINES * Hopper::LINE_BYTES, words)
+            });
         }
         fence_shared_writes();
         // Past the barrier, both warpgroups are done with the other buffer.

@@ -30,7 +30,8 @@ pub unsafe fn run<const M: u32, const N: u32>(params: &Params) {
 
     let mut spans: [Span; IN_FLIGHT] = zeroed();
     let from = |i: usize| a.address_in::<u16>(&round, i);
-    if (0..IN_FLIGHT).fold(true, |within, i| within & Span::is_within(from(i), len(i), params.a.bounds)) {
+    let safe = Span::safe_addresses(SPAN, params.a.bounds);
+    if (0..IN_FLIGHT).fold(true, |all, i| all & ((len(i) == 0) | safe.contains(&from(i)))) {
         for i in 0..IN_FLIGHT {
             spans[i] = Span::load(from(i), len(i));
         }

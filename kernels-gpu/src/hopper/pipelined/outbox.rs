@@ -6,15 +6,16 @@
 
 use core::array::from_fn;
 use core::mem::zeroed;
+use core::ops::Range;
 
 use oxgemm_core::Element;
-use oxgemm_core::geometry::{Hopper, WARP};
+use oxgemm_core::geometry::Hopper;
 use oxgemm_core::params::{Access, Params};
 
 use super::ring::Corner;
 use crate::device::cluster::elect_one;
 use crate::device::memory::{global, shared};
-use crate::device::thread::{lane, opaque_address, sync_warp};
+use crate::device::thread::{lane, sync_warp};
 use crate::device::tma::{Map, fence_shared_writes, wait_for_stores};
 use crate::device::wgmma::{Accumulator, round_pair, store_matrix};
 use crate::layout::panel_offset;
@@ -100,7 +101,7 @@ impl<'a, const N: u32> Outbox<'a, N> {
         self.sent += 1;
     }
 
-    /// Writes the newest panel to C from `row` and `col` on, with eight lanes to a row.
+    /// Writes the newest panel to C from `row` and `col` on, with two lanes to a row.
     ///
     /// Writing part of a 32-byte sector costs many times what a whole one does. So a row's piece starts at the sector that
     /// the last panel left unfinished, and only the ends of the tile's row go element by element.
@@ -111,34 +112,41 @@ impl<'a, const N: u32> Outbox<'a, N> {
         const SECTOR: u32 = 16;
         let (Params { m, n, epilogue, .. }, lane) = (self.params, lane());
         let cols = (*n as u32).saturating_sub(col).min(Self::PANEL);
-        let rows = if cols == 0 { 0 } else { (*m as u32).saturating_sub(row).min(Hopper::WARP_ROWS) };
+        let (line, own) = (lane / 2, lane % 2);
+        if cols == 0 || row + line >= *m as u32 {
+            return;
+        }
         let (is_first, is_last) = (self.sent == 0, self.sent + 1 == Self::PANELS || col + cols == *n as u32);
         // Places count from one sector before the panel.
         let (lowest, end) = (if is_first { SECTOR } else { 0 }, SECTOR + cols);
-        let (mut line, own) = (lane / SPAN, lane % SPAN);
         let offset = self.corner.entry + i64::from(row + line) * epilogue.c.row_stride + i64::from(col);
-        let mut origin = epilogue.c.address.wrapping_add_signed(2 * (offset - i64::from(SECTOR)));
-        while line < rows {
-            let from = |place: u32| {
-                let half = if place < SECTOR { self.half ^ (Hopper::STAGING_BYTES / 2) } else { self.half };
-                self.staging + half + panel_offset(line, (place + Self::PANEL - SECTOR) % Self::PANEL, Self::PANEL)
-            };
-            let to = |place: u32| origin + u64::from(2 * place);
-            let write_one = |place: u32| global::store_if((lowest..end).contains(&place), to(place), shared::load::<u16>(from(place)));
+        let origin = epilogue.c.address.wrapping_add_signed(2 * (offset - i64::from(SECTOR)));
+        let to = |place: u32| origin + u64::from(2 * place);
+        let from = |place: u32| {
+            let half = if place < SECTOR { self.half ^ (Hopper::STAGING_BYTES / 2) } else { self.half };
+            self.staging + half + panel_offset(line, (place + Self::PANEL - SECTOR) % Self::PANEL, Self::PANEL)
+        };
 
-            let start = SECTOR - origin as u32 / 2 % SECTOR;
-            let (spans, place) = (((end - start) / SPAN).min(Self::PANEL / SPAN), start + own * SPAN);
+        let start = SECTOR - origin as u32 / 2 % SECTOR;
+        let rest = start + ((end - start) / SPAN * SPAN).min(Self::PANEL);
+        let mut place = start + own * SPAN;
+        while place < rest {
             let halves = [0, SPAN].map(|ahead| shared::load(from(place / SPAN * SPAN + ahead)));
-            global::store_if((own < spans) & (place >= lowest), to(place), Span::within(halves, place % SPAN * 2).words());
-            if is_first {
-                write_one(start % SPAN + SECTOR - SPAN + own);
+            global::store_if(place >= lowest, to(place), Span::within(halves, start % SPAN * 2).words());
+            place += SECTOR;
+        }
+        let write_singly = |places: Range<u32>| {
+            let mut place = places.start + own;
+            while place < places.end {
+                global::store_if(true, to(place), shared::load::<u16>(from(place)));
+                place += 2;
             }
-            if is_last {
-                write_one(start + spans * SPAN + own);
-                write_one(start + spans * SPAN + SPAN + own);
-            }
-            line += WARP / SPAN;
-            origin = opaque_address(origin.wrapping_add_signed(2 * i64::from(WARP / SPAN) * epilogue.c.row_stride));
+        };
+        if is_first {
+            write_singly(SECTOR..end.min(SECTOR + start % SPAN));
+        }
+        if is_last {
+            write_singly(rest.max(lowest)..end);
         }
     }
 
