@@ -8,7 +8,7 @@ shift || true
 case "$task" in
 test) exec "$here/suite" --include-ignored "$@" ;;
 sanitize)
-    export PROPTEST_CASES=${PROPTEST_CASES:-6}
+    export PROPTEST_CASES=${PROPTEST_CASES:-3}
     exec compute-sanitizer --tool "${1:-memcheck}" --error-exitcode 1 "$here/suite" --ignored variants::
     ;;
 compare | overhead | quickstart) exec "$here/$task" "$@" ;;

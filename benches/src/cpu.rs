@@ -20,7 +20,7 @@ pub fn measure<T: Element, O: OutputOf<T>>(shape: &Shape, beta: f64, rounds: usi
         Ok(start.elapsed().as_secs_f64() / calls as f64)
     };
     let calls = (5e-3 / seconds_each(&mut c, 1)?).ceil() as usize;
-    workload.verify(&c)?;
+    workload.verify(&c, false)?;
     let ours = median((0..rounds).map(|_| seconds_each(&mut c, calls)).collect::<Result<_>>()?);
     let (operations, bytes) = (workload.operations(), workload.bytes() as f64);
     Ok(Row { shape: shape.clone(), operations, bytes, ours, peer: None, trials: Vec::new() })

@@ -24,7 +24,10 @@ pub fn render(rows: &[Row], trials: &[String]) -> String {
     for class in rows.chunk_by(|one, other| one.shape.class == other.shape.class) {
         let ratios: Vec<f64> = class.iter().filter_map(|row| Some(row.peer? / row.ours)).collect();
         let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
-        let summary = ratios.into_iter().reduce(f64::min).map(|worst| format!(": mean {mean:.3}, worst {worst:.3}"));
+        let slower = ratios.iter().filter(|&&ratio| ratio < 0.8).count();
+        let slower = if slower == 0 { String::new() } else { format!(", {slower} of {} below 0.8", ratios.len()) };
+        let summary =
+            ratios.into_iter().reduce(f64::min).map(|worst| format!(": mean {mean:.3}, worst {worst:.3}{slower}"));
         let names: String = trials.iter().map(|name| format!(" {name} |")).collect();
         let _ = writeln!(text, "### `{}`{}\n", class[0].shape.class, summary.unwrap_or_default());
         let _ = writeln!(text, "| shape | µs | TFLOP/s | TB/s | cuBLAS µs | ratio |{names}");
@@ -66,7 +69,7 @@ mod tests {
         let shape = select(BUILT_IN, 1, &[]).unwrap().remove(0);
         let row = |peer| Row { shape: shape.clone(), operations: 5e8, bytes: 2e6, ours: 1e-6, peer, trials: vec![] };
         let text = render(&[row(Some(0.5e-6)), row(Some(8e-6)), row(None)], &[]);
-        assert!(text.starts_with("### `half`: mean 2.000, worst 0.500\n"), "{text}");
+        assert!(text.starts_with("### `half`: mean 2.000, worst 0.500, 1 of 2 below 0.8\n"), "{text}");
         assert!(text.contains("| 1.0 | 500 | 2.00 | 8.0 | 8.000 |\n") && text.contains("| – | – |"), "{text}");
     }
 }

@@ -78,7 +78,9 @@ impl<'a, T: Element, O: OutputOf<T>> Workload<'a, T, O> {
     }
 
     /// Compares the ends of `result`, and a sample between them, with the naive reference.
-    pub fn verify(&self, result: &[O]) -> Result<()> {
+    ///
+    /// A peer is allowed its shortcuts: TF32 where the shape says so, and rounding the product before it adds the old C.
+    pub fn verify(&self, result: &[O], is_peer: bool) -> Result<()> {
         fn exact<T: Element>(element: T) -> c64 {
             element.widen_to_scalar().to_coefficient()
         }
@@ -101,9 +103,12 @@ impl<'a, T: Element, O: OutputOf<T>> Workload<'a, T, O> {
                 Operation::Copy => (Expected::element(input(0, i, j)), (0.0, c64::ZERO)),
             };
             let expected = Expected::weighted([(c64::ONE, first), (second.0.into(), Expected::element(second.1))]);
-            // TF32 keeps as many bits of each input as `f16` does.
-            let rounded = self.shape.type_name == "tf32"
-                && (exact(result[index]) - expected.value).norm() < 1e-3 * expected.magnitude;
+            let shortcut = match (self.shape.type_name.as_str(), self.beta != 0.0) {
+                ("tf32", _) => 1e-3 * expected.magnitude,
+                (_, true) => 1e-2 * (first.value.norm() + expected.value.norm()),
+                (_, false) => 0.0,
+            };
+            let rounded = is_peer && (exact(result[index]) - expected.value).norm() < shortcut;
             ensure!(
                 rounded || expected.admits(exact(result[index]), O::ELEMENT_TYPE, k),
                 "entry {entry} has {:?} at ({i}, {j}), not {}",

@@ -10,6 +10,8 @@ use crate::{Element, ElementType, bf16, c32, c64, f16};
 macro_rules! variant_table {
     ($then:ident) => {
         $then! {
+            hopper_f16_192x128: Hopper<f16, 192, 128, 64>;
+            hopper_f16_192x64: Hopper<f16, 192, 64, 64>;
             hopper_f16_128x256: Hopper<f16, 128, 256, 64>;
             hopper_f16_128x192: Hopper<f16, 128, 192, 64>;
             hopper_f16_128x160: Hopper<f16, 128, 160, 64>;
@@ -23,6 +25,8 @@ macro_rules! variant_table {
             hopper_f16_64x32: Hopper<f16, 64, 32, 64>;
             direct_f16_64x64: Direct<f16, 64, 64, 64>;
 
+            hopper_bf16_192x128: Hopper<bf16, 192, 128, 64>;
+            hopper_bf16_192x64: Hopper<bf16, 192, 64, 64>;
             hopper_bf16_128x256: Hopper<bf16, 128, 256, 64>;
             hopper_bf16_128x192: Hopper<bf16, 128, 192, 64>;
             hopper_bf16_128x160: Hopper<bf16, 128, 160, 64>;

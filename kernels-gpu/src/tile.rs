@@ -151,7 +151,7 @@ pub struct SharedTile<const COLS: u32>(pub u32);
 
 impl<const COLS: u32> SharedTile<COLS> {
     pub fn address<S>(self, row: u32, col: u32) -> u32 {
-        const { assert!(COLS as usize * size_of::<S>() % 128 == 0, "the swizzle spans 128 bytes") };
+        const { assert!((COLS as usize * size_of::<S>()).is_multiple_of(128), "the swizzle spans 128 bytes") };
         self.0 + tile_offset(row, col, COLS, size_of::<S>() as u32)
     }
 

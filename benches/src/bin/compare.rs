@@ -29,7 +29,7 @@ struct Options {
     #[arg(long)]
     out: Option<PathBuf>,
     /// Timings of each contender, of which the median counts
-    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, default_value_t = 31, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
     /// The weight of C's old value in products
     #[arg(long, default_value_t = 0.0)]

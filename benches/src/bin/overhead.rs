@@ -29,9 +29,9 @@ fn microseconds_each(gpu: &Gpu, mut call: impl FnMut() -> Result<()>) -> Result<
     Ok(median((0..101).map(burst).collect::<Result<_>>()?))
 }
 
-fn repeated_call<T: Element>(gpu: &Gpu) -> Result<f64> {
-    let (a, mut c) = (gpu.zeros::<T>(256 * 256)?, gpu.zeros(256 * 256)?);
-    microseconds_each(gpu, || square(gpu, 256, &a, &mut c))
+fn repeated_call<T: Element>(gpu: &Gpu, side: usize) -> Result<f64> {
+    let (a, mut c) = (gpu.zeros::<T>(side * side)?, gpu.zeros(side * side)?);
+    microseconds_each(gpu, || square(gpu, side, &a, &mut c))
 }
 
 fn main() -> Result<()> {
@@ -52,7 +52,12 @@ fn main() -> Result<()> {
     println!("{gpu}\n\nfirst result with a cold kernel cache: {total:.2} s, of which `Gpu::new` took {opened:.2} s");
 
     // These come first, so that they include making the context current.
-    let (half, single) = (repeated_call::<f16>(&gpu)?, repeated_call::<f32>(&gpu)?);
+    let calls = [
+        ("f16 256³", repeated_call::<f16>(&gpu, 256)?),
+        ("f16 2048³", repeated_call::<f16>(&gpu, 2048)?),
+        ("f32 1024³", repeated_call::<f32>(&gpu, 1024)?),
+        ("f16 2047³ (scratch and three launches)", repeated_call::<f16>(&gpu, 2047)?),
+    ];
     let _context = CudaContext::new(0)?;
     // SAFETY: the text is a module, and its kernel takes no parameters and does nothing.
     let launch = unsafe {
@@ -62,8 +67,8 @@ fn main() -> Result<()> {
         microseconds_each(&gpu, || Ok(result::launch_kernel(kernel, (1, 1, 1), (1, 1, 1), 0, stream, &mut [])?))?
     };
     println!("the driver's launch of an empty kernel: {launch:.2} µs");
-    for (name, each) in [("f16", half), ("f32", single)] {
-        println!("a repeated {name} call, views and launch included: {each:.2} µs, or {:.2} µs more", each - launch);
+    for (name, each) in calls {
+        println!("a repeated call, {name}: {each:.2} µs, or {:.2} µs more", each - launch);
     }
     Ok(())
 }

@@ -115,7 +115,11 @@ pub fn measure<T: Element, O: OutputOf<T>>(bench: &Bench, shape: &Shape, beta: f
         sets.c.write(0, &workload.old)?;
         call(contender, &mut sets, 0)?;
         sets.c.read(0, &mut result)?;
-        workload.verify(&result).context(if contender.is_some() { "oxgemm is wrong" } else { "cuBLAS is wrong" })?;
+        workload.verify(&result, contender.is_none()).context(if contender.is_some() {
+            "oxgemm is wrong"
+        } else {
+            "cuBLAS is wrong"
+        })?;
     }
 
     let mut graphs = Vec::new();

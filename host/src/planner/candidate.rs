@@ -86,7 +86,7 @@ impl Candidate {
             let parts = planner.forced.parts.map_or(room / sharers, |parts| parts.get().into()).min(steps / sharers);
             let fits_scratch =
                 || strategy::partials(problem, parts as u32).is_some_and(|(_, bytes)| bytes <= spare_scratch);
-            if parts > 1 && fits_grid(parts) && fits_scratch() {
+            if parts > 1 && cluster[0] * cluster[1] == 1 && fits_grid(parts) && fits_scratch() {
                 consider(Self { variant, cluster, parts: parts as u32 });
             }
         }

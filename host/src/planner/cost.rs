@@ -1,4 +1,7 @@
-//! Estimates how long a candidate takes, in clocks. The figures only have to rank candidates.
+//! Estimates how long a candidate takes, in clocks.
+//!
+//! The constants were fitted to timings of every candidate on some 500 random 16-bit products on an H200. They only have
+//! to rank candidates.
 
 use oxgemm_core::problem::{Operand, Problem};
 use oxgemm_core::variants::Family;
@@ -6,68 +9,90 @@ use oxgemm_core::variants::Family;
 use super::indirect::extent;
 use super::{Candidate, Facts, Indirect};
 
-/// What one more kernel in the stream costs.
-const LAUNCH: f64 = 3000.0;
 /// One multiprocessor's share of the memory's bandwidth, in bytes a clock.
-const MEMORY_BYTES: f64 = 14.0;
+const MEMORY_BYTES: f64 = 18.8;
+/// The fixed cost of the copies before a product, of the kernel that adds its parts, and of a cluster's adding up a panel.
+const COPYING: f64 = 8300.0;
+const REDUCING: f64 = 5300.0;
+const MEETING: f64 = 2700.0;
 
 /// What one multiprocessor does with a family's kernel.
 struct Rates {
-    /// In a clock.
+    /// In a clock: multiply-adds, bytes loaded and bytes stored.
     multiply_adds: f64,
-    /// Bytes from the L2 cache in a clock.
-    bytes: f64,
-    /// The share of that traffic's time that shows even when it overlaps the arithmetic.
+    loaded: f64,
+    stored: f64,
+    /// The share of loading that does not hide behind multiplying, or the reverse.
     exposed: f64,
-    /// The clocks that a step takes at the least, and those between one tile and the next.
+    /// Clocks: the least for a step, those for each tile, and those for a row of C that ends within a sector.
     step: f64,
     tile: f64,
+    ragged_row: f64,
+}
+
+impl Rates {
+    fn of(family: Family, weight: f64) -> Self {
+        let [multiply_adds, loaded, stored, exposed, step, tile, ragged_row] = match family {
+            Family::Hopper => [2160.0, 55.0, 42.0, 0.22, 320.0, 1240.0, 5.0],
+            Family::Direct => [480.0, 44.0, 500.0, 0.33, 2400.0, 1240.0, 30.0],
+            Family::Dot => [9.0, 56.0, 100.0, 1.0, 900.0, 410.0, 2.5],
+            _ => [100.0 / weight, 16.0, 78.0, 1.0, 3100.0, 4700.0, 16.0],
+        };
+        Self { multiply_adds, loaded, stored, exposed, step, tile, ragged_row }
+    }
+}
+
+/// The longer of two times that overlap, and a share of the shorter.
+fn overlap(one: f64, other: f64, exposed: f64) -> f64 {
+    one.max(other) + exposed * one.min(other)
 }
 
 /// What the estimates for one product share.
 pub struct Model {
-    multiprocessors: u32,
+    multiprocessors: f64,
     extent: [u64; 3],
-    depth: u64,
+    depth: f64,
     /// Bytes in an element of the inputs, of C and of the sums.
     sizes: [f64; 3],
-    /// Real multiply-adds in one of the sums' type, counting those of `f64` twice.
+    /// What a multiply-add of the sums' type costs, in those of `f32`.
     weight: f64,
-    /// Whether the lines of A and of B straddle the cache's, which halves the copy engine's rate.
-    straddles: [bool; 2],
-    /// The bytes of A, B and C.
-    bytes: [f64; 3],
+    /// The most that the lines of A, B and C are all aligned to, as a power of two.
+    alignments: [u32; 3],
+    /// The bytes of A, B and C together.
+    bytes: f64,
 }
 
 impl Model {
     pub fn new(problem: &Problem<'_>, facts: &Facts) -> Self {
-        let straddles = |operand: &Operand<'_>| {
+        let alignment = |operand: &Operand<'_>| {
             let pitch = operand.in_memory_order().rows.stride.unsigned_abs() * u64::from(operand.element.size());
-            !(operand.address | pitch).is_multiple_of(128)
+            (operand.address | pitch).trailing_zeros()
         };
-        let bytes = |operand: &Operand<'_>| operand.elements() as f64 * f64::from(operand.element.size());
         let ([a, b], input) = (problem.inputs().map(|input| input.unwrap_or(&problem.c)), problem.input_type());
         Self {
-            multiprocessors: facts.multiprocessors,
+            multiprocessors: facts.multiprocessors.into(),
             extent: extent(problem),
-            depth: a.cols.len,
+            depth: a.cols.len as f64,
             sizes: [input, problem.c.element, input.scalar()].map(|element| element.size().into()),
             weight: f64::from(input.scalar().size()) / if input.is_complex() { 2.0 } else { 4.0 },
-            straddles: [a, b].map(straddles),
-            bytes: [a, b, &problem.c].map(bytes),
+            alignments: [a, b, &problem.c].map(alignment),
+            bytes: problem
+                .operands()
+                .map(|operand| operand.elements() as f64 * f64::from(operand.element.size()))
+                .sum(),
         }
     }
 
     fn streaming(&self, bytes: f64) -> f64 {
-        bytes / MEMORY_BYTES / f64::from(self.multiprocessors)
+        bytes / MEMORY_BYTES / self.multiprocessors
     }
 
     /// The copies of the indirect path. A's is repeated for each column of panels, unless it stays whole.
     pub fn copying(&self, indirect: &Indirect) -> f64 {
         let [entries, down, across] = indirect.counts(self.extent).map(|count| count as f64);
-        let copies = [entries * if down > 1.0 { down * across } else { 1.0 }, entries * across];
-        let copied = indirect.copy_bytes.iter().zip(copies).filter(|(bytes, _)| **bytes > 0);
-        copied.map(|(&bytes, copies)| copies * (LAUNCH + self.streaming(2.0 * bytes as f64))).sum()
+        let [a, b] = indirect.copy_bytes.map(|bytes| bytes as f64);
+        let bytes = entries * (a * if down > 1.0 { down * across } else { 1.0 } + b * across);
+        if bytes == 0.0 { 0.0 } else { entries * down * across * COPYING + self.streaming(2.0 * bytes) }
     }
 
     /// The product itself, as the busiest multiprocessor sees it, and the sum of its parts.
@@ -75,44 +100,52 @@ impl Model {
     /// A wide tile loads less for each multiply-add, and a pair shares some loads. A narrow tile wastes less at ragged
     /// edges, leaves fewer multiprocessors idle in the last wave, and has less left to store at the very end.
     pub fn multiplying(&self, candidate: &Candidate, indirect: &Indirect) -> f64 {
-        let rates = match candidate.variant.family {
-            Family::Hopper => Rates { multiply_adds: 2048.0, bytes: 56.0, exposed: 0.055, step: 150.0, tile: 300.0 },
-            Family::Direct => Rates { multiply_adds: 512.0, bytes: 32.0, exposed: 0.0, step: 900.0, tile: 1000.0 },
-            Family::Dot => Rates { multiply_adds: 12.0, bytes: 64.0, exposed: 0.0, step: 900.0, tile: 300.0 },
-            _ => Rates { multiply_adds: 128.0 / self.weight, bytes: 16.0, exposed: 1.0, step: 1500.0, tile: 1000.0 },
-        };
-        let [m, n, k] = candidate.variant.tile.map(f64::from);
-        let [sharers_of_b, sharers_of_a, sharers_of_k] = candidate.cluster.map(f64::from);
-        let ([input, output, sum], parts) = (self.sizes, f64::from(candidate.parts));
-        let steps = (self.depth as f64 / k / sharers_of_k / parts).ceil();
+        let Candidate { variant, cluster, parts } = *candidate;
+        let (rates, is_pipelined) = (Rates::of(variant.family, self.weight), variant.family == Family::Hopper);
+        let ([m, n, k], [sharers_of_b, sharers_of_a, sharers_of_k]) =
+            (variant.tile.map(f64::from), cluster.map(f64::from));
+        let ([input, output, sum], [_, rows, cols]) = (self.sizes, indirect.panel.map(|len| len as f64));
+        let (is_split, parts) = (parts > 1, f64::from(parts));
+        let steps = (self.depth / (k * sharers_of_k * parts)).ceil();
 
-        let lines = |axis: usize, tile: f64| {
-            let slow =
-                candidate.variant.family == Family::Hopper && self.straddles[axis] && indirect.copy_bytes[axis] == 0;
-            tile.min(indirect.panel[axis + 1] as f64) * if slow { 2.0 } else { 1.0 }
-        };
-        let storing = m * n * if parts > 1.0 { sum } else { output } / rates.bytes;
-        let moving =
-            (lines(0, m) / sharers_of_a + lines(1, n) / sharers_of_b) * k * steps * input / rates.bytes + storing;
-        let tile = (m * n * k * steps / rates.multiply_adds + rates.exposed * moving).max(moving) + rates.tile;
-        let clusters = candidate.tiles(indirect.panel) as f64 * parts;
-        let waves = (clusters * f64::from(candidate.cluster_len()) / f64::from(self.multiprocessors)).ceil();
-        let busiest = (waves * tile).max(steps * rates.step);
+        // The copy engine is slower on lines that straddle the cache's.
+        let straddling =
+            |i: usize| if is_pipelined && self.alignments[i] < 7 && indirect.copy_bytes[i] == 0 { 1.8 } else { 1.0 };
+        let lines = m.min(rows) * straddling(0) / sharers_of_a + n.min(cols) * straddling(1) / sharers_of_b;
+        let working = overlap(m * n / rates.multiply_adds, lines * input / rates.loaded, rates.exposed) * k * steps;
+        let ragged = if self.alignments[2] < 4 && !is_split { rates.ragged_row } else { 0.0 };
+        let storing =
+            m.min(rows) / sharers_of_k * (n.min(cols) * if is_split { sum } else { output } / rates.stored + ragged);
+        // The pipelined kernel stores a tile while it multiplies the next, so only its last shows.
+        let (tile, last) = if is_pipelined { (working.max(storing), storing) } else { (working + storing, 0.0) };
 
+        // Large clusters leave some multiprocessors out.
+        let blocks = candidate.tiles(indirect.panel) as f64 * parts * f64::from(candidate.cluster_len());
+        let turns = (blocks * if sharers_of_k > 2.0 { 1.09 } else { 1.0 } / self.multiprocessors).ceil();
+        let waves = (turns / f64::from(variant.resident_blocks)).ceil();
+        let busiest = (turns * (tile + rates.tile)).max(waves * steps * rates.step);
+
+        // A pair that shares the smaller input parts the blocks that read the same piece of the larger.
         let panels = indirect.counts(self.extent).iter().product::<u64>() as f64;
-        let memory = self.streaming(self.bytes.iter().sum()) / panels;
-        let meeting = if sharers_of_k > 1.0 { 1000.0 * (n / 64.0).ceil() } else { 300.0 * sharers_of_a * sharers_of_b };
-        let reducing = if parts > 1.0 { LAUNCH + self.streaming(clusters * m * n * sum) } else { 0.0 };
-        panels * (LAUNCH + busiest.max(memory) + 0.1 * busiest.min(memory) + 2.0 * storing + meeting + reducing)
+        let is_parted = if rows < cols { sharers_of_a > 1.0 } else { rows > cols && sharers_of_b > 1.0 };
+        let memory = self.streaming(self.bytes) / panels * if is_parted { 1.06 } else { 1.0 };
+        let meeting =
+            if sharers_of_k > 1.0 { MEETING * (n / 64.0).ceil() * waves } else { 90.0 * sharers_of_a * sharers_of_b };
+        let reducing = if is_split {
+            REDUCING + self.streaming(2.0 * blocks / sharers_of_k * m.min(rows) * n.min(cols) * sum)
+        } else {
+            0.0
+        };
+        panels * (overlap(busiest, memory, 0.34) + last + meeting + reducing)
     }
 }
 
 /// The work of a sum, in whole tiles. A trip through shared memory doubles it, but repays that on a transposed input.
 pub fn summing(candidate: &Candidate, problem: &Problem<'_>) -> u64 {
     let each = match candidate.variant.family {
+        Family::Realign => 1,
         Family::Stream if problem.operands().any(|operand| operand.is_column_major()) => 16,
         Family::Stream => 2,
-        Family::Realign => 1,
         _ => 4,
     };
     candidate.tiles(extent(problem)).saturating_mul(each)

@@ -1,12 +1,15 @@
+use std::collections::HashSet;
+
 use oxgemm_core::ElementType::{self, *};
 use oxgemm_core::c64;
-use oxgemm_core::problem::{Axis, Batch, Operand, Source, Term};
-use proptest::prelude::*;
+use oxgemm_core::problem::{Axis, Batch, Operand, Source};
+use proptest::prelude::{ProptestConfig, Strategy as _, prop, prop_assert, proptest};
 
 use super::*;
 use crate::normalise::normalise;
 
 const H100: Facts = Facts { capability: 90, driver: 13000, multiprocessors: 132, shared_bytes: 227 * 1024 };
+const GIB: u64 = 1 << 30;
 const T4: Facts = Facts { capability: 75, driver: 11040, multiprocessors: 40, shared_bytes: 64 * 1024 };
 const A100: Facts = Facts { capability: 80, driver: 12000, multiprocessors: 108, shared_bytes: 163 * 1024 };
 const B200: Facts = Facts { capability: 100, driver: 13000, multiprocessors: 148, shared_bytes: 227 * 1024 };
@@ -25,14 +28,92 @@ fn product([a, b, c]: [Operand<'_>; 3]) -> Problem<'_> {
     Problem { source: Source::Product { alpha: c64::ONE, a, b }, beta: c64::ZERO, c }
 }
 
+fn planner(facts: &Facts, scratch_limit: u64) -> Planner {
+    Planner { facts: *facts, scratch_limit, forced: Forced::default() }
+}
+
+fn steps<'a>(strategy: &Strategy<'a>) -> Vec<(Problem<'a>, Launch)> {
+    (0..strategy.panels()).flat_map(|panel| strategy.steps(panel, 1 << 50)).collect()
+}
+
+fn launches(problem: Problem<'_>, planner: &Planner) -> Vec<Launch> {
+    steps(&planner.plan(&normalise(problem).unwrap()).unwrap()).into_iter().map(|(_, launch)| launch).collect()
+}
+
+/// The one launch of a plan with no scratch.
 fn planned(problem: Problem<'_>, facts: &Facts) -> Launch {
-    plan(&normalise(problem).unwrap(), facts, &Forced::default()).unwrap()
+    let [launch] = launches(problem, &planner(facts, 0))[..] else { panic!("several launches need scratch") };
+    launch
 }
 
 #[track_caller]
 fn assert_plan(problem: Problem<'_>, facts: &Facts, words: &[&str]) {
     let text = planned(problem, facts).to_string();
     assert!(words.iter().all(|word| text.contains(word)), "{text}");
+}
+
+#[track_caller]
+fn assert_families(problem: Problem<'_>, scratch_limit: u64, expected: &[Family]) {
+    let launches = launches(problem, &planner(&H100, scratch_limit));
+    assert!(launches.iter().map(|launch| &launch.variant.family).eq(expected), "{launches:#?}");
+}
+
+#[test]
+fn misaligned_inputs_are_copied_where_that_pays() {
+    use Family::*;
+    let half = |shape| product(dense(F16, shape));
+    assert_families(half([4095, 4095, 4095]), GIB, &[Realign, Realign, Hopper]);
+    assert_families(half([4096, 4095, 4096]), GIB, &[Realign, Hopper]);
+    // A copy would take longer than the product.
+    assert_families(half([35, 8457, 2560]), GIB, &[Direct]);
+    assert_families(half([255, 255, 63]), GIB, &[Direct]);
+    assert_families(half([1, 501, 301]), GIB, &[Dot]);
+    // There is no room for even one panel.
+    assert_families(half([4095, 4095, 4095]), 1 << 20, &[Direct]);
+
+    let [mut a, b, c] = dense(F16, [4096; 3]);
+    a.cols.stride = 0;
+    assert_families(product([a, b, c]), GIB, &[Stream, Hopper]);
+    (a.rows.stride, a.cols.stride) = (8192, 2);
+    assert_families(product([a, b, c]), GIB, &[Stream, Hopper]);
+    assert_families(product([a, b, c]), 0, &[Gemm]);
+}
+
+#[test]
+fn k_is_split_to_fill_idle_multiprocessors() {
+    use Family::*;
+    assert_families(product(dense(Bf16, [64, 64, 1 << 18])), GIB, &[Hopper, Reduce]);
+    assert_plan(product(dense(Bf16, [64, 64, 1 << 18])), &H100, &["clusters of 8 that share k"]);
+    assert_plan(product(dense(Bf16, [16, 4096, 4096])), &H100, &["hopper_bf16_64x", "that share k"]);
+    for element in [F32, F64, C32, C64] {
+        assert_families(product(dense(element, [16, 16, 1 << 20])), GIB, &[Gemm, Reduce]);
+        assert_families(product(dense(element, [4096, 4096, 1 << 14])), GIB, &[Gemm]);
+    }
+}
+
+#[test]
+fn panels_cover_c_once_within_the_cap() {
+    let batched = |operand: Operand<'static>| Operand {
+        batch: Batch::strided(Axis { len: 5, stride: operand.elements() as i64 }),
+        ..operand
+    };
+    let single = dense(F16, [8191, 4097, 4095]);
+    for (operands, limit) in
+        [(single, 64 << 20), (single, 24 << 20), (single.map(batched), 256 << 20), (single.map(batched), 48 << 20)]
+    {
+        let strategy = planner(&H100, limit).plan(&product(operands)).unwrap();
+        assert!(strategy.panels() > 1 && strategy.scratch_bytes() <= limit);
+        let (products, copies): (Vec<_>, Vec<_>) =
+            steps(&strategy).into_iter().map(|step| step.0).partition(|step| step.depth().is_some());
+        let corners: HashSet<u64> = products.iter().map(|step| step.c.address).collect();
+        assert_eq!(corners.len(), products.len());
+        assert_eq!(products.iter().map(|step| step.c.elements()).sum::<u64>(), operands[2].elements());
+        assert!(
+            copies
+                .iter()
+                .all(|copy| copy.c.address_at(copy.c.reach().high as i64) < (1 << 50) + strategy.scratch_bytes())
+        );
+    }
 }
 
 #[test]
@@ -48,7 +129,7 @@ fn the_tile_is_as_wide_as_pays() {
         ([65536, 64, 1024], 64),
         ([65536, 24, 512], 32),
         // A wider tile would leave multiprocessors idle.
-        ([1024, 2048, 4096], 128),
+        ([1024, 2048, 2048], 128),
         ([1024, 1024, 1024], 64),
         ([512, 512, 512], 32),
     ];
@@ -93,12 +174,12 @@ fn access_follows_real_addresses_and_strides() {
         (F32, |[.., c]| (c.rows.stride, c.cols.stride) = (1024, 2), "A vectorised, B vectorised, C scalar"),
         (F64, |[_, b, _]| b.rows.stride += 2, "A vectorised, B vectorised, C vectorised"),
         (C64, |[a, ..]| a.address += 8, "A scalar, B vectorised, C vectorised"),
-        (F16, |[.., c]| c.address += 8, "A by TMA, B by TMA, C vectorised"),
-        (F16, |[.., c]| c.rows.stride += 1, "A by TMA, B by TMA, C scalar"),
+        (F16, |[.., c]| c.address += 8, "A by TMA, B by TMA, C in peeled rows"),
+        (F16, |[.., c]| (c.rows.stride, c.cols.stride) = (1024, 2), "A by TMA, B by TMA, C scalar"),
         (F16, |[.., c]| c.element = F32, "A by TMA, B by TMA, C vectorised"),
         // The copy engine would write past the end of these rows.
-        (F16, |[_, b, c]| (b.cols.len, c.cols.len) = (252, 252), "A by TMA, B by TMA, C vectorised"),
-        (F16, |[a, ..]| a.address += 8, "A vectorised, B vectorised, C vectorised"),
+        (F16, |[_, b, c]| (b.cols.len, c.cols.len) = (252, 252), "A by TMA, B by TMA, C in peeled rows"),
+        (F16, |[a, ..]| a.address += 8, "A realigned, B realigned, C vectorised"),
     ];
     for (element, change, routes) in table {
         let mut operands = dense(element, [256; 3]);
@@ -142,12 +223,10 @@ fn contiguous_axes_merge() {
     let stacked = |operand| Operand { batch: Batch::strided(Axis { len: 100, stride: 16 * 64 }), ..operand };
     assert_eq!(normalise(product([stacked(a), b, stacked(c)])).unwrap().c.shape(), [1600, 64]);
 
-    let copy =
-        |input, c| Problem { source: Source::Sum([Some(Term { weight: c64::ONE, input }), None]), beta: c64::ZERO, c };
-    let square = row_major(F32, 1000, 1000);
+    let (copy, square) = (Problem::copy, row_major(F32, 1000, 1000));
     assert_eq!(normalise(copy(square, square)).unwrap().c.shape(), [1, 1_000_000]);
-    assert_plan(copy(square.transposed(), square.transposed()), &H100, &["geam_f32_1x4096"]);
-    assert_plan(copy(square.transposed(), square), &H100, &["geam_f32_64x64"]);
+    assert_plan(copy(square.transposed(), square.transposed()), &H100, &["stream_f32"]);
+    assert_plan(copy(square.transposed(), square), &H100, &["transpose_f32"]);
 }
 
 proptest! {
@@ -159,9 +238,9 @@ proptest! {
         shape in [0..34u32, 0..20, 0..20].prop_flat_map(|powers| powers.map(|power| (1u64 << power)..=(1 << power) + 1)),
         facts in prop::sample::select(vec![H100, T4, A100, B200]),
     ) {
-        let launch = planned(product(dense(element, shape)), &facts);
-        prop_assert!(facts.supports(launch.variant) && launch.variant.input == element);
-        prop_assert!((1..=i32::MAX as u32).contains(&launch.blocks));
-        prop_assert!(launch.variant.family != Family::Hopper || (shape[0] < 1 << 31 && launch.blocks <= facts.multiprocessors));
+        for launch in launches(product(dense(element, shape)), &planner(&facts, if shape[0] < 1 << 24 { GIB } else { 0 })) {
+            prop_assert!(facts.supports(launch.variant) && launch.shared_bytes <= launch.variant.shared_bytes);
+            prop_assert!((1..=i32::MAX as u32).contains(&launch.blocks) && !launch.routes[..1].contains(&Route::Unused));
+        }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! It has a fraction of the pipelined kernel's rate, but needs no copy first. Each block takes one tile.
 
+use core::array::from_fn;
 use core::mem::zeroed;
 use core::ops::Range;
 
@@ -38,25 +39,26 @@ struct Feed<'a> {
     across: u32,
     /// The line of that span in its tile, and its first element.
     place: [u32; 2],
-    /// The values of `address` at which a whole tile's spans can be loaded the quick way.
+    /// The values of `address` at which a tile's spans can be loaded the quick way.
     safe: Range<u64>,
 }
 
 impl<'a> Feed<'a> {
-    /// The tiles of `matrix`, which is k by `len`, from `corner` on.
+    /// The tiles of `matrix`, which is `depth` by `len`, from `corner` on.
     ///
     /// # Safety
     /// The corner must exist.
-    unsafe fn new(matrix: &'a Matrix, len: u64, corner: Tile, place: [u32; 2]) -> Self {
+    unsafe fn new(matrix: &'a Matrix, [depth, len]: [u64; 2], corner: Tile, place: [u32; 2]) -> Self {
         let line_bytes = 2 * if matrix.column_major { matrix.col_stride } else { matrix.row_stride };
         let first = Window::new(matrix, [0; 2], corner).address::<u16>(0, 0);
         let address = first.wrapping_add_signed(i64::from(place[0]) * line_bytes) + u64::from(2 * place[1]);
         let across = (len - corner.col).min(SIDE.into()) as u32;
+        let most_depth = depth.min(SIDE.into()) as u32;
         let mut feed = Self { matrix, address, line_bytes, across, place, safe: 0..u64::MAX };
         for pass in 0..PASSES {
-            let Range { start, end } = Span::safe_addresses(feed.len(pass, SIDE), matrix.bounds);
+            let Range { start, end } = Span::safe_addresses(feed.len(pass, most_depth), matrix.bounds);
             let down = feed.address(0, pass).wrapping_sub(address);
-            if feed.len(pass, SIDE) > 0 {
+            if feed.len(pass, most_depth) > 0 {
                 feed.safe = feed.safe.start.max(start.wrapping_sub(down))..feed.safe.end.min(end.wrapping_sub(down));
             }
         }
@@ -76,25 +78,26 @@ impl<'a> Feed<'a> {
         if self.place[0] + pass as u32 * PASS_LINES < lines { len.saturating_sub(self.place[1]).min(SPAN) } else { 0 }
     }
 
+    /// Asks for a later tile, once in 64 bytes, unless other blocks read it too: their requests would queue in the cache.
+    ///
     /// # Safety
     /// That tile must have `depth` values of k, or more.
-    unsafe fn prefetch(&self, ahead: u32, depth: u32) {
+    unsafe fn prefetch(&self, ahead: u32, depth: u32, is_shared: bool) {
         for pass in 0..PASSES {
-            global::prefetch_if(self.len(pass, depth) > 0, self.address(ahead, pass));
+            let wanted = !is_shared & self.place[1].is_multiple_of(32) & (self.len(pass, depth) > 0);
+            global::prefetch_if(wanted, self.address(ahead, pass));
         }
     }
 
     /// Starts to load the next tile, and moves on.
     ///
-    /// Past the end of k it holds zeros. Past the other edge it may hold anything, since those sums are not stored.
-    ///
     /// # Safety
     /// `depth` must be the values of k that are left.
     unsafe fn load(&mut self, depth: u32) -> [Span; PASSES] {
         let mut spans: [Span; PASSES] = zeroed();
-        if (depth >= SIDE) & (self.address >= self.safe.start) & (self.address < self.safe.end) {
+        if (self.address >= self.safe.start) & (self.address < self.safe.end) {
             for pass in 0..PASSES {
-                spans[pass] = Span::load(self.address(0, pass), self.len(pass, SIDE));
+                spans[pass] = Span::load(self.address(0, pass), self.len(pass, depth));
             }
         } else {
             for pass in 0..PASSES {
@@ -103,6 +106,27 @@ impl<'a> Feed<'a> {
         }
         self.address = opaque_address(self.address(1, 0));
         spans
+    }
+
+    /// Stores this thread's `spans` of a tile with `depth` values of k, the first at shared address `to`.
+    ///
+    /// Past the end of k a tile holds zeros. Past the other edge it may hold anything, since those sums are not stored.
+    ///
+    /// # Safety
+    /// Nobody may be reading the tile.
+    unsafe fn deposit(&self, spans: [Span; PASSES], depth: u32, to: u32) {
+        let to = |pass: usize| to + pass as u32 * PASS_LINES * Hopper::LINE_BYTES;
+        Span::with_words(spans, |pass, words| shared::store(to(pass), words));
+        if depth < SIDE {
+            for pass in 0..PASSES {
+                let (words, len): ([u32; 4], _) = (shared::load(to(pass)), self.len(pass, depth));
+                let keep = |element: usize, bits: u32| if (element as u32) < len { bits } else { 0 };
+                shared::store::<[u32; 4]>(
+                    to(pass),
+                    from_fn(|i| words[i] & (keep(2 * i, 0xFFFF) | keep(2 * i + 1, 0xFFFF_0000))),
+                );
+            }
+        }
     }
 }
 
@@ -118,13 +142,14 @@ pub unsafe fn run<T: DeviceElement, const M: u32, const N: u32, const K: u32>(pa
     // Lines that are eight apart are aligned alike, so a warp takes those.
     let (warp, lane, a_transposed) = (warp_idx(), lane(), params.a.transposed());
     let place = [warp + lane * SPAN / SIDE * Direct::WARPS, lane * SPAN % SIDE];
-    let mut a = Feed::new(&a_transposed, params.m, Tile { entry, row: first, col: tile.row }, place);
-    let mut b = Feed::new(&params.b, params.n, Tile { entry, row: first, col: tile.col }, place);
+    let mut a = Feed::new(&a_transposed, [params.k, params.m], Tile { entry, row: first, col: tile.row }, place);
+    let mut b = Feed::new(&params.b, [params.k, params.n], Tile { entry, row: first, col: tile.col }, place);
     let c_entry = entry_offset(&params.epilogue.c, tile.entry);
+    let (shares_a, shares_b) = (params.n > SIDE.into(), params.m > SIDE.into());
     // Later writes still land in the cache, so this need not wait for the previous kernel.
     for ahead in 0..LOOKAHEAD + 1 {
-        a.prefetch(ahead, depth.saturating_sub(ahead * SIDE));
-        b.prefetch(ahead, depth.saturating_sub(ahead * SIDE));
+        a.prefetch(ahead, depth.saturating_sub(ahead * SIDE), shares_a);
+        b.prefetch(ahead, depth.saturating_sub(ahead * SIDE), shares_b);
     }
     wait_for_previous_kernel();
 
@@ -135,12 +160,8 @@ pub unsafe fn run<T: DeviceElement, const M: u32, const N: u32, const K: u32>(pa
     let mut half = 0;
     while depth > 0 {
         let (buffer, spans) = (shared_base() + half, [a.load(depth), b.load(depth)]);
-        for input in 0..2 {
-            let tile = buffer + own_span + input as u32 * Direct::TILE_BYTES;
-            Span::with_words(spans[input], |pass, words| {
-                shared::store(tile + pass as u32 * PASS_LINES * Hopper::LINE_BYTES, words)
-            });
-        }
+        a.deposit(spans[0], depth, buffer + own_span);
+        b.deposit(spans[1], depth, buffer + own_span + Direct::TILE_BYTES);
         fence_shared_writes();
         // Past the barrier, both warpgroups are done with the other buffer.
         sums.finish();
@@ -148,8 +169,8 @@ pub unsafe fn run<T: DeviceElement, const M: u32, const N: u32, const K: u32>(pa
         multiply::<T, _>(&mut sums, params, Tiles { a: buffer, b: buffer + own_b, b_cols: SIDE }, true);
         (half, depth) = (half ^ (2 * Direct::TILE_BYTES), depth.saturating_sub(SIDE));
         if depth >= (LOOKAHEAD + 1) * SIDE {
-            a.prefetch(LOOKAHEAD, SIDE);
-            b.prefetch(LOOKAHEAD, SIDE);
+            a.prefetch(LOOKAHEAD, SIDE, shares_a);
+            b.prefetch(LOOKAHEAD, SIDE, shares_b);
         }
     }
     sums.finish();

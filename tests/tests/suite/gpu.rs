@@ -3,8 +3,10 @@
 use std::sync::Mutex;
 
 use cudarc::driver::{CudaContext, result, sys};
+use oxgemm::oxgemm_internal::{Forced, force};
 use oxgemm::*;
 use oxgemm_core::ElementType;
+use oxgemm_core::variants::{Family, VARIANTS};
 use oxgemm_tests::{Case, Target, check, gpu};
 
 use crate::refusals::assert_refused;
@@ -17,6 +19,12 @@ static WHOLE_CONTEXT: Mutex<()> = Mutex::new(());
 fn square(gpu: &Gpu, a: &GpuBuffer<f16>, c: &mut GpuBuffer<f16>) -> Result<(), Error> {
     let a = MatRef::new(a, SQUARE)?;
     Gemm::new(a, a, MatMut::new(c, SQUARE)?).run(gpu)
+}
+
+/// `gpu`, made to take the indirect path and to split k, both of which need scratch.
+fn through_scratch(gpu: &Gpu) -> Gpu {
+    let variant = VARIANTS.iter().find(|variant| variant.family == Family::Hopper && variant.input == ElementType::F16);
+    force(gpu, Forced { variant, parts: std::num::NonZeroU32::new(2), ..Forced::default() })
 }
 
 fn assert_all(buffer: &GpuBuffer<f16>, expected: f32) {
@@ -88,10 +96,40 @@ fn threads_share_one_gpu() {
     std::thread::scope(|scope| {
         for (seed, element) in (0..).zip(ElementType::ALL) {
             scope.spawn(move || {
-                (1..20).for_each(|i| drop(check(&Case { seed, ..Case::gemm(element, [8 * i, 72, 40]) }, target)))
+                (1..20)
+                    .for_each(|i| drop(check(&Case { seed, ..Case::gemm(element, [7 * i, 72, 40 * i * i]) }, target)))
             });
         }
     });
+}
+
+#[test]
+#[ignore = "needs a Hopper GPU"]
+fn threads_never_share_scratch() {
+    let target = &Target::Resident(through_scratch(&gpu()));
+    std::thread::scope(|scope| {
+        for thread in 0..8 {
+            scope.spawn(move || {
+                for seed in 0..40 {
+                    let case = Case { seed: 40 * thread + seed, ..Case::gemm(ElementType::F16, [99, 101, 303]) };
+                    assert!(check(&case, target).contains("scratch"));
+                }
+            });
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a Hopper GPU"]
+fn scratch_that_cannot_be_had_is_done_without() {
+    // A's copy would take 256 GiB.
+    let (gpu, m, k) = (through_scratch(&gpu()).with_scratch_limit(usize::MAX), 1 << 19, 1 << 18);
+    let (ones, mut c) = (gpu.upload(&vec![f16::ONE; m + k]).unwrap(), gpu.zeros::<f32>(8 * m).unwrap());
+    let [a, b] = [Layout::strided(m, k, 1, 1), Layout::strided(k, 8, 1, 1)].map(|at| MatRef::new(&ones, at).unwrap());
+    let call = Gemm::new(a, b, MatMut::new(&mut c, Layout::row_major(m, 8)).unwrap());
+    assert!(call.plan(&gpu).unwrap().to_string().starts_with("take 274"));
+    call.run(&gpu).unwrap();
+    assert!(c.to_vec().unwrap().iter().all(|&sum| sum == k as f32));
 }
 
 #[test]
@@ -113,7 +151,7 @@ fn each_call_sees_the_result_of_the_one_before() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn a_graph_replays_calls_and_owns_their_offsets() {
+fn a_graph_replays_calls_and_owns_their_offsets_and_scratch() {
     let _alone = WHOLE_CONTEXT.lock();
     let (gpu, context) = (gpu(), CudaContext::new(0).unwrap());
     let (a, mut c) = (gpu.upload(&[f16::ONE; 4096]).unwrap(), gpu.zeros::<f16>(2 * 4096).unwrap());
@@ -126,6 +164,12 @@ fn a_graph_replays_calls_and_owns_their_offsets() {
         let (view, both) = (MatRef::new(&a, SQUARE).unwrap(), MatMut::at_offsets(&mut c, SQUARE, &offsets).unwrap());
         Gemm::new(view, view, both).beta(1.0).run(&gpu).unwrap();
         offsets.fill(usize::MAX);
+        // This one takes scratch inside the graph, and adds 200 more.
+        let (row, both) = (Layout::strided(64, 200, 1, 1), MatMut::new(&mut c, SQUARE.batch(2, 4096)).unwrap());
+        let row = MatRef::new(&a, row).unwrap();
+        let call = Gemm::new(row, row.t(), both).beta(1.0);
+        assert!(call.plan(&through_scratch(&gpu)).unwrap().to_string().contains("scratch"));
+        call.run(&through_scratch(&gpu)).unwrap();
         assert_refused(a.to_vec(), ErrorKind::InvalidArgument, "capturing");
         drop((offsets, dropped_meanwhile));
         let graph = result::stream::end_capture(stream).unwrap();
@@ -135,7 +179,7 @@ fn a_graph_replays_calls_and_owns_their_offsets() {
         sys::cuGraphInstantiateWithFlags(&mut replay, graph, 0).result().unwrap();
         result::graph::destroy(graph).unwrap();
         (0..3).for_each(|_| result::graph::launch(replay, stream).unwrap());
-        assert_all(&c, 192.0);
+        assert_all(&c, 3.0 * 264.0);
         result::graph::exec_destroy(replay).unwrap();
     }
 }

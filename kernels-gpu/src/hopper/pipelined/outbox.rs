@@ -41,15 +41,8 @@ impl<'a, const N: u32> Outbox<'a, N> {
     /// An empty outbox.
     pub fn new(params: &'a Params, map: Map, staging: u32) -> Self {
         // SAFETY: zero is a valid `u32`.
-        Self {
-            params,
-            pairs: unsafe { zeroed() },
-            sent: Self::PANELS,
-            corner: Corner::default(),
-            map,
-            staging,
-            half: 0,
-        }
+        let pairs = unsafe { zeroed() };
+        Self { params, pairs, sent: Self::PANELS, corner: Corner::default(), map, staging, half: 0 }
     }
 
     /// Scales and rounds `sums`, whose first belongs at `corner`.
