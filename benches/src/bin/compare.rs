@@ -19,6 +19,9 @@ struct Options {
     /// A list with the columns of benches/shapes.csv, to use in its place
     #[arg(long)]
     shapes: Option<PathBuf>,
+    /// Only the rows of these types, such as f16,bf16 [default: all]
+    #[arg(long, value_delimiter = ',')]
+    types: Vec<String>,
     /// Draws another class `random`
     #[arg(long, default_value_t = 1)]
     seed: u64,
@@ -77,7 +80,9 @@ fn main() -> Result<()> {
         Some(path) => fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?,
         None => shapes::BUILT_IN.to_owned(),
     };
-    let shapes = shapes::select(&csv, options.seed, &options.classes)?;
+    let mut shapes = shapes::select(&csv, options.seed, &options.classes)?;
+    shapes.retain(|shape| options.types.is_empty() || options.types.contains(&shape.type_name));
+    ensure!(!shapes.is_empty(), "no shape is of those classes and types");
 
     let (mut devices, mut rows) = (Devices::default(), Vec::new());
     let (start_line, end_line) = if stderr().is_terminal() { ("\r\x1b[K", "") } else { ("", "\n") };

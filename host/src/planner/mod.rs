@@ -7,6 +7,7 @@ mod candidate;
 mod cost;
 mod indirect;
 mod launch;
+mod memo;
 mod route;
 mod strategy;
 #[cfg(test)]
@@ -65,7 +66,7 @@ pub struct Forced {
 }
 
 /// Everything but the problem that a plan depends on.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Planner {
     pub facts: Facts,
     /// The most bytes of scratch that a plan may take.
@@ -76,9 +77,14 @@ pub struct Planner {
 impl Planner {
     /// The strategy for a normalised problem, or `None` on a GPU that [supports](Facts::supports) no kernel for it.
     pub fn plan<'a>(&self, problem: &Problem<'a>) -> Option<Strategy<'a>> {
-        if problem.depth().is_none() {
-            return Some(Strategy::new(self, problem, self.for_sum(problem, false)?, Indirect::none(problem)));
-        }
+        let (candidate, indirect) = match problem.depth() {
+            Some(_) => memo::recall(self, problem, || self.for_product(problem))?,
+            None => (self.for_sum(problem, false)?, Indirect::none(problem)),
+        };
+        Some(Strategy::new(self, problem, candidate, indirect))
+    }
+
+    fn for_product(&self, problem: &Problem<'_>) -> Option<memo::Choice> {
         let (in_place, through_copies) =
             (Indirect::none(problem), Indirect::for_copy_engine(problem, self.scratch_limit));
         let path = |family: Family| match family {
@@ -99,7 +105,7 @@ impl Planner {
                 }
             });
         }
-        best.map(|(_, candidate, indirect)| Strategy::new(self, problem, candidate, *indirect))
+        best.map(|(_, candidate, indirect)| (candidate, *indirect))
     }
 
     /// The kernel for a problem with no product: a GEAM, or the sum `of_parts` that a split product left.

@@ -80,6 +80,19 @@ fn misaligned_inputs_are_copied_where_that_pays() {
 }
 
 #[test]
+fn a_remembered_choice_serves_the_same_layout_alone() {
+    let [a, b, c] = dense(F16, [4096; 3]);
+    let moved = |bytes| product([Operand { address: a.address + bytes, ..a }, b, c]);
+    for _ in 0..2 {
+        assert_families(moved(0), GIB, &[Family::Hopper]);
+        assert_families(moved(2), GIB, &[Family::Realign, Family::Hopper]);
+        assert_families(moved(2), 0, &[Family::Direct]);
+        let Route::Tma(tensor) = planned(moved(1 << 30), &H100).routes[0] else { panic!("A is aligned") };
+        assert_eq!(tensor.address, a.address + (1 << 30));
+    }
+}
+
+#[test]
 fn k_is_split_to_fill_idle_multiprocessors() {
     use Family::*;
     assert_families(product(dense(Bf16, [64, 64, 1 << 18])), GIB, &[Hopper, Reduce]);
