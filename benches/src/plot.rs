@@ -26,7 +26,7 @@ pub fn draw(rows: &[Row], hardware: &str, path: &Path) -> Result<()> {
     let (text, whole) = (("sans-serif", 16), |rate: &f64| format!("{rate:.0}"));
     chart
         .configure_mesh()
-        .max_light_lines(0)
+        .light_line_style(TRANSPARENT)
         .label_style(text)
         .y_label_formatter(&whole)
         .x_desc("n")
@@ -55,4 +55,32 @@ pub fn draw(rows: &[Row], hardware: &str, path: &Path) -> Result<()> {
         .background_style(WHITE)
         .draw()?;
     Ok(canvas.present()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::shapes::{BUILT_IN, select};
+
+    #[test]
+    fn draws_four_lines() {
+        let row = |shape: crate::shapes::Shape| {
+            let operations = 2.0 * (shape.n as f64).powi(3);
+            Row {
+                shape,
+                operations,
+                bytes: 1.0,
+                ours: 3e-6 + operations / 7e14,
+                peer: Some(3e-6 + operations / 2e14),
+                trials: vec![],
+            }
+        };
+        let rows: Vec<Row> = select(BUILT_IN, 1, &["sizes".into()]).unwrap().into_iter().map(row).collect();
+        let path = std::env::temp_dir().join(format!("oxgemm-plot-{}.svg", std::process::id()));
+        draw(&rows, "a GPU", &path).unwrap();
+        let svg = std::fs::read_to_string(&path).unwrap();
+        std::fs::remove_file(&path).unwrap();
+        assert!(svg.contains("cuBLAS, odd n") && svg.matches("stroke-width=\"3\"").count() == 8, "{svg}");
+        assert!(draw(&[], "a GPU", &path).is_err());
+    }
 }

@@ -98,11 +98,12 @@ fn main() -> Result<()> {
     let text = format!("{}\n\n{}", devices.descriptions.join("; "), table::render(&rows, &options.trials));
     print!("{text}");
     outcome?;
+    if let Some(path) = &options.out {
+        fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
+    }
     if let Some(path) = &options.plot {
         plot::draw(&rows, &devices.descriptions.join("; "), path)
             .with_context(|| format!("cannot draw {}", path.display()))?;
     }
-    options
-        .out
-        .map_or(Ok(()), |path| fs::write(&path, text).with_context(|| format!("cannot write {}", path.display())))
+    Ok(())
 }

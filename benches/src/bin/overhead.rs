@@ -55,7 +55,8 @@ fn main() -> Result<()> {
     let calls = [
         ("f16 256³", repeated_call::<f16>(&gpu, 256)?),
         ("f16 2048³", repeated_call::<f16>(&gpu, 2048)?),
-        ("f32 1024³", repeated_call::<f32>(&gpu, 1024)?),
+        ("f32 1024³ (scratch and two launches)", repeated_call::<f32>(&gpu, 1024)?),
+        ("f32 2048³", repeated_call::<f32>(&gpu, 2048)?),
         ("f16 2047³ (scratch and three launches)", repeated_call::<f16>(&gpu, 2047)?),
     ];
     let _context = CudaContext::new(0)?;
@@ -68,7 +69,7 @@ fn main() -> Result<()> {
     };
     println!("the driver's launch of an empty kernel: {launch:.2} µs");
     for (name, each) in calls {
-        println!("a repeated call, {name}: {each:.2} µs, or {:.2} µs more", each - launch);
+        println!("a repeated call, {name}: {each:.2} µs, or {:.2} µs more than one launch", each - launch);
     }
     Ok(())
 }

@@ -13,6 +13,10 @@ use crate::workload::Workload;
 /// What NVIDIA recommends for Hopper.
 const WORKSPACE_BYTES: usize = 32 << 20;
 
+/// cuBLAS reads a complex scalar as aligned to its whole size, which `Complex` is not.
+#[repr(align(16))]
+struct Aligned<S>(S);
+
 pub struct Cublas {
     handle: sys::cublasHandle_t,
     _workspace: GpuBuffer<f32>,
@@ -81,8 +85,9 @@ impl Cublas {
             (address as *const c_void, op, pitch as i32)
         });
         let c = (c.raw_ptr() as usize + offsets[2] * size_of::<O>()) as *mut c_void;
-        let (alpha, beta) = (T::scalar(1.0), T::scalar(if shape.op == Operation::Geam { 1.0 } else { workload.beta }));
-        let (alpha, beta): (*const c_void, *const c_void) = ((&raw const alpha).cast(), (&raw const beta).cast());
+        let beta = if shape.op == Operation::Geam { 1.0 } else { workload.beta };
+        let scalars = [1.0, beta].map(|value| Aligned(T::scalar(value)));
+        let [alpha, beta]: [*const c_void; 2] = scalars.each_ref().map(|scalar| (&raw const scalar.0).cast());
         let [batch, m, n, k] = [shape.batch, shape.m, shape.n, shape.k].map(|size| size as i32);
         let [a_pitch, b_pitch, c_pitch] = shape.dimensions().map(|[rows, cols]| (rows * cols) as i64);
         let (input, output) = (data_type(T::ELEMENT_TYPE), data_type(O::ELEMENT_TYPE));

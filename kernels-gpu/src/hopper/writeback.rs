@@ -3,11 +3,13 @@
 use core::array::from_fn;
 use core::mem::zeroed;
 
+use oxgemm_core::ElementType;
 use oxgemm_core::geometry::{Hopper, WARP};
 use oxgemm_core::params::Params;
 
 use crate::device::arithmetic::DeviceElement;
 use crate::device::cluster::{load_from, sync_cluster};
+use crate::device::memory::global;
 use crate::device::thread::{block_idx_x, lane, opaque, sync_warp};
 use crate::device::wgmma::Accumulator;
 use crate::epilogue::Slab;
@@ -42,6 +44,9 @@ unsafe fn write_panels<T: DeviceElement, const N: u32, const PANEL: u32, const S
     // Blocks that share k each finish some of the rows.
     let own_rows = Hopper::WARP_ROWS >> params.cluster[2].trailing_zeros();
     let mut c = c.skip((depth_rank(params) * own_rows).into(), 0).first_rows(own_rows);
+    if N > PANEL && params.epilogue.weights.uses_second() {
+        prefetch(c, N, params.epilogue.output);
+    }
     for panel in 0..opaque(N / PANEL) {
         let lane = lane();
         unroll!(P in [0 1 2 3 4 5 6] {
@@ -61,6 +66,20 @@ unsafe fn write_panels<T: DeviceElement, const N: u32, const PANEL: u32, const S
             .write::<T, 4>(&params.epilogue);
         sync_warp();
         c = c.skip(0, PANEL.into());
+    }
+}
+
+/// Asks for the first `cols` of a warp's rows of C at once, or each panel would wait for memory in its turn.
+///
+/// # Safety
+/// The window must hold `output`, which is `f32` or a 16-bit type.
+unsafe fn prefetch(c: Window, cols: u32, output: ElementType) {
+    let ([rows, cols], row, is_wide) = (c.clip(Hopper::WARP_ROWS, cols), lane() / 2, output == ElementType::F32);
+    let piece = if is_wide { 16 } else { 32 };
+    let mut col = lane() % 2 * piece;
+    while row < rows && col < cols {
+        global::prefetch_if(true, if is_wide { c.address::<f32>(row, col) } else { c.address::<u16>(row, col) });
+        col += 2 * piece;
     }
 }
 
