@@ -175,8 +175,8 @@ on_every_device! {
         }
         let (a_at, b_at) = (Layout::strided(2, 8, FAR as isize, 1), Layout::row_major(8, 8).with_offset(FAR));
         let c_at = Layout::row_major(2, 8).batch(2, FAR as isize);
-        let (ones, twos, mut found) = ([f16::ONE; 64], [f16::from(2u8); 64], [[f16::ZERO; 16]; 2]);
-        match target {
+        let (ones, twos) = ([f16::ONE; 64], [f16::from(2u8); 64]);
+        let found: [[f16; 16]; 2] = match target {
             Target::Host(device) => {
                 // Only the pages that are touched take memory.
                 let map = || memmap2::MmapOptions::new().len(2 * (FAR + 64)).no_reserve_swap().map_anon().unwrap();
@@ -185,7 +185,7 @@ on_every_device! {
                 input[..64].copy_from_slice(&ones);
                 input[FAR..].copy_from_slice(&twos);
                 far(MatRef::new(input, a_at).unwrap(), MatRef::new(input, b_at).unwrap(), MatMut::new(c, c_at).unwrap(), device);
-                found = [0, FAR].map(|at| c[at..at + 16].try_into().unwrap());
+                [0, FAR].map(|at| c[at..at + 16].try_into().unwrap())
             }
             #[cfg(feature = "gpu")]
             Target::Resident(gpu) => {
@@ -193,10 +193,12 @@ on_every_device! {
                 input.write(0, &ones).unwrap();
                 input.write(FAR, &twos).unwrap();
                 far(MatRef::new(&input, a_at).unwrap(), MatRef::new(&input, b_at).unwrap(), MatMut::new(&mut c, c_at).unwrap(), gpu);
+                let mut found = [[f16::ZERO; 16]; 2];
                 c.read(0, &mut found[0]).unwrap();
                 c.read(FAR, &mut found[1]).unwrap();
+                found
             }
-        }
+        };
         assert_eq!(found, [std::array::from_fn(|i| f16::from(if i < 8 { 31u8 } else { 62 })); 2]);
     }
 
