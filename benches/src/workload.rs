@@ -79,7 +79,8 @@ impl<'a, T: Element, O: OutputOf<T>> Workload<'a, T, O> {
 
     /// Compares the ends of `result`, and a sample between them, with the naive reference.
     ///
-    /// A peer is allowed its shortcuts: TF32 where the shape says so, and rounding the product before it adds the old C.
+    /// A peer is allowed its shortcuts: TF32 where the shape says so, and rounding the product before it adds the old
+    /// C.
     pub fn verify(&self, result: &[O], is_peer: bool) -> Result<()> {
         fn exact<T: Element>(element: T) -> c64 {
             element.widen_to_scalar().to_coefficient()

@@ -31,7 +31,8 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// Covers `entries` matrices of `shape` with tiles of size `tile`, in bands of `band` tile rows. Nothing may be zero.
+    /// Covers `entries` matrices of `shape` with tiles of size `tile`, in bands of `band` tile rows. Nothing may be
+    /// zero.
     pub fn new(entries: u64, shape: [u64; 2], tile: [u32; 2], band: u32) -> Self {
         let [down, across] = [0, 1].map(|axis| shape[axis].div_ceil(tile[axis].into()));
         let band = down.min(band.into());
@@ -85,8 +86,8 @@ impl Schedule {
 
 /// Split-K: how the steps along k are dealt out.
 ///
-/// They are cut into parts, each with a C of its own in scratch, and each part into a slice for each block of a cluster.
-/// The slices differ by one step at most, and their sums are added in a fixed order.
+/// They are cut into parts, each with a C of its own in scratch, and each part into a slice for each block of a
+/// cluster. The slices differ by one step at most, and their sums are added in a fixed order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct Split {

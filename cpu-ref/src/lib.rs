@@ -58,8 +58,8 @@ impl Plan {
 ///
 /// # Safety
 /// The shapes and batches must agree, and none be empty. Every element of every operand must be valid host memory whose
-/// provenance is exposed. C's elements must be distinct, and nothing else may use them meanwhile. The plan's instruction
-/// set must be [available](InstructionSet::is_available).
+/// provenance is exposed. C's elements must be distinct, and nothing else may use them meanwhile. The plan's
+/// instruction set must be [available](InstructionSet::is_available).
 pub unsafe fn run(problem: &Problem<'_>, plan: &Plan) {
     let (input, output) = (problem.input_type(), problem.c.element);
     // SAFETY: the types are the operands' own, and the caller vouches for the rest.

@@ -41,7 +41,8 @@ impl Expected {
         sum
     }
 
-    /// Whether `found`, of type `output`, is as near as sums of `depth` terms in its scalar type and one rounding allow.
+    /// Whether `found`, of type `output`, is as near as sums of `depth` terms in its scalar type and one rounding
+    /// allow.
     pub fn admits(&self, found: c64, output: ElementType, depth: usize) -> bool {
         let epsilon = |element: ElementType| match element {
             ElementType::F16 => 2f64.powi(-10),

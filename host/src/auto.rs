@@ -13,8 +13,8 @@ use crate::{Cpu, Device, Error, ErrorKind, Host, Plan};
 /// Picks a device for each call on host views: GPU 0 for a product large enough to repay the transfers, and otherwise,
 /// or with no GPU, the [`Cpu`].
 ///
-/// The environment variable `OXGEMM_DEVICE`, read by [`Auto::new`], overrides the choice with `cpu` or `gpu`. With `gpu`
-/// and no GPU, or with any other value but `auto`, `run` returns an error.
+/// The environment variable `OXGEMM_DEVICE`, read by [`Auto::new`], overrides the choice with `cpu` or `gpu`. With
+/// `gpu` and no GPU, or with any other value but `auto`, `run` returns an error.
 #[derive(Clone, Debug)]
 pub struct Auto {
     choice: Result<Choice, Error>,

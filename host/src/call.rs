@@ -51,12 +51,14 @@ fn check_shapes(problem: &Problem<'_>) -> Result<(), Error> {
         require!(
             a_cols == b_rows,
             Mismatch,
-            "A is {a_rows}×{a_cols} and B is {b_rows}×{b_cols}, but A needs a column for each row of B; is a `.t()` missing?"
+            "A is {a_rows}×{a_cols} and B is {b_rows}×{b_cols}, but A needs a column for each row of B; \
+             is a `.t()` missing?"
         );
         require!(
             [a_rows, b_cols] == [m, n],
             Mismatch,
-            "C is {m}×{n}, but A ({a_rows}×{a_cols}) times B ({b_rows}×{b_cols}) is {a_rows}×{b_cols}; give C that shape"
+            "C is {m}×{n}, but A ({a_rows}×{a_cols}) times B ({b_rows}×{b_cols}) is {a_rows}×{b_cols}; \
+             give C that shape"
         );
         return Ok(());
     }

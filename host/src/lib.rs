@@ -13,13 +13,13 @@
 //! # Ok::<(), oxgemm::Error>(())
 //! ```
 //!
-//! A [`Layout`] says where elements lie. A view, [`MatRef`] or [`MatMut`], joins a layout to memory. A builder takes views
-//! and runs on a [`Device`]: [`Cpu`], [`Auto`] or, with feature `gpu`, `Gpu`.
+//! A [`Layout`] says where elements lie. A view, [`MatRef`] or [`MatMut`], joins a layout to memory. A builder takes
+//! views and runs on a [`Device`]: [`Cpu`], [`Auto`] or, with feature `gpu`, `Gpu`.
 //!
 //! # What every call promises
 //!
-//! - A zero scalar drops its term. With `beta = 0`, C's old value is not read and may be uninitialised; with `alpha = 0`,
-//!   a NaN in A or B does not leak. Otherwise NaN and infinity propagate as in IEEE arithmetic.
+//! - A zero scalar drops its term. With `beta = 0`, C's old value is not read and may be uninitialised. With
+//!   `alpha = 0`, a NaN in A or B does not leak. Otherwise NaN and infinity propagate as in IEEE arithmetic.
 //! - `k = 0` drops the product. An empty C or batch succeeds and touches nothing.
 //! - Inputs take any strides, and any address that is valid for their type. Alignment only picks the path.
 //! - Nothing but C's elements is written, so the gaps may be another thread's. A refused call leaves C as it was.

@@ -7,8 +7,8 @@ pub const ALIGNMENT: u64 = 256;
 
 /// The same matrices at address zero, in the same orientation, with contiguous lines; and the bytes that they take.
 ///
-/// Lines start on 16 bytes, as the copy engine needs, and long ones on a cache line, which it reads twice as fast. `None`
-/// if no memory could hold them.
+/// Lines start on 16 bytes, as the copy engine needs, and long ones on a cache line, which it reads twice as fast.
+/// `None` if no memory could hold them.
 pub fn packed<'a>(operand: &Operand<'a>) -> Option<(Operand<'a>, u64)> {
     let (lines, size) = (operand.in_memory_order(), u64::from(operand.element.size()));
     let line_bytes = lines.cols.len.checked_mul(size)?;

@@ -6,9 +6,9 @@
 //! # Writing kernel code
 //!
 //! Every call is inlined and every loop with a constant bound is unrolled, so arrays live in registers as long as their
-//! indices end up constant. Start them with `mem::zeroed()`, since `[0.0; 128]` can become a loop with a run-time index,
-//! and index them from a range, since an iterator's pointers can keep them in memory.
-//! A loop that should stay one takes its bound through `thread::opaque`.
+//! indices end up constant. Start them with `mem::zeroed()`, since `[0.0; 128]` can become a loop with a run-time
+//! index, and index them from a range, since an iterator's pointers can keep them in memory. A loop that should stay
+//! one takes its bound through `thread::opaque`.
 
 #![cfg_attr(not(test), no_std)]
 #![cfg_attr(

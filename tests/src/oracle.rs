@@ -5,7 +5,8 @@ use oxgemm_cpu::reference::Expected;
 
 use crate::{Case, Operation};
 
-/// Above this many multiply-adds in one entry, the rayon implementation stands in for the naive one that it is tested by.
+/// Above this many multiply-adds in one entry, the rayon implementation stands in for the naive one that it is tested
+/// by.
 const MOST_NAIVE_WORK: usize = 1 << 22;
 
 /// Every element of C, from the elements of A, B and the old C. All go entry by entry and row by row.

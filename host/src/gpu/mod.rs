@@ -31,8 +31,9 @@ use crate::{Element, Error, ErrorKind, Host, OnGpu, Plan};
 /// It runs calls on views of its own [`GpuBuffer`]s by queueing them on the stream, and calls on host views by copying
 /// there and back. Clones share the stream, and may be used from many threads.
 ///
-/// It works in the device's primary context, which it keeps for the life of the process, and leaves each thread's current
-/// context as it found it. Each kernel is compiled by the driver on its first use, and cached by the driver on disk.
+/// It works in the device's primary context, which it keeps for the life of the process, and leaves each thread's
+/// current context as it found it. Each kernel is compiled by the driver on its first use, and cached by the driver on
+/// disk.
 ///
 /// ```no_run
 /// use oxgemm::{Gemm, Gpu, Layout, MatMut, MatRef, bf16};
@@ -93,9 +94,9 @@ impl Gpu {
 
     /// Caps the scratch that one call may take on the GPU, which is 1 GiB unless set. Zero forbids any.
     ///
-    /// Scratch holds padded copies of misaligned inputs, and partial sums. A product whose copies exceed the cap is done
-    /// in panels, or else by a slower kernel that needs none, as it also is if the GPU cannot spare the memory. The cap
-    /// does not cover the copies of host views, or of listed offsets.
+    /// Scratch holds padded copies of misaligned inputs, and partial sums. A product whose copies exceed the cap is
+    /// done in panels, or else by a slower kernel that needs none, as it also is if the GPU cannot spare the memory.
+    /// The cap does not cover the copies of host views, or of listed offsets.
     ///
     /// The result shares this `Gpu`'s stream and buffers. Clones made earlier keep their own cap.
     #[must_use]

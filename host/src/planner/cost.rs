@@ -1,7 +1,7 @@
 //! Estimates how long a candidate takes, in clocks.
 //!
-//! The constants were fitted to timings of every candidate on some 500 random 16-bit products on an H200. They only have
-//! to rank candidates.
+//! The constants were fitted to timings of every candidate on some 500 random 16-bit products on an H200. They only
+//! have to rank candidates.
 
 use oxgemm_core::problem::{Operand, Problem};
 use oxgemm_core::variants::Family;
@@ -11,7 +11,8 @@ use super::{Candidate, Facts, Indirect};
 
 /// One multiprocessor's share of the memory's bandwidth, in bytes a clock.
 const MEMORY_BYTES: f64 = 18.8;
-/// The fixed cost of the copies before a product, of the kernel that adds its parts, and of a cluster's adding up a panel.
+/// The fixed cost of the copies before a product, of the kernel that adds its parts, and of a cluster's adding up a
+/// panel.
 const COPYING: f64 = 8300.0;
 const REDUCING: f64 = 5300.0;
 const MEETING: f64 = 2700.0;

@@ -67,7 +67,8 @@ impl<'a> Strategy<'a> {
         copies.into_iter().chain([Some((product, launch)), reduction]).flatten()
     }
 
-    /// If k is split into parts, has `product` write their plain sums at `address`, and returns the step that finishes C.
+    /// If k is split into parts, has `product` write their plain sums at `address`, and returns the step that finishes
+    /// C.
     fn divert_to_partials(&self, product: &mut Problem<'a>, address: u64) -> Option<(Problem<'a>, Launch)> {
         let parts = Some(self.candidate.parts).filter(|&parts| parts > 1)?;
         let sums = Operand { address, ..partials(product, parts)?.0 };

@@ -1,6 +1,7 @@
 //! Loads and stores that name their address space. A Rust pointer would give slower, generic ones.
 //!
-//! Those on global memory are predicated. A branch around each would make a thread wait for one before it starts the next.
+//! Those on global memory are predicated. A branch around each would make a thread wait for one before it starts the
+//! next.
 
 use core::arch::{asm, global_asm};
 use core::mem::transmute_copy;

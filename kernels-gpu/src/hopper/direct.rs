@@ -26,7 +26,8 @@ const SIDE: u32 = Direct::SIDE;
 /// The lines of a tile that the block's threads cover with a span each.
 const PASS_LINES: u32 = Direct::WARPS * WARP * SPAN / SIDE;
 const PASSES: usize = (SIDE / PASS_LINES) as usize;
-/// How many steps ahead inputs are brought into the L2 cache. Registers alone hold too little to cover memory's latency.
+/// How many steps ahead inputs are brought into the L2 cache. Registers alone hold too little to cover memory's
+/// latency.
 const LOOKAHEAD: u32 = 2;
 
 /// One thread's share of an input's tiles along k, each of which is made of contiguous lines.
@@ -78,7 +79,8 @@ impl<'a> Feed<'a> {
         if self.place[0] + pass as u32 * PASS_LINES < lines { len.saturating_sub(self.place[1]).min(SPAN) } else { 0 }
     }
 
-    /// Asks for a later tile, once in 64 bytes, unless other blocks read it too: their requests would queue in the cache.
+    /// Asks for a later tile, once in 64 bytes, unless other blocks read it too: their requests would queue in the
+    /// cache.
     ///
     /// # Safety
     /// That tile must have `depth` values of k, or more.

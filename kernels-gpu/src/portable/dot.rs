@@ -1,7 +1,7 @@
 //! GEMM as plain dot products, one row of C at a time: for a single row or column, and for the very smallest products.
 //!
-//! A block takes `N` elements of a row, and deals the values of k to groups of threads. Nothing is staged, so its result
-//! is ready one trip to memory after it starts.
+//! A block takes `N` elements of a row, and deals the values of k to groups of threads. Nothing is staged, so its
+//! result is ready one trip to memory after it starts.
 
 use core::mem::zeroed;
 

@@ -1,8 +1,8 @@
 //! The fast kernel.
 //!
 //! Blocks are persistent. Two threads feed a ring of shared-memory stages through the copy engine, and each warpgroup
-//! multiplies 64 rows of the tile. The copy engine pads ragged edges with zeros, and `wgmma` reads either orientation, so
-//! no layout needs a copy.
+//! multiplies 64 rows of the tile. The copy engine pads ragged edges with zeros, and `wgmma` reads either orientation,
+//! so no layout needs a copy.
 //!
 //! A cluster is either a pair of blocks on neighbouring tiles, each loading half of the input that they share, or some
 //! blocks that share one tile's values of k. Wherever k is split a block takes just one tile, so it has one number of

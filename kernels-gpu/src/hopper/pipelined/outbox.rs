@@ -96,8 +96,8 @@ impl<'a, const N: u32> Outbox<'a, N> {
 
     /// Writes the newest panel to C from `row` and `col` on, with two lanes to a row.
     ///
-    /// Writing part of a 32-byte sector costs many times what a whole one does. So a row's piece starts at the sector that
-    /// the last panel left unfinished, and only the ends of the tile's row go element by element.
+    /// Writing part of a 32-byte sector costs many times what a whole one does. So a row's piece starts at the sector
+    /// that the last panel left unfinished, and only the ends of the tile's row go element by element.
     ///
     /// # Safety
     /// The whole warp must call this together, with the panel in the current half and the one before in the other.

@@ -1,6 +1,7 @@
 //! The two threads that keep the ring full, one with A and one with B.
 //!
-//! A single thread takes some 350 clocks to start a stage's copies, which is longer than a small tile takes to multiply it.
+//! A single thread takes some 350 clocks to start a stage's copies, which is longer than a small tile takes to multiply
+//! it.
 
 use oxgemm_core::geometry::Hopper;
 
