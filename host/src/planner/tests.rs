@@ -85,7 +85,8 @@ fn a_remembered_choice_serves_the_same_layout_alone() {
     let moved = |bytes| product([Operand { address: a.address + bytes, ..a }, b, c]);
     for _ in 0..2 {
         assert_families(moved(0), GIB, &[Family::Hopper]);
-        assert_families(moved(2), GIB, &[Family::Realign, Family::Hopper]);
+        // A dense matrix is copied as one line, which suits the flat tile.
+        assert_families(moved(2), GIB, &[Family::Stream, Family::Hopper]);
         assert_families(moved(2), 0, &[Family::Direct]);
         let Route::Tma(tensor) = planned(moved(1 << 30), &H100).routes[0] else { panic!("A is aligned") };
         assert_eq!(tensor.address, a.address + (1 << 30));
