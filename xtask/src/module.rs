@@ -55,7 +55,7 @@ mod tests {
 
     #[test]
     fn a_module_gets_its_target_bounds_and_alignment() {
-        let variant = VARIANTS.iter().find(|variant| variant.family == Family::Hopper).unwrap();
+        let variant = VARIANTS.iter().find(|variant| variant.name == "hopper_f16_128x256").unwrap();
         let module = extract(&listing(variant.name), variant).unwrap();
         assert!(module.contains(".target sm_90a\n") && module.contains(".param .align 64 .b8"), "{module}");
         assert!(module.ends_with(")\n.maxntid 384, 1, 1\n.minnctapersm 1\n{\n$L2:\nbra $L2;\n}\n"), "{module}");
