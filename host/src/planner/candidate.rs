@@ -48,6 +48,21 @@ impl Candidate {
         depth.div_ceil(self.variant.tile[2].into())
     }
 
+    /// Whether a block goes on to further tiles. If not, the grid needs a cluster for every tile.
+    pub fn loops_over_tiles(&self) -> bool {
+        match self.variant.family {
+            Family::Hopper => self.cluster[2] == 1 && self.parts == 1,
+            Family::Gemm | Family::Transpose | Family::Reduce => true,
+            Family::Direct | Family::Dot | Family::Realign | Family::Stream => false,
+        }
+    }
+
+    /// Whether one grid can cover a C of that `extent`.
+    pub fn fits_grid(&self, extent: [u64; 3]) -> bool {
+        let blocks_per_tile = u64::from(self.parts) * u64::from(self.cluster_len());
+        self.loops_over_tiles() || self.tiles(extent).saturating_mul(blocks_per_tile) <= MOST_BLOCKS.into()
+    }
+
     /// Calls `consider` with each valid use of `variant` for a product. It splits k only to fill idle multiprocessors.
     pub fn for_each(
         planner: &Planner,
@@ -73,21 +88,17 @@ impl Candidate {
         for &cluster in clusters {
             let sharers = u64::from(cluster[2]);
             let is_wanted = sharers <= room || planner.forced.cluster == Some(cluster);
-            // Except in the portable kernel, and in the Hopper kernel with k whole, a block takes one tile.
-            let fits_grid = |parts: u64| match variant.family {
-                Family::Gemm => true,
-                Family::Hopper if sharers * parts == 1 => true,
-                _ => tiles.saturating_mul(parts * u64::from(cluster.iter().product::<u32>())) <= MOST_BLOCKS.into(),
-            };
-            if !is_wanted || sharers > steps || !fits_grid(1) {
+            let whole = Self { variant, cluster, parts: 1 };
+            if !is_wanted || sharers > steps || !whole.fits_grid(indirect.panel) {
                 continue;
             }
-            consider(Self { variant, cluster, parts: 1 });
+            consider(whole);
             let parts = planner.forced.parts.map_or(room / sharers, |parts| parts.get().into()).min(steps / sharers);
+            let split = Self { parts: parts as u32, ..whole };
             let fits_scratch =
-                || strategy::partials(problem, parts as u32).is_some_and(|(_, bytes)| bytes <= spare_scratch);
-            if parts > 1 && cluster[0] * cluster[1] == 1 && fits_grid(parts) && fits_scratch() {
-                consider(Self { variant, cluster, parts: parts as u32 });
+                || strategy::partials(problem, split.parts).is_some_and(|(_, bytes)| bytes <= spare_scratch);
+            if parts > 1 && cluster[0] * cluster[1] == 1 && split.fits_grid(indirect.panel) && fits_scratch() {
+                consider(split);
             }
         }
     }

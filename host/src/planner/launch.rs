@@ -41,8 +41,8 @@ impl Launch {
 
         let most_forced = forced.most_clusters.map_or(MOST_BLOCKS, u32::from);
         let most_clusters = match variant.family {
-            Family::Hopper if cluster[2] * parts == 1 => wave.min(most_forced),
-            Family::Hopper | Family::Direct | Family::Dot | Family::Realign | Family::Stream => MOST_BLOCKS,
+            _ if !candidate.loops_over_tiles() => MOST_BLOCKS,
+            Family::Hopper => wave.min(most_forced),
             _ => most_forced,
         };
         let clusters = schedule.tiles().min(most_clusters.into());

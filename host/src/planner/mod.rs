@@ -19,7 +19,7 @@ use oxgemm_core::params::Access;
 use oxgemm_core::problem::Problem;
 use oxgemm_core::variants::{Family, Target, VARIANTS, Variant};
 
-use self::candidate::{Candidate, MOST_BLOCKS};
+use self::candidate::Candidate;
 use self::indirect::{Indirect, extent};
 pub use self::launch::Launch;
 pub use self::route::{Route, Tensor};
@@ -111,15 +111,13 @@ impl Planner {
     /// The kernel for a problem with no product: a GEAM, or the sum `of_parts` that a split product left.
     fn for_sum(&self, problem: &Problem<'_>, of_parts: bool) -> Option<Candidate> {
         let can_run = |candidate: &Candidate| {
-            // The first two take one tile a block.
-            let fits_grid = || candidate.tiles(extent(problem)) <= MOST_BLOCKS.into();
-            match candidate.variant.family {
-                Family::Realign => !of_parts && fits_grid() && route::is_realignment(problem),
-                Family::Stream => !of_parts && fits_grid(),
-                Family::Transpose => !of_parts,
+            let suits = match candidate.variant.family {
+                Family::Realign => !of_parts && route::is_realignment(problem),
+                Family::Stream | Family::Transpose => !of_parts,
                 Family::Reduce => of_parts,
                 Family::Hopper | Family::Direct | Family::Dot | Family::Gemm => false,
-            }
+            };
+            suits && candidate.fits_grid(extent(problem))
         };
         let candidates = self.variants(problem).map(Candidate::plain).filter(can_run);
         candidates.min_by_key(|candidate| (self.disobeys(candidate), cost::summing(candidate, problem)))
