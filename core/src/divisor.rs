@@ -1,36 +1,43 @@
 //! Division by a number that the host knows before the launch. GPUs have no divide instruction.
 
-/// A divisor with its reciprocal, after Granlund and Montgomery. Both operands must be below 2⁶³.
+/// A divisor with its reciprocal, after Granlund and Montgomery. Neither operand may have its top bit set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
-pub struct Divisor {
-    value: u64,
-    reciprocal: u64,
+pub struct Divisor<U> {
+    value: U,
+    reciprocal: U,
     shift: u32,
 }
 
-impl Divisor {
-    /// Prepares to divide by `value`, which must not be zero.
-    #[inline]
-    pub const fn new(value: u64) -> Self {
-        let shift = value.next_power_of_two().trailing_zeros();
-        let quotient = if value.is_power_of_two() { 1 << 63 } else { ((1u128 << (63 + shift)) / value as u128) as u64 };
-        Self { value, reciprocal: quotient + 1, shift }
-    }
+macro_rules! widths {
+    ($($word:ty => $double:ty),*) => {$(
+        impl From<$word> for Divisor<$word> {
+            /// Prepares to divide by `value`, which must not be zero.
+            #[inline]
+            fn from(value: $word) -> Self {
+                let (top, shift) = (<$word>::BITS - 1, value.next_power_of_two().trailing_zeros());
+                let scaled = || (((1 as $double) << (top + shift)) / value as $double) as $word;
+                Self { value, reciprocal: if value.is_power_of_two() { 1 << top } else { scaled() } + 1, shift }
+            }
+        }
 
-    /// The number that this divides by.
-    #[inline]
-    pub const fn value(self) -> u64 {
-        self.value
-    }
+        impl Divisor<$word> {
+            /// The number that this divides by.
+            #[inline]
+            pub const fn value(self) -> $word {
+                self.value
+            }
 
-    /// The quotient and the remainder.
-    #[inline]
-    pub const fn divide(self, dividend: u64) -> (u64, u64) {
-        let quotient = ((self.reciprocal as u128 * (dividend << 1) as u128) >> 64) as u64 >> self.shift;
-        (quotient, dividend - quotient * self.value)
-    }
+            /// The quotient and the remainder.
+            #[inline]
+            pub const fn divide(self, dividend: $word) -> ($word, $word) {
+                let high = ((self.reciprocal as $double * (dividend << 1) as $double) >> <$word>::BITS) as $word;
+                (high >> self.shift, dividend - (high >> self.shift) * self.value)
+            }
+        }
+    )*};
 }
+widths!(u32 => u64, u64 => u128);
 
 #[cfg(test)]
 mod tests {
@@ -46,7 +53,11 @@ mod tests {
             .collect();
         for &value in near.iter().filter(|&&value| value > 0) {
             for &dividend in &near {
-                assert_eq!(Divisor::new(value).divide(dividend), (dividend / value, dividend % value));
+                assert_eq!(Divisor::from(value).divide(dividend), (dividend / value, dividend % value));
+                if value.max(dividend) < 1 << 31 {
+                    let (value, dividend) = (value as u32, dividend as u32);
+                    assert_eq!(Divisor::from(value).divide(dividend), (dividend / value, dividend % value));
+                }
             }
         }
     }

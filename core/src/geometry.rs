@@ -7,6 +7,9 @@ use crate::ElementType;
 /// Threads in a warp.
 pub const WARP: u32 = 32;
 
+/// The shared memory that the system keeps for each block.
+pub const SYSTEM_BYTES: u32 = 1024;
+
 /// The elements in a run, the unit of vector access: as many as fill 16 bytes once widened to the type of the sums.
 pub const fn run_len(element: ElementType) -> u32 {
     16 / element.scalar().size()
@@ -67,33 +70,36 @@ pub const fn term_bytes(element: ElementType, [m, n]: [u32; 2]) -> u32 {
     m * n * element.scalar().size()
 }
 
-/// The kernel that adds up partial sums: each warp takes some of the parts, and leaves its total in shared memory.
-pub const fn reduce_bytes(element: ElementType, [m, n]: [u32; 2]) -> u32 {
-    assert!(m * n == WARP * run_len(element), "a warp must cover the tile with one run a lane");
-    PORTABLE_THREADS / WARP * term_bytes(element, [m, n])
+/// The kernel that adds up partial sums gives each thread a run of shared memory.
+pub const REDUCE_BYTES: u32 = PORTABLE_THREADS * 16;
+/// The parts that each of its threads loads at once.
+pub const REDUCE_TOGETHER: u32 = 9;
+
+/// The groups of its threads that each cover a tile of `m` by `n`, and take some of the parts.
+pub const fn reduce_groups(element: ElementType, [m, n]: [u32; 2]) -> u32 {
+    PORTABLE_THREADS * run_len(element) / (m * n)
 }
 
-/// The direct kernel for Hopper: two warpgroups that both load a square tile, and each multiply half its columns.
-///
-/// Shared memory holds two buffers, each with a tile of A and one of B, and then a staging area for each warp.
-pub struct Direct;
+/// The rows of C that a warp's tensor-core instruction computes.
+pub const STRIP_ROWS: u32 = 16;
 
-impl Direct {
-    /// The tile's rows, its columns, and its step along k.
-    pub const SIDE: u32 = 64;
-    /// Warps in a block.
-    pub const WARPS: u32 = 8;
-    /// Bytes of one input's tile.
-    pub const TILE_BYTES: u32 = Self::SIDE * Self::SIDE * 2;
-    /// The offset of the staging areas.
-    pub const STAGING: u32 = 4 * Self::TILE_BYTES;
-    /// Bytes of a warp's staging area, which holds all its sums.
-    pub const STAGING_BYTES: u32 = Self::SIDE * Self::SIDE * 4 / Self::WARPS;
-    /// Bytes of shared memory.
-    pub const SHARED_BYTES: u32 = Self::STAGING + Self::WARPS * Self::STAGING_BYTES;
+/// The bytes that the sums of a strip take.
+pub const fn strip_bytes(cols: u32) -> u32 {
+    STRIP_ROWS * cols * 4
 }
 
-/// The Hopper kernel's shared memory: the stages, a staging area for each multiplying warp, and each stage's controls.
+/// The columns that leave a warp at a time, and the widest swizzled line of 16-bit elements, for a side of `len`.
+pub const fn panel(len: u32) -> u32 {
+    if len.is_multiple_of(64) { 64 } else { 32 }
+}
+
+/// Whether the blocks of a cluster can share a tile's values of k. Each needs room for a whole tile of sums.
+pub const fn may_share_k([m, n]: [u32; 2]) -> bool {
+    m * n <= 128 * 128
+}
+
+/// A tensor-core kernel's shared memory: its stages, a staging area and an inbox's barrier for each multiplying warp,
+/// and each stage's controls.
 ///
 /// It is sized for each launch. Where A has few rows the stages shrink and multiply, and a short product takes few.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -107,17 +113,91 @@ pub struct Ring {
     pub stages: u32,
     /// The offset of the staging areas.
     pub staging: u32,
-    /// The offset of the controls.
+    /// Bytes of each.
+    pub staging_bytes: u32,
+    /// The offset of the stages' controls.
     pub controls: u32,
+    /// The offset of the inboxes' barriers.
+    pub inboxes: u32,
     /// Bytes in all.
     pub shared_bytes: u32,
-    /// Whether a block asks for all its input to be cached while the previous kernel is still running.
-    pub warms_cache: bool,
+    /// The steps whose input a block asks to have cached while the previous kernel is still running.
+    pub warm_steps: u32,
+    /// Whether a block lets the next kernel start as soon as it starts itself, while earlier ones may still run.
+    pub admits_early: bool,
 }
 
 impl Ring {
     /// Bytes of a stage's two barriers, and of the note that says where its tile goes.
     pub const CONTROL_BYTES: u32 = 32;
+    /// Bytes of an inbox's barrier.
+    pub const INBOX_BYTES: u32 = 8;
+
+    /// The longest ring of up to `most_stages` that fits in `room`, beside the staging areas of `warps`.
+    const fn new(stage_bytes: u32, most_stages: u32, [warps, staging_bytes]: [u32; 2], room: u32) -> Self {
+        let fit =
+            room.saturating_sub(warps * (staging_bytes + Self::INBOX_BYTES)) / (stage_bytes + Self::CONTROL_BYTES);
+        let stages = min(fit, most_stages);
+        let staging = stages * stage_bytes;
+        let controls = staging + warps * staging_bytes;
+        let inboxes = controls + stages * Self::CONTROL_BYTES;
+        let shared_bytes = inboxes + warps * Self::INBOX_BYTES;
+        Self {
+            a_rows: 0,
+            stage_bytes,
+            stages,
+            staging,
+            staging_bytes,
+            controls,
+            inboxes,
+            shared_bytes,
+            warm_steps: 0,
+            admits_early: false,
+        }
+    }
+}
+
+/// The portable tensor-core kernel: a grid of warps, which all load and all multiply.
+#[derive(Clone, Copy, Debug)]
+pub struct Mma {
+    /// The grid's warps down and across.
+    pub warps: [u32; 2],
+    /// All threads.
+    pub threads: u32,
+    /// Bytes of A's part of a stage.
+    pub a_bytes: u32,
+    /// How many blocks should fit on a multiprocessor, which caps the registers.
+    pub resident_blocks: u32,
+    /// The columns of a warp's strip.
+    pub cols: u32,
+    stage_bytes: u32,
+}
+
+impl Mma {
+    /// One stage is filled while the other is multiplied.
+    pub const STAGES: u32 = 2;
+
+    /// The geometry for a tile of `m` by `n` that advances by `k`.
+    pub const fn new([m, n, k]: [u32; 3]) -> Self {
+        // Every thread must have 16 bytes to load of each input.
+        let warps = if k >= 32 { 8 } else { 4 };
+        let (down, across) = (m / STRIP_ROWS, warps * STRIP_ROWS / m);
+        assert!(n % (across * 32) == 0 && min(m, n) * k >= warps * WARP * 8, "warps must tile the block");
+        Self {
+            warps: [down, across],
+            threads: warps * WARP,
+            a_bytes: 2 * m * k,
+            resident_blocks: if (m + n) * k > 1024 * warps || n > 64 * across { 16 } else { 24 } / warps,
+            stage_bytes: 2 * (m + n) * k,
+            cols: n / across,
+        }
+    }
+
+    /// The ring for blocks that take no more than `steps`.
+    pub const fn ring(&self, steps: u32, shares_k: bool) -> Ring {
+        let staging_bytes = strip_bytes(if shares_k { self.cols } else { panel(self.cols) });
+        Ring::new(self.stage_bytes, min(steps, Self::STAGES), [self.threads / WARP, staging_bytes], u32::MAX)
+    }
 }
 
 /// The Hopper GEMM kernel: a [`Ring`] of stages that two threads fill and the warpgroups multiply.
@@ -143,53 +223,37 @@ impl Hopper {
     pub const LINE_BYTES: u32 = Self::DEPTH * 2;
     /// The rows of C that a warpgroup's `wgmma` computes.
     pub const GROUP_ROWS: u32 = 64;
-    /// The rows of C that one of its warps holds.
-    pub const WARP_ROWS: u32 = 16;
     /// Bytes of a warp's staging area: a panel of `f32`, or two of 16-bit elements.
-    pub const STAGING_BYTES: u32 = Self::WARP_ROWS * 64 * 4;
+    pub const STAGING_BYTES: u32 = strip_bytes(64);
     /// The warps that load: one for each input.
     pub const PRODUCER_WARPS: u32 = 2;
+    /// The steps by which consecutive kernels overlap. One admits the next this many before its end, and the next warms
+    /// the cache with as many, so that memory stays busy in between. Doing so sooner, or for longer, was slower.
+    pub const OVERLAP: u32 = 8;
     const MOST_STAGES: u32 = 32;
 
     /// The geometry for a tile of `m` by `n` that advances by `k`.
     pub const fn new([m, n, k]: [u32; 3]) -> Self {
         assert!(m % Self::GROUP_ROWS == 0 && n % 32 == 0 && n <= 256 && k == Self::DEPTH, "wgmma must tile the block");
-        let (consumer_warps, borrows_registers) = (m / Self::WARP_ROWS, m > Self::GROUP_ROWS && n > 128);
+        let (consumer_warps, borrows_registers) = (m / STRIP_ROWS, m * n > 128 * 128);
         let resident_blocks = if m + n <= 128 { 2 } else { 1 };
         Self {
             consumer_warps,
             borrows_registers,
             threads: (consumer_warps + if borrows_registers { 4 } else { Self::PRODUCER_WARPS }) * WARP,
             resident_blocks,
-            // The system keeps 1 KiB for each block.
-            shared_bytes: (228 / resident_blocks - 1) * 1024,
+            shared_bytes: 228 * 1024 / resident_blocks - SYSTEM_BYTES,
             cols: n,
         }
     }
 
-    /// The longest ring that fits, for `a_rows` rows of A, and for blocks that fill no more than `steps` stages.
-    pub const fn ring(&self, a_rows: u32, steps: u32) -> Ring {
-        let (stage_bytes, staging_bytes) =
-            ((a_rows + self.cols) * Self::LINE_BYTES, self.consumer_warps * Self::STAGING_BYTES);
-        let fit = (self.shared_bytes - staging_bytes) / (stage_bytes + Ring::CONTROL_BYTES);
-        let stages = min(min(fit, Self::MOST_STAGES), steps);
-        let (staging, controls) = (stages * stage_bytes, stages * stage_bytes + staging_bytes);
-        // Measured: that saves a tenth of a short product's time, and costs a long one as much.
-        let warms_cache = steps <= 8 && controls < 113 * 1024;
-        Ring {
-            a_rows,
-            stage_bytes,
-            stages,
-            staging,
-            controls,
-            shared_bytes: controls + stages * Ring::CONTROL_BYTES,
-            warms_cache,
-        }
-    }
-
-    /// The widest swizzled line, in 16-bit elements, that divides a tile's side of `len`.
-    pub const fn panel(len: u32) -> u32 {
-        if len.is_multiple_of(64) { 64 } else { 32 }
+    /// The longest ring that leaves `spare` bytes, for `a_rows` rows of A, and for blocks that fill no more than `steps`
+    /// stages.
+    pub const fn ring(&self, a_rows: u32, steps: u32, shares_k: bool, spare: u32) -> Ring {
+        let staging_bytes = max(Self::STAGING_BYTES, if shares_k { strip_bytes(self.cols) } else { 0 });
+        let (stage_bytes, most_stages) = ((a_rows + self.cols) * Self::LINE_BYTES, min(steps, Self::MOST_STAGES));
+        let ring = Ring::new(stage_bytes, most_stages, [self.consumer_warps, staging_bytes], self.shared_bytes - spare);
+        Ring { a_rows, ..ring }
     }
 
     /// The rows of A or columns of B that one copy moves, when `sharers` blocks split a tile's `len` of them.
@@ -197,7 +261,7 @@ impl Hopper {
         match (k_contiguous, sharers) {
             (true, 1) => len,
             (true, _) => len / 2,
-            (false, _) => Self::panel(len),
+            (false, _) => panel(len),
         }
     }
 }

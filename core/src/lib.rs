@@ -5,6 +5,11 @@
 #![cfg_attr(not(test), no_std)]
 
 pub mod divisor;
+#[cfg(not(target_arch = "nvptx64"))]
+extern crate alloc;
+
+#[cfg(not(target_arch = "nvptx64"))]
+pub mod dialect;
 pub mod element;
 pub mod epilogue;
 pub mod geometry;

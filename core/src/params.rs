@@ -27,7 +27,7 @@ pub enum Access {
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Entries {
-    lens: [Divisor; BATCH_AXES],
+    lens: [Divisor<u64>; BATCH_AXES],
     strides: [i64; BATCH_AXES],
     list: u64,
 }
@@ -35,13 +35,16 @@ pub struct Entries {
 impl Entries {
     /// Describes `batch`, whose list of offsets the GPU holds at address `list`, as `u64`. That is zero if it has none.
     pub fn new(batch: &Batch<'_>, list: u64) -> Self {
-        Self { lens: batch.axes.map(|axis| Divisor::new(axis.len)), strides: batch.axes.map(|axis| axis.stride), list }
+        Self { lens: batch.axes.map(|axis| axis.len.into()), strides: batch.axes.map(|axis| axis.stride), list }
     }
 
     /// The offset of an entry, in elements. `load` reads a listed offset from an address.
     #[inline]
     pub fn offset(&self, entry: u64, load: impl FnOnce(u64) -> u64) -> i64 {
         let (mut outer, mut offset) = (entry, 0);
+        if entry | self.list == 0 {
+            return 0;
+        }
         for axis in 0..BATCH_AXES {
             if outer != 0 {
                 let index;
@@ -84,8 +87,8 @@ pub struct Matrix {
     pub row_stride: i64,
     /// Elements from one column to the next.
     pub col_stride: i64,
-    /// The address of the lowest element, and the one past the highest. Used with [`Access::Realigned`].
-    pub bounds: [u64; 2],
+    /// The address past the highest element, for kernels that load the 16 bytes around an element.
+    pub end: u64,
     /// Where the batch's entries lie.
     pub entries: Entries,
     /// Used with [`Access::Tma`].

@@ -21,29 +21,32 @@ pub struct Tile {
 #[repr(C)]
 pub struct Schedule {
     tiles: u64,
-    tiles_across: u64,
-    full_bands: u64,
-    per_entry: Divisor,
-    per_band: Divisor,
-    band_height: Divisor,
-    last_band_height: Divisor,
+    per_entry: Divisor<u64>,
+    tiles_across: u32,
+    full_bands: u32,
+    per_band: Divisor<u32>,
+    band_height: Divisor<u32>,
+    last_band_height: Divisor<u32>,
     tile: [u32; 2],
 }
 
 impl Schedule {
+    /// The most tiles in one matrix. No GPU's memory holds so many, and counting them in 32 bits is quicker.
+    pub const MOST_PER_ENTRY: u64 = i32::MAX as u64;
+
     /// Covers `entries` matrices of `shape` with tiles of size `tile`, in bands of `band` tile rows. Nothing may be
     /// zero.
     pub fn new(entries: u64, shape: [u64; 2], tile: [u32; 2], band: u32) -> Self {
-        let [down, across] = [0, 1].map(|axis| shape[axis].div_ceil(tile[axis].into()));
-        let band = down.min(band.into());
+        let [down, across] = [0, 1].map(|axis| shape[axis].div_ceil(tile[axis].into()) as u32);
+        let (band, per_entry) = (down.min(band), u64::from(down * across));
         Self {
-            tiles: entries * down * across,
+            tiles: entries * per_entry,
+            per_entry: per_entry.into(),
             tiles_across: across,
             full_bands: down / band,
-            per_entry: Divisor::new(down * across),
-            per_band: Divisor::new(band * across),
-            band_height: Divisor::new(band),
-            last_band_height: Divisor::new((down % band).max(1)),
+            per_band: (band * across).into(),
+            band_height: band.into(),
+            last_band_height: (down % band).max(1).into(),
             tile,
         }
     }
@@ -68,18 +71,15 @@ impl Schedule {
     /// Where tile number `index` lies.
     #[inline]
     pub fn locate(&self, index: u64) -> Tile {
-        let (entry, in_entry) = self.per_entry.divide(index);
-        let (band, in_band) = self.per_band.divide(in_entry);
-        let (step, down) = if band < self.full_bands {
-            self.band_height.divide(in_band)
-        } else {
-            self.last_band_height.divide(in_band)
-        };
+        let (entry, in_entry) = if index < self.per_entry.value() { (0, index) } else { self.per_entry.divide(index) };
+        let (band, in_band) = self.per_band.divide(in_entry as u32);
+        let (full, last) = (self.band_height.divide(in_band), self.last_band_height.divide(in_band));
+        let (step, down) = if band < self.full_bands { full } else { last };
         let across = if band % 2 == 0 { step } else { self.tiles_across - 1 - step };
         Tile {
             entry,
-            row: (band * self.band_height.value() + down) * u64::from(self.tile[0]),
-            col: across * u64::from(self.tile[1]),
+            row: u64::from(band * self.band_height.value() + down) * u64::from(self.tile[0]),
+            col: u64::from(across) * u64::from(self.tile[1]),
         }
     }
 }
@@ -91,11 +91,11 @@ impl Schedule {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct Split {
-    parts: Divisor,
+    parts: Divisor<u64>,
     /// The steps in a short slice.
     steps: u64,
     /// How many slices, the first ones, have a step more.
-    long_slices: u64,
+    long_slices: u32,
     sharers: u32,
 }
 
@@ -103,7 +103,7 @@ impl Split {
     /// Deals `steps` to `parts` clusters of `sharers` blocks. There must be a step for each block.
     pub fn new(steps: u64, parts: u32, sharers: u32) -> Self {
         let slices = u64::from(parts * sharers);
-        Self { parts: Divisor::new(parts.into()), steps: steps / slices, long_slices: steps % slices, sharers }
+        Self { parts: u64::from(parts).into(), steps: steps / slices, long_slices: (steps % slices) as u32, sharers }
     }
 
     /// The number of parts.
@@ -116,8 +116,8 @@ impl Split {
     #[inline]
     pub fn slice(&self, entry: u64, rank: u32) -> (u64, Range<u64>) {
         let (entry, part) = self.parts.divide(entry);
-        let slice = part * u64::from(self.sharers) + u64::from(rank);
-        let first = slice * self.steps + slice.min(self.long_slices);
+        let slice = part as u32 * self.sharers + rank;
+        let first = u64::from(slice) * self.steps + u64::from(slice.min(self.long_slices));
         (entry, first..first + self.steps + u64::from(slice < self.long_slices))
     }
 }

@@ -1,11 +1,11 @@
 //! One entry point for each row of the variant table.
 
-use oxgemm_core::geometry::run_len;
+use oxgemm_core::geometry::{Mma, run_len};
 use oxgemm_core::params::{Params, TensorMaps};
-use oxgemm_core::{Element, bf16, c32, c64, f16, variant_table};
+use oxgemm_core::{Element, c32, c64, f16, variant_table};
 
 use crate::device::param_address;
-use crate::{hopper, portable};
+use crate::{hopper, mma, portable};
 
 macro_rules! entry {
     ($name:ident, Hopper, $input:ty, $m:literal, $n:literal, $k:literal) => {
@@ -13,11 +13,14 @@ macro_rules! entry {
         /// The launch and the parameters must be the planner's for this variant.
         #[unsafe(no_mangle)]
         unsafe extern "ptx-kernel" fn $name(_maps: TensorMaps, params: Params) {
-            hopper::pipelined::run::<$input, $m, $n, $k>(param_address!($name, 0), &params);
+            hopper::run::<$input, $m, $n, $k>(param_address!($name, 0), &params);
         }
     };
-    ($name:ident, Direct, $input:ty, $m:literal, $n:literal, $k:literal) => {
-        entry!($name, hopper::direct::run::<$input, $m, $n, $k>);
+    ($name:ident, Mma, $input:ty, $m:literal, $n:literal, $k:literal) => {
+        entry!(
+            $name,
+            mma::run::<$input, $m, $n, $k, { Mma::new([$m, $n, $k]).cols }, { Mma::new([$m, $n, $k]).threads }>
+        );
     };
     ($name:ident, Dot, $input:ty, $m:literal, $n:literal, $k:literal) => {
         entry!($name, portable::dot::run::<$input, { run_len(<$input>::ELEMENT_TYPE) as usize }, $n, $k>);

@@ -5,12 +5,29 @@ use core::mem::zeroed;
 
 use oxgemm_core::epilogue::Weights;
 use oxgemm_core::params::Epilogue;
-use oxgemm_core::{Element, ElementType, Scalar, bf16, f16};
+use oxgemm_core::{ElementType, Scalar, bf16, f16};
 
 use crate::device::arithmetic::DeviceElement;
-use crate::device::memory::{global, shared};
+use crate::device::memory::shared;
 use crate::device::thread::opaque;
 use crate::tile::{IN_FLIGHT, Round, SharedTile, Window};
+
+/// Calls `$runs.$method` for C's type, `$output`. Only the types that `$input` may be written as are compiled in.
+macro_rules! in_output_type {
+    ($input:ty, $output:expr, $runs:ident.$method:ident $arguments:tt) => {{
+        let input = <$input>::ELEMENT_TYPE;
+        let is = |output: ElementType| output != input && input.may_output(output) && $output == output;
+        if is(ElementType::F16) {
+            $runs.$method::<f16, _, _> $arguments
+        } else if is(ElementType::Bf16) {
+            $runs.$method::<bf16, _, _> $arguments
+        } else if is(ElementType::F32) {
+            $runs.$method::<f32, _, _> $arguments
+        } else {
+            $runs.$method::<$input, _, _> $arguments
+        }
+    }};
+}
 
 /// Finished sums that any thread of a team can read.
 pub trait Sums: Copy {
@@ -23,24 +40,17 @@ pub trait Sums: Copy {
 
 impl<const COLS: u32> Sums for SharedTile<COLS> {
     unsafe fn read<S: Scalar, const LEN: usize>(self, round: &Round) -> [[S; LEN]; IN_FLIGHT] {
-        let mut runs: [[S; LEN]; IN_FLIGHT] = zeroed();
-        for i in 0..IN_FLIGHT {
-            let [row, col] = round.place(i);
-            runs[i] = self.load(row, col);
-        }
-        runs
+        round.map(|[row, col]| self.load(row, col))
     }
 }
 
-/// Sums at a shared address, in plain rows of `COLS`, and no more of them than the team has threads.
+/// Sums at a shared address, in plain rows of `COLS`.
 #[derive(Clone, Copy)]
 pub struct Total<const COLS: u32>(pub u32);
 
 impl<const COLS: u32> Sums for Total<COLS> {
     unsafe fn read<S: Scalar, const LEN: usize>(self, round: &Round) -> [[S; LEN]; IN_FLIGHT] {
-        let ([row, col], mut runs): (_, [[S; LEN]; IN_FLIGHT]) = (round.place(0), zeroed());
-        runs[0] = shared::load(self.0 + (row * COLS + col) * size_of::<S>() as u32);
-        runs
+        round.map(|[row, col]| shared::load(self.0 + (row * COLS + col) * size_of::<S>() as u32))
     }
 }
 
@@ -83,53 +93,49 @@ impl<X: Sums> Slab<X> {
     /// # Safety
     /// The whole team must call this, with all of the sums visible to it. The window must be on `epilogue.c`.
     pub unsafe fn write<T: DeviceElement, const RUN: usize>(self, epilogue: &Epilogue) {
-        // Only the types that `T` may be written as are compiled in.
-        let input = T::ELEMENT_TYPE;
-        let is = |output: ElementType| output != input && input.may_output(output) && epilogue.output == output;
-        if is(f16::ELEMENT_TYPE) {
-            self.write_as::<f16, RUN>(epilogue);
-        } else if is(bf16::ELEMENT_TYPE) {
-            self.write_as::<bf16, RUN>(epilogue);
-        } else if is(f32::ELEMENT_TYPE) {
-            self.write_as::<f32, RUN>(epilogue);
-        } else {
-            self.write_as::<T, RUN>(epilogue);
-        }
-    }
-
-    /// # Safety
-    /// As for [`Slab::write`], and `O` must be C's type.
-    unsafe fn write_as<O: DeviceElement, const RUN: usize>(self, epilogue: &Epilogue) {
         let [_, cols] = self.c.clip(self.rows, self.cols);
         if self.c.vectorised && cols.is_multiple_of(RUN as u32) {
-            self.write_runs::<O, RUN, true>(epilogue);
+            self.write_runs::<T, RUN, true>(epilogue);
         } else {
-            self.write_runs::<O, 1, false>(epilogue);
+            self.write_runs::<T, 1, false>(epilogue);
         }
     }
 
     /// # Safety
-    /// As for [`Slab::write_as`]. Each run of `LEN` must be wholly inside C or outside it, and aligned if `VECTOR`.
-    unsafe fn write_runs<O: DeviceElement, const LEN: usize, const VECTOR: bool>(self, epilogue: &Epilogue) {
-        let weights = epilogue.weights.typed::<O::Scalar>();
-        let [rows, cols] = self.c.clip(self.rows, self.cols);
-        let end = if self.rows == 1 { rows * cols } else { rows * self.cols };
-        let (mut first, round_len) = (self.thread * LEN as u32, (IN_FLIGHT * LEN) as u32 * self.threads);
-        while first < opaque(end) {
-            let round = Round::new(first, self.threads * LEN as u32, [self.rows, self.cols], [rows, cols]);
-            let results = combine(weights, || self.sums.read(&round), || self.c.read::<O, LEN>(&round, VECTOR));
-            for i in 0..IN_FLIGHT {
-                let (wanted, at) = (round.is_inside(i), self.c.address_in::<O>(&round, i));
-                if VECTOR {
-                    global::store_if::<[O; LEN]>(wanted, at, from_fn(|j| O::round(results[i][j])));
-                } else {
-                    global::store_element_if(wanted, at, O::round(results[i][0]));
+    /// As for [`Slab::write`]. Each run of `LEN` must be wholly inside C or outside it, and aligned if `VECTOR`.
+    unsafe fn write_runs<T: DeviceElement, const LEN: usize, const VECTOR: bool>(self, epilogue: &Epilogue) {
+        let (weights, output) = (epilogue.weights.typed::<T::Scalar>(), epilogue.output);
+        let size = if T::ELEMENT_TYPE.scalar() == ElementType::F32 {
+            2 << u32::from(output == ElementType::F32)
+        } else {
+            size_of::<T>() as u32
+        };
+        let (inside, team) = (self.c.clip(self.rows, self.cols), self.threads * LEN as u32);
+        // The team lies side by side over as many columns as it can. Where C has few, it takes more rows at once.
+        let wanted = if VECTOR || self.rows == 1 { self.cols } else { inside[1].max(1) };
+        let log_width = (u32::BITS - (wanted - 1).leading_zeros()).min(team.ilog2());
+        let width = 1 << log_width;
+        let step = if self.rows == 1 { [0, width] } else { [team / width, 0] };
+        let [down, across] = [(IN_FLIGHT as u32 * step[0]).max(1), (IN_FLIGHT as u32 * step[1]).max(width)];
+
+        let mut row = self.thread * LEN as u32 / width;
+        while row < opaque(inside[0]) {
+            let mut col = self.thread * LEN as u32 % width;
+            loop {
+                let round = Round::new([row, col], step, [self.rows, self.cols], inside);
+                let c = self.c.runs(&round, size);
+                let old = || in_output_type!(T, output, c.read(VECTOR));
+                let results = combine::<_, LEN>(weights, || self.sums.read(&round), old);
+                in_output_type!(T, output, c.write(&results, VECTOR));
+                col += across;
+                if team * if self.rows == 1 { IN_FLIGHT as u32 } else { 1 } >= self.cols || col >= opaque(inside[1]) {
+                    break;
                 }
             }
-            if round_len >= self.rows * self.cols {
+            if down >= self.rows {
                 break;
             }
-            first += round_len;
+            row += down;
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Where elements lie in shared memory. These are plain functions, tested on the host.
 
-use oxgemm_core::geometry::Hopper;
+use oxgemm_core::geometry::{Hopper, panel};
 
 /// The byte offset of an element in a tile of sums with rows of `cols` elements of `size` bytes, at least 128 in all.
 ///
@@ -12,11 +12,12 @@ pub const fn tile_offset(row: u32, col: u32, cols: u32, size: u32) -> u32 {
     row * cols * size + ((col * size) ^ (twist * 16))
 }
 
-/// The byte offset of an element in a panel of 16-bit elements, `panel` wide, as the copy engine swizzles it.
+/// The byte offset of an element in a tile of 16-bit lines, each `len` long. Eight lines' 16 bytes share no bank, and
+/// lines of 32 or 64 elements lie as the copy engine swizzles them.
 #[inline]
-pub const fn panel_offset(row: u32, col: u32, panel: u32) -> u32 {
-    let plain = (row * panel + col) * 2;
-    plain ^ (plain / 128 % (panel / 8) * 16)
+pub const fn line_offset(line: u32, element: u32, len: u32) -> u32 {
+    let twist = if len < 64 { line % 8 / (64 / len) } else { line % 8 };
+    line * len * 2 + ((element * 2) ^ (twist * 16))
 }
 
 /// How `wgmma` finds one input in a stage.
@@ -31,19 +32,19 @@ pub struct StageLayout {
 impl StageLayout {
     /// The layout of `len` rows of A, or columns of B, as the copy engine delivers them.
     pub const fn new(len: u32, k_contiguous: bool) -> Self {
-        Self { k_contiguous, line: if k_contiguous { Hopper::DEPTH } else { Hopper::panel(len) } }
+        Self { k_contiguous, line: if k_contiguous { Hopper::DEPTH } else { panel(len) } }
     }
 
-    /// The matrix descriptor for the `slice`th 16 values of k in the tile at shared address `tile`.
+    /// The matrix descriptor for the `slice`th 16 values of k, in the tile that is `offset` past shared address `first`.
     #[inline]
-    pub const fn descriptor(self, tile: u32, slice: u32) -> u64 {
+    pub const fn descriptor(self, first: u32, offset: u32, slice: u32) -> u64 {
         let line_bytes = self.line * 2;
         let slice_bytes = if self.k_contiguous { 32 } else { 16 * line_bytes };
         let to_next_panel = if self.k_contiguous { 16 } else { Hopper::DEPTH * line_bytes };
         let to_next_eight_lines = 8 * line_bytes;
         let swizzle: u32 = if line_bytes == 128 { 1 } else { 2 };
         // The bits of an address above 18 name the block within its cluster. All distances count 16 bytes.
-        let low = ((tile & 0x3FFFF) >> 4) + (slice * slice_bytes / 16 + ((to_next_panel / 16) << 16));
+        let low = ((first & 0x3FFFF) >> 4) + offset / 16 + (slice * slice_bytes / 16 + ((to_next_panel / 16) << 16));
         let high = (to_next_eight_lines / 16) | (swizzle << 30);
         low as u64 | (high as u64) << 32
     }
@@ -78,17 +79,17 @@ mod tests {
 
     #[test]
     fn panels_follow_the_hardware_swizzles() {
-        assert_eq!([0, 1, 7, 8].map(|row| panel_offset(row, 8, 64)), [16, 128, 7 * 128 + 96, 1024 + 16]);
-        assert_eq!([0, 1, 2, 8].map(|row| panel_offset(row, 8, 32)), [16, 64 + 16, 128, 512 + 16]);
-        for panel in [32, 64] {
-            assert_eq!(distinct_banks((0..8).map(|row| panel_offset(row, 0, panel))), 8);
+        assert_eq!([0, 1, 7, 8].map(|row| line_offset(row, 8, 64)), [16, 128, 7 * 128 + 96, 1024 + 16]);
+        assert_eq!([0, 1, 2, 8].map(|row| line_offset(row, 8, 32)), [16, 64 + 16, 128, 512 + 16]);
+        for panel in [16, 32, 64, 128] {
+            assert_eq!(distinct_banks((0..8).map(|row| line_offset(row, 0, panel))), 8);
         }
     }
 
     #[test]
     fn descriptors_hold_address_distances_and_swizzle() {
-        assert_eq!(StageLayout::new(256, true).descriptor(0x0100_0400, 1), 0x4000_0040_0001_0042);
-        assert_eq!(StageLayout::new(256, false).descriptor(0x400, 1), 0x4000_0040_0200_00C0);
-        assert_eq!(StageLayout::new(32, false).descriptor(0x400, 1), 0x8000_0020_0100_0080);
+        assert_eq!(StageLayout::new(256, true).descriptor(0x0100_0400, 0, 1), 0x4000_0040_0001_0042);
+        assert_eq!(StageLayout::new(256, false).descriptor(0, 0x400, 1), 0x4000_0040_0200_00C0);
+        assert_eq!(StageLayout::new(32, false).descriptor(0, 0x400, 1), 0x8000_0020_0100_0080);
     }
 }

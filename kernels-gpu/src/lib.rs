@@ -37,8 +37,12 @@ mod epilogue;
 #[cfg(target_arch = "nvptx64")]
 mod hopper;
 #[cfg(target_arch = "nvptx64")]
+mod mma;
+#[cfg(target_arch = "nvptx64")]
 mod portable;
 #[cfg(target_arch = "nvptx64")]
 mod span;
 #[cfg(target_arch = "nvptx64")]
 mod tile;
+#[cfg(target_arch = "nvptx64")]
+mod writeback;

@@ -1,9 +1,10 @@
 //! Reads eight 16-bit elements from any address, at nearly the cost of an aligned load.
 
 use core::array::from_fn;
-use core::ops::Range;
 
-use crate::device::arithmetic::{funnel_shift, select};
+use oxgemm_core::params::Matrix;
+
+use crate::device::arithmetic::{funnel_shift, low_bits, select};
 use crate::device::memory::global;
 
 /// The elements in a span.
@@ -20,29 +21,36 @@ pub struct Span {
 }
 
 impl Span {
-    /// The addresses from which [`Span::load`] of `len` elements stays within `bounds`, an operand's first byte and the
-    /// one past its last.
-    pub fn safe_addresses(len: u32, [start, end]: [u64; 2]) -> Range<u64> {
-        (start + 15) & !15..(end & !15) + 1 - u64::from(2 * len)
+    /// Whether [`Span::load`] from `address` could pass the end of `matrix`. That is harmless, but memory checkers
+    /// object. It cannot pass the start of an allocation, which is aligned.
+    pub fn overruns(address: u64, matrix: &Matrix) -> bool {
+        address + u64::from(2 * SPAN) > matrix.end & !15
     }
 
-    /// Starts to load a span of which the first `len` elements, perhaps none, exist. The others will be arbitrary.
-    ///
-    /// # Safety
-    /// Those must be readable. Memory checkers object unless the address is [safe](Span::safe_addresses).
-    pub unsafe fn load(address: u64, len: u32) -> Self {
-        let (base, skip) = (address & !15, address as u32 % 16);
-        Self { halves: [global::load_or_any(len > 0, base), global::load_or_any(skip + 2 * len > 16, base + 16)], skip }
+    /// A bit for each 16 bytes that hold some of the first `len` elements from `address` on, which may be none.
+    pub fn halves(address: u64, len: i32) -> u32 {
+        let in_first = (16 - address as u32 % 16) as i32 / 2;
+        u32::from(len > 0) | u32::from(len.min(SPAN as i32) > in_first) << 1
     }
 
-    /// As [`Span::load`], one element at a time: nothing else is read, and the others will be zero.
+    /// Starts to load those [`halves`](Span::halves) of a span that are the low bits of `wanted`. Others are arbitrary.
     ///
     /// # Safety
-    /// The first `len` elements must be readable.
-    pub unsafe fn load_exactly(address: u64, len: u32) -> Self {
-        let element = |i: u32| u32::from(global::load_if::<u16>(i < len, address + u64::from(2 * i)));
-        let pair = |i: u32| element(2 * i) | element(2 * i + 1) << 16;
-        Self { halves: [[pair(0), pair(1), pair(2), pair(3)], [0; 4]], skip: 0 }
+    /// The elements that they were wanted for must be readable.
+    pub unsafe fn load(address: u64, wanted: u32) -> Self {
+        let half = |i: u32| global::load_or_any(wanted >> i & 1 == 1, (address & !15) + u64::from(16 * i));
+        Self::within([half(0), half(1)], address as u32 % 16)
+    }
+
+    /// The first `len` elements, loaded singly from `stride` bytes apart, two to a word, and zeros after them.
+    ///
+    /// # Safety
+    /// Those must be readable.
+    pub unsafe fn gather(address: u64, stride: i64, len: i32) -> [u32; 4] {
+        let at =
+            |i: i32| u32::from(global::load_if::<u16>(i < len, address.wrapping_add_signed(i64::from(i) * stride)));
+        let elements = [at(0), at(1), at(2), at(3), at(4), at(5), at(6), at(7)];
+        from_fn(|i| elements[2 * i] | elements[2 * i + 1] << 16)
     }
 
     /// The span that starts `skip` bytes, fewer than 16, into `halves`.
@@ -50,17 +58,9 @@ impl Span {
         Self { halves, skip }
     }
 
-    /// The words of spans that all start equally far into their bytes, with one branch in place of [`Span::words`]'s
-    /// selections. It is quick if the whole warp takes the same branch.
-    pub fn with_words<const LEN: usize>(spans: [Self; LEN], take: impl Fn(usize, [u32; 4])) {
-        unroll!(FIRST in [0 1 2 3] {
-            if spans[0].skip / 4 == FIRST {
-                for i in 0..LEN {
-                    let word = |j: usize| spans[i].halves[(FIRST as usize + j) / 4][(FIRST as usize + j) % 4];
-                    take(i, from_fn(|j| funnel_shift(word(j), word(j + 1), spans[0].skip * 8)));
-                }
-            }
-        });
+    /// The same span, which is aligned as `address` is. Spans that share that address share its arithmetic too.
+    pub fn at(self, address: u64) -> Self {
+        Self::within(self.halves, address as u32 % 16)
     }
 
     /// The elements, two to a word.
@@ -69,5 +69,15 @@ impl Span {
         let by_eight: [u32; 6] = from_fn(|i| select(self.skip & 8, word(i + 2), word(i)));
         let by_four: [u32; 5] = from_fn(|i| select(self.skip & 4, by_eight[i + 1], by_eight[i]));
         from_fn(|i| funnel_shift(by_four[i], by_four[i + 1], self.skip * 8))
+    }
+
+    /// [`Span::words`], for a span that starts on 16 bytes.
+    pub fn aligned_words(self) -> [u32; 4] {
+        self.halves[0]
+    }
+
+    /// The first `len` elements of `words`, and zeros after them.
+    pub fn first(words: [u32; 4], len: i32) -> [u32; 4] {
+        from_fn(|i| words[i] & low_bits((16 * len.min(SPAN as i32) - 32 * i as i32).max(0) as u32))
     }
 }

@@ -1,7 +1,7 @@
 //! Typed handles on a part of a matrix, in global memory and in shared memory.
 
 use core::array::from_fn;
-use core::mem::zeroed;
+use core::mem::{transmute_copy, zeroed};
 
 use oxgemm_core::params::{Access, Matrix};
 use oxgemm_core::schedule::Tile;
@@ -25,35 +25,93 @@ pub unsafe fn entry_offset(matrix: &Matrix, entry: u64) -> i64 {
 /// The runs that a thread has under way at once.
 pub const IN_FLIGHT: usize = 4;
 
-/// Where one thread's [`IN_FLIGHT`] runs lie in a slab. Each is a constant distance from the first.
+/// Where one thread's [`IN_FLIGHT`] runs lie in a slab: evenly spaced down a column, or along the only row.
 pub struct Round {
     first: [u32; 2],
-    /// The elements from one run to the next, counted row by row.
-    spacing: u32,
+    step: [u32; 2],
     slab: [u32; 2],
     inside: [u32; 2],
 }
 
 impl Round {
-    /// The runs from element `first` on, in a slab of which the top left `inside` exists.
-    pub fn new(first: u32, spacing: u32, slab: [u32; 2], inside: [u32; 2]) -> Self {
-        Self { first: [first / slab[1], first % slab[1]], spacing, slab, inside }
+    /// The runs from row and column `first` on, in a slab of which the top left `inside` exists.
+    pub fn new(first: [u32; 2], step: [u32; 2], slab: [u32; 2], inside: [u32; 2]) -> Self {
+        Self { first, step, slab, inside }
     }
 
-    /// The rows and columns from the first run to run `i`. All sizes are powers of two, so adding them never carries.
-    fn distance(&self, i: usize) -> [u32; 2] {
-        let elements = i as u32 * self.spacing;
-        [elements / self.slab[1], elements % self.slab[1]]
+    fn unwrapped(&self, i: usize) -> [u32; 2] {
+        [self.first[0] + i as u32 * self.step[0], self.first[1] + i as u32 * self.step[1]]
     }
 
     /// The row and column of run `i`, wrapped round if the slab is too small for the team.
     pub fn place(&self, i: usize) -> [u32; 2] {
-        [(self.first[0] + self.distance(i)[0]) % self.slab[0], self.first[1] + self.distance(i)[1]]
+        [self.unwrapped(i)[0] % self.slab[0], self.unwrapped(i)[1] % self.slab[1]]
+    }
+
+    /// `of` each run's [place](Round::place).
+    pub fn map<R>(&self, of: impl Fn([u32; 2]) -> R) -> [R; IN_FLIGHT] {
+        [of(self.place(0)), of(self.place(1)), of(self.place(2)), of(self.place(3))]
     }
 
     pub fn is_inside(&self, i: usize) -> bool {
-        let [down, across] = self.distance(i);
-        (down < self.slab[0]) & (self.first[0] + down < self.inside[0]) & (self.first[1] + across < self.inside[1])
+        let ([row, col], [down, across]) = (self.unwrapped(i), self.step.map(|step| step * i as u32));
+        (down < self.slab[0]) & (across < self.slab[1]) & (row < self.inside[0]) & (col < self.inside[1])
+    }
+}
+
+/// A round's runs in global memory.
+pub struct Runs<'a> {
+    round: &'a Round,
+    first: u64,
+    /// The bytes from one run to the next, and from one of its elements to the next.
+    step: i64,
+    along: i64,
+}
+
+impl Runs<'_> {
+    pub fn address(&self, i: usize) -> u64 {
+        self.first.wrapping_add_signed(i as i64 * self.step)
+    }
+
+    /// Reads and widens runs of `LEN`, with zeros for those outside. `S` is `T::Scalar` by another name.
+    ///
+    /// # Safety
+    /// The runs must hold `T`. Each must be wholly inside or outside, and contiguous and aligned if `vector`.
+    pub unsafe fn read<T: DeviceElement, S: Copy, const LEN: usize>(&self, vector: bool) -> [[S; LEN]; IN_FLIGHT] {
+        let mut wide: [[S; LEN]; IN_FLIGHT] = zeroed();
+        if vector {
+            for i in 0..IN_FLIGHT {
+                let run: [T; LEN] = global::load_if(self.round.is_inside(i), self.address(i));
+                wide[i] = from_fn(|j| transmute_copy(&run[j].widen()));
+            }
+        } else {
+            for i in 0..IN_FLIGHT {
+                for j in 0..LEN {
+                    let at = self.address(i).wrapping_add_signed(j as i64 * self.along);
+                    wide[i][j] = transmute_copy(&global::load_element_if::<T>(self.round.is_inside(i), at).widen());
+                }
+            }
+        }
+        wide
+    }
+
+    /// Rounds and writes the runs that are inside: as vectors, or else as single elements.
+    ///
+    /// # Safety
+    /// As for [`Runs::read`].
+    pub unsafe fn write<T: DeviceElement, S: Copy, const LEN: usize>(
+        &self,
+        wide: &[[S; LEN]; IN_FLIGHT],
+        vector: bool,
+    ) {
+        for i in 0..IN_FLIGHT {
+            let run: [T; LEN] = from_fn(|j| T::round(transmute_copy(&wide[i][j])));
+            if vector {
+                global::store_if(self.round.is_inside(i), self.address(i), run);
+            } else {
+                global::store_element_if(self.round.is_inside(i), self.address(i), run[0]);
+            }
+        }
     }
 }
 
@@ -64,8 +122,9 @@ pub struct Window {
     offset: i64,
     pub row_stride: i64,
     pub col_stride: i64,
-    rows: u64,
-    cols: u64,
+    /// The rows and columns, or enough of them for any tile.
+    rows: u32,
+    cols: u32,
     pub vectorised: bool,
 }
 
@@ -73,35 +132,42 @@ impl Window {
     /// The window at `corner` of `matrix`, whose entries have that `shape`.
     ///
     /// # Safety
-    /// The corner's entry must exist.
-    pub unsafe fn new(matrix: &Matrix, shape: [u64; 2], corner: Tile) -> Self {
-        Self::in_entry(matrix, shape, entry_offset(matrix, corner.entry)).skip(corner.row, corner.col)
+    /// The corner must exist.
+    pub unsafe fn new(matrix: &Matrix, [rows, cols]: [u64; 2], corner: Tile) -> Self {
+        let within = corner.row as i64 * matrix.row_stride + corner.col as i64 * matrix.col_stride;
+        let shape =
+            [rows - corner.row, cols - corner.col].map(|len| if len >> 32 == 0 { len as u32 } else { u32::MAX });
+        Self::at(matrix, shape, entry_offset(matrix, corner.entry) + within)
     }
 
-    /// All of the entry at `offset`.
-    pub fn in_entry(matrix: &Matrix, [rows, cols]: [u64; 2], offset: i64) -> Self {
+    /// The window of that shape from the element at `offset`.
+    pub fn at(matrix: &Matrix, [rows, cols]: [u32; 2], offset: i64) -> Self {
         let Matrix { address, row_stride, col_stride, access, .. } = *matrix;
         Self { address, offset, row_stride, col_stride, rows, cols, vectorised: access == Access::Vector }
     }
 
     /// The window without its first `rows` and `cols`.
-    pub fn skip(self, rows: u64, cols: u64) -> Self {
+    pub fn skip(self, rows: u32, cols: u32) -> Self {
         Self {
-            offset: self.offset + rows as i64 * self.row_stride + cols as i64 * self.col_stride,
+            offset: self.offset + i64::from(rows) * self.row_stride + i64::from(cols) * self.col_stride,
             rows: self.rows.saturating_sub(rows),
             cols: self.cols.saturating_sub(cols),
             ..self
         }
     }
 
-    /// No more than the window's first `rows`.
-    pub fn first_rows(self, rows: u32) -> Self {
-        Self { rows: self.rows.min(rows.into()), ..self }
+    /// The window with that many `rows`.
+    pub fn with_rows(self, rows: u32) -> Self {
+        Self { rows, ..self }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows == 0 || self.cols == 0
     }
 
     /// How many of the first `rows` and `cols` exist.
     pub fn clip(&self, rows: u32, cols: u32) -> [u32; 2] {
-        [self.rows.min(rows.into()) as u32, self.cols.min(cols.into()) as u32]
+        [self.rows.min(rows), self.cols.min(cols)]
     }
 
     /// The address of an element of type `T`.
@@ -110,38 +176,13 @@ impl Window {
         self.address + bytes(self.offset) + bytes(i64::from(row) * self.row_stride + i64::from(col) * self.col_stride)
     }
 
-    /// The address of a round's run `i`.
-    pub fn address_in<T>(&self, round: &Round, i: usize) -> u64 {
-        let [down, across] = round.distance(i).map(i64::from);
-        let elements = down * self.row_stride + across * self.col_stride;
-        self.address::<T>(round.first[0], round.first[1]).wrapping_add_signed(elements * size_of::<T>() as i64)
-    }
-
-    /// Reads and widens a round's runs of `LEN`, with zeros for those outside.
-    ///
-    /// # Safety
-    /// The window must hold `T`. Each run must be wholly inside it or outside, and contiguous and aligned if `vector`.
-    pub unsafe fn read<T: DeviceElement, const LEN: usize>(
-        &self,
-        round: &Round,
-        vector: bool,
-    ) -> [[T::Scalar; LEN]; IN_FLIGHT] {
-        let mut wide: [[T::Scalar; LEN]; IN_FLIGHT] = zeroed();
-        if vector {
-            for i in 0..IN_FLIGHT {
-                let run: [T; LEN] = global::load_if(round.is_inside(i), self.address_in::<T>(round, i));
-                wide[i] = from_fn(|j| run[j].widen());
-            }
-        } else {
-            for i in 0..IN_FLIGHT {
-                for j in 0..LEN {
-                    let along = j as i64 * self.col_stride * size_of::<T>() as i64;
-                    let at = self.address_in::<T>(round, i).wrapping_add_signed(along);
-                    wide[i][j] = global::load_element_if::<T>(round.is_inside(i), at).widen();
-                }
-            }
-        }
-        wide
+    /// Where a round's runs lie, for elements of `size` bytes.
+    pub fn runs<'a>(&self, round: &'a Round, size: u32) -> Runs<'a> {
+        let [corner, down, along] =
+            [self.offset, self.row_stride, self.col_stride].map(|elements| elements * i64::from(size));
+        let bytes = |[row, col]: [u32; 2]| i64::from(row) * down + i64::from(col) * along;
+        let first = self.address.wrapping_add_signed(corner).wrapping_add_signed(bytes(round.first));
+        Runs { round, first, step: bytes(round.step), along }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Cuts one kernel out of rustc's output and makes it a module that the driver can load alone.
 
 use anyhow::{Context, Result, ensure};
+use oxgemm_core::dialect::Dialect;
 use oxgemm_core::params::TensorMaps;
 use oxgemm_core::variants::{Family, Variant};
 use regex_lite::Regex;
@@ -20,15 +21,18 @@ pub fn extract(all: &str, variant: &Variant) -> Result<String> {
         ensure!(signature.contains(&format!(".align 8 {maps}")), "{name} does not start with its tensor maps");
         signature = signature.replace(&format!(".align 8 {maps}"), &format!(".align 64 {maps}"));
     }
+    // Before Hopper, `ptxas` needs more registers for the same code, and fewer blocks are better than spills.
+    let only_if_clustered = if variant.family == Family::Mma { Dialect::MARKER } else { "" };
     Ok(format!(
         "// Generated from kernels-gpu by `cargo xtask ptx`. Do not edit.\n\
          .version {}\n.target {}\n.address_size 64\n\
          .extern .shared .align 1024 .b8 smem[];\n\
-         {signature}\n.maxntid {threads}, 1, 1\n.minnctapersm {resident_blocks}\n{{\n{}}}\n",
+         {signature}\n.maxntid {threads}, 1, 1\n{only_if_clustered}.minnctapersm {resident_blocks}\n{{\n{}}}\n",
         target.ptx_version,
         target.name,
         compact(body)?,
-    ))
+    )
+    .replace(&format!("{name}_param_"), "p"))
 }
 
 /// Drops comments and padding, and the function's number from its labels, so that one kernel's text never depends on
@@ -36,7 +40,7 @@ pub fn extract(all: &str, variant: &Variant) -> Result<String> {
 fn compact(body: &str) -> Result<String> {
     let body = Regex::new(r"// .*|/\*.*\*/")?.replace_all(body, "");
     let body = Regex::new(r"\$L__BB\d+_")?.replace_all(&body, "$$L");
-    let lines = body.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "));
+    let lines = body.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ").replace(", ", ","));
     Ok(lines.filter(|line| !line.is_empty()).map(|line| line + "\n").collect())
 }
 
@@ -55,7 +59,7 @@ mod tests {
 
     #[test]
     fn a_module_gets_its_target_bounds_and_alignment() {
-        let variant = VARIANTS.iter().find(|variant| variant.name == "hopper_f16_128x256").unwrap();
+        let variant = VARIANTS.iter().find(|variant| variant.name == "hopper_half_128x256").unwrap();
         let module = extract(&listing(variant.name), variant).unwrap();
         assert!(module.contains(".target sm_90a\n") && module.contains(".param .align 64 .b8"), "{module}");
         assert!(module.ends_with(")\n.maxntid 384, 1, 1\n.minnctapersm 1\n{\n$L2:\nbra $L2;\n}\n"), "{module}");

@@ -5,23 +5,24 @@ use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
+use oxgemm_core::ElementType::Bf16;
+use oxgemm_core::dialect::Dialect;
 use oxgemm_core::variants::{Target, Variant};
 
 /// Assembles `module` in `folder`, where it stays for `nvdisasm`, and returns a line about it.
 pub fn check(variant: &Variant, module: &str, folder: &Path) -> Result<String> {
-    let [_, (marker, _)] = Target::EARLY_START_EDITS;
-    ensure!(
-        module.contains(&format!("{marker}griddepcontrol.wait")),
-        "{} does not wait for its predecessor",
-        variant.name
-    );
-    let edited = Target::EARLY_START_EDITS.iter().fold(module.to_owned(), |text, (old, new)| text.replace(old, new));
-    let forms = match variant.target {
-        Target::PORTABLE => vec![(variant.target.name, module.to_owned()), (Target::EARLY_START.name, edited)],
-        _ => vec![(variant.target.name, edited)],
+    let waits = module.contains(&format!("{}griddepcontrol.wait", Dialect::MARKER));
+    ensure!(waits, "{} does not wait for its predecessor", variant.name);
+    // The oldest GPU that runs it, and one with clusters.
+    let forms: &[_] = match variant.target {
+        Target::HOPPER => &[("sm_90a", Dialect::Clustered)],
+        Target::AMPERE => &[("sm_80", Dialect::Ampere), ("sm_90", Dialect::Clustered)],
+        _ => &[("sm_75", Dialect::Turing), ("sm_90", Dialect::Clustered)],
     };
     let mut line = format!("{:<22}{:>7} bytes", variant.name, module.len());
-    for (gpu, text) in forms {
+    for (gpu, dialect) in forms {
+        // `bf16` takes every edit that `f16` does, and some more instructions.
+        let text = dialect.translate(module, if variant.serves(Bf16) { Bf16 } else { variant.input });
         let source = folder.join(format!("{}.{gpu}.ptx", variant.name));
         fs::write(&source, text)?;
         let output = Command::new(env::var_os("PTXAS").unwrap_or("ptxas".into()))

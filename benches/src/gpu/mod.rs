@@ -65,7 +65,7 @@ fn parse_trial(text: &str, input: oxgemm_core::ElementType) -> Result<Forced> {
     let mut fields = text.split(':').map(|field| Some(field).filter(|field| !field.is_empty()));
     let mut next = || fields.next().flatten();
     let variant = next().map(|kernel| {
-        let name = kernel.replacen('_', &format!("_{input}_"), 1);
+        let name = kernel.replacen('_', &if input.size() == 2 { "_half_".into() } else { format!("_{input}_") }, 1);
         VARIANTS.iter().find(|variant| variant.name == name).with_context(|| format!("there is no kernel `{name}`"))
     });
     let cluster = next().map(|cluster| -> Result<[u32; 3]> {

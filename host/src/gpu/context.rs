@@ -6,8 +6,8 @@ use std::{fmt, ptr};
 
 use cust::module::Module;
 use cust::sys::{CUcontext, CUdevice_attribute as Attribute, CUfunction, CUfunction_attribute};
-use oxgemm_core::variant_table;
 use oxgemm_core::variants::{Target, VARIANTS, Variant};
+use oxgemm_core::{ElementType, variant_table};
 
 use super::driver::{call, during};
 use crate::error::{Error, require};
@@ -29,7 +29,8 @@ pub struct Context {
     pub facts: Facts,
     pub device: cust::device::Device,
     primary: cust::context::Context,
-    kernels: [OnceLock<Kernel>; VARIANTS.len()],
+    /// Each variant for its own type, and for `bf16`.
+    kernels: [[OnceLock<Kernel>; 2]; VARIANTS.len()],
 }
 
 /// Each kernel is a module of its own, so the driver compiles only those that are used.
@@ -124,7 +125,7 @@ impl Context {
         // cust makes the context current as it retains it.
         let _callers = Current { restore: Some(current_context()?), this_thread: PhantomData };
         let primary = cust::context::Context::new(device).map_err(during("opening the GPU's context"))?;
-        Ok(Self { ordinal, name, facts, device, primary, kernels: std::array::from_fn(|_| OnceLock::new()) })
+        Ok(Self { ordinal, name, facts, device, primary, kernels: std::array::from_fn(|_| Default::default()) })
     }
 
     pub fn raw(&self) -> CUcontext {
@@ -141,10 +142,10 @@ impl Context {
         Ok(Current { restore, this_thread: PhantomData })
     }
 
-    /// The entry point of `variant`, which is loaded on first use.
-    pub fn kernel(&self, variant: &'static Variant, _: &Current) -> Result<CUfunction, Error> {
+    /// The entry point of `variant` for inputs of type `input`, which is loaded on first use.
+    pub fn kernel(&self, variant: &'static Variant, input: ElementType, _: &Current) -> Result<CUfunction, Error> {
         static LOADING: [Mutex<()>; VARIANTS.len()] = [const { Mutex::new(()) }; VARIANTS.len()];
-        let slot = &self.kernels[variant.index()];
+        let slot = &self.kernels[variant.index()][usize::from(input != variant.input)];
         if let Some(kernel) = slot.get() {
             return Ok(kernel.function);
         }
@@ -153,10 +154,7 @@ impl Context {
         if let Some(kernel) = slot.get() {
             return Ok(kernel.function);
         }
-        let mut ptx = PTX[variant.index()].to_owned();
-        if self.facts.runs(&Target::EARLY_START) {
-            ptx = Target::EARLY_START_EDITS.iter().fold(ptx, |ptx, (old, new)| ptx.replace(old, new));
-        }
+        let ptx = self.facts.dialect().translate(PTX[variant.index()], input);
         let module = Module::from_ptx(ptx, &[]).map_err(during("compiling a kernel"))?;
         let function = module.get_function(variant.name).map_err(during("finding a kernel"))?.to_raw();
         let attribute = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;

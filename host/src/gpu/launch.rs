@@ -2,10 +2,11 @@
 
 use std::ptr;
 
-use oxgemm_core::geometry::Hopper;
+use oxgemm_core::dialect::Dialect;
+use oxgemm_core::geometry::{Hopper, STRIP_ROWS, panel};
 use oxgemm_core::params::{Access, Entries, EntryAxis, Epilogue, Matrix, Params, TensorMaps};
 use oxgemm_core::problem::{Operand, Problem};
-use oxgemm_core::variants::{Family, Target};
+use oxgemm_core::variants::Family;
 
 use super::driver::{LaunchAttribute, LaunchConfig, call, encode_tensor_map, launch_kernel_ex};
 use super::lists::Lists;
@@ -38,13 +39,13 @@ unsafe fn queue_kernel(
     lists: &Lists<'_>,
 ) -> Result<(), Error> {
     let (context, stream) = (queue.stream.context, queue.stream.raw());
-    let kernel = context.kernel(launch.variant, &queue.current)?;
+    let kernel = context.kernel(launch.variant, problem.input_type(), &queue.current)?;
     let (mut maps, mut params) = (tensor_maps(launch)?, params(problem, launch, lists));
     let mut arguments = [(&raw mut maps).cast(), (&raw mut params).cast()];
     let arguments = &mut arguments[usize::from(launch.variant.family != Family::Hopper)..];
-    let (blocks, threads, shared_bytes) = (launch.blocks, launch.variant.threads, launch.shared_bytes);
+    let (blocks, threads, shared_bytes) = (launch.blocks, launch.variant.threads, launch.ring.shared_bytes);
 
-    let (early_start, cluster_len) = (context.facts.runs(&Target::EARLY_START), launch.cluster.iter().product());
+    let (early_start, cluster_len) = (context.facts.dialect() == Dialect::Clustered, launch.cluster.iter().product());
     if !early_start && cluster_len == 1 {
         let (arguments, extra) = (arguments.as_mut_ptr(), ptr::null_mut());
         // SAFETY: the arguments are the kernel's parameters, and the caller vouches for what they describe.
@@ -88,15 +89,16 @@ fn params(problem: &Problem<'_>, launch: &Launch, lists: &Lists<'_>) -> Params {
 fn matrix(operand: &Operand<'_>, route: &Route, lists: &Lists<'_>) -> Matrix {
     let (access, column_major, entry_axis) = match route {
         Route::Tma(tensor) => (Access::Tma, tensor.column_major, tensor.entry_axis),
-        Route::Vector => (Access::Vector, operand.is_column_major(), EntryAxis::default()),
+        Route::Vector | Route::Lines { aligned: true } => {
+            (Access::Vector, operand.is_column_major(), EntryAxis::default())
+        }
         Route::Peeled => (Access::Peeled, false, EntryAxis::default()),
-        Route::Realigned { column_major } => (Access::Realigned, *column_major, EntryAxis::default()),
+        Route::Lines { aligned: false } => (Access::Realigned, operand.is_column_major(), EntryAxis::default()),
         Route::Scalar | Route::Unused => (Access::Scalar, operand.is_column_major(), EntryAxis::default()),
     };
-    let reach = (access == Access::Realigned).then(|| operand.reach());
+    let is_in_lines = matches!(route, Route::Lines { .. });
     Matrix {
-        bounds: reach
-            .map_or([0; 2], |reach| [reach.low, reach.high + 1].map(|offset| operand.address_at(offset as i64))),
+        end: if is_in_lines { operand.address_at(operand.reach().high as i64 + 1) } else { 0 },
         address: operand.address,
         row_stride: operand.rows.stride,
         col_stride: operand.cols.stride,
@@ -121,7 +123,7 @@ fn tensor_maps(launch: &Launch) -> Result<TensorMaps, Error> {
         let copied = match position {
             0 => strip(launch.ring.a_rows, !tensor.column_major, launch.cluster[1]),
             1 => strip(n, tensor.column_major, launch.cluster[0]),
-            _ => [Hopper::panel(n), Hopper::WARP_ROWS],
+            _ => [panel(n), STRIP_ROWS],
         };
         *map = encode_tensor_map(tensor, copied)?;
     }

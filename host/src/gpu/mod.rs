@@ -117,9 +117,10 @@ impl Gpu {
     }
 
     fn plan<'a>(&self, planner: &Planner, problem: &Problem<'a>) -> Result<Strategy<'a>, Error> {
-        planner
-            .plan(problem)
-            .ok_or_else(|| error!(NoGpu, "no kernel for {} fits {self}; use the CPU", problem.input_type()))
+        planner.plan(problem).ok_or_else(|| {
+            let [m, n] = problem.c.shape();
+            error!(TooLarge, "no kernel on {self} takes a {m}×{n} result of {}; use the CPU", problem.c.element)
+        })
     }
 
     /// The lines of a [`Plan`] for a problem in the GPU's memory.

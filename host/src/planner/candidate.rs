@@ -1,6 +1,9 @@
 //! The ways in which a variant can be spread over a problem.
 
+use oxgemm_core::dialect::Dialect;
+use oxgemm_core::geometry::may_share_k;
 use oxgemm_core::problem::Problem;
+use oxgemm_core::schedule::Schedule;
 use oxgemm_core::variants::{Family, Variant};
 
 use super::indirect::extent;
@@ -53,14 +56,15 @@ impl Candidate {
         match self.variant.family {
             Family::Hopper => self.cluster[2] == 1 && self.parts == 1,
             Family::Gemm | Family::Transpose | Family::Reduce => true,
-            Family::Direct | Family::Dot | Family::Realign | Family::Stream => false,
+            Family::Mma | Family::Dot | Family::Realign | Family::Stream => false,
         }
     }
 
     /// Whether one grid can cover a C of that `extent`.
     pub fn fits_grid(&self, extent: [u64; 3]) -> bool {
         let blocks_per_tile = u64::from(self.parts) * u64::from(self.cluster_len());
-        self.loops_over_tiles() || self.tiles(extent).saturating_mul(blocks_per_tile) <= MOST_BLOCKS.into()
+        let has_blocks = self.tiles(extent).saturating_mul(blocks_per_tile) <= MOST_BLOCKS.into();
+        self.tiles([1, extent[1], extent[2]]) <= Schedule::MOST_PER_ENTRY && (self.loops_over_tiles() || has_blocks)
     }
 
     /// Calls `consider` with each valid use of `variant` for a product. It splits k only to fill idle multiprocessors.
@@ -73,7 +77,7 @@ impl Candidate {
     ) {
         let clusters: &[_] = match variant.family {
             Family::Hopper => &[ALONE, [2, 1, 1], [1, 2, 1], [1, 1, 2], [1, 1, 4], [1, 1, 8]],
-            Family::Direct => &[ALONE, [1, 1, 2], [1, 1, 4], [1, 1, 8]],
+            Family::Mma if planner.facts.dialect() == Dialect::Clustered => &[ALONE, [1, 1, 2], [1, 1, 4], [1, 1, 8]],
             _ => &[ALONE],
         };
         let plain = Self::plain(variant);
@@ -89,7 +93,8 @@ impl Candidate {
             let sharers = u64::from(cluster[2]);
             let is_wanted = sharers <= room || planner.forced.cluster == Some(cluster);
             let whole = Self { variant, cluster, parts: 1 };
-            if !is_wanted || sharers > steps || !whole.fits_grid(indirect.panel) {
+            let can_share = sharers == 1 || (sharers <= steps && may_share_k([variant.tile[0], variant.tile[1]]));
+            if !is_wanted || !can_share || !whole.fits_grid(indirect.panel) {
                 continue;
             }
             consider(whole);
@@ -97,7 +102,7 @@ impl Candidate {
             let split = Self { parts: parts as u32, ..whole };
             let fits_scratch =
                 || strategy::partials(problem, split.parts).is_some_and(|(_, bytes)| bytes <= spare_scratch);
-            if parts > 1 && cluster[0] * cluster[1] == 1 && split.fits_grid(indirect.panel) && fits_scratch() {
+            if parts > 1 && split.fits_grid(indirect.panel) && fits_scratch() {
                 consider(split);
             }
         }

@@ -1,45 +1,55 @@
 //! Estimates how long a candidate takes, in clocks.
 //!
-//! The constants were fitted to timings of every candidate on some 500 random 16-bit products on an H200. They only
-//! have to rank candidates.
+//! The constants were fitted to timings of every candidate on some 600 16-bit products on an H200. They only have to
+//! rank candidates.
 
+use oxgemm_core::geometry::{REDUCE_TOGETHER, reduce_groups};
 use oxgemm_core::problem::{Operand, Problem};
 use oxgemm_core::variants::Family;
 
 use super::indirect::extent;
 use super::{Candidate, Facts, Indirect};
 
-/// One multiprocessor's share of the memory's bandwidth, in bytes a clock.
+/// One multiprocessor's share of the bandwidth of memory, of the L2 cache, and of partial sums, in bytes a clock.
 const MEMORY_BYTES: f64 = 18.8;
-/// The fixed cost of the copies before a product, of the kernel that adds its parts, and of a cluster's adding up a
-/// panel.
-const COPYING: f64 = 8300.0;
-const REDUCING: f64 = 5300.0;
-const MEETING: f64 = 2700.0;
+const CACHE_BYTES: f64 = 56.3;
+const PARTIAL_BYTES: f64 = 16.2;
+/// The fixed cost of the copies before a product, of the kernel that adds its parts, and of starting only once the
+/// previous kernel has ended.
+const COPYING: f64 = 7300.0;
+const REDUCING: f64 = 3850.0;
+const STARTING: f64 = 803.0;
+/// The clocks that a stage of the Hopper kernel takes to come round again, alone and in a pair.
+const LAP: [f64; 2] = [1530.0, 2190.0];
 
 /// What one multiprocessor does with a family's kernel.
 struct Rates {
-    /// In a clock: multiply-adds, bytes loaded and bytes stored.
+    /// In a clock: multiply-adds, bytes loaded, and bytes stored in rows that are aligned and that are not.
     multiply_adds: f64,
     loaded: f64,
-    stored: f64,
-    /// The share of loading that does not hide behind multiplying, or the reverse.
-    exposed: f64,
-    /// Clocks: the least for a step, those for each tile, and those for a row of C that ends within a sector.
+    stored: [f64; 2],
+    /// The fewest bytes that a line of an input counts as, and the factor if it straddles the cache's.
+    line: f64,
+    straddling: f64,
+    /// The shares that do not overlap: of loading with multiplying, and of waiting with work.
+    exposed: [f64; 2],
+    /// Clocks: the least for a step, those for each tile, and those for a launch.
     step: f64,
     tile: f64,
-    ragged_row: f64,
+    launch: f64,
 }
 
 impl Rates {
+    #[rustfmt::skip]
     fn of(family: Family, weight: f64) -> Self {
-        let [multiply_adds, loaded, stored, exposed, step, tile, ragged_row] = match family {
-            Family::Hopper => [2160.0, 55.0, 42.0, 0.22, 320.0, 1240.0, 5.0],
-            Family::Direct => [480.0, 44.0, 500.0, 0.33, 2400.0, 1240.0, 30.0],
-            Family::Dot => [9.0, 56.0, 100.0, 1.0, 900.0, 410.0, 2.5],
-            _ => [100.0 / weight, 16.0, 78.0, 1.0, 3100.0, 4700.0, 16.0],
+        let [multiply_adds, loaded, aligned, ragged, line, straddling, loading, waiting, step, tile, launch] = match family {
+            Family::Hopper => [2210.0, 167.0, 41.7, 13.4, 95.6, 1.79, 0.0276, 0.166, 137.0, 910.0, 1010.0],
+            Family::Mma => [1260.0, 54.6, 40.1, 11.5, 29.7, 1.31, 0.27, 0.719, 1150.0, 180.0, 1030.0],
+            Family::Dot => [20.3, 59.7, 79.8, 40.1, 14.9, 1.23, 1.0, 1.14, 1140.0, 91.4, 334.0],
+            _ => [100.0 / weight, 16.0, 78.0, 12.0, 16.0, 1.0, 1.0, 0.0, 3100.0, 4700.0, 1000.0],
         };
-        Self { multiply_adds, loaded, stored, exposed, step, tile, ragged_row }
+        let (stored, exposed) = ([aligned, ragged], [loading, waiting]);
+        Self { multiply_adds, loaded, stored, line, straddling, exposed, step, tile, launch }
     }
 }
 
@@ -59,6 +69,8 @@ pub struct Model {
     weight: f64,
     /// The most that the lines of A, B and C are all aligned to, as a power of two.
     alignments: [u32; 3],
+    /// Whether the lines of A and of B run along k.
+    along_k: [bool; 2],
     /// The bytes of A, B and C together.
     bytes: f64,
 }
@@ -77,6 +89,7 @@ impl Model {
             sizes: [input, problem.c.element, input.scalar()].map(|element| element.size().into()),
             weight: f64::from(input.scalar().size()) / if input.is_complex() { 2.0 } else { 4.0 },
             alignments: [a, b, &problem.c].map(alignment),
+            along_k: [!a.is_column_major(), b.is_column_major()],
             bytes: problem
                 .operands()
                 .map(|operand| operand.elements() as f64 * f64::from(operand.element.size()))
@@ -102,52 +115,65 @@ impl Model {
     /// edges, leaves fewer multiprocessors idle in the last wave, and has less left to store at the very end.
     pub fn multiplying(&self, candidate: &Candidate, indirect: &Indirect) -> f64 {
         let Candidate { variant, cluster, parts } = *candidate;
-        let (rates, is_pipelined) = (Rates::of(variant.family, self.weight), variant.family == Family::Hopper);
-        let ([m, n, k], [sharers_of_b, sharers_of_a, sharers_of_k]) =
-            (variant.tile.map(f64::from), cluster.map(f64::from));
-        let ([input, output, sum], [_, rows, cols]) = (self.sizes, indirect.panel.map(|len| len as f64));
-        let (is_split, parts) = (parts > 1, f64::from(parts));
-        let steps = (self.depth / (k * sharers_of_k * parts)).ceil();
+        let (rates, is_hopper) = (Rates::of(variant.family, self.weight), variant.family == Family::Hopper);
+        let ([m, n, k], [sharers_of_b, sharers_of_a, sharers]) = (variant.tile.map(f64::from), cluster.map(f64::from));
+        let ([input, output, sum], [entries, rows, cols]) = (self.sizes, indirect.panel.map(|len| len as f64));
+        let (is_split, parts, resident) = (parts > 1, f64::from(parts), f64::from(variant.resident_blocks));
+        let (steps, lens) = ((self.depth / (k * sharers * parts)).ceil(), [m.min(rows), n.min(cols)]);
 
-        // The copy engine is slower on lines that straddle the cache's.
-        let straddling =
-            |i: usize| if is_pipelined && self.alignments[i] < 7 && indirect.copy_bytes[i] == 0 { 1.8 } else { 1.0 };
-        let lines = m.min(rows) * straddling(0) / sharers_of_a + n.min(cols) * straddling(1) / sharers_of_b;
-        let working = overlap(m * n / rates.multiply_adds, lines * input / rates.loaded, rates.exposed) * k * steps;
-        let ragged = if self.alignments[2] < 4 && !is_split { rates.ragged_row } else { 0.0 };
-        let storing =
-            m.min(rows) / sharers_of_k * (n.min(cols) * if is_split { sum } else { output } / rates.stored + ragged);
-        // The pipelined kernel stores a tile while it multiplies the next, so only its last shows.
-        let (tile, last) = if is_pipelined { (working.max(storing), storing) } else { (working + storing, 0.0) };
+        // The bytes that a step loads, as the time that they take counts them.
+        let [a, b] = [0, 1].map(|i| {
+            let (lines, len) = if self.along_k[i] { (lens[i], k) } else { (k, lens[i]) };
+            let straddles = self.alignments[i] < 7 && indirect.copy_bytes[i] == 0;
+            lines * (len * input).max(rates.line) * if straddles { rates.straddling } else { 1.0 }
+        });
+        let working = steps * overlap(m * n * k / rates.multiply_adds, (a + b) / rates.loaded, rates.exposed[0]);
+        // Warps store side by side, so a few rows take as long as 64.
+        let stored = lens[0].max(m.min(64.0)) / sharers * lens[1] * if is_split { sum } else { output };
+        let storing = stored / rates.stored[usize::from(self.alignments[2] < 4 && !is_split)];
+        // The Hopper kernel stores a tile while it multiplies the next, so only its last shows.
+        let (tile, last) = if is_hopper { (working.max(storing), storing) } else { (working + storing, 0.0) };
 
         // Large clusters leave some multiprocessors out.
         let blocks = candidate.tiles(indirect.panel) as f64 * parts * f64::from(candidate.cluster_len());
-        let turns = (blocks * if sharers_of_k > 2.0 { 1.09 } else { 1.0 } / self.multiprocessors).ceil();
-        let waves = (turns / f64::from(variant.resident_blocks)).ceil();
-        let busiest = (turns * (tile + rates.tile)).max(waves * steps * rates.step);
-
-        // A pair that shares the smaller input parts the blocks that read the same piece of the larger.
-        let panels = indirect.counts(self.extent).iter().product::<u64>() as f64;
-        let is_parted = if rows < cols { sharers_of_a > 1.0 } else { rows > cols && sharers_of_b > 1.0 };
-        let memory = self.streaming(self.bytes) / panels * if is_parted { 1.06 } else { 1.0 };
-        let meeting =
-            if sharers_of_k > 1.0 { MEETING * (n / 64.0).ceil() * waves } else { 90.0 * sharers_of_a * sharers_of_b };
-        let reducing = if is_split {
-            REDUCING + self.streaming(2.0 * blocks / sharers_of_k * m.min(rows) * n.min(cols) * sum)
-        } else {
-            0.0
+        let turns = (blocks * if sharers > 2.0 { 1.11 } else { 1.0 } / self.multiprocessors).ceil();
+        let waves = (turns / resident).ceil();
+        let waiting = match variant.family {
+            Family::Hopper => {
+                let stages = 1600.0 / resident / (if self.along_k[0] { lens[0] } else { m } + n);
+                steps * rates.step.max(LAP[usize::from(sharers_of_a * sharers_of_b > 1.0)] / stages)
+            }
+            // Few warps take longer to store a tile.
+            Family::Mma => steps * rates.step + 1500.0 * n / f64::from(variant.threads),
+            _ => steps * rates.step,
         };
-        panels * (overlap(busiest, memory, 0.34) + last + meeting + reducing)
+        let busiest = overlap(turns * (tile + rates.tile), waves * waiting, rates.exposed[1]) + rates.launch;
+
+        let panels = indirect.counts(self.extent).iter().product::<u64>() as f64;
+        let cached = blocks * steps * (a / sharers_of_a + b / sharers_of_b) / self.multiprocessors / CACHE_BYTES;
+        let traffic = overlap(self.streaming(self.bytes) / panels, cached, 0.41);
+        let meeting = if sharers > 1.0 { waves * (336.0 + (90.5 * sharers + 9.82 * lens[0]) * n / 64.0) } else { 0.0 };
+        let partial_bytes = entries * rows * cols * parts * sum;
+        let reducing = if is_split { REDUCING + partial_bytes / self.multiprocessors / PARTIAL_BYTES } else { 0.0 };
+        let starts_early = 2.0 * blocks <= self.multiprocessors * resident && !is_split && indirect.bytes() == 0;
+        panels
+            * (overlap(busiest, traffic, 0.47) + last + meeting + reducing + if starts_early { 0.0 } else { STARTING })
     }
 }
 
 /// The work of a sum, in whole tiles. A trip through shared memory doubles it, but repays that on a transposed input.
-pub fn summing(candidate: &Candidate, problem: &Problem<'_>) -> u64 {
+pub fn summing(candidate: &Candidate, problem: &Problem<'_>, facts: &Facts) -> u64 {
+    let (tiles, [m, n, _]) = (candidate.tiles(extent(problem)), candidate.variant.tile);
+    if candidate.variant.family == Family::Reduce {
+        // A wave starts, and then goes to memory a few times.
+        let trips = candidate.parts.div_ceil(reduce_groups(candidate.variant.input, [m, n]) * REDUCE_TOGETHER);
+        return tiles.div_ceil((2 * facts.multiprocessors).into()) * u64::from(2 + trips);
+    }
     let each = match candidate.variant.family {
         Family::Realign => 1,
         Family::Stream if problem.operands().any(|operand| operand.is_column_major()) => 16,
         Family::Stream => 2,
         _ => 4,
     };
-    candidate.tiles(extent(problem)).saturating_mul(each)
+    tiles.saturating_mul(each)
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use oxgemm_core::geometry::{Hopper, Ring};
+use oxgemm_core::geometry::{Hopper, Mma, REDUCE_BYTES, Ring, SYSTEM_BYTES};
 use oxgemm_core::params::Access;
 use oxgemm_core::problem::Problem;
 use oxgemm_core::schedule::{Schedule, Split};
@@ -18,10 +18,9 @@ pub struct Launch {
     pub cluster: [u32; 3],
     pub schedule: Schedule,
     pub split: Split,
-    /// Used by the Hopper kernel.
+    /// The shared memory.
     pub ring: Ring,
     pub blocks: u32,
-    pub shared_bytes: u32,
     /// Whether this copy may run beside the one before it.
     pub alongside: bool,
     /// How A, B and C are reached.
@@ -48,17 +47,49 @@ impl Launch {
         let clusters = schedule.tiles().min(most_clusters.into());
         let steps = candidate.steps(problem.depth().unwrap_or(parts.into()));
 
-        let (mut ring, mut shared_bytes) = (Ring::default(), variant.shared_bytes);
-        if let Route::Tma(a) = &routes[0] {
+        let block_steps = schedule.tiles().div_ceil(clusters) * steps.div_ceil((parts * cluster[2]).into());
+        let blocks = clusters as u32 * candidate.cluster_len();
+        let ring = ring(planner, candidate, problem, &routes[0], blocks, block_steps.min(u32::MAX.into()) as u32);
+        Self {
+            variant,
+            cluster,
+            schedule,
+            split: Split::new(steps, parts, cluster[2]),
+            ring,
+            blocks,
+            alongside: false,
+            routes,
+        }
+    }
+}
+
+/// The shared memory for `blocks` that each take up to `steps`, and reach A by route `a`.
+fn ring(planner: &Planner, candidate: Candidate, problem: &Problem<'_>, a: &Route, blocks: u32, steps: u32) -> Ring {
+    let (Candidate { variant, cluster, parts }, multiprocessors) = (candidate, planner.facts.multiprocessors);
+    // The blocks of several waiting kernels pile up unevenly, which only a small grid does not mind.
+    let admits_early = steps <= Hopper::OVERLAP && blocks <= multiprocessors / 4;
+    match (variant.family, a) {
+        (Family::Hopper, Route::Tma(a)) => {
             // A pair splits the rows of A between them, and a copy starts on a whole swizzle of 8.
             let needed = problem.c.rows.len.next_multiple_of((8 * cluster[1]).into()).min(variant.tile[0].into());
-            let block_steps = schedule.tiles().div_ceil(clusters) * steps.div_ceil((parts * cluster[2]).into());
             let a_rows = if a.column_major { variant.tile[0] } else { needed as u32 };
-            ring = Hopper::new(variant.tile).ring(a_rows, block_steps.min(u32::MAX.into()) as u32);
-            shared_bytes = ring.shared_bytes;
+            // With room for one of its blocks, the kernel that adds the parts is ready when they are.
+            let spare = if parts > 1 { REDUCE_BYTES + SYSTEM_BYTES } else { 0 };
+            let ring = Hopper::new(variant.tile).ring(a_rows, steps, cluster[2] > 1, spare);
+            // Warming delays the first loads, so it pays only if there is room to start beside a kernel like this one.
+            let is_small = steps <= Hopper::OVERLAP && 2 * ring.shared_bytes < planner.facts.shared_bytes;
+            let starts_early = is_small || blocks <= multiprocessors * variant.resident_blocks / 2;
+            Ring { warm_steps: if starts_early { steps.min(Hopper::OVERLAP) } else { 0 }, admits_early, ..ring }
         }
-        let (split, blocks) = (Split::new(steps, parts, cluster[2]), clusters as u32 * candidate.cluster_len());
-        Self { variant, cluster, schedule, split, ring, blocks, shared_bytes, alongside: false, routes }
+        (Family::Mma, _) => {
+            let starts_early = parts == 1 && blocks <= multiprocessors * variant.resident_blocks;
+            Ring {
+                warm_steps: if starts_early { Mma::STAGES } else { 0 },
+                admits_early,
+                ..Mma::new(variant.tile).ring(steps, cluster[2] > 1)
+            }
+        }
+        _ => Ring { shared_bytes: variant.shared_bytes, ..Ring::default() },
     }
 }
 
@@ -77,8 +108,8 @@ impl fmt::Display for Launch {
         ["A", "B", "C"].iter().zip(&self.routes).try_for_each(|(name, route)| match route {
             Route::Unused => Ok(()),
             Route::Scalar => write!(f, ", {name} scalar"),
-            Route::Vector => write!(f, ", {name} vectorised"),
-            Route::Realigned { .. } => write!(f, ", {name} realigned"),
+            Route::Vector | Route::Lines { aligned: true } => write!(f, ", {name} vectorised"),
+            Route::Lines { .. } => write!(f, ", {name} realigned"),
             Route::Peeled => write!(f, ", {name} in peeled rows"),
             Route::Tma(_) => write!(f, ", {name} by TMA"),
         })

@@ -15,6 +15,7 @@ mod tests;
 
 use std::num::NonZeroU32;
 
+use oxgemm_core::dialect::Dialect;
 use oxgemm_core::params::Access;
 use oxgemm_core::problem::Problem;
 use oxgemm_core::variants::{Family, Target, VARIANTS, Variant};
@@ -38,6 +39,11 @@ pub struct Facts {
 }
 
 impl Facts {
+    /// The form in which modules are loaded.
+    pub fn dialect(&self) -> Dialect {
+        Dialect::of(self.capability, self.driver)
+    }
+
     /// Whether this GPU and its driver run PTX for `target`.
     pub fn runs(&self, target: &Target) -> bool {
         let [lowest, highest] = target.capabilities;
@@ -75,11 +81,11 @@ pub struct Planner {
 }
 
 impl Planner {
-    /// The strategy for a normalised problem, or `None` on a GPU that [supports](Facts::supports) no kernel for it.
+    /// The strategy for a normalised problem, or `None` if C is larger than any GPU's memory.
     pub fn plan<'a>(&self, problem: &Problem<'a>) -> Option<Strategy<'a>> {
         let (candidate, indirect) = match problem.depth() {
             Some(_) => memo::recall(self, problem, || self.for_product(problem))?,
-            None => (self.for_sum(problem, false)?, Indirect::none(problem)),
+            None => (self.for_sum(problem, 1)?, Indirect::none(problem)),
         };
         Some(Strategy::new(self, problem, candidate, indirect))
     }
@@ -89,7 +95,8 @@ impl Planner {
             (Indirect::none(problem), Indirect::for_copy_engine(problem, self.scratch_limit));
         let path = |family: Family| match family {
             Family::Hopper => through_copies.as_ref(),
-            Family::Direct => route::has_lines(problem).then_some(&in_place),
+            // It counts the values of k in 32 bits.
+            Family::Mma => (problem.depth() < Some(1 << 30)).then_some(&in_place),
             Family::Dot | Family::Gemm => Some(&in_place),
             Family::Realign | Family::Stream | Family::Transpose | Family::Reduce => None,
         };
@@ -108,24 +115,26 @@ impl Planner {
         best.map(|(_, candidate, indirect)| (candidate, *indirect))
     }
 
-    /// The kernel for a problem with no product: a GEAM, or the sum `of_parts` that a split product left.
-    fn for_sum(&self, problem: &Problem<'_>, of_parts: bool) -> Option<Candidate> {
+    /// The kernel for a problem with no product: a GEAM, or the sum of the several `parts` that a split product left.
+    fn for_sum(&self, problem: &Problem<'_>, parts: u32) -> Option<Candidate> {
+        let of_parts = parts > 1;
         let can_run = |candidate: &Candidate| {
             let suits = match candidate.variant.family {
                 Family::Realign => !of_parts && route::is_realignment(problem),
                 Family::Stream | Family::Transpose => !of_parts,
                 Family::Reduce => of_parts,
-                Family::Hopper | Family::Direct | Family::Dot | Family::Gemm => false,
+                Family::Hopper | Family::Mma | Family::Dot | Family::Gemm => false,
             };
             suits && candidate.fits_grid(extent(problem))
         };
-        let candidates = self.variants(problem).map(Candidate::plain).filter(can_run);
-        candidates.min_by_key(|candidate| (self.disobeys(candidate), cost::summing(candidate, problem)))
+        let candidates =
+            self.variants(problem).map(|variant| Candidate { parts, ..Candidate::plain(variant) }).filter(can_run);
+        candidates.min_by_key(|candidate| (self.disobeys(candidate), cost::summing(candidate, problem, &self.facts)))
     }
 
     fn variants(&self, problem: &Problem<'_>) -> impl Iterator<Item = &'static Variant> {
         let input = problem.input_type();
-        VARIANTS.iter().filter(move |variant| variant.input == input && self.facts.supports(variant))
+        VARIANTS.iter().filter(move |variant| variant.serves(input) && self.facts.supports(variant))
     }
 
     /// A sort key that puts candidates with the forced choices first.

@@ -13,9 +13,9 @@ pub enum Route {
     Unused,
     Scalar,
     Vector,
-    /// The lines are the operand's columns, or else its rows.
-    Realigned {
-        column_major: bool,
+    /// Contiguous 16-bit lines, which may all start on 16 bytes.
+    Lines {
+        aligned: bool,
     },
     Peeled,
     Tma(Tensor),
@@ -90,13 +90,6 @@ fn by_threads(operand: &Operand<'_>, widest: Access) -> Route {
     if widest >= Access::Vector && has_runs { Route::Vector } else { Route::Scalar }
 }
 
-/// Whether the direct kernel can read a product's inputs: each has contiguous rows or columns, and k fits 32 bits.
-pub fn has_lines(problem: &Problem<'_>) -> bool {
-    let mut inputs = problem.inputs().into_iter().flatten();
-    inputs.all(|input| input.rows.is_contiguous() || input.cols.is_contiguous())
-        && problem.depth() <= Some(Tensor::LEN_LIMIT)
-}
-
 /// Whether a sum is a plain copy of contiguous rows into ones that start on 16 bytes.
 pub fn is_realignment(problem: &Problem<'_>) -> bool {
     let ([Some(a), None], c) = (problem.inputs(), &problem.c) else { return false };
@@ -122,12 +115,11 @@ pub fn for_family(family: Family, problem: &Problem<'_>, cluster: [u32; 3], wide
     let [a, b] = problem.inputs().map(|input| match (input, family) {
         (None, _) => Route::Unused,
         (Some(input), Family::Hopper) => Tensor::in_any_orientation(input).map_or(Route::Unused, Route::Tma),
-        // The lines must be contiguous, even if that leaves one element in each.
-        (Some(input), Family::Direct) => {
-            Route::Realigned { column_major: input.is_column_major() == input.in_memory_order().cols.is_contiguous() }
+        (Some(input), Family::Mma) if input.in_memory_order().cols.is_contiguous() && widest > Access::Scalar => {
+            Route::Lines { aligned: rows_are_aligned(&input.in_memory_order(), 8) }
         }
-        (Some(_), Family::Realign) => Route::Realigned { column_major: false },
-        (Some(_), Family::Dot) => Route::Scalar,
+        (Some(_), Family::Realign) => Route::Lines { aligned: false },
+        (Some(_), Family::Dot | Family::Mma) => Route::Scalar,
         (Some(_), Family::Reduce) => Route::Vector,
         (Some(input), _) => by_threads(input, widest),
     });

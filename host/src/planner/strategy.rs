@@ -81,7 +81,7 @@ impl<'a> Strategy<'a> {
 
     /// A copy, or the sum of several `parts`. Their kernels are portable, so every GPU that we open has them.
     fn sum(&self, problem: Problem<'a>, parts: u32) -> Option<(Problem<'a>, Launch)> {
-        let candidate = Candidate { parts, ..self.planner.for_sum(&problem, parts > 1)? };
+        let candidate = self.planner.for_sum(&problem, parts)?;
         Some((problem, Launch::new(&self.planner, &problem, candidate)))
     }
 }

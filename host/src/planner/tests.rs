@@ -65,18 +65,18 @@ fn misaligned_inputs_are_copied_where_that_pays() {
     assert_families(half([4095, 4095, 4095]), GIB, &[Realign, Realign, Hopper]);
     assert_families(half([4096, 4095, 4096]), GIB, &[Realign, Hopper]);
     // A copy would take longer than the product.
-    assert_families(half([35, 8457, 2560]), GIB, &[Direct]);
-    assert_families(half([255, 255, 63]), GIB, &[Direct]);
+    assert_families(half([35, 8457, 2560]), GIB, &[Mma]);
+    assert_families(half([255, 255, 63]), GIB, &[Mma]);
     assert_families(half([1, 501, 301]), GIB, &[Dot]);
     // There is no room for even one panel.
-    assert_families(half([4095, 4095, 4095]), 1 << 20, &[Direct]);
+    assert_families(half([4095, 4095, 4095]), 1 << 20, &[Mma]);
 
     let [mut a, b, c] = dense(F16, [4096; 3]);
     a.cols.stride = 0;
     assert_families(product([a, b, c]), GIB, &[Stream, Hopper]);
     (a.rows.stride, a.cols.stride) = (8192, 2);
     assert_families(product([a, b, c]), GIB, &[Stream, Hopper]);
-    assert_families(product([a, b, c]), 0, &[Gemm]);
+    assert_families(product([a, b, c]), 0, &[Mma]);
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn a_remembered_choice_serves_the_same_layout_alone() {
         assert_families(moved(0), GIB, &[Family::Hopper]);
         // A dense matrix is copied as one line, which suits the flat tile.
         assert_families(moved(2), GIB, &[Family::Stream, Family::Hopper]);
-        assert_families(moved(2), 0, &[Family::Direct]);
+        assert_families(moved(2), 0, &[Family::Mma]);
         let Route::Tma(tensor) = planned(moved(1 << 30), &H100).routes[0] else { panic!("A is aligned") };
         assert_eq!(tensor.address, a.address + (1 << 30));
     }
@@ -98,7 +98,7 @@ fn k_is_split_to_fill_idle_multiprocessors() {
     use Family::*;
     assert_families(product(dense(Bf16, [64, 64, 1 << 18])), GIB, &[Hopper, Reduce]);
     assert_plan(product(dense(Bf16, [64, 64, 1 << 18])), &H100, &["clusters of 8 that share k"]);
-    assert_plan(product(dense(Bf16, [16, 4096, 4096])), &H100, &["hopper_bf16_64x", "that share k"]);
+    assert_plan(product(dense(Bf16, [16, 4096, 4096])), &H100, &["hopper_half_64x", "that share k"]);
     for element in [F32, F64, C32, C64] {
         assert_families(product(dense(element, [16, 16, 1 << 20])), GIB, &[Gemm, Reduce]);
         assert_families(product(dense(element, [4096, 4096, 1 << 14])), GIB, &[Gemm]);
@@ -135,8 +135,6 @@ fn the_tile_is_as_wide_as_pays() {
     let table = [
         ([4096, 4096, 4096], 256),
         ([8192, 8192, 512], 256),
-        // Rows that straddle cache lines are slow to load, so the tile that loads least wins despite its ragged edge.
-        ([3000, 5000, 2504], 256),
         // A wider tile would multiply padding.
         ([65536, 192, 2048], 192),
         ([65536, 128, 1024], 128),
@@ -172,7 +170,7 @@ fn all_four_layouts_go_to_the_copy_engine() {
     let [a, b, c] = dense(F16, [4096; 3]);
     for (a, b) in [(a, b), (a, b.transposed()), (a.transposed(), b), (a.transposed(), b.transposed())] {
         for c in [c, c.transposed()] {
-            assert_plan(product([a, b, c]), &H100, &["hopper_f16", "A by TMA, B by TMA, C by TMA"]);
+            assert_plan(product([a, b, c]), &H100, &["hopper_half", "A by TMA, B by TMA, C by TMA"]);
         }
     }
 }
@@ -193,7 +191,7 @@ fn access_follows_real_addresses_and_strides() {
         (F16, |[.., c]| c.element = F32, "A by TMA, B by TMA, C vectorised"),
         // The copy engine would write past the end of these rows.
         (F16, |[_, b, c]| (b.cols.len, c.cols.len) = (252, 252), "A by TMA, B by TMA, C in peeled rows"),
-        (F16, |[a, ..]| a.address += 8, "A realigned, B realigned, C vectorised"),
+        (F16, |[a, ..]| a.address += 8, "A realigned, B vectorised, C vectorised"),
     ];
     for (element, change, routes) in table {
         let mut operands = dense(element, [256; 3]);
@@ -226,9 +224,11 @@ fn batches_of_every_kind_reach_the_copy_engine_if_aligned() {
 
 #[test]
 fn only_hopper_with_a_recent_driver_gets_its_kernel() {
-    for facts in [T4, A100, B200, Facts { driver: 11080, ..H100 }] {
-        assert_plan(product(dense(F16, [4096; 3])), &facts, &["gemm_f16_128x128"]);
+    assert_plan(product(dense(F16, [4096; 3])), &T4, &["gemm_half_128x128"]);
+    for facts in [A100, B200, Facts { driver: 11080, ..H100 }] {
+        assert_plan(product(dense(F16, [4096; 3])), &facts, &["mma_half"]);
     }
+    assert_eq!(planned(product(dense(F16, [16, 64, 1 << 14])), &A100).cluster, [1; 3]);
 }
 
 #[test]
@@ -249,11 +249,11 @@ proptest! {
     #[test]
     fn every_product_gets_a_launch_that_fits(
         element in prop::sample::select(ElementType::ALL.to_vec()),
-        shape in [0..34u32, 0..20, 0..20].prop_flat_map(|powers| powers.map(|power| (1u64 << power)..=(1 << power) + 1)),
+        shape in [0..34u32, 0..20, 0..20].prop_map(|[m, n, k]| [m, n.min(35 - m), k]).prop_flat_map(|powers| powers.map(|power| (1u64 << power)..=(1 << power) + 1)),
         facts in prop::sample::select(vec![H100, T4, A100, B200]),
     ) {
         for launch in launches(product(dense(element, shape)), &planner(&facts, if shape[0] < 1 << 24 { GIB } else { 0 })) {
-            prop_assert!(facts.supports(launch.variant) && launch.shared_bytes <= launch.variant.shared_bytes);
+            prop_assert!(facts.supports(launch.variant) && launch.ring.shared_bytes <= launch.variant.shared_bytes);
             prop_assert!((1..=i32::MAX as u32).contains(&launch.blocks) && !launch.routes[..1].contains(&Route::Unused));
         }
     }

@@ -29,16 +29,16 @@ impl DeviceElement for f16 {
     }
 }
 
-/// In integer arithmetic, because Turing has no `cvt` for `bf16`.
 impl DeviceElement for bf16 {
     fn widen(self) -> f32 {
         f32::from_bits(u32::from(self.to_bits()) << 16)
     }
 
     fn round(value: f32) -> Self {
-        let bits = value.to_bits();
-        let rounded = bits.wrapping_add(0x7FFF + (bits >> 16 & 1)) >> 16;
-        if value.is_nan() { Self::NAN } else { Self::from_bits(rounded as u16) }
+        let bits;
+        // SAFETY: works on registers alone. The host spells it out for Turing.
+        unsafe { asm!("cvt.rn.bf16.f32 {}, {};", out(reg16) bits, in(reg32) value, options(pure, nomem)) };
+        Self::from_bits(bits)
     }
 }
 
@@ -77,6 +77,14 @@ pub fn funnel_shift(low: u32, high: u32, bits: u32) -> u32 {
     unsafe {
         asm!("shf.r.wrap.b32 {}, {}, {}, {};", out(reg32) word, in(reg32) low, in(reg32) high, in(reg32) bits, options(pure, nomem));
     }
+    word
+}
+
+/// A word with its lowest `count` bits set, which may be more than it has.
+pub fn low_bits(count: u32) -> u32 {
+    let word;
+    // SAFETY: works on registers alone.
+    unsafe { asm!("shf.l.clamp.b32 {}, -1, 0, {};", out(reg32) word, in(reg32) count, options(pure, nomem)) };
     word
 }
 

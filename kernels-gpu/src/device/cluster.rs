@@ -1,4 +1,7 @@
-//! Hopper: barriers in shared memory, clusters of blocks, and the sharing of registers.
+//! Barriers in shared memory, clusters of blocks, and Hopper's sharing of registers.
+//!
+//! Portable kernels may reach the instructions that are written as comments: the host enables them on the GPUs that
+//! have clusters, and plans no cluster on the others.
 
 use core::arch::asm;
 
@@ -12,7 +15,7 @@ impl Barrier {
     /// # Safety
     /// The address must be 8 free, aligned bytes. Nobody may use the barrier before [`publish_barriers`].
     pub unsafe fn init(self, arrivals: u32) {
-        asm!("mbarrier.init.shared::cta.b64 [{}], {};", in(reg32) self.0, in(reg32) arrivals);
+        asm!("//sm_90:mbarrier.init.shared::cta.b64 [{}], {};", in(reg32) self.0, in(reg32) arrivals);
     }
 
     /// Arrives, and makes the phase wait for `bytes` from the copy engine too.
@@ -20,7 +23,7 @@ impl Barrier {
     /// # Safety
     /// The barrier must be initialised.
     pub unsafe fn expect_bytes(self, bytes: u32) {
-        asm!("mbarrier.arrive.expect_tx.shared::cta.b64 _, [{}], {};", in(reg32) self.0, in(reg32) bytes);
+        asm!("//sm_90:mbarrier.arrive.expect_tx.shared::cta.b64 _, [{}], {};", in(reg32) self.0, in(reg32) bytes);
     }
 
     /// Arrives at this barrier's twin in block `rank` of the cluster, if `arrives`.
@@ -34,6 +37,21 @@ impl Barrier {
         );
     }
 
+    /// Sends four sums to shared address `to` in block `rank` of the cluster, and counts them on this barrier's twin. If
+    /// that `is_this_block` they are simply stored, and not counted.
+    ///
+    /// # Safety
+    /// That barrier must be initialised, `to` must be 16 free, aligned bytes, and that block must wait for them.
+    pub unsafe fn send(self, rank: u32, is_this_block: bool, to: u32, sums: [f32; 4]) {
+        asm!(
+            "//sm_90:{{.reg .pred p; setp.ne.b32 p, {here}, 0; @p st.shared.v4.f32 [{to}], {{{0},{1},{2},{3}}};",
+            "//sm_90:@!p st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [{far}], {{{0},{1},{2},{3}}}, [{twin}];}}",
+            in(reg32) sums[0], in(reg32) sums[1], in(reg32) sums[2], in(reg32) sums[3],
+            here = in(reg32) u32::from(is_this_block), to = in(reg32) to,
+            far = in(reg32) address_in(rank, to), twin = in(reg32) address_in(rank, self.0),
+        );
+    }
+
     /// Waits for the end of the phase with this parity. Parity 1 has "ended" on a fresh barrier.
     ///
     /// # Safety
@@ -41,7 +59,7 @@ impl Barrier {
     #[allow(named_asm_labels)] // PTX scopes a label to its braces.
     pub unsafe fn wait(self, parity: u32) {
         asm!(
-            "{{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [{}], {}; @!done bra again; }}",
+            "//sm_90:{{.reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [{}], {}; @!done bra again;}}",
             in(reg32) self.0, in(reg32) parity,
         );
     }
@@ -53,33 +71,7 @@ impl Barrier {
 /// Every thread of the cluster must call this.
 pub unsafe fn publish_barriers() {
     converge();
-    asm!("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;");
-}
-
-/// Waits for every thread of the cluster that has not ended, and orders their accesses to shared memory.
-///
-/// # Safety
-/// Each of those must call this.
-pub unsafe fn sync_cluster() {
-    converge();
-    asm!("barrier.cluster.arrive; barrier.cluster.wait;");
-}
-
-/// Reads 2 or 4 sums from a shared address in block `rank` of the cluster.
-///
-/// # Safety
-/// The address must be aligned to all of them, and that block must outlive the read.
-pub unsafe fn load_from<const LEN: usize>(rank: u32, address: u32) -> [f32; LEN] {
-    let (remote, mut v): (u32, _) = (address_in(rank, address), [0.0; 4]);
-    if LEN == 2 {
-        asm!("ld.shared::cluster.v2.f32 {{{}, {}}}, [{}];", out(reg32) v[0], out(reg32) v[1], in(reg32) remote);
-    } else {
-        asm!(
-            "ld.shared::cluster.v4.f32 {{{}, {}, {}, {}}}, [{}];",
-            out(reg32) v[0], out(reg32) v[1], out(reg32) v[2], out(reg32) v[3], in(reg32) remote,
-        );
-    }
-    core::array::from_fn(|i| v[i])
+    asm!("//sm_90:fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;");
 }
 
 /// The twin of a shared address in block `rank` of the cluster.
@@ -87,7 +79,7 @@ fn address_in(rank: u32, address: u32) -> u32 {
     let remote;
     // SAFETY: works on registers alone.
     unsafe {
-        asm!("mapa.shared::cluster.u32 {}, {}, {};", out(reg32) remote, in(reg32) address, in(reg32) rank, options(pure, nomem));
+        asm!("//sm_90:mapa.shared::cluster.u32 {}, {}, {};", out(reg32) remote, in(reg32) address, in(reg32) rank, options(pure, nomem));
     }
     remote
 }

@@ -71,9 +71,16 @@ pub fn opaque(mut value: u32) -> u32 {
     value
 }
 
+/// As [`opaque`], but anew on each turn of a loop, so that what follows from it is not kept in registers throughout.
+pub fn opaque_each_time(mut value: u32) -> u32 {
+    // SAFETY: the instruction is empty.
+    unsafe { asm!("/* {} */", inout(reg32) value, options(nomem)) };
+    value
+}
+
 /// `address`, hidden from LLVM, which would otherwise carry each address derived from it through a loop in registers.
 pub fn opaque_address(mut address: u64) -> u64 {
     // SAFETY: the instruction is empty.
-    unsafe { asm!("/* {} */", inout(reg64) address, options(pure, nomem)) };
+    unsafe { asm!("/* {} */", inout(reg64) address, options(nomem)) };
     address
 }

@@ -2,13 +2,11 @@
 
 use core::arch::asm;
 
-use oxgemm_core::{Element, ElementType};
-
 use super::thread::converge;
 
-/// A thread's part of a warpgroup's 64×`N` sums: the first `N / 2` values.
+/// A thread's part of a warp's strip of 16×`N` sums: the first `N / 2` values.
 ///
-/// A warp holds 16 rows. Of each 8 columns `j`, a lane holds the two from `2·(lane % 4)`: those of row `lane / 4` at
+/// Of each 8 columns `j`, a lane holds the two from `2·(lane % 4)`: those of row `lane / 4` at
 /// `4j`, and those of the row 8 below at `4j + 2`.
 pub struct Accumulator<const N: u32>(pub [f32; 128]);
 
@@ -18,13 +16,8 @@ pub trait Wgmma {
     ///
     /// # Safety
     /// The whole warpgroup must call this together, between [`begin`] and [`commit`]. The descriptors' tiles must be
-    /// filled and stay so until the product is waited for. `T` must be a 16-bit type.
-    unsafe fn multiply<T: Element, const A_TRANSPOSED: u32, const B_TRANSPOSED: u32>(
-        &mut self,
-        a: u64,
-        b: u64,
-        keep: bool,
-    );
+    /// filled and stay so until the product is waited for.
+    unsafe fn multiply<const A_TRANSPOSED: u32, const B_TRANSPOSED: u32>(&mut self, a: u64, b: u64, keep: bool);
 
     /// Waits for every product. The sums are operands, which keeps the compiler from reading one earlier.
     ///
@@ -37,27 +30,21 @@ pub trait Wgmma {
 macro_rules! widths {
     ($n:literal [$($i:tt)*] $($next:literal [$($more:tt)*] $($rest:tt)*)?) => {
         impl Wgmma for Accumulator<$n> {
-            unsafe fn multiply<T: Element, const A_TRANSPOSED: u32, const B_TRANSPOSED: u32>(
+            unsafe fn multiply<const A_TRANSPOSED: u32, const B_TRANSPOSED: u32>(
                 &mut self,
                 a: u64,
                 b: u64,
                 keep: bool,
             ) {
-                macro_rules! wgmma {
-                    ($types:literal) => {
-                        asm!(
-                            concat!(
-                                "{{ .reg .pred p; setp.ne.b32 p, {keep}, 0; ",
-                                "wgmma.mma_async.sync.aligned.m64n", $n, "k16.f32.", $types,
-                                " {{{0}", $(",{", $i, "}",)* "}}, {a}, {b}, p, 1, 1, {ta}, {tb}; }}",
-                            ),
-                            inout(reg32) self.0[0], $(inout(reg32) self.0[$i],)*
-                            a = in(reg64) a, b = in(reg64) b, keep = in(reg32) u32::from(keep),
-                            ta = const A_TRANSPOSED, tb = const B_TRANSPOSED,
-                        )
-                    };
-                }
-                if T::ELEMENT_TYPE == ElementType::F16 { wgmma!("f16.f16") } else { wgmma!("bf16.bf16") }
+                asm!(
+                    concat!(
+                        "{{ .reg .pred p; setp.ne.b32 p, {keep}, 0; wgmma.mma_async.sync.aligned.m64n", $n,
+                        "k16.f32.f16.f16 {{{0}", $(",{", $i, "}",)* "}}, {a}, {b}, p, 1, 1, {ta}, {tb}; }}",
+                    ),
+                    inout(reg32) self.0[0], $(inout(reg32) self.0[$i],)*
+                    a = in(reg64) a, b = in(reg64) b, keep = in(reg32) u32::from(keep),
+                    ta = const A_TRANSPOSED, tb = const B_TRANSPOSED,
+                );
             }
 
             unsafe fn finish(&mut self) {
@@ -102,20 +89,13 @@ pub unsafe fn commit() {
     asm!("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;");
 }
 
-/// Rounds two sums to the 16-bit type `T`, in one word.
-pub fn round_pair<T: Element>(low: f32, high: f32) -> u32 {
+/// Rounds two sums to 16 bits each, in one word.
+pub fn round_pair(low: f32, high: f32) -> u32 {
     let pair;
-    macro_rules! cvt {
-        ($instruction:literal) => {
-            // SAFETY: works on registers alone.
-            unsafe { asm!($instruction, out(reg32) pair, in(reg32) high, in(reg32) low, options(pure, nomem)) }
-        };
-    }
-    if T::ELEMENT_TYPE == ElementType::F16 {
-        cvt!("cvt.rn.f16x2.f32 {}, {}, {};");
-    } else {
-        cvt!("cvt.rn.bf16x2.f32 {}, {}, {};");
-    }
+    // SAFETY: works on registers alone.
+    unsafe {
+        asm!("cvt.rn.f16x2.f32 {}, {}, {};", out(reg32) pair, in(reg32) high, in(reg32) low, options(pure, nomem))
+    };
     pair
 }
 

@@ -1,9 +1,134 @@
-//! 16-bit GEMM on Hopper's tensor cores.
+//! 16-bit GEMM on Hopper's tensor cores, for inputs that its copy engine can read.
 //!
-//! [`pipelined`] is the fast kernel, for inputs that the copy engine can read. [`direct`] reads them at any address,
-//! and is for problems too small or too thin to repay a copy. Both may share k among the blocks of a cluster.
+//! Blocks are persistent. Two threads feed a ring of shared-memory stages through the copy engine, and each warpgroup
+//! multiplies 64 rows of the tile. The copy engine pads ragged edges with zeros, and `wgmma` reads either orientation,
+//! so no layout needs a copy.
+//!
+//! A cluster is either a pair of blocks on neighbouring tiles, each loading half of the input that they share, or some
+//! blocks that share one tile's values of k. Wherever k is split a block takes just one tile, so it has one number of
+//! steps.
 
-pub mod direct;
-pub mod pipelined;
-mod product;
-mod writeback;
+mod consumer;
+mod outbox;
+mod producer;
+mod ring;
+
+use core::ops::Range;
+
+use oxgemm_core::geometry::{Hopper, may_share_k};
+use oxgemm_core::params::{Access, Params, TensorMap};
+use oxgemm_core::schedule::Tile;
+
+use self::producer::Job;
+use self::ring::Stage;
+use crate::device::arithmetic::DeviceElement;
+use crate::device::cluster::{claim_registers, elect_one, publish_barriers, release_registers};
+use crate::device::stream::admit_next_kernel;
+use crate::device::thread::{block_idx_x, grid_dim_x, warp_idx};
+use crate::device::tma::Map;
+use crate::device::wgmma::{Accumulator, Wgmma};
+use crate::writeback::{Staging, depth_rank};
+
+/// What a block knows of itself. After inlining, `tile` is a constant.
+#[derive(Clone, Copy)]
+struct Block<'a> {
+    params: &'a Params,
+    tile: [u32; 2],
+    /// The tensor maps of A, B and C.
+    maps: [Map; 3],
+}
+
+impl Block<'_> {
+    /// The blocks that share each other's loads: this one, and its partner if it has one.
+    fn partners(&self) -> u32 {
+        self.params.cluster[0] * self.params.cluster[1]
+    }
+
+    fn may_share_k(&self) -> bool {
+        may_share_k(self.tile)
+    }
+
+    /// This block's number among the partners.
+    fn pair_rank(&self) -> u32 {
+        block_idx_x() & (self.partners() - 1)
+    }
+
+    /// The numbers of the cluster's tiles.
+    fn tiles(&self) -> impl Iterator<Item = u64> + use<> {
+        let shift = (self.partners() * self.params.cluster[2]).trailing_zeros();
+        self.params.schedule.share(block_idx_x() >> shift, grid_dim_x() >> shift)
+    }
+
+    /// This block's part of the cluster's tile. It can lie past C's edge, and the block then works for its partner.
+    fn locate(&self, index: u64) -> Tile {
+        let Tile { entry, row, col } = self.params.schedule.locate(index);
+        let shift = |axis: usize| u64::from((self.params.cluster[axis] - 1) * self.pair_rank() * self.tile[axis]);
+        Tile { entry, row: row + shift(0), col: col + shift(1) }
+    }
+
+    /// The inputs' entry for a tile, and this block's steps along k.
+    fn slice(&self, tile: Tile) -> (u64, Range<u32>) {
+        let (entry, steps) = self.params.split.slice(tile.entry, depth_rank(self.params));
+        (entry, steps.start as u32..steps.end as u32)
+    }
+}
+
+/// # Safety
+/// The launch and the parameters must be the planner's for this variant, and `maps` the address of its tensor maps.
+pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: u32, const N: u32, const K: u32>(maps: u64, params: &Params)
+where
+    Accumulator<N>: Wgmma,
+{
+    let geometry = const { Hopper::new([M, N, K]) };
+    let maps = [0, 1, 2].map(|i| Map(maps + i * size_of::<TensorMap>() as u64));
+    let block = Block { params, tile: [M, N], maps };
+
+    let warp = warp_idx();
+    // A warp sets up its barriers one after another, so they all take some.
+    if warp < geometry.consumer_warps && elect_one() {
+        let mut index = warp;
+        while index < params.ring.stages {
+            Stage::at(&params.ring, index).init(geometry.consumer_warps * block.partners());
+            index += geometry.consumer_warps;
+        }
+        if params.cluster[2] > 1 {
+            Staging::of(&params.ring, warp).open(N, params.cluster[2]);
+        }
+    }
+    if warp == geometry.consumer_warps && elect_one() {
+        maps[0].prefetch();
+        maps[1].prefetch();
+        if params.epilogue.c.access == Access::Tma {
+            maps[2].prefetch();
+        }
+    }
+    // Otherwise a producer does, near the end.
+    if params.ring.admits_early {
+        admit_next_kernel();
+    }
+    // Meanwhile the producers find their first tile.
+    let index = block.tiles().next().unwrap_or(0);
+    let input = warp.wrapping_sub(geometry.consumer_warps);
+    let first = match input {
+        0 => Job::new::<0>(&block, index),
+        1 => Job::new::<1>(&block, index),
+        _ => Job::default(),
+    };
+    publish_barriers();
+
+    if warp < geometry.consumer_warps {
+        if geometry.borrows_registers {
+            if M == 128 { claim_registers::<232>() } else { claim_registers::<152>() }
+        }
+        consumer::run::<T, N>(&block, warp);
+    } else {
+        if geometry.borrows_registers {
+            release_registers::<40>();
+        }
+        if input == 0 && elect_one() {
+            producer::run::<0>(&block, first);
+        } else if input == 1 && elect_one() {
+            producer::run::<1>(&block, first);
+        }
+    }
+}

@@ -5,7 +5,6 @@
 
 use core::array::from_fn;
 use core::marker::PhantomData;
-use core::mem::{transmute_copy, zeroed};
 
 use oxgemm_core::epilogue::Weights;
 use oxgemm_core::geometry::{PORTABLE_THREADS, run_len, term_bytes};
@@ -45,12 +44,11 @@ struct InPlace<'a, T> {
 impl<T: DeviceElement> Sums for InPlace<'_, T> {
     unsafe fn read<S: Scalar, const LEN: usize>(self, round: &Round) -> [[S; LEN]; IN_FLIGHT] {
         let vector = self.window.vectorised && !self.matrix.column_major && LEN == run_len(T::ELEMENT_TYPE) as usize;
-        let (runs, mut sums): (_, [[S; LEN]; IN_FLIGHT]) = (self.window.read::<T, LEN>(round, vector), zeroed());
+        let mut runs = self.window.runs(round, size_of::<T>() as u32).read::<T, S, LEN>(vector);
         for i in 0..IN_FLIGHT {
-            // `S` is `T::Scalar` by another name.
-            sums[i] = from_fn(|j| transmute_copy(&runs[i][j].conjugate_if(self.matrix.conjugate)));
+            runs[i] = from_fn(|j| runs[i][j].conjugate_if(self.matrix.conjugate));
         }
-        sums
+        runs
     }
 }
 

@@ -70,8 +70,10 @@ impl<T: DeviceElement, const RUN: usize, const M: u32, const N: u32, const K: u3
         // Each turn multiplies the previous step's buffer while this step's loads are under way.
         let mut tile = Self { squares: zeroed(), thread: thread_idx_x() };
         for step in 0..slice.end - slice.start + 1 {
+            let rows = (end - first).saturating_sub(step * u64::from(K)).min(K.into()) as u32;
+            (a_window, b_window) = (a_window.with_rows(rows), b_window.with_rows(rows));
             let next = (Fetch::<T, RUN, K, M>::load(a, &a_window), Fetch::<T, RUN, K, N>::load(b, &b_window));
-            (a_window, b_window) = (a_window.skip(K.into(), 0), b_window.skip(K.into(), 0));
+            (a_window, b_window) = (a_window.skip(K, 0), b_window.skip(K, 0));
             if step > 0 {
                 tile.accumulate(buffer(step - 1));
             }
@@ -125,7 +127,7 @@ impl<T: DeviceElement, const RUN: usize, const M: u32, const N: u32, const K: u3
             Slab { sums, rows, cols: N, c, thread: thread_idx_x(), threads: PORTABLE_THREADS }
                 .write::<T, RUN>(&params.epilogue);
             sync_threads();
-            c = c.skip(rows.into(), 0);
+            c = c.skip(rows, 0);
         }
     }
 }

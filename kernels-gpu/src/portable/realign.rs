@@ -20,7 +20,8 @@ pub unsafe fn run<const M: u32, const N: u32>(params: &Params) {
     let tile = params.schedule.locate(block_idx_x().into());
     let [a, c] = [&params.a, &params.epilogue.c].map(|matrix| Window::new(matrix, [params.m, params.n], tile));
     let inside = c.clip(M, N);
-    let round = Round::new(thread_idx_x() * SPAN, PORTABLE_THREADS * SPAN, [M, N], inside);
+    let round =
+        Round::new([thread_idx_x() / WARP, thread_idx_x() % WARP * SPAN], [PORTABLE_THREADS / WARP, 0], [M, N], inside);
     let len = |i: usize| if round.is_inside(i) { (inside[1] - round.place(i)[1]).min(SPAN) } else { 0 };
     // The two copies before a product run side by side: the first admits the second only once it has waited itself.
     if !params.alongside {
@@ -29,19 +30,18 @@ pub unsafe fn run<const M: u32, const N: u32>(params: &Params) {
     admit_next_kernel();
 
     let mut spans: [Span; IN_FLIGHT] = zeroed();
-    let from = |i: usize| a.address_in::<u16>(&round, i);
-    let safe = Span::safe_addresses(SPAN, params.a.bounds);
-    if (0..IN_FLIGHT).fold(true, |all, i| all & ((len(i) == 0) | safe.contains(&from(i)))) {
+    let from = |i: usize| a.runs(&round, 2).address(i);
+    if (0..IN_FLIGHT).fold(true, |all, i| all & ((len(i) == 0) | !Span::overruns(from(i), &params.a))) {
         for i in 0..IN_FLIGHT {
-            spans[i] = Span::load(from(i), len(i));
+            spans[i] = Span::load(from(i), Span::halves(from(i), len(i) as i32));
         }
     } else {
         for i in 0..IN_FLIGHT {
-            spans[i] = Span::load_exactly(from(i), len(i));
+            spans[i] = Span::within([Span::gather(from(i), 2, len(i) as i32), [0; 4]], 0);
         }
     }
     for i in 0..IN_FLIGHT {
-        let (words, to) = (spans[i].words(), c.address_in::<u16>(&round, i));
+        let (words, to) = (spans[i].words(), c.runs(&round, 2).address(i));
         global::store_if(len(i) == SPAN, to, words);
         if len(i) % SPAN != 0 {
             for j in 0..SPAN - 1 {

@@ -6,7 +6,7 @@ use core::array::from_fn;
 use core::mem::zeroed;
 
 use oxgemm_core::Scalar;
-use oxgemm_core::geometry::{PORTABLE_THREADS, WARP};
+use oxgemm_core::geometry::{PORTABLE_THREADS, REDUCE_TOGETHER, reduce_groups};
 use oxgemm_core::params::Params;
 use oxgemm_core::schedule::Tile;
 
@@ -17,9 +17,7 @@ use crate::device::thread::{block_idx_x, grid_dim_x, sync_threads, thread_idx_x}
 use crate::epilogue::{Slab, Total};
 use crate::tile::{Window, entry_offset};
 
-const WARPS: u32 = PORTABLE_THREADS / WARP;
-/// The parts that a thread loads at once.
-const TOGETHER: usize = 9;
+const TOGETHER: usize = REDUCE_TOGETHER as usize;
 
 /// A thread's run in shared memory.
 fn slot(thread: u32) -> u32 {
@@ -35,7 +33,9 @@ fn add<S: Scalar, const LEN: usize>(x: [S; LEN], y: [S; LEN]) -> [S; LEN] {
 pub unsafe fn run<S: DeviceElement + Scalar, const RUN: usize, const M: u32, const N: u32>(params: &Params) {
     admit_next_kernel();
     let (thread, parts) = (thread_idx_x(), params.split.parts() as u32);
-    let (row, col) = (thread % WARP * RUN as u32 / N, thread * RUN as u32 % N);
+    let groups = const { reduce_groups(S::ELEMENT_TYPE, [M, N]) };
+    let group_len = PORTABLE_THREADS / groups;
+    let (row, col) = (thread % group_len * RUN as u32 / N, thread * RUN as u32 % N);
     let part_bytes = entry_offset(&params.a, 1) as u64 * size_of::<S>() as u64;
     for index in params.schedule.share(block_idx_x(), grid_dim_x()) {
         let tile = params.schedule.locate(index);
@@ -46,24 +46,24 @@ pub unsafe fn run<S: DeviceElement + Scalar, const RUN: usize, const M: u32, con
         wait_for_previous_kernel();
 
         let mut total: [S; RUN] = zeroed();
-        let mut first = if row < rows && col < cols { thread / WARP } else { parts };
+        let mut first = if row < rows && col < cols { thread / group_len } else { parts };
         while first < parts {
             let mut runs: [[S; RUN]; TOGETHER] = zeroed();
             for i in 0..TOGETHER {
-                let part = first + i as u32 * WARPS;
+                let part = first + i as u32 * groups;
                 runs[i] = global::load_if(part < parts, partials.address::<S>(row, col) + u64::from(part) * part_bytes);
             }
             for i in 0..TOGETHER {
                 total = add(total, runs[i]);
             }
-            first += TOGETHER as u32 * WARPS;
+            first += TOGETHER as u32 * groups;
         }
 
         shared::store(slot(thread), total);
         sync_threads();
-        if thread < WARP {
-            for warp in 1..WARPS {
-                total = add(total, shared::load(slot(warp * WARP + thread)));
+        if thread < group_len {
+            for group in 1..groups {
+                total = add(total, shared::load(slot(group * group_len + thread)));
             }
             let alpha = S::from_coefficient(params.terms.alpha);
             shared::store::<[S; RUN]>(slot(thread), from_fn(|i| total[i].weighted_by(alpha)));

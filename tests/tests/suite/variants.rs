@@ -4,6 +4,8 @@ use std::num::NonZeroU32;
 
 use oxgemm::oxgemm_internal::{Forced, force};
 use oxgemm::{Gpu, c64};
+use oxgemm_core::ElementType;
+use oxgemm_core::geometry::may_share_k;
 use oxgemm_core::params::Access;
 use oxgemm_core::variants::{Family, VARIANTS, Variant};
 use oxgemm_tests::strategies::{Inputs, Space};
@@ -15,14 +17,18 @@ fn space(variant: &Variant) -> Space {
     let space = match variant.family {
         // Several tiles each way, and more than a lap of the ring.
         Family::Hopper => Space { most: [4 * m + 9, 3 * n, 12 * k], inputs_are: Inputs::Aligned, ..Space::gemm() },
-        Family::Direct => Space { most: [3 * m, 3 * n, 20 * k], inputs_are: Inputs::InLines, ..Space::gemm() },
+        Family::Mma => Space { most: [2 * m + 9, 2 * n + 9, 12 * k], ..Space::gemm() },
         Family::Dot => Space { most: [9, 3 * n, 4 * k], ..Space::gemm() },
         Family::Gemm => Space { most: [2 * m + 9, 2 * n + 9, 5 * k], ..Space::gemm() },
         Family::Stream | Family::Transpose => Space { most: [2 * m + 9, 2 * n + 9, 1], ..Space::geam() },
         Family::Realign => Space { most: [2 * m + 9, 2 * n + 9, 1], inputs_are: Inputs::InLines, ..Space::geam() },
         Family::Reduce => Space { most: [20, 70, 2000], ..Space::gemm() },
     };
-    Space { inputs: vec![variant.input], degenerate: false, ..space }
+    Space {
+        inputs: ElementType::ALL.into_iter().filter(|&input| variant.serves(input)).collect(),
+        degenerate: false,
+        ..space
+    }
 }
 
 /// Runs cases from `space` on `gpu` with choices `forced`, and returns their plans.
@@ -84,11 +90,14 @@ fn portable(variant: &'static Variant) {
 
 /// k shared within clusters, split through scratch, and both.
 fn split_k(variant: &'static Variant) {
+    let has_room = |sharers: u32| sharers == 1 || may_share_k([variant.tile[0], variant.tile[1]]);
     for (sharers, parts, words) in
         [(2, 1, "of 2 that"), (4, 1, "of 4 that"), (8, 1, "of 8 that"), (1, 3, "3 parts"), (2, 2, "k, k in 2")]
     {
-        let plans = exercise_variant(variant, space(variant), forced([1, 1, sharers], parts, 2), 24);
-        assert_some_take(&plans, &[words]);
+        if has_room(sharers) {
+            let plans = exercise_variant(variant, space(variant), forced([1, 1, sharers], parts, 2), 24);
+            assert_some_take(&plans, &[words]);
+        }
     }
 }
 
@@ -123,7 +132,7 @@ fn every_realignment() {
             let placements = [a, b, Placement { pitch: Pitch::Aligned, ..Placement::DENSE }];
             Case {
                 operation: Operation::Update,
-                types: [variant.input; 2],
+                types: [case.types[0]; 2],
                 alpha: c64::ONE,
                 beta: c64::ZERO,
                 placements,
@@ -156,15 +165,17 @@ fn every_hopper_gemm() {
             let plans = exercise_variant(variant, space(variant), forced(cluster, 1, most_clusters), 50);
             assert_some_take(&plans, &["C by TMA", "C in peeled rows", "C vectorised", "C scalar"]);
         }
+        assert_some_take(&exercise_variant(variant, space(variant), forced([2, 1, 1], 3, 0), 24), &["B, k in 3"]);
         split_k(variant);
     });
 }
 
 #[test]
 #[ignore = "needs a Hopper GPU"]
-fn every_direct_gemm() {
-    each_of(Family::Direct, |variant| {
-        exercise_variant(variant, space(variant), forced([1; 3], 1, 0), 300);
+fn every_mma_gemm() {
+    each_of(Family::Mma, |variant| {
+        let plans = exercise_variant(variant, space(variant), forced([1; 3], 1, 0), 200);
+        assert_some_take(&plans, &["A vectorised", "A realigned", "A scalar", "B realigned", "B scalar", "C scalar"]);
         split_k(variant);
     });
 }

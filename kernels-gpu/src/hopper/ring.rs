@@ -21,7 +21,9 @@ pub struct Corner {
 #[derive(Clone, Copy)]
 pub struct Stage<'a> {
     ring: &'a Ring,
-    index: u32,
+    /// The offsets of its tiles, and of its controls.
+    tiles: u32,
+    controls: u32,
     /// Flips with each lap.
     parity: u32,
 }
@@ -29,17 +31,23 @@ pub struct Stage<'a> {
 impl<'a> Stage<'a> {
     /// The stage with this index, on the first lap.
     pub fn at(ring: &'a Ring, index: u32) -> Self {
-        Self { ring, index, parity: 0 }
+        Self { ring, tiles: index * ring.stage_bytes, controls: ring.controls + index * Ring::CONTROL_BYTES, parity: 0 }
     }
 
     pub fn next(self) -> Self {
-        let wraps = self.index + 1 == self.ring.stages;
-        Self { index: if wraps { 0 } else { self.index + 1 }, parity: self.parity ^ u32::from(wraps), ..self }
+        let next =
+            Self { tiles: self.tiles + self.ring.stage_bytes, controls: self.controls + Ring::CONTROL_BYTES, ..self };
+        if next.tiles == self.ring.staging { Self { parity: self.parity ^ 1, ..Self::at(self.ring, 0) } } else { next }
+    }
+
+    /// The offset of its tiles from those of the first stage.
+    pub fn offset(self) -> u32 {
+        self.tiles
     }
 
     /// The shared address of A's tile.
     pub fn a(self) -> u32 {
-        shared_base() + self.index * self.ring.stage_bytes
+        shared_base() + self.tiles
     }
 
     /// The shared address of B's tile.
@@ -49,7 +57,7 @@ impl<'a> Stage<'a> {
 
     /// Completes when the stage's bytes have landed.
     pub fn full(self) -> Barrier {
-        Barrier(shared_base() + self.ring.controls + self.index * Ring::CONTROL_BYTES)
+        Barrier(shared_base() + self.controls)
     }
 
     /// Completes when the consumers of this block, and of its partner, are done with their stage.

@@ -8,8 +8,7 @@ use core::array::from_fn;
 use core::mem::zeroed;
 use core::ops::Range;
 
-use oxgemm_core::Element;
-use oxgemm_core::geometry::Hopper;
+use oxgemm_core::geometry::{Hopper, panel};
 use oxgemm_core::params::{Access, Params};
 
 use super::ring::Corner;
@@ -18,7 +17,7 @@ use crate::device::memory::{global, shared};
 use crate::device::thread::{lane, sync_warp};
 use crate::device::tma::{Map, fence_shared_writes, wait_for_stores};
 use crate::device::wgmma::{Accumulator, round_pair, store_matrix};
-use crate::layout::panel_offset;
+use crate::layout::line_offset;
 use crate::span::{SPAN, Span};
 
 /// A warp's 16×`N` rounded results.
@@ -35,7 +34,7 @@ pub struct Outbox<'a, const N: u32> {
 }
 
 impl<'a, const N: u32> Outbox<'a, N> {
-    const PANEL: u32 = Hopper::panel(N);
+    const PANEL: u32 = panel(N);
     const PANELS: u32 = N / Self::PANEL;
 
     /// An empty outbox.
@@ -45,11 +44,15 @@ impl<'a, const N: u32> Outbox<'a, N> {
         Self { params, pairs, sent: Self::PANELS, corner: Corner::default(), map, staging, half: 0 }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.sent == Self::PANELS
+    }
+
     /// Scales and rounds `sums`, whose first belongs at `corner`.
     ///
     /// # Safety
-    /// The outbox must be empty. C must hold `T` and be planned for the outbox, so beta is zero.
-    pub unsafe fn fill<T: Element>(&mut self, sums: &mut Accumulator<N>, corner: Corner) {
+    /// The outbox must be empty. C must be planned for the outbox, so beta is zero.
+    pub unsafe fn fill(&mut self, sums: &mut Accumulator<N>, corner: Corner) {
         let alpha = self.params.epilogue.weights.typed::<f32>().alpha;
         if alpha != 1.0 {
             for i in 0..N as usize / 2 {
@@ -57,7 +60,7 @@ impl<'a, const N: u32> Outbox<'a, N> {
             }
         }
         for i in 0..N as usize / 4 {
-            self.pairs[i] = round_pair::<T>(sums.0[2 * i], sums.0[2 * i + 1]);
+            self.pairs[i] = round_pair(sums.0[2 * i], sums.0[2 * i + 1]);
         }
         (self.corner, self.sent) = (corner, 0);
     }
@@ -67,7 +70,7 @@ impl<'a, const N: u32> Outbox<'a, N> {
     /// # Safety
     /// The whole warp must call this together.
     pub unsafe fn send_panel(&mut self) {
-        if self.sent == Self::PANELS {
+        if self.is_empty() {
             return;
         }
         let slot = self.staging + self.half;
@@ -77,18 +80,22 @@ impl<'a, const N: u32> Outbox<'a, N> {
         unroll!(P in [0 1 2 3 4 5 6] {
             if self.sent == P && P < Self::PANELS {
                 for square in 0..Self::PANEL / 16 {
-                    let to = slot + panel_offset(lane % 16, square * 16 + lane / 16 * 8, Self::PANEL);
+                    let to = slot + line_offset(lane % 16, square * 16 + lane / 16 * 8, Self::PANEL);
                     store_matrix(to, from_fn(|i| self.pairs[(P * Self::PANEL / 4 + square * 4) as usize + i]));
                 }
             }
         });
-        fence_shared_writes();
-        sync_warp();
         let (c, row, col) = (&self.params.epilogue.c, self.corner.row, self.corner.col + self.sent * Self::PANEL);
         if c.access == Access::Peeled {
+            sync_warp();
             self.write_peeled(row, col);
-        } else if elect_one() {
-            self.map.store(slot, [col, row, c.entry_axis.coordinate(self.corner.entry)]);
+        } else {
+            // Not on the other branch too, where it would wait for the last panel's writes to reach the cache.
+            fence_shared_writes();
+            sync_warp();
+            if elect_one() {
+                self.map.store(slot, [col, row, c.entry_axis.coordinate(self.corner.entry)]);
+            }
         }
         self.half ^= Hopper::STAGING_BYTES / 2;
         self.sent += 1;
@@ -117,7 +124,7 @@ impl<'a, const N: u32> Outbox<'a, N> {
         let to = |place: u32| origin + u64::from(2 * place);
         let from = |place: u32| {
             let half = if place < SECTOR { self.half ^ (Hopper::STAGING_BYTES / 2) } else { self.half };
-            self.staging + half + panel_offset(line, (place + Self::PANEL - SECTOR) % Self::PANEL, Self::PANEL)
+            self.staging + half + line_offset(line, (place + Self::PANEL - SECTOR) % Self::PANEL, Self::PANEL)
         };
 
         let start = SECTOR - origin as u32 / 2 % SECTOR;
@@ -148,7 +155,7 @@ impl<'a, const N: u32> Outbox<'a, N> {
     /// # Safety
     /// The whole warp must call this together.
     pub unsafe fn send_rest(&mut self) {
-        while self.sent != Self::PANELS {
+        while !self.is_empty() {
             self.send_panel();
         }
     }

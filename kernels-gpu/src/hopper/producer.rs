@@ -1,0 +1,128 @@
+//! The two threads that keep the ring full, one with A and one with B: `INPUT` 0 and 1.
+//!
+//! A lone thread takes some five clocks an instruction, and a small tile's step lasts under 200. So each has its own warp,
+//! and each way of copying its own short loop.
+
+use oxgemm_core::geometry::Hopper;
+use oxgemm_core::params::Matrix;
+
+use super::Block;
+use super::ring::{Corner, Stage};
+use crate::device::stream::{admit_next_kernel, wait_for_previous_kernel};
+use crate::device::thread::opaque;
+use crate::tile::entry_offset;
+
+/// What a producer needs to know of a tile.
+#[derive(Clone, Copy, Default)]
+pub struct Job {
+    corner: Corner,
+    /// The coordinate of the input's entry.
+    plane: u32,
+    /// The first value of k, and that of the last step.
+    first: u32,
+    last: u32,
+}
+
+/// The input, with k down its rows.
+fn input<const INPUT: usize>(block: &Block<'_>) -> Matrix {
+    if INPUT == 0 { block.params.a.transposed() } else { block.params.b }
+}
+
+impl Job {
+    /// # Safety
+    /// Tile number `index` must exist.
+    pub unsafe fn new<const INPUT: usize>(block: &Block<'_>, index: u64) -> Self {
+        let (tile, matrix) = (block.locate(index), input::<INPUT>(block));
+        let (entry, steps) = block.slice(tile);
+        let c_entry = if INPUT == 0 { entry_offset(&block.params.epilogue.c, tile.entry) } else { 0 };
+        Self {
+            corner: Corner { entry: c_entry, row: tile.row as u32, col: tile.col as u32 },
+            plane: matrix.entry_axis.coordinate(entry_offset(&matrix, entry)),
+            first: steps.start * Hopper::DEPTH,
+            last: (steps.end - 1) * Hopper::DEPTH,
+        }
+    }
+
+    /// Copies the tile's steps to the ring. `SHARERS` blocks need the same strip of the input, and take turns with its
+    /// boxes.
+    ///
+    /// # Safety
+    /// As for [`run`].
+    unsafe fn copy<const INPUT: usize, const K_CONTIGUOUS: bool, const SHARERS: u32>(
+        self,
+        block: &Block<'_>,
+        stage: &mut Stage<'_>,
+        is_first: bool,
+        is_last: bool,
+    ) {
+        let (ring, map) = (&block.params.ring, block.maps[INPUT]);
+        let len = if INPUT == 0 && K_CONTIGUOUS { ring.a_rows } else { block.tile[INPUT] };
+        let box_len = Hopper::copy_len(len, K_CONTIGUOUS, SHARERS);
+        let own = (SHARERS - 1) * block.pair_rank() * box_len;
+        let across = if INPUT == 0 { self.corner.row } else { self.corner.col } + own;
+        // Calls `copy` with each of this block's boxes: its offset in the input's part of a stage, and its coordinates.
+        let for_each_box = |k: u32, copy: &dyn Fn(u32, [u32; 3])| {
+            for turn in 0..if K_CONTIGUOUS { 1 } else { len.div_ceil(SHARERS * box_len) } {
+                let line = turn * SHARERS * box_len;
+                if K_CONTIGUOUS || line + SHARERS * box_len <= len || own == 0 {
+                    let at = if K_CONTIGUOUS { [k, across + line, self.plane] } else { [across + line, k, self.plane] };
+                    copy((own + line) * Hopper::LINE_BYTES, at);
+                }
+            }
+        };
+
+        // Later writes still land in the cache, so this need not wait for the previous kernel.
+        for step in 0..if is_first { ring.warm_steps } else { 0 } {
+            for_each_box((self.first + step * Hopper::DEPTH).min(self.last), &|_, at| map.warm(at));
+        }
+        // No step starts at a k of 1.
+        let admission = self.last.saturating_sub((Hopper::OVERLAP - 1) * Hopper::DEPTH).max(self.first);
+        let admission = opaque(if is_last { admission } else { 1 });
+        // As late as can be. Consumers need no wait of their own, since they touch nothing before a stage is full.
+        wait_for_previous_kernel();
+        let mut k = self.first;
+        loop {
+            let (to, full) = (if INPUT == 0 { stage.a() } else { stage.b() }, stage.full());
+            stage.wait_until_empty();
+            if INPUT == 0 && k == self.last {
+                stage.post(self.corner);
+            }
+            if INPUT == 1 && k == admission {
+                admit_next_kernel();
+            }
+            full.expect_bytes(len * Hopper::LINE_BYTES);
+            for_each_box(k, &|offset, at| {
+                if SHARERS == 1 { map.load(to + offset, at, full) } else { map.load_for_pair(to + offset, at, full) }
+            });
+            (*stage, k) = (stage.next(), k + Hopper::DEPTH);
+            if k > self.last {
+                break;
+            }
+        }
+    }
+}
+
+/// # Safety
+/// One thread of each block must call this for each input, with the block's first job, once the barriers are published.
+pub unsafe fn run<const INPUT: usize>(block: &Block<'_>, mut job: Job) {
+    let params = block.params;
+    let (mut stage, mut tiles, mut is_first) = (Stage::at(&params.ring, 0), block.tiles(), 1);
+    tiles.next();
+    loop {
+        let next = tiles.next();
+        let (first, last) = (opaque(is_first) == 1, next.is_none());
+        match (input::<INPUT>(block).column_major, params.cluster[1 - INPUT]) {
+            (true, 1) => job.copy::<INPUT, true, 1>(block, &mut stage, first, last),
+            (true, _) => job.copy::<INPUT, true, 2>(block, &mut stage, first, last),
+            (false, 1) => job.copy::<INPUT, false, 1>(block, &mut stage, first, last),
+            (false, _) => job.copy::<INPUT, false, 2>(block, &mut stage, first, last),
+        }
+        let Some(index) = next else { break };
+        (job, is_first) = (Job::new::<INPUT>(block, index), 0);
+    }
+    // A block must outlive its partner's arrivals at its barriers.
+    for _ in 0..params.ring.stages * (block.partners() - 1) {
+        stage.wait_until_empty();
+        stage = stage.next();
+    }
+}

@@ -1,0 +1,182 @@
+//! The way from the tensor cores' registers to any C, by way of the other blocks that share the tile's values of k.
+
+use core::array::from_fn;
+use core::mem::zeroed;
+
+use oxgemm_core::ElementType;
+use oxgemm_core::geometry::{Ring, STRIP_ROWS, WARP, panel, strip_bytes};
+use oxgemm_core::params::Params;
+
+use crate::device::arithmetic::DeviceElement;
+use crate::device::cluster::Barrier;
+use crate::device::memory::{global, shared, shared_base};
+use crate::device::thread::{block_idx_x, lane, opaque, sync_warp};
+use crate::device::wgmma::Accumulator;
+use crate::epilogue::Slab;
+use crate::tile::{SharedTile, Window};
+
+/// This block's number among those that share its tile's values of k.
+pub fn depth_rank(params: &Params) -> u32 {
+    block_idx_x() & (params.cluster[2] - 1)
+}
+
+/// A warp's own shared memory, through which its sums leave.
+///
+/// Blocks that share k each finish some of a strip's rows. A warp sends every row to the twin warp that finishes it, and
+/// waits for its own. No fence is needed, as it would be if the twins read each other's memory.
+#[derive(Clone, Copy)]
+pub struct Staging {
+    pub address: u32,
+    inbox: Barrier,
+}
+
+impl Staging {
+    pub fn of(ring: &Ring, warp: u32) -> Self {
+        let address = shared_base() + ring.staging + warp * ring.staging_bytes;
+        Self { address, inbox: Barrier(shared_base() + ring.inboxes + warp * Ring::INBOX_BYTES) }
+    }
+
+    /// Gets ready to share a strip of `cols` among `sharers`.
+    ///
+    /// # Safety
+    /// One thread must call this for each warp, before the barriers are published.
+    pub unsafe fn open(self, cols: u32, sharers: u32) {
+        self.inbox.init(1);
+        self.inbox.expect_bytes(strip_bytes(cols) - (strip_bytes(cols) >> sharers.trailing_zeros()));
+    }
+
+    /// Sends a warp's sums, which belong in window `c`, through the shared epilogue.
+    ///
+    /// # Safety
+    /// The whole warp must call this together, with its sums finished. If blocks share k, the constant `may_share`
+    /// must be true, and each twin must call this too, once.
+    pub unsafe fn write<T: DeviceElement, const N: u32>(
+        self,
+        sums: &Accumulator<N>,
+        params: &Params,
+        may_share: bool,
+        c: Window,
+    ) {
+        let sharers = if may_share { params.cluster[2] } else { 1 };
+        if panel(N) == 64 {
+            self.write_panels::<T, N, 64>(sums, params, sharers, c);
+        } else {
+            self.write_panels::<T, N, 32>(sums, params, sharers, c);
+        }
+    }
+
+    /// # Safety
+    /// As for [`Staging::write`].
+    unsafe fn write_panels<T: DeviceElement, const N: u32, const PANEL: u32>(
+        self,
+        sums: &Accumulator<N>,
+        params: &Params,
+        sharers: u32,
+        c: Window,
+    ) {
+        if c.is_empty() {
+            return;
+        }
+        let (rank, own_rows) = (block_idx_x() & (sharers - 1), STRIP_ROWS >> sharers.trailing_zeros());
+        let mut c = c.skip(rank * own_rows, 0);
+        c = c.with_rows(c.clip(own_rows, 0)[0]);
+        if N > PANEL && params.epilogue.weights.uses_second() {
+            prefetch(c, N, params.epilogue.output);
+        }
+        if sharers > 1 {
+            self.deal(sums, rank, own_rows);
+        }
+        let tile = SharedTile::<PANEL>(self.address);
+        for panel in 0..if N == PANEL { 1 } else { opaque(N / PANEL) } {
+            if sharers > 1 {
+                self.add_up(panel, own_rows, tile);
+            } else {
+                let lane = lane();
+                unroll!(P in [0 1 2 3 4 5 6] {
+                    if panel == P && P < N / PANEL {
+                        for pair in 0..PANEL / 4 {
+                            let first = (P * PANEL / 2 + pair * 2) as usize;
+                            let (row, col) = (lane / 4 + pair % 2 * 8, pair / 2 * 8 + lane % 4 * 2);
+                            tile.store(row, col, [sums.0[first], sums.0[first + 1]]);
+                        }
+                    }
+                });
+            }
+            sync_warp();
+            Slab { sums: tile, rows: STRIP_ROWS, cols: PANEL, c, thread: lane(), threads: WARP }
+                .write::<T, 4>(&params.epilogue);
+            sync_warp();
+            c = c.skip(0, PANEL);
+        }
+    }
+
+    /// Where the inbox keeps the four sums that a quad's `member` holds of a row, in one `square` of 16 columns.
+    ///
+    /// Neighbouring lanes send to neighbouring addresses, which is several times quicker than the order of C.
+    fn slot(self, square: u32, row: u32, member: u32) -> u32 {
+        self.address + square * strip_bytes(16) + (row * 4 + member) * 16
+    }
+
+    /// Sends each row to the block that finishes it, and waits for those that this one, number `rank`, does. Stacked block
+    /// by block, they make a strip again.
+    ///
+    /// # Safety
+    /// As for [`Staging::write`].
+    unsafe fn deal<const N: u32>(self, sums: &Accumulator<N>, rank: u32, own_rows: u32) {
+        let lane = lane();
+        for half in 0..2 {
+            let row = lane / 4 + half * 8;
+            let (block, stacked) = (row >> own_rows.trailing_zeros(), rank * own_rows + (row & (own_rows - 1)));
+            for square in 0..N / 16 {
+                let first = (square * 8 + half * 2) as usize;
+                let own = [sums.0[first], sums.0[first + 1], sums.0[first + 4], sums.0[first + 5]];
+                self.inbox.send(block, block == rank, self.slot(square, stacked, lane % 4), own);
+            }
+        }
+        self.inbox.wait(0);
+        sync_warp();
+    }
+
+    /// Adds up the slices of `own_rows` in one panel of the inbox, into the top of `total`, which replaces the first.
+    ///
+    /// # Safety
+    /// The whole warp must call this together, once the rows are dealt.
+    unsafe fn add_up<const PANEL: u32>(self, panel: u32, own_rows: u32, total: SharedTile<PANEL>) {
+        // A lane takes four sums of every other row.
+        let lane = lane();
+        let (square, parity, member) = (lane / 8, lane / 4 % 2, lane % 4);
+        let mut pieces: [[f32; 4]; 8] = zeroed();
+        for i in 0..8 {
+            pieces[i] =
+                shared::load(self.slot(panel * PANEL / 16 + square % (PANEL / 16), 2 * i as u32 + parity, member));
+        }
+        unroll!(HALF in [4 2 1] {
+            if own_rows <= 2 * HALF {
+                for i in 0..HALF as usize {
+                    pieces[i] = from_fn(|j| pieces[i][j] + pieces[i + HALF as usize][j]);
+                }
+            }
+        });
+        sync_warp();
+        if square < PANEL / 16 {
+            for i in 0..8 {
+                let (row, col) = (i as u32 / 2 * 2 + parity, square * 16 + i as u32 % 2 * 8 + member * 2);
+                total.store(row, col, [pieces[i / 2][i % 2 * 2], pieces[i / 2][i % 2 * 2 + 1]]);
+            }
+        }
+    }
+}
+
+/// Asks for the first `cols` of a warp's rows of C at once, or each panel would wait for memory in its turn.
+///
+/// # Safety
+/// The window must hold `output`, which is `f32` or a 16-bit type.
+unsafe fn prefetch(c: Window, cols: u32, output: ElementType) {
+    let ([rows, cols], row, is_wide) = (c.clip(STRIP_ROWS, cols), lane() / 2, output == ElementType::F32);
+    let piece = if is_wide { 16 } else { 32 };
+    let mut col = lane() % 2 * piece;
+    while row < rows && col < cols {
+        global::prefetch_if(true, if is_wide { c.address::<f32>(row, col) } else { c.address::<u16>(row, col) });
+        col += 2 * piece;
+    }
+}
