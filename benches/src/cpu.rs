@@ -23,5 +23,5 @@ pub fn measure<T: Element, O: OutputOf<T>>(shape: &Shape, beta: f64, rounds: usi
     workload.verify(&c, false)?;
     let ours = median((0..rounds).map(|_| seconds_each(&mut c, calls)).collect::<Result<_>>()?);
     let (operations, bytes) = (workload.operations(), workload.bytes() as f64);
-    Ok(Row { shape: shape.clone(), operations, bytes, ours, peer: None, trials: Vec::new() })
+    Ok(Row { shape: shape.clone(), operations, bytes, ours, peer: None, streaming: None, trials: Vec::new() })
 }

@@ -12,7 +12,8 @@ pub fn draw(rows: &[Row], hardware: &str, path: &Path) -> Result<()> {
     let rows: Vec<&Row> = rows.iter().filter(|row| row.shape.class == "sizes").collect();
     ensure!(!rows.is_empty(), "the plot shows class `sizes`, which was not run");
     let rate = |row: &Row, seconds: f64| row.operations / seconds / 1e12;
-    let fastest = rows.iter().map(|row| rate(row, row.ours.min(row.peer.unwrap_or(row.ours)))).fold(0.0, f64::max);
+    let fastest =
+        rows.iter().map(|row| rate(row, row.ours.min(row.peer.map_or(row.ours, |peer| peer.1)))).fold(0.0, f64::max);
     let largest = rows.iter().map(|row| row.shape.n).max().unwrap_or(0);
 
     let canvas = SVGBackend::new(path, (860, 480)).into_drawing_area();
@@ -40,7 +41,7 @@ pub fn draw(rows: &[Row], hardware: &str, path: &Path) -> Result<()> {
         ("cuBLAS, odd n", false, 1, RGBColor(125, 180, 225)),
     ];
     for (name, is_ours, parity, colour) in series {
-        let point = |row: &&Row| Some((row.shape.n, rate(row, if is_ours { row.ours } else { row.peer? })));
+        let point = |row: &&Row| Some((row.shape.n, rate(row, if is_ours { row.ours } else { row.peer?.1 })));
         let points = rows.iter().filter(|row| row.shape.n % 2 == parity).filter_map(point);
         let pen = colour.stroke_width(3);
         chart
@@ -71,7 +72,8 @@ mod tests {
                 operations,
                 bytes: 1.0,
                 ours: 3e-6 + operations / 7e14,
-                peer: Some(3e-6 + operations / 2e14),
+                peer: Some(("cuBLAS", 3e-6 + operations / 2e14)),
+                streaming: None,
                 trials: vec![],
             }
         };

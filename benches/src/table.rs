@@ -12,35 +12,64 @@ pub struct Row {
     pub operations: f64,
     pub bytes: f64,
     pub ours: f64,
-    /// cuBLAS's, where it has the operation.
-    pub peer: Option<f64>,
+    /// The name and the time of the fastest peer that has the operation.
+    pub peer: Option<(&'static str, f64)>,
+    /// For a sum on a GPU, its streaming bandwidth in bytes a second.
+    pub streaming: Option<f64>,
     /// Ours with other plans forced.
     pub trials: Vec<f64>,
 }
 
+impl Row {
+    /// A sum's bandwidth, in per cent of the streaming one.
+    fn share(&self) -> Option<f64> {
+        self.streaming.map(|streaming| 100.0 * self.bytes / self.ours / streaming)
+    }
+}
+
 /// A Markdown table for each class, with its geometric mean and its worst ratio. `trials` names the extra columns.
+///
+/// A peer other than cuBLAS is named beside its time.
 pub fn render(rows: &[Row], trials: &[String]) -> String {
     let mut text = String::new();
     for class in rows.chunk_by(|one, other| one.shape.class == other.shape.class) {
-        let ratios: Vec<f64> = class.iter().filter_map(|row| Some(row.peer? / row.ours)).collect();
+        let ratios: Vec<f64> = class.iter().filter_map(|row| Some(row.peer?.1 / row.ours)).collect();
         let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
         let slower = ratios.iter().filter(|&&ratio| ratio < 0.8).count();
         let slower = if slower == 0 { String::new() } else { format!(", {slower} of {} below 0.8", ratios.len()) };
         let summary =
             ratios.into_iter().reduce(f64::min).map(|worst| format!(": mean {mean:.3}, worst {worst:.3}{slower}"));
+        // A sum has no arithmetic to speak of, so its column shows the share of the streaming bandwidth.
+        let shares: Option<Vec<f64>> = class.iter().map(Row::share).collect();
+        let unit = if shares.is_some() { "of streaming" } else { "TFLOP/s" };
+        let share = shares.zip(class[0].streaming).map(|(all, streaming)| {
+            format!(
+                ", {:.0}% of the {:.2} TB/s of streaming",
+                all.iter().sum::<f64>() / all.len() as f64,
+                streaming / 1e12
+            )
+        });
         let names: String = trials.iter().map(|name| format!(" {name} |")).collect();
-        let _ = writeln!(text, "### `{}`{}\n", class[0].shape.class, summary.unwrap_or_default());
-        let _ = writeln!(text, "| shape | µs | TFLOP/s | TB/s | cuBLAS µs | ratio |{names}");
+        let _ = writeln!(
+            text,
+            "### `{}`{}\n",
+            class[0].shape.class,
+            summary.unwrap_or_default() + &share.unwrap_or_default()
+        );
+        let _ = writeln!(text, "| shape | µs | {unit} | TB/s | peer µs | ratio |{names}");
         let _ = writeln!(text, "|---|{}", "--:|".repeat(5 + trials.len()));
-        for Row { shape, operations, bytes, ours, peer, trials } in class {
+        for row @ Row { shape, operations, bytes, ours, peer, trials, .. } in class {
             let rate = if *operations == 0.0 {
-                "–".into()
+                row.share().map_or("–".into(), |share| format!("{share:.0}%"))
             } else {
                 format!("{:.*}", decimals(operations / ours / 1e12), operations / ours / 1e12)
             };
-            let versus = peer.map_or("– | –".into(), |peer| format!("{:.1} | {:.3}", peer * 1e6, peer / ours));
+            let versus = peer.map_or("– | –".into(), |(name, time)| {
+                let name = if name == "cuBLAS" { String::new() } else { format!("{name} ") };
+                format!("{name}{:.1} | {:.3}", time * 1e6, time / ours)
+            });
             let trials: String =
-                trials.iter().map(|trial| format!(" {:.3} |", peer.unwrap_or(*ours) / trial)).collect();
+                trials.iter().map(|trial| format!(" {:.3} |", peer.map_or(*ours, |peer| peer.1) / trial)).collect();
             let bandwidth = bytes / ours / 1e12;
             let _ = writeln!(
                 text,
@@ -67,7 +96,16 @@ mod tests {
     #[test]
     fn a_class_shows_its_geometric_mean_and_its_worst() {
         let shape = select(BUILT_IN, 1, &[]).unwrap().remove(0);
-        let row = |peer| Row { shape: shape.clone(), operations: 5e8, bytes: 2e6, ours: 1e-6, peer, trials: vec![] };
+        let plain = Row { shape, operations: 5e8, bytes: 2e6, ours: 1e-6, peer: None, streaming: None, trials: vec![] };
+        let row = |time: Option<f64>| Row { peer: time.map(|time| ("cuBLAS", time)), ..plain.clone() };
+        let sum = render(
+            &[Row { operations: 0.0, streaming: Some(4e12), peer: Some(("PyTorch", 3e-6)), ..plain.clone() }],
+            &[],
+        );
+        assert!(
+            sum.contains("3.000, 50% of the 4.00 TB/s of streaming\n") && sum.contains("| 50% | 2.00 | PyTorch 3.0 |"),
+            "{sum}"
+        );
         let text = render(&[row(Some(0.5e-6)), row(Some(8e-6)), row(None)], &[]);
         assert!(text.starts_with("### `half`: mean 2.000, worst 0.500, 1 of 2 below 0.8\n"), "{text}");
         assert!(text.contains("| 1.0 | 500 | 2.00 | 8.0 | 8.000 |\n") && text.contains("| – | – |"), "{text}");

@@ -15,7 +15,7 @@ macro_rules! widths {
             /// Prepares to divide by `value`, which must not be zero.
             #[inline]
             fn from(value: $word) -> Self {
-                let (top, shift) = (<$word>::BITS - 1, value.next_power_of_two().trailing_zeros());
+                let (top, shift) = (<$word>::BITS - 1, value.next_power_of_two().trailing_zeros() % <$word>::BITS);
                 let scaled = || (((1 as $double) << (top + shift)) / value as $double) as $word;
                 Self { value, reciprocal: if value.is_power_of_two() { 1 << top } else { scaled() } + 1, shift }
             }
@@ -32,6 +32,8 @@ macro_rules! widths {
             #[inline]
             pub const fn divide(self, dividend: $word) -> ($word, $word) {
                 let high = ((self.reciprocal as $double * (dividend << 1) as $double) >> <$word>::BITS) as $word;
+                // SAFETY: `from` saw to that. Knowing it spares a mask, and a register to hold that.
+                unsafe { core::hint::assert_unchecked(self.shift < <$word>::BITS) };
                 (high >> self.shift, dividend - (high >> self.shift) * self.value)
             }
         }

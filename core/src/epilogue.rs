@@ -12,11 +12,11 @@ pub struct Weights<S> {
     pub beta: S,
 }
 
-impl Weights<crate::c64> {
-    /// The same coefficients in the type of the sums.
+impl<W> Weights<W> {
+    /// `of` each coefficient.
     #[inline]
-    pub fn typed<S: Scalar>(self) -> Weights<S> {
-        Weights { alpha: S::from_coefficient(self.alpha), beta: S::from_coefficient(self.beta) }
+    pub fn map<R>(self, of: impl Fn(W) -> R) -> Weights<R> {
+        Weights { alpha: of(self.alpha), beta: of(self.beta) }
     }
 }
 

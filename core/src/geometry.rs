@@ -70,6 +70,9 @@ pub const fn term_bytes(element: ElementType, [m, n]: [u32; 2]) -> u32 {
     m * n * element.scalar().size()
 }
 
+/// The most shared memory that a packed kernel takes: all that Turing has.
+pub const PACKED_BYTES: u32 = 64 * 1024;
+
 /// The kernel that adds up partial sums gives each thread a run of shared memory.
 pub const REDUCE_BYTES: u32 = PORTABLE_THREADS * 16;
 /// The parts that each of its threads loads at once.
@@ -128,8 +131,8 @@ pub struct Ring {
 }
 
 impl Ring {
-    /// Bytes of a stage's two barriers, and of the note that says where its tile goes.
-    pub const CONTROL_BYTES: u32 = 32;
+    /// Bytes of a stage's two barriers, and of the note that says which its tile is and where that goes.
+    pub const CONTROL_BYTES: u32 = 48;
     /// Bytes of an inbox's barrier.
     pub const INBOX_BYTES: u32 = 8;
 

@@ -4,6 +4,7 @@
 
 #![cfg_attr(not(test), no_std)]
 
+pub mod batch;
 pub mod divisor;
 #[cfg(not(target_arch = "nvptx64"))]
 extern crate alloc;
@@ -13,6 +14,7 @@ pub mod dialect;
 pub mod element;
 pub mod epilogue;
 pub mod geometry;
+pub mod packing;
 pub mod params;
 pub mod problem;
 pub mod schedule;

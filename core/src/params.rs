@@ -3,7 +3,7 @@
 use crate::divisor::Divisor;
 use crate::epilogue::Weights;
 use crate::geometry::Ring;
-use crate::problem::{BATCH_AXES, Batch};
+use crate::problem::{BATCH_AXES, Batch, Weight};
 use crate::schedule::{Schedule, Split};
 use crate::{ElementType, c64};
 
@@ -30,15 +30,20 @@ pub struct Entries {
     lens: [Divisor<u64>; BATCH_AXES],
     strides: [i64; BATCH_AXES],
     list: u64,
+    /// The bytes from one listed offset to the next, or zero if the only one serves the whole batch.
+    list_stride: u32,
 }
 
 impl Entries {
-    /// Describes `batch`, whose list of offsets the GPU holds at address `list`, as `u64`. That is zero if it has none.
-    pub fn new(batch: &Batch<'_>, list: u64) -> Self {
-        Self { lens: batch.axes.map(|axis| axis.len.into()), strides: batch.axes.map(|axis| axis.stride), list }
+    /// Describes `batch`, of elements of `size` bytes. The GPU holds its list at address `list`, as `u64` bytes. That is
+    /// zero if it has none.
+    pub fn new(batch: &Batch<'_>, size: u32, list: u64) -> Self {
+        let strides = batch.axes.map(|axis| axis.stride.wrapping_mul(size.into()));
+        let list_stride = if batch.list.is_some_and(|list| list.count() > 1) { 8 } else { 0 };
+        Self { lens: batch.axes.map(|axis| axis.len.into()), strides, list, list_stride }
     }
 
-    /// The offset of an entry, in elements. `load` reads a listed offset from an address.
+    /// The offset of an entry, in bytes. `load` reads a listed offset from an address.
     #[inline]
     pub fn offset(&self, entry: u64, load: impl FnOnce(u64) -> u64) -> i64 {
         let (mut outer, mut offset) = (entry, 0);
@@ -52,28 +57,49 @@ impl Entries {
                 offset += index as i64 * self.strides[axis];
             }
         }
-        if self.list != 0 { offset + load(self.list + 8 * outer) as i64 } else { offset }
+        if self.list != 0 {
+            offset.wrapping_add(load(self.list + u64::from(self.list_stride) * outer) as i64)
+        } else {
+            offset
+        }
     }
 }
 
-/// The third axis of an operand's tensor map.
+/// The last two axes of an operand's tensor map, which pick an entry by its distance from the map's address.
 ///
-/// It steps by a power of two that divides the distance between any two entries, starting from the lowest. So one axis
-/// reaches the entries of every kind of batch: several axes, negative or zero strides, listed offsets.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(C)]
-pub struct EntryAxis {
-    /// The offset, in elements, of coordinate zero.
-    pub lowest: i64,
-    /// A step is 2^`shift` elements.
-    pub shift: u32,
+/// One steps by 16 bytes and the other by 2³⁴. So they reach the entries of every kind of batch: several axes, negative or
+/// zero strides, listed offsets, and pointers that the host never sees.
+pub struct EntryAxes;
+
+impl EntryAxes {
+    /// The bytes in a step of each.
+    pub const STRIDES: [u64; 2] = [16, 1 << 34];
+
+    /// The coordinates of the entry that is `bytes` from the map's address.
+    #[inline]
+    pub fn coordinates(bytes: u64) -> [u32; 2] {
+        [(bytes % Self::STRIDES[1] / Self::STRIDES[0]) as u32, (bytes / Self::STRIDES[1]) as u32]
+    }
 }
 
-impl EntryAxis {
-    /// The coordinate of the entry at `offset`.
-    #[inline]
-    pub fn coordinate(self, offset: i64) -> u32 {
-        ((offset - self.lowest) >> self.shift) as u32
+/// A [`Weight`] in the form that a kernel reads.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Coefficient {
+    /// The value, if it is not stored.
+    pub value: c64,
+    /// Where the first entry's is stored, or zero.
+    pub address: u64,
+    /// Whether the other entries' follow it.
+    pub per_entry: bool,
+}
+
+impl From<Weight> for Coefficient {
+    fn from(weight: Weight) -> Self {
+        match weight {
+            Weight::Fixed(value) => Self { value, address: 0, per_entry: false },
+            Weight::Stored { address, per_entry } => Self { value: c64::ZERO, address, per_entry },
+        }
     }
 }
 
@@ -87,12 +113,12 @@ pub struct Matrix {
     pub row_stride: i64,
     /// Elements from one column to the next.
     pub col_stride: i64,
-    /// The address past the highest element, for kernels that load the 16 bytes around an element.
-    pub end: u64,
+    /// The bytes from an entry's address to the end of its highest element, for kernels that load around elements.
+    pub extent: u64,
     /// Where the batch's entries lie.
     pub entries: Entries,
-    /// Used with [`Access::Tma`].
-    pub entry_axis: EntryAxis,
+    /// The address of its tensor map's first element. Used with [`Access::Tma`].
+    pub mapped: u64,
     /// How elements are moved.
     pub access: Access,
     /// Whether runs and tensor maps go down the columns.
@@ -114,7 +140,7 @@ impl Matrix {
 #[repr(C)]
 pub struct Epilogue {
     /// Alpha and beta.
-    pub weights: Weights<c64>,
+    pub weights: Weights<Coefficient>,
     /// C. Its runs always go along the rows.
     pub c: Matrix,
     /// C's element type.
@@ -146,7 +172,7 @@ pub struct Params {
     /// The second input.
     pub b: Matrix,
     /// The weights of A and B in a sum. An input whose weight is zero is not read.
-    pub terms: Weights<c64>,
+    pub terms: Weights<Coefficient>,
     /// The way from the sums to C.
     pub epilogue: Epilogue,
 }
@@ -166,19 +192,32 @@ pub struct TensorMaps(pub [TensorMap; 3]);
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::batch::List;
     use crate::problem::Axis;
 
     #[test]
     fn kernels_find_the_entries_that_the_host_does() {
         let list = [700, 0, 90];
         let axes = [Axis { len: 2, stride: -8 }, Axis { len: 3, stride: 0 }, Axis { len: 5, stride: 40 }];
-        for (batch, address) in [(Batch { axes, list: Some(&list) }, 800), (Batch { axes, list: None }, 0)] {
-            let entries = Entries::new(&batch, address);
+        let listed = Batch { axes, list: Some(List::on_host(&list, 4)) };
+        for (batch, address) in [(listed, 800), (Batch { axes, list: None }, 0)] {
+            let entries = Entries::new(&batch, 4, address);
             for entry in 0..batch.entries() {
-                assert_eq!(entries.offset(entry, |at| list[(at as usize - 800) / 8] as u64), batch.offset(entry));
+                assert_eq!(
+                    entries.offset(entry, |at| 4 * list[(at as usize - 800) / 8] as u64),
+                    batch.offset(entry, 4)
+                );
             }
         }
-        assert_eq!(Batch { axes, list: Some(&list) }.offset(1 + 2 * (2 + 3 * (4 + 5 * 2))), -8 + 160 + 90);
-        assert_eq!(Entries::new(&Batch::SINGLE, 0).offset(77, |_| unreachable!()), 0);
+        assert_eq!(listed.offset(1 + 2 * (2 + 3 * (4 + 5 * 2)), 4), 4 * (-8 + 160 + 90));
+        assert_eq!(Entries::new(&Batch::SINGLE, 4, 0).offset(77, |_| unreachable!()), 0);
+    }
+
+    #[test]
+    fn entry_axes_reach_any_aligned_distance() {
+        for bytes in [0, 16, (1 << 34) - 16, 1 << 34, 0x7F12_3456_7890, 48u64.wrapping_neg()] {
+            let [near, far] = EntryAxes::coordinates(bytes).map(u64::from);
+            assert_eq!(near * EntryAxes::STRIDES[0] + far * EntryAxes::STRIDES[1], bytes);
+        }
     }
 }

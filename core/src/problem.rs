@@ -1,10 +1,8 @@
 //! The raw problem: a call with its types and lifetimes of data erased, as every device receives it.
 
+pub use crate::batch::{BATCH_AXES, Batch};
 use crate::epilogue::Weights;
 use crate::{ElementType, c64};
-
-/// The most strided batch axes that an operand has.
-pub const BATCH_AXES: usize = 3;
 
 /// A number of positions, and the distance between two neighbours in elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -39,7 +37,7 @@ impl Axis {
     }
 }
 
-/// The lowest and the highest of a set of offsets, in elements.
+/// The lowest and the highest of a set of offsets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub struct Reach {
@@ -52,57 +50,6 @@ impl Reach {
     pub fn along(self, axis: Axis) -> Self {
         let last = i128::from(axis.len - 1) * i128::from(axis.stride);
         Self { low: self.low.saturating_add(last.min(0)), high: self.high.saturating_add(last.max(0)) }
-    }
-}
-
-/// Where the entries of a batch lie, relative to the operand's address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Batch<'a> {
-    /// The strided axes, innermost first. Unused ones are [`Axis::UNIT`].
-    pub axes: [Axis; BATCH_AXES],
-    /// A further, outermost axis with an offset for each position.
-    pub list: Option<&'a [usize]>,
-}
-
-impl Batch<'_> {
-    /// One matrix, which serves every entry of the other operands.
-    pub const SINGLE: Self = Self { axes: [Axis::UNIT; BATCH_AXES], list: None };
-
-    /// A batch along one axis.
-    pub fn strided(axis: Axis) -> Self {
-        Self { axes: [axis, Axis::UNIT, Axis::UNIT], list: None }
-    }
-
-    /// The number of entries. Saturates.
-    pub fn entries(&self) -> u64 {
-        let listed = self.list.map_or(1, |list| list.len() as u64);
-        self.axes.iter().fold(listed, |entries, axis| entries.saturating_mul(axis.len))
-    }
-
-    /// The offset of an entry.
-    #[inline]
-    pub fn offset(&self, entry: u64) -> i64 {
-        let (mut outer, mut offset) = (entry, 0);
-        for axis in self.axes.iter().filter(|axis| axis.len > 1) {
-            offset += (outer % axis.len) as i64 * axis.stride;
-            outer /= axis.len;
-        }
-        offset + self.list.map_or(0, |list| list[outer as usize] as i64)
-    }
-
-    /// The range of the entries' offsets. The batch must not be empty.
-    pub fn reach(&self) -> Reach {
-        let list = self.list.unwrap_or(&[0]).iter().map(|&offset| offset as i128);
-        let listed = Reach { low: list.clone().min().unwrap_or(0), high: list.max().unwrap_or(0) };
-        self.axes.into_iter().fold(listed, Reach::along)
-    }
-
-    /// The largest `n` such that 2ⁿ divides the distance between any two entries: 64 if all are in one place.
-    pub fn distance_zeros(&self) -> u32 {
-        let list = self.list.unwrap_or(&[]);
-        let strides = self.axes.iter().filter(|axis| axis.len > 1).map(|axis| axis.stride as u64);
-        let gaps = list.iter().map(|offset| offset.abs_diff(list[0]) as u64);
-        strides.chain(gaps).fold(0, |bits, distance| bits | distance).trailing_zeros()
     }
 }
 
@@ -149,9 +96,21 @@ impl Operand<'_> {
         if self.is_column_major() { self.transposed() } else { self }
     }
 
-    /// The range of the elements' offsets. The operand must not be empty.
+    /// The range of the elements' offsets along the strided axes, in elements. The operand must not be empty.
     pub fn reach(&self) -> Reach {
-        self.batch.reach().along(self.rows).along(self.cols)
+        [self.rows, self.cols].into_iter().chain(self.batch.axes).fold(Reach { low: 0, high: 0 }, Reach::along)
+    }
+
+    /// The address of an entry. Any list must be on the host.
+    #[inline]
+    pub fn entry_address(&self, entry: u64) -> u64 {
+        self.address.wrapping_add_signed(self.batch.offset(entry, self.element.size()))
+    }
+
+    /// An `n` such that every entry starts at a multiple of 2ⁿ bytes.
+    pub fn entry_zeros(&self) -> u32 {
+        let lowest = self.address.wrapping_add(self.batch.reach(self.element.size()).low as u64);
+        lowest.trailing_zeros().min(self.batch.distance_zeros(self.element.size()))
     }
 
     /// The address at an offset in elements.
@@ -161,11 +120,33 @@ impl Operand<'_> {
     }
 }
 
+/// Alpha or beta.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Weight {
+    /// A value that the host knows.
+    Fixed(c64),
+    /// Values of the sums' type in the device's memory: one for each entry of C, or else one for all.
+    #[allow(missing_docs)]
+    Stored { address: u64, per_entry: bool },
+}
+
+impl Weight {
+    /// Drops its term.
+    pub const ZERO: Self = Self::Fixed(c64::ZERO);
+    /// Keeps its term as it is.
+    pub const ONE: Self = Self::Fixed(c64::ONE);
+
+    /// Whether entries have values of their own.
+    pub fn is_per_entry(&self) -> bool {
+        matches!(self, Self::Stored { per_entry: true, .. })
+    }
+}
+
 /// An input and the coefficient that multiplies it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[allow(missing_docs)]
 pub struct Term<'a> {
-    pub weight: c64,
+    pub weight: Weight,
     pub input: Operand<'a>,
 }
 
@@ -174,7 +155,7 @@ pub struct Term<'a> {
 pub enum Source<'a> {
     /// GEMM's `alpha·A·B`.
     #[allow(missing_docs)]
-    Product { alpha: c64, a: Operand<'a>, b: Operand<'a> },
+    Product { alpha: Weight, a: Operand<'a>, b: Operand<'a> },
     /// GEAM's terms.
     Sum([Option<Term<'a>>; 2]),
 }
@@ -184,14 +165,14 @@ pub enum Source<'a> {
 #[allow(missing_docs)]
 pub struct Problem<'a> {
     pub source: Source<'a>,
-    pub beta: c64,
+    pub beta: Weight,
     pub c: Operand<'a>,
 }
 
 impl<'a> Problem<'a> {
     /// Copies `from` into `to`.
     pub fn copy(from: Operand<'a>, to: Operand<'a>) -> Self {
-        Self { source: Source::Sum([Some(Term { weight: c64::ONE, input: from }), None]), beta: c64::ZERO, c: to }
+        Self { source: Source::Sum([Some(Term { weight: Weight::ONE, input: from }), None]), beta: Weight::ZERO, c: to }
     }
 
     /// A and B, where the problem has them.
@@ -216,6 +197,22 @@ impl<'a> Problem<'a> {
         inputs.into_iter().flatten().chain([&mut self.c])
     }
 
+    /// Alpha or the weights of the terms, and then beta.
+    pub fn weights_mut(&mut self) -> impl Iterator<Item = &mut Weight> {
+        let first = match &mut self.source {
+            Source::Product { alpha, .. } => [Some(alpha), None],
+            Source::Sum(terms) => terms.each_mut().map(|term| term.as_mut().map(|term| &mut term.weight)),
+        };
+        first.into_iter().flatten().chain([&mut self.beta])
+    }
+
+    /// Whether some weight differs from entry to entry.
+    pub fn weighs_entries(&self) -> bool {
+        [self.term_weights(), self.epilogue_weights()]
+            .iter()
+            .any(|pair| pair.alpha.is_per_entry() || pair.beta.is_per_entry())
+    }
+
     /// The inputs' element type, or C's where there are none.
     pub fn input_type(&self) -> ElementType {
         self.operands().next().unwrap_or(&self.c).element
@@ -235,20 +232,20 @@ impl<'a> Problem<'a> {
     }
 
     /// The weights of a sum's two terms, with zero for one that is absent.
-    pub fn term_weights(&self) -> Weights<c64> {
+    pub fn term_weights(&self) -> Weights<Weight> {
         let [alpha, beta] = match &self.source {
-            Source::Sum(terms) => terms.each_ref().map(|term| term.as_ref().map_or(c64::ZERO, |term| term.weight)),
-            Source::Product { .. } => [c64::ZERO; 2],
+            Source::Sum(terms) => terms.each_ref().map(|term| term.as_ref().map_or(Weight::ZERO, |term| term.weight)),
+            Source::Product { .. } => [Weight::ZERO; 2],
         };
         Weights { alpha, beta }
     }
 
     /// The weights of the finished product or sum, and of C's old value.
-    pub fn epilogue_weights(&self) -> Weights<c64> {
+    pub fn epilogue_weights(&self) -> Weights<Weight> {
         let alpha = match self.source {
             Source::Product { alpha, .. } => alpha,
-            Source::Sum([None, None]) => c64::ZERO,
-            Source::Sum(_) => c64::ONE,
+            Source::Sum([None, None]) => Weight::ZERO,
+            Source::Sum(_) => Weight::ONE,
         };
         Weights { alpha, beta: self.beta }
     }

@@ -68,6 +68,12 @@ impl Schedule {
         })
     }
 
+    /// The entry that tile number `index` is in.
+    #[inline]
+    pub fn entry(&self, index: u64) -> u64 {
+        self.per_entry.divide(index).0
+    }
+
     /// Where tile number `index` lies.
     #[inline]
     pub fn locate(&self, index: u64) -> Tile {

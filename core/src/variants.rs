@@ -2,7 +2,7 @@
 //!
 //! It yields the kernels' entry points, the descriptors that the planner chooses from, and the embedded PTX.
 
-use crate::geometry::{Hopper, Mma, PORTABLE_THREADS, REDUCE_BYTES, RegisterTiled, term_bytes};
+use crate::geometry::{Hopper, Mma, PACKED_BYTES, PORTABLE_THREADS, REDUCE_BYTES, RegisterTiled, term_bytes};
 use crate::{Element, ElementType, c32, c64, f16};
 
 /// Calls the macro `$then` with every row of the table, as `name: Family<input type, m, n, k>;`.
@@ -12,7 +12,6 @@ use crate::{Element, ElementType, c32, c64, f16};
 macro_rules! variant_table {
     ($then:ident) => {
         $then! {
-            hopper_half_192x160: Hopper<f16, 192, 160, 64>;
             hopper_half_192x128: Hopper<f16, 192, 128, 64>;
             hopper_half_192x96: Hopper<f16, 192, 96, 64>;
             hopper_half_192x64: Hopper<f16, 192, 64, 64>;
@@ -48,6 +47,12 @@ macro_rules! variant_table {
             gemm_c64_64x64: Gemm<c64, 64, 64, 8>;
             gemm_c64_32x32: Gemm<c64, 32, 32, 8>;
 
+            tiny_half_4x4: Tiny<f16, 4, 4, 1>;
+            tiny_f32_4x4: Tiny<f32, 4, 4, 1>;
+            tiny_f64_2x4: Tiny<f64, 2, 4, 1>;
+            tiny_c32_2x4: Tiny<c32, 2, 4, 1>;
+            tiny_c64_2x2: Tiny<c64, 2, 2, 1>;
+
             realign_half_32x256: Realign<f16, 32, 256, 1>;
 
             stream_half_1x4096: Stream<f16, 1, 4096, 1>;
@@ -57,11 +62,17 @@ macro_rules! variant_table {
             stream_c32_1x2048: Stream<c32, 1, 2048, 1>;
             stream_c64_1x1024: Stream<c64, 1, 1024, 1>;
 
-            transpose_half_64x64: Transpose<f16, 64, 64, 1>;
+            transpose_half_64x128: Transpose<f16, 64, 128, 1>;
             transpose_f32_64x64: Transpose<f32, 64, 64, 1>;
             transpose_f64_32x64: Transpose<f64, 32, 64, 1>;
             transpose_c32_32x64: Transpose<c32, 32, 64, 1>;
             transpose_c64_32x32: Transpose<c64, 32, 32, 1>;
+
+            packed_half_1x1: Packed<f16, 1, 1, 1>;
+            packed_f32_1x1: Packed<f32, 1, 1, 1>;
+            packed_f64_1x1: Packed<f64, 1, 1, 1>;
+            packed_c32_1x1: Packed<c32, 1, 1, 1>;
+            packed_c64_1x1: Packed<c64, 1, 1, 1>;
 
             reduce_f32_4x32: Reduce<f32, 4, 32, 1>;
             reduce_f32_8x64: Reduce<f32, 8, 64, 1>;
@@ -92,12 +103,16 @@ pub enum Family {
     Dot,
     /// GEMM for any strides on any GPU.
     Gemm,
+    /// GEMM for tiny matrices, many to a block, for any strides on any GPU. Its tile is a thread's.
+    Tiny,
     /// The GEAM that only copies contiguous 16-bit rows, from any address to aligned ones, on any GPU.
     Realign,
     /// GEAM for any strides on any GPU, with every operand walked along the rows of C.
     Stream,
     /// GEAM for any strides on any GPU, with every operand walked in its own order.
     Transpose,
+    /// GEAM for small or thin matrices, for any strides on any GPU. Its tile is chosen for each launch.
+    Packed,
     /// Adds up the partial sums of a product that was split along k, on any GPU.
     Reduce,
 }
@@ -167,9 +182,16 @@ impl Variant {
                 (Target::PORTABLE, PORTABLE_THREADS, geometry.shared_bytes, geometry.resident_blocks)
             }
             Family::Dot => (Target::PORTABLE, PORTABLE_THREADS, PORTABLE_THREADS * input.scalar().size(), 4),
+            Family::Packed if input.size() < 16 => (Target::PORTABLE, PORTABLE_THREADS, PACKED_BYTES, 4),
+            Family::Tiny | Family::Packed => (Target::PORTABLE, PORTABLE_THREADS, PACKED_BYTES, 3),
             Family::Realign => (Target::PORTABLE, PORTABLE_THREADS, 0, 4),
             Family::Stream => (Target::PORTABLE, PORTABLE_THREADS, 0, if input.size() == 2 { 4 } else { 3 }),
-            Family::Transpose => (Target::PORTABLE, PORTABLE_THREADS, 2 * term_bytes(input, [tile[0], tile[1]]), 3),
+            Family::Transpose => (
+                Target::PORTABLE,
+                PORTABLE_THREADS,
+                2 * term_bytes(input, [tile[0], tile[1]]),
+                if input.size() == 16 { 3 } else { 4 },
+            ),
         };
         Self { name, family, input, tile, target, threads, shared_bytes, resident_blocks }
     }

@@ -4,7 +4,7 @@ use oxgemm_core::problem::Problem;
 use oxgemm_core::{Element, OutputOf};
 
 use crate::Plan;
-use crate::plane::{Plane, extent};
+use crate::plane::{Plane, extent, weights_of};
 
 /// A square where an input is transposed, and otherwise long rows.
 pub fn tile(problem: &Problem<'_>) -> [u32; 2] {
@@ -16,9 +16,10 @@ pub fn tile(problem: &Problem<'_>) -> [u32; 2] {
 /// # Safety
 /// As for [`crate::run`], and the inputs must hold `T` and C must hold `O`.
 pub unsafe fn run<T: Element, O: OutputOf<T>>(problem: &Problem<'_>, plan: &Plan) {
-    let terms = problem.term_weights().typed::<T::Scalar>();
-    let weights = problem.epilogue_weights().typed::<T::Scalar>();
     plan.for_each_tile(problem, |lines: &mut [Vec<T::Scalar>; 2], tile| {
+        let both = [problem.term_weights(), problem.epilogue_weights()];
+        // SAFETY: the caller's.
+        let [terms, weights] = both.map(|weights| unsafe { weights_of::<T::Scalar>(weights, tile.entry) });
         let [rows, cols] = extent(&problem.c, tile, plan.tile);
         let inputs = problem.inputs().map(|input| input.map(|input| Plane::<T>::new(input, tile)));
         let c = Plane::<O>::new(&problem.c, tile);

@@ -8,7 +8,7 @@ use oxgemm_core::schedule::Tile;
 use oxgemm_core::{Element, OutputOf};
 
 use crate::microkernel::{self, Microkernel};
-use crate::plane::{Plane, extent};
+use crate::plane::{Plane, extent, weights_of};
 use crate::{InstructionSet, Plan};
 
 /// The rows and columns of C in one task.
@@ -46,9 +46,11 @@ unsafe fn run_with<T: Element, O: OutputOf<T>, K: Microkernel<T::Scalar>>(
     plan: &Plan,
 ) {
     let (a, k, most_depth) = (a.transposed(), b.rows.len, DEPTH_BYTES / size_of::<T::Scalar>());
-    let weights = problem.epilogue_weights().typed::<T::Scalar>();
     plan.for_each_tile(problem, |work: &mut Workspace<T::Scalar>, tile| {
         let [rows, cols] = extent(&problem.c, tile, plan.tile);
+        // SAFETY: the caller's.
+        let weights = unsafe { weights_of::<T::Scalar>(problem.epilogue_weights(), tile.entry) };
+        let k = if weights.uses_first() { k } else { 0 };
         let pitch = cols.next_multiple_of(K::COLS);
         work.sums.clear();
         work.sums.resize(rows.next_multiple_of(K::ROWS) * pitch, T::Scalar::default());

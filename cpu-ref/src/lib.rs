@@ -9,7 +9,7 @@ mod plane;
 pub mod reference;
 
 use oxgemm_core::problem::{Problem, Source};
-use oxgemm_core::schedule::{Schedule, Tile};
+use oxgemm_core::schedule::Tile;
 use oxgemm_core::with_types;
 use rayon::prelude::*;
 
@@ -41,9 +41,13 @@ impl Plan {
 
     /// Calls `work` for every tile of C, with a `Workspace` that one thread reuses.
     fn for_each_tile<Workspace: Default>(&self, problem: &Problem<'_>, work: impl Fn(&mut Workspace, Tile) + Sync) {
-        let schedule = Schedule::new(problem.c.batch.entries(), problem.c.shape(), self.tile, 4);
-        let tiles = schedule.tiles();
-        let run = |workspace: &mut Workspace, index: usize| work(workspace, schedule.locate(index as u64));
+        let ([rows, cols], [height, width]) = (problem.c.shape(), self.tile.map(u64::from));
+        let (down, across) = (rows.div_ceil(height), cols.div_ceil(width));
+        let tiles = problem.c.batch.entries() * down * across;
+        let run = |workspace: &mut Workspace, index: usize| {
+            let (line, column) = (index as u64 / across, index as u64 % across);
+            work(workspace, Tile { entry: line / down, row: line % down * height, col: column * width });
+        };
         if self.parallel && tiles > 1 {
             let tiles_in_grain = GRAIN.div_ceil(problem.work() / tiles) as usize;
             (0..tiles as usize).into_par_iter().with_min_len(tiles_in_grain).for_each_init(Workspace::default, run);
@@ -57,8 +61,8 @@ impl Plan {
 /// Computes `problem`.
 ///
 /// # Safety
-/// The shapes and batches must agree, and none be empty. Every element of every operand must be valid host memory whose
-/// provenance is exposed. C's elements must be distinct, and nothing else may use them meanwhile. The plan's
+/// The shapes and batches must agree, and none be empty. Every element of every operand, and every stored weight, must be
+/// valid host memory whose provenance is exposed. C's elements must be distinct, and nothing else may use them meanwhile. The plan's
 /// instruction set must be [available](InstructionSet::is_available).
 pub unsafe fn run(problem: &Problem<'_>, plan: &Plan) {
     let (input, output) = (problem.input_type(), problem.c.element);

@@ -1,7 +1,7 @@
 //! Typed access to one entry of an operand, a line at a time.
 
 use oxgemm_core::epilogue::Weights;
-use oxgemm_core::problem::Operand;
+use oxgemm_core::problem::{Operand, Weight};
 use oxgemm_core::schedule::Tile;
 use oxgemm_core::{Element, Scalar};
 
@@ -20,9 +20,11 @@ impl<T: Element> Plane<T> {
     /// The plane of `operand`, which holds `T`, that starts at `corner`.
     pub fn new(operand: &Operand<'_>, Tile { entry, row, col }: Tile) -> Self {
         let (row_stride, col_stride) = (operand.rows.stride, operand.cols.stride);
-        let offset = operand.batch.offset(entry) + row as i64 * row_stride + col as i64 * col_stride;
+        let within = (row as i64 * row_stride + col as i64 * col_stride) * size_of::<T>() as i64;
         Self {
-            corner: std::ptr::with_exposed_provenance_mut(operand.address_at(offset) as usize),
+            corner: std::ptr::with_exposed_provenance_mut(
+                operand.entry_address(entry).wrapping_add_signed(within) as usize
+            ),
             row_stride: row_stride as isize,
             col_stride: col_stride as isize,
             conjugate: operand.conjugate,
@@ -67,6 +69,21 @@ impl<T: Element> Plane<T> {
             }
         });
     }
+}
+
+/// The values that `weights` have for an entry.
+///
+/// # Safety
+/// Those that are stored must be readable, hold `S`, and have exposed provenance.
+pub unsafe fn weights_of<S: Scalar>(weights: Weights<Weight>, entry: u64) -> Weights<S> {
+    weights.map(|weight| match weight {
+        Weight::Fixed(value) => S::from_coefficient(value),
+        Weight::Stored { address, per_entry } => {
+            let first = std::ptr::with_exposed_provenance::<S>(address as usize);
+            // SAFETY: the caller's.
+            unsafe { first.add(if per_entry { entry as usize } else { 0 }).read() }
+        }
+    })
 }
 
 /// The rows and columns of `c` that a tile of size `size` covers.

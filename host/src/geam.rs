@@ -1,11 +1,9 @@
 //! Sums, copies, transposes and scaling.
 
-use oxgemm_core::problem::{Problem, Source, Term};
-use oxgemm_core::{Scalar, c64};
-
-use crate::call::Call;
+use crate::call::Request;
 use crate::error::require;
-use crate::{Auto, Device, Element, Error, Host, MatMut, MatRef, OutputOf, Plan};
+use crate::factor::Factor;
+use crate::{Auto, Device, Element, Error, Host, MatMut, MatRef, OutputOf, Plan, Storage};
 
 /// `C = alpha·A + beta·B`, for one matrix or a batch, and the forms of it in which B is C itself.
 ///
@@ -27,14 +25,14 @@ pub struct Geam<'a, T: Element, O = T, S = Host> {
     /// Where there is none, beta applies to C.
     b: Option<MatRef<'a, T, S>>,
     c: MatMut<'a, O, S>,
-    alpha: Option<T::Scalar>,
-    beta: T::Scalar,
+    alpha: Option<Factor>,
+    beta: Factor,
 }
 
 impl<'a, T: Element, S> Geam<'a, T, T, S> {
     /// `C = beta·C`. Beta defaults to 1, and zero fills C with zeros. Setting alpha is an error from `run`.
     pub fn scale(c: MatMut<'a, T, S>) -> Self {
-        Self { a: None, b: None, c, alpha: None, beta: T::scalar(1.0) }
+        Self { a: None, b: None, c, alpha: None, beta: Factor::ONE }
     }
 }
 
@@ -46,7 +44,7 @@ impl<'a, T: Element, O: OutputOf<T>, S> Geam<'a, T, O, S> {
 
     /// `C = alpha·A + beta·C`. Both default to 1.
     pub fn update(a: MatRef<'a, T, S>, c: MatMut<'a, O, S>) -> Self {
-        Self { a: Some(a), b: None, c, alpha: None, beta: T::scalar(1.0) }
+        Self { a: Some(a), b: None, c, alpha: None, beta: Factor::ONE }
     }
 
     /// `C = alpha·A`: [`update`](Self::update), with beta defaulting to 0.
@@ -56,42 +54,56 @@ impl<'a, T: Element, O: OutputOf<T>, S> Geam<'a, T, O, S> {
 
     /// Sets the factor of A. With zero, A is not read.
     pub fn alpha(self, alpha: T::Scalar) -> Self {
-        Self { alpha: Some(alpha), ..self }
+        Self { alpha: Some(Factor::fixed(alpha)), ..self }
     }
 
     /// Sets the factor of B, or of C's old value where there is no B. With zero, that is not read.
     pub fn beta(self, beta: T::Scalar) -> Self {
-        Self { beta, ..self }
+        Self { beta: Factor::fixed(beta), ..self }
+    }
+
+    /// As [`alpha`](Self::alpha), with one value for the whole batch or one for each entry, stored where the views are.
+    ///
+    /// A GPU reads them when the call's turn comes, so earlier work in the stream may write them. Another number of values
+    /// is an error from `run`. This and `alpha` replace each other.
+    pub fn alphas<D: Storage<T::Scalar, S> + ?Sized>(self, values: &'a D) -> Self {
+        Self { alpha: Some(Factor::Stored(values.lend_region())), ..self }
+    }
+
+    /// As [`beta`](Self::beta), with one value for the whole batch or one for each entry, stored where the views are.
+    ///
+    /// A GPU reads them when the call's turn comes, so earlier work in the stream may write them. Another number of values
+    /// is an error from `run`. This and `beta` replace each other.
+    pub fn betas<D: Storage<T::Scalar, S> + ?Sized>(self, values: &'a D) -> Self {
+        Self { beta: Factor::Stored(values.lend_region()), ..self }
     }
 
     /// Computes C. With host views the result is in place on return; with GPU views the work is queued.
     ///
     /// Shapes or batches that disagree are an error, and C is then as it was.
     pub fn run<D: Device<S> + ?Sized>(self, device: &D) -> Result<(), Error> {
-        device.run_call(&self.check()?)
+        self.request()?.check(|call| device.run_call(call))
     }
 
     /// Says what [`run`](Self::run) would do, or why it would refuse, and does nothing.
     pub fn plan<D: Device<S> + ?Sized>(&self, device: &D) -> Result<Plan, Error> {
-        device.plan_call(&self.check()?)
+        self.request()?.check(|call| device.plan_call(call))
     }
 
-    fn check(&self) -> Result<Call<'a>, Error> {
+    fn request(&self) -> Result<Request<'a>, Error> {
         require!(
             self.a.is_some() || self.alpha.is_none(),
             InvalidArgument,
             "`Geam::scale` has no A for alpha to multiply; set its factor with `.beta()`"
         );
-        let (alpha, beta) = (self.alpha.map_or(c64::ONE, Scalar::to_coefficient), self.beta.to_coefficient());
-        let term =
-            |weight, input: Option<MatRef<'a, T, S>>| input.map(|input| Term { weight, input: input.view.operand });
-        let problem = Problem {
-            source: Source::Sum([term(alpha, self.a), term(beta, self.b)]),
-            beta: if self.b.is_some() { c64::ZERO } else { beta },
-            c: self.c.view.operand,
-        };
-        let [a_stream, b_stream] = [self.a, self.b].map(|input| input?.view.stream);
-        Call::new(problem, [a_stream, b_stream, self.c.view.stream])
+        let inputs = [self.a, self.b].map(|input| input.map(|input| input.view));
+        Ok(Request {
+            is_product: false,
+            inputs,
+            c: self.c.view,
+            alpha: self.alpha.unwrap_or(Factor::ONE),
+            beta: self.beta,
+        })
     }
 }
 

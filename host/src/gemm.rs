@@ -1,10 +1,8 @@
 //! Matrix products.
 
-use oxgemm_core::Scalar;
-use oxgemm_core::problem::{Problem, Source};
-
-use crate::call::Call;
-use crate::{Auto, Device, Element, Error, Host, MatMut, MatRef, OutputOf, Plan};
+use crate::call::Request;
+use crate::factor::Factor;
+use crate::{Auto, Device, Element, Error, Host, MatMut, MatRef, OutputOf, Plan, Storage};
 
 /// `C = alpha·A·B + beta·C`, for one matrix or a batch. Alpha defaults to 1 and beta to 0.
 ///
@@ -34,42 +32,57 @@ pub struct Gemm<'a, T: Element, O = T, S = Host> {
     a: MatRef<'a, T, S>,
     b: MatRef<'a, T, S>,
     c: MatMut<'a, O, S>,
-    alpha: T::Scalar,
-    beta: T::Scalar,
+    alpha: Factor,
+    beta: Factor,
 }
 
 impl<'a, T: Element, O: OutputOf<T>, S> Gemm<'a, T, O, S> {
     /// Multiplies the m×k `a` by the k×n `b` into the m×n `c`.
     pub fn new(a: MatRef<'a, T, S>, b: MatRef<'a, T, S>, c: MatMut<'a, O, S>) -> Self {
-        Self { a, b, c, alpha: T::scalar(1.0), beta: T::scalar(0.0) }
+        Self { a, b, c, alpha: Factor::ONE, beta: Factor::ZERO }
     }
 
     /// Sets the factor of the product. With zero, A and B are not read.
     pub fn alpha(self, alpha: T::Scalar) -> Self {
-        Self { alpha, ..self }
+        Self { alpha: Factor::fixed(alpha), ..self }
     }
 
     /// Sets the factor of C's old value. With zero, that value is not read.
     pub fn beta(self, beta: T::Scalar) -> Self {
-        Self { beta, ..self }
+        Self { beta: Factor::fixed(beta), ..self }
+    }
+
+    /// As [`alpha`](Self::alpha), with one value for the whole batch or one for each entry, stored where the views are.
+    ///
+    /// A GPU reads them when the call's turn comes, so earlier work in the stream may write them. Another number of values
+    /// is an error from `run`. This and `alpha` replace each other.
+    pub fn alphas<D: Storage<T::Scalar, S> + ?Sized>(self, values: &'a D) -> Self {
+        Self { alpha: Factor::Stored(values.lend_region()), ..self }
+    }
+
+    /// As [`beta`](Self::beta), with one value for the whole batch or one for each entry, stored where the views are.
+    ///
+    /// A GPU reads them when the call's turn comes, so earlier work in the stream may write them. Another number of values
+    /// is an error from `run`. This and `beta` replace each other.
+    pub fn betas<D: Storage<T::Scalar, S> + ?Sized>(self, values: &'a D) -> Self {
+        Self { beta: Factor::Stored(values.lend_region()), ..self }
     }
 
     /// Computes C. With host views the result is in place on return; with GPU views the work is queued.
     ///
     /// Shapes or batches that disagree are an error, and C is then as it was.
     pub fn run<D: Device<S> + ?Sized>(self, device: &D) -> Result<(), Error> {
-        device.run_call(&self.check()?)
+        self.request().check(|call| device.run_call(call))
     }
 
     /// Says what [`run`](Self::run) would do, or why it would refuse, and does nothing.
     pub fn plan<D: Device<S> + ?Sized>(&self, device: &D) -> Result<Plan, Error> {
-        device.plan_call(&self.check()?)
+        self.request().check(|call| device.plan_call(call))
     }
 
-    fn check(&self) -> Result<Call<'a>, Error> {
-        let (a, b, c) = (&self.a.view, &self.b.view, &self.c.view);
-        let source = Source::Product { alpha: self.alpha.to_coefficient(), a: a.operand, b: b.operand };
-        Call::new(Problem { source, beta: self.beta.to_coefficient(), c: c.operand }, [a.stream, b.stream, c.stream])
+    fn request(&self) -> Request<'a> {
+        let inputs = [Some(self.a.view), Some(self.b.view)];
+        Request { is_product: true, inputs, c: self.c.view, alpha: self.alpha, beta: self.beta }
     }
 }
 

@@ -26,6 +26,7 @@
 //! - Sums are kept in at least [`Element::Scalar`]'s precision, and rounded to C's type once.
 //! - The same [`Plan`] on the same data gives the same bits. On the CPU they do not depend on the number of threads.
 //! - Batch entries pair up in order, innermost axis first. An input with one entry serves the whole batch.
+//!   Alpha and beta may differ from entry to entry, and a zero among them drops that entry's term.
 //! - A call of more than 2⁵⁶ multiply-adds is refused.
 //!
 //! # Features
@@ -39,12 +40,14 @@ mod call;
 mod cpu;
 mod device;
 mod error;
+mod factor;
 mod geam;
 mod gemm;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod layout;
 mod mat;
+mod members;
 mod normalise;
 mod overlap;
 #[cfg(feature = "gpu")]

@@ -2,14 +2,16 @@
 
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
+use std::slice;
 
 use crate::view::View;
-use crate::{Element, Error, Host, Layout, OnGpu, Storage, StorageMut};
+use crate::{Element, Error, Host, Layout, OnGpu, Storage, StorageMut, members};
 
 /// A read-only view of one matrix, or of a batch of equal shape, in [`Host`] memory or [`OnGpu`].
 ///
 /// Any strides will do: padded, negative, zero or overlapping. Transposing and conjugating cost nothing.
 #[derive(Debug)]
+#[repr(transparent)]
 pub struct MatRef<'a, T, S = Host> {
     pub(crate) view: View<'a>,
     borrow: PhantomData<(&'a T, S)>,
@@ -19,6 +21,7 @@ pub struct MatRef<'a, T, S = Host> {
 ///
 /// Its constructors refuse a layout exactly when two of its elements coincide, within a matrix or across the batch.
 #[derive(Debug)]
+#[repr(transparent)]
 pub struct MatMut<'a, T, S = Host> {
     pub(crate) view: View<'a>,
     borrow: PhantomData<(&'a mut T, S)>,
@@ -87,6 +90,28 @@ impl<'a, T: Element, S> MatRef<'a, T, S> {
     ) -> Result<Self, Error> {
         View::within(data.lend_region(), T::ELEMENT_TYPE, layout, Some(offsets)).map(Self::wrap)
     }
+
+    /// A batch of separate `views`, which may lie in different buffers. They still run in one launch.
+    ///
+    /// All must have the same shape, strides and conjugation, or the error names the first that does not. They may be
+    /// strided batches, and the list is then one more axis, outside the others. They may not be lists themselves.
+    ///
+    /// ```
+    /// use oxgemm::{Cpu, Geam, Layout, MatMut, MatRef};
+    ///
+    /// let (row, mut x, mut y) = (Layout::row_major(1, 2), [0.0f32; 2], vec![0.0f32; 2]);
+    /// let inputs = [MatRef::new(&[1.0f32, 2.0], row)?, MatRef::new(&[3.0f32, 4.0], row)?];
+    /// let mut outputs = [MatMut::new(&mut x, row)?, MatMut::new(&mut y, row)?];
+    /// let (a, c) = (MatRef::from_views(&inputs)?, MatMut::from_views(&mut outputs)?);
+    /// Geam::copy(a, c).alphas(&[10.0, -1.0]).run(&Cpu::new())?;
+    /// assert_eq!((x, y), ([10.0, 20.0], vec![-3.0, -4.0]));
+    /// # Ok::<(), oxgemm::Error>(())
+    /// ```
+    pub fn from_views(views: &'a [MatRef<'a, T, S>]) -> Result<Self, Error> {
+        // SAFETY: `MatRef` is a transparent wrapper of `View`.
+        let views = unsafe { slice::from_raw_parts(views.as_ptr().cast(), views.len()) };
+        members::join(views, T::ELEMENT_TYPE).map(Self::wrap)
+    }
 }
 
 impl<T: Element> MatRef<'_, T, Host> {
@@ -111,6 +136,26 @@ impl<T: Element> MatRef<'_, T, OnGpu> {
     /// the stream, and stay valid and unchanged until its work ends, which is after `run` returns.
     pub unsafe fn from_device_ptr(address: u64, layout: Layout) -> Result<Self, Error> {
         View::raw(address, align_of::<T>(), T::ELEMENT_TYPE, layout).map(Self::wrap)
+    }
+
+    /// A batch with `layout` repeated at each of `count` 64-bit pointers, which lie at address `pointers` on the GPU.
+    ///
+    /// The host never reads them, so earlier work in the stream may write them. `alignment` is a power of two, in bytes,
+    /// that divides every pointer. From 16 up the fastest kernels can run. One too small for `T` is an error.
+    ///
+    /// If the layout is a batch already, the pointers are one more axis, outside the others.
+    ///
+    /// # Safety
+    /// The pointers must have that alignment. They, and the elements that they lead to, must be as
+    /// [`from_device_ptr`](Self::from_device_ptr) requires of elements.
+    pub unsafe fn from_device_ptrs(
+        pointers: u64,
+        count: usize,
+        alignment: usize,
+        layout: Layout,
+    ) -> Result<Self, Error> {
+        View::pointers([pointers, count as u64, alignment as u64], align_of::<T>(), T::ELEMENT_TYPE, layout)
+            .map(Self::wrap)
     }
 }
 
@@ -175,6 +220,14 @@ impl<'a, T: Element, S> MatMut<'a, T, S> {
     ) -> Result<Self, Error> {
         View::within(data.lend_region_mut(), T::ELEMENT_TYPE, layout, Some(offsets))?.exclusive().map(Self::wrap)
     }
+
+    /// As [`MatRef::from_views`]. Two that share an element, as only raw views can, are an error.
+    pub fn from_views(views: &'a mut [MatMut<'_, T, S>]) -> Result<Self, Error> {
+        // SAFETY: `MatMut` is a transparent wrapper of `View`, and the result keeps the views borrowed mutably.
+        let views = unsafe { slice::from_raw_parts(views.as_ptr().cast(), views.len()) };
+        let view = members::join(views, T::ELEMENT_TYPE)?;
+        members::check_apart(views).map(|()| Self::wrap(view))
+    }
 }
 
 impl<T: Element> MatMut<'_, T, Host> {
@@ -196,5 +249,20 @@ impl<T: Element> MatMut<'_, T, OnGpu> {
     /// until the call's work ends. If they are uninitialised, the view's first use must overwrite them.
     pub unsafe fn from_device_ptr(address: u64, layout: Layout) -> Result<Self, Error> {
         View::raw(address, align_of::<T>(), T::ELEMENT_TYPE, layout)?.exclusive().map(Self::wrap)
+    }
+
+    /// As [`MatRef::from_device_ptrs`]. Two elements of the layout in one place are an error.
+    ///
+    /// # Safety
+    /// The pointers must be as [`MatRef::from_device_ptrs`] requires, and their elements as
+    /// [`from_device_ptr`](Self::from_device_ptr) does. No two entries may share an element, which cannot be checked.
+    pub unsafe fn from_device_ptrs(
+        pointers: u64,
+        count: usize,
+        alignment: usize,
+        layout: Layout,
+    ) -> Result<Self, Error> {
+        let array = [pointers, count as u64, alignment as u64];
+        View::pointers(array, align_of::<T>(), T::ELEMENT_TYPE, layout)?.exclusive().map(Self::wrap)
     }
 }

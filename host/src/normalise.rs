@@ -2,8 +2,8 @@
 //!
 //! Afterwards nothing is empty, no input has a zero weight, a length-1 axis has stride zero, and C is row-major.
 
-use oxgemm_core::c64;
-use oxgemm_core::problem::{Axis, Batch, Operand, Problem, Source};
+use oxgemm_core::batch::Offsets;
+use oxgemm_core::problem::{Axis, Batch, Operand, Problem, Source, Weight};
 
 /// The normal form of `problem`, or `None` if it changes nothing.
 pub fn normalise(mut problem: Problem<'_>) -> Option<Problem<'_>> {
@@ -11,14 +11,14 @@ pub fn normalise(mut problem: Problem<'_>) -> Option<Problem<'_>> {
         return None;
     }
     problem.source = match problem.source {
-        Source::Product { alpha, a, .. } if alpha == c64::ZERO || a.cols.len == 0 => Source::Sum([None, None]),
-        Source::Sum(terms) => match terms.map(|term| term.filter(|term| term.weight != c64::ZERO)) {
+        Source::Product { alpha, a, .. } if alpha == Weight::ZERO || a.cols.len == 0 => Source::Sum([None, None]),
+        Source::Sum(terms) => match terms.map(|term| term.filter(|term| term.weight != Weight::ZERO)) {
             [None, only] => Source::Sum([only, None]),
             terms => Source::Sum(terms),
         },
         product => product,
     };
-    if problem.source == Source::Sum([None, None]) && problem.beta == c64::ONE {
+    if problem.source == Source::Sum([None, None]) && problem.beta == Weight::ONE {
         return None;
     }
 
@@ -44,8 +44,10 @@ fn simplify_axes(operand: &mut Operand<'_>) {
         last += usize::from(merged.is_none());
         operand.batch.axes[last] = merged.unwrap_or(axis);
     }
-    match list {
-        Some(&[only]) => operand.address = operand.address_at(only as i64),
+    match list.map(|list| list.offsets) {
+        Some(Offsets::OnHost(&[only], unit)) => {
+            operand.address = operand.address.wrapping_add((only as u64).wrapping_mul(unit.into()));
+        }
         _ => operand.batch.list = list,
     }
     if operand.batch.list.is_none() && operand.batch.axes.iter().all(|axis| axis.stride == 0) {
@@ -56,7 +58,7 @@ fn simplify_axes(operand: &mut Operand<'_>) {
 /// Stacks the entries into one tall matrix, if they follow on evenly. A product needs a B that they all share.
 fn batch_as_rows(mut problem: Problem<'_>) -> Option<Problem<'_>> {
     let entries = problem.c.batch.entries();
-    if entries == 1 {
+    if entries == 1 || problem.weighs_entries() {
         return None;
     }
     let shared = problem.depth().map(|_| 1);

@@ -5,12 +5,13 @@
 use std::ops::RangeInclusive;
 
 use num_integer::Integer;
+use oxgemm_core::batch::Offsets;
 use oxgemm_core::problem::{Axis, BATCH_AXES, Batch, Operand};
 
 use crate::error::{Error, error, require, try_filled};
 use crate::view::Described;
 
-/// Refuses `operand` if two of its elements coincide. It must lie within an address space.
+/// Refuses `operand` if two of its elements coincide. It must lie within an address space, and any list count elements.
 pub fn check(operand: &Operand<'_>) -> Result<(), Error> {
     if operand.elements() == 0 {
         return Ok(());
@@ -30,7 +31,8 @@ pub fn check(operand: &Operand<'_>) -> Result<(), Error> {
         Described(operand)
     );
 
-    let Some(list) = operand.batch.list else { return Ok(()) };
+    // Whoever gives pointers on the GPU vouches for them.
+    let Some(Offsets::OnHost(list, _)) = operand.batch.list.map(|list| list.offsets) else { return Ok(()) };
     let Some([one, other]) = colliding_entries(axes, list)? else { return Ok(()) };
     Err(error!(
         Overlap,

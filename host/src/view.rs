@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::{Bound, RangeBounds};
 
 use oxgemm_core::ElementType;
+use oxgemm_core::batch::List;
 use oxgemm_core::problem::{Axis, BATCH_AXES, Batch, Operand, Reach};
 
 use crate::error::{Error, require};
@@ -16,6 +17,9 @@ pub struct View<'a> {
     pub operand: Operand<'a>,
     /// The stream that owns the memory, if it is a `GpuBuffer`'s.
     pub stream: Option<StreamId>,
+    /// The separate views that this is a batch of, which differ in their addresses alone. `operand` started as the first,
+    /// and whatever has moved it moves them all.
+    pub members: Option<&'a [View<'a>]>,
 }
 
 impl<'a> View<'a> {
@@ -26,8 +30,11 @@ impl<'a> View<'a> {
         layout: Layout,
         list: Option<&'a [usize]>,
     ) -> Result<Self, Error> {
-        let (operand, reach) = place(region.address, element, layout, list)?;
+        let listed = list.map(|list| List::on_host(list, element.size()));
+        let (operand, reach) = place(region.address, element, layout, listed)?;
         if let Some(Reach { low, high }) = reach {
+            let [lowest, highest] = listed.map_or([0; 2], |list| list.bounds.map(i128::from));
+            let (low, high) = (low.saturating_add(lowest), high.saturating_add(highest));
             let len = region.len as i128;
             require!(
                 low >= 0 && high < len,
@@ -43,7 +50,7 @@ impl<'a> View<'a> {
                 }
             );
         }
-        Ok(Self { operand, stream: region.stream })
+        Ok(Self { operand, stream: region.stream, members: None })
     }
 
     /// A view of `layout`, whose index 0 is at `address`, which must be a multiple of `alignment`.
@@ -64,7 +71,36 @@ impl<'a> View<'a> {
                 Described(&operand)
             );
         }
-        Ok(Self { operand, stream: None })
+        Ok(Self { operand, stream: None, members: None })
+    }
+
+    /// A view of `layout` at each of the `count` pointers at `address` on a GPU, which are multiples of `alignment`.
+    pub fn pointers(
+        [address, count, alignment]: [u64; 3],
+        least_alignment: usize,
+        element: ElementType,
+        layout: Layout,
+    ) -> Result<Self, Error> {
+        require!(
+            alignment.is_power_of_two() && alignment >= least_alignment as u64,
+            InvalidArgument,
+            "pointers to {element} cannot have an alignment of {alignment}; give a power of two, {least_alignment} or more"
+        );
+        require!(
+            count == 0 || (address != 0 && address.is_multiple_of(8)),
+            InvalidArgument,
+            "address {address:#x} cannot hold an array of pointers; it must be a multiple of 8, and not null"
+        );
+        let (operand, reach) = place(0, element, layout, Some(List::on_gpu(address, count, alignment)))?;
+        if let Some(Reach { low, high }) = reach {
+            require!(
+                low.unsigned_abs().max(high.unsigned_abs()) < 1 << 56,
+                TooLarge,
+                "{} reaches indices {low} to {high} from each pointer, which no allocation can hold; check the layout",
+                Described(&operand)
+            );
+        }
+        Ok(Self { operand, stream: None, members: None })
     }
 
     /// The view, if no two of its elements coincide.
@@ -91,12 +127,12 @@ impl<'a> View<'a> {
     }
 }
 
-/// The operand for `layout` at `address`, and the indices that it reaches unless it is empty.
+/// The operand for `layout` at `address`, and the indices that its strides reach unless it is empty.
 fn place(
     address: u64,
     element: ElementType,
     layout: Layout,
-    list: Option<&[usize]>,
+    list: Option<List<'_>>,
 ) -> Result<(Operand<'_>, Option<Reach>), Error> {
     let Layout { rows, cols, offset, batch: axes, batch_axes } = layout;
     require!(

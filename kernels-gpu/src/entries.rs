@@ -1,11 +1,12 @@
 //! One entry point for each row of the variant table.
 
 use oxgemm_core::geometry::{Mma, run_len};
+use oxgemm_core::packing::Packing;
 use oxgemm_core::params::{Params, TensorMaps};
 use oxgemm_core::{Element, c32, c64, f16, variant_table};
 
 use crate::device::param_address;
-use crate::{hopper, mma, portable};
+use crate::{hopper, mma, packed, portable};
 
 macro_rules! entry {
     ($name:ident, Hopper, $input:ty, $m:literal, $n:literal, $k:literal) => {
@@ -39,6 +40,20 @@ macro_rules! entry {
     };
     ($name:ident, Reduce, $input:ty, $m:literal, $n:literal, $k:literal) => {
         entry!($name, portable::reduce::run::<$input, { run_len(<$input>::ELEMENT_TYPE) as usize }, $m, $n>);
+    };
+    ($name:ident, Tiny, $input:ty, $m:literal, $n:literal, $k:literal) => {
+        entry!($name, with packing, packed::product::run::<$input, { run_len(<$input>::ELEMENT_TYPE) as usize }, $m, $n>);
+    };
+    ($name:ident, Packed, $input:ty, $m:literal, $n:literal, $k:literal) => {
+        entry!($name, with packing, packed::sum::run::<$input, { run_len(<$input>::ELEMENT_TYPE) as usize }>);
+    };
+    ($name:ident, with packing, $run:expr) => {
+        /// # Safety
+        /// The launch and the parameters must be the planner's for this variant.
+        #[unsafe(no_mangle)]
+        unsafe extern "ptx-kernel" fn $name(packing: Packing, params: Params) {
+            $run(&packing, &params);
+        }
     };
     ($name:ident, $run:expr) => {
         /// # Safety

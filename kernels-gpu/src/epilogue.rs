@@ -4,13 +4,13 @@ use core::array::from_fn;
 use core::mem::zeroed;
 
 use oxgemm_core::epilogue::Weights;
-use oxgemm_core::params::Epilogue;
-use oxgemm_core::{ElementType, Scalar, bf16, f16};
+use oxgemm_core::params::{Coefficient, Epilogue};
+use oxgemm_core::{Element, ElementType, Scalar, bf16, f16};
 
 use crate::device::arithmetic::DeviceElement;
-use crate::device::memory::shared;
+use crate::device::memory::{global, shared};
 use crate::device::thread::opaque;
-use crate::tile::{IN_FLIGHT, Round, SharedTile, Window};
+use crate::tile::{IN_FLIGHT, Round, Runs, SharedTile, Window};
 
 /// Calls `$runs.$method` for C's type, `$output`. Only the types that `$input` may be written as are compiled in.
 macro_rules! in_output_type {
@@ -54,25 +54,85 @@ impl<const COLS: u32> Sums for Total<COLS> {
     }
 }
 
-/// `weights.combine` on whole rounds, with its branches taken once.
-pub fn combine<S: Scalar, const LEN: usize>(
+/// The values that `weights` have for an entry of C, which is asked for only if they are stored.
+///
+/// # Safety
+/// The previous kernel must have ended, the entry must exist, and `S` be the type of the sums.
+pub unsafe fn weights_of<S: Scalar>(weights: &Weights<Coefficient>, entry: impl FnOnce() -> u64) -> Weights<S> {
+    let fixed = weights.map(|weight| S::from_coefficient(weight.value));
+    if weights.alpha.address | weights.beta.address == 0 {
+        return fixed;
+    }
+    let bytes = entry() * size_of::<S>() as u64;
+    let value = |weight: Coefficient, fixed: S| {
+        let stored =
+            global::load_element_if(weight.address != 0, weight.address + if weight.per_entry { bytes } else { 0 });
+        if weight.address != 0 { stored } else { fixed }
+    };
+    Weights { alpha: value(weights.alpha, fixed.alpha), beta: value(weights.beta, fixed.beta) }
+}
+
+/// `weights.combine` on several runs, with its branches taken once.
+pub fn combine<S: Scalar, const LEN: usize, const COUNT: usize>(
     weights: Weights<S>,
-    first: impl FnOnce() -> [[S; LEN]; IN_FLIGHT],
-    second: impl FnOnce() -> [[S; LEN]; IN_FLIGHT],
-) -> [[S; LEN]; IN_FLIGHT] {
+    first: impl FnOnce() -> [[S; LEN]; COUNT],
+    second: impl FnOnce() -> [[S; LEN]; COUNT],
+) -> [[S; LEN]; COUNT] {
     // SAFETY: zero is a valid scalar.
-    let mut sums: [[S; LEN]; IN_FLIGHT] = if weights.uses_first() { first() } else { unsafe { zeroed() } };
+    let mut sums: [[S; LEN]; COUNT] = if weights.uses_first() { first() } else { unsafe { zeroed() } };
     if weights.uses_second() {
         let second = second();
-        for i in 0..IN_FLIGHT {
+        for i in 0..COUNT {
             sums[i] = from_fn(|j| weights.combine(sums[i][j], second[i][j]));
         }
     } else if weights.uses_first() {
-        for i in 0..IN_FLIGHT {
+        for i in 0..COUNT {
             sums[i] = from_fn(|j| sums[i][j].weighted_by(weights.alpha));
         }
     }
     sums
+}
+
+/// The bytes in an element of C, for inputs of type `T`.
+pub fn output_size<T: Element>(epilogue: &Epilogue) -> u32 {
+    match T::ELEMENT_TYPE.scalar() {
+        ElementType::F32 if epilogue.output != ElementType::F32 => 2,
+        scalar => scalar.size(),
+    }
+}
+
+/// The epilogue of one entry, for inputs of type `T`.
+#[derive(Clone, Copy)]
+pub struct Ending<T: Element> {
+    pub weights: Weights<T::Scalar>,
+    output: ElementType,
+    size: u32,
+}
+
+impl<T: DeviceElement> Ending<T> {
+    /// # Safety
+    /// As for [`weights_of`].
+    pub unsafe fn new(epilogue: &Epilogue, entry: impl FnOnce() -> u64) -> Self {
+        Self {
+            weights: weights_of(&epilogue.weights, entry),
+            output: epilogue.output,
+            size: output_size::<T>(epilogue),
+        }
+    }
+
+    /// Sets some runs of `c` to `alpha·sums + beta·C`, in C's type.
+    ///
+    /// # Safety
+    /// Each run must be wholly inside the entry or outside it. It must be aligned if `vector`, and one element if not.
+    pub unsafe fn write<const LEN: usize, const COUNT: usize>(
+        self,
+        sums: impl FnOnce() -> [[T::Scalar; LEN]; COUNT],
+        c: &Runs<COUNT>,
+        vector: bool,
+    ) {
+        let results = combine(self.weights, sums, || in_output_type!(T, self.output, c.read(vector)));
+        in_output_type!(T, self.output, c.write(&results, vector));
+    }
 }
 
 /// A slab of sums on its way to C, as one thread of a team sees it. All sizes must be constants, and powers of two.
@@ -91,25 +151,19 @@ impl<X: Sums> Slab<X> {
     /// Writes `alpha·sums + beta·C` in C's type, for inputs of type `T` with runs of `RUN`.
     ///
     /// # Safety
-    /// The whole team must call this, with all of the sums visible to it. The window must be on `epilogue.c`.
-    pub unsafe fn write<T: DeviceElement, const RUN: usize>(self, epilogue: &Epilogue) {
+    /// The whole team must call this, with all of the sums visible to it. The window must be on the ending's entry of C.
+    pub unsafe fn write<T: DeviceElement, const RUN: usize>(self, ending: Ending<T>) {
         let [_, cols] = self.c.clip(self.rows, self.cols);
         if self.c.vectorised && cols.is_multiple_of(RUN as u32) {
-            self.write_runs::<T, RUN, true>(epilogue);
+            self.write_runs::<T, RUN, true>(ending);
         } else {
-            self.write_runs::<T, 1, false>(epilogue);
+            self.write_runs::<T, 1, false>(ending);
         }
     }
 
     /// # Safety
     /// As for [`Slab::write`]. Each run of `LEN` must be wholly inside C or outside it, and aligned if `VECTOR`.
-    unsafe fn write_runs<T: DeviceElement, const LEN: usize, const VECTOR: bool>(self, epilogue: &Epilogue) {
-        let (weights, output) = (epilogue.weights.typed::<T::Scalar>(), epilogue.output);
-        let size = if T::ELEMENT_TYPE.scalar() == ElementType::F32 {
-            2 << u32::from(output == ElementType::F32)
-        } else {
-            size_of::<T>() as u32
-        };
+    unsafe fn write_runs<T: DeviceElement, const LEN: usize, const VECTOR: bool>(self, ending: Ending<T>) {
         let (inside, team) = (self.c.clip(self.rows, self.cols), self.threads * LEN as u32);
         // The team lies side by side over as many columns as it can. Where C has few, it takes more rows at once.
         let wanted = if VECTOR || self.rows == 1 { self.cols } else { inside[1].max(1) };
@@ -123,10 +177,7 @@ impl<X: Sums> Slab<X> {
             let mut col = self.thread * LEN as u32 % width;
             loop {
                 let round = Round::new([row, col], step, [self.rows, self.cols], inside);
-                let c = self.c.runs(&round, size);
-                let old = || in_output_type!(T, output, c.read(VECTOR));
-                let results = combine::<_, LEN>(weights, || self.sums.read(&round), old);
-                in_output_type!(T, output, c.write(&results, VECTOR));
+                ending.write::<LEN, IN_FLIGHT>(|| self.sums.read(&round), &self.c.runs(&round, ending.size), VECTOR);
                 col += across;
                 if team * if self.rows == 1 { IN_FLIGHT as u32 } else { 1 } >= self.cols || col >= opaque(inside[1]) {
                     break;

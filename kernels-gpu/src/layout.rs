@@ -12,6 +12,13 @@ pub const fn tile_offset(row: u32, col: u32, cols: u32, size: u32) -> u32 {
     row * cols * size + ((col * size) ^ (twist * 16))
 }
 
+/// `offset`, with the 16-byte chunks of each 128 bytes permuted so that strides of any power of two up to 1024 spread over
+/// the banks.
+#[inline]
+pub const fn scatter(offset: u32) -> u32 {
+    offset ^ (((offset >> 3) ^ (offset >> 6)) & 0x70)
+}
+
 /// The byte offset of an element in a tile of 16-bit lines, each `len` long. Eight lines' 16 bytes share no bank, and
 /// lines of 32 or 64 elements lie as the copy engine swizzles them.
 #[inline]
@@ -75,6 +82,17 @@ mod tests {
             assert_eq!(distinct_banks((0..8).map(|i| tile_offset(i * 16 / size, 0, 64, size))), 8);
         }
         assert_eq!(distinct_banks((0..8).map(|i| tile_offset(i / 2, i % 2 * 4, 64, 4))), 8);
+    }
+
+    #[test]
+    fn scattering_permutes_chunks_and_spreads_strides() {
+        assert!(
+            (0..1 << 14).all(|offset| scatter(offset) / 128 == offset / 128 && scatter(offset) % 16 == offset % 16)
+        );
+        assert_eq!((0..1 << 14).map(scatter).collect::<HashSet<_>>().len(), 1 << 14);
+        for stride in (4..=10).map(|power| 1 << power) {
+            assert_eq!(distinct_banks((0..8).map(|i| scatter(i * stride))), 8, "{stride}");
+        }
     }
 
     #[test]

@@ -15,7 +15,7 @@
     target_arch = "nvptx64",
     feature(abi_ptx, asm_experimental_arch, core_float_math, link_llvm_intrinsics, stdarch_nvptx),
     // Nearly every line of a kernel is unsafe, so the conditions stand on the functions and not on blocks.
-    allow(internal_features, unsafe_op_in_unsafe_fn, clippy::needless_range_loop)
+    allow(internal_features, unsafe_op_in_unsafe_fn, clippy::manual_memcpy, clippy::needless_range_loop)
 )]
 
 pub mod layout;
@@ -38,6 +38,8 @@ mod epilogue;
 mod hopper;
 #[cfg(target_arch = "nvptx64")]
 mod mma;
+#[cfg(target_arch = "nvptx64")]
+mod packed;
 #[cfg(target_arch = "nvptx64")]
 mod portable;
 #[cfg(target_arch = "nvptx64")]

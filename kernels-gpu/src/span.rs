@@ -2,8 +2,6 @@
 
 use core::array::from_fn;
 
-use oxgemm_core::params::Matrix;
-
 use crate::device::arithmetic::{funnel_shift, low_bits, select};
 use crate::device::memory::global;
 
@@ -21,10 +19,10 @@ pub struct Span {
 }
 
 impl Span {
-    /// Whether [`Span::load`] from `address` could pass the end of `matrix`. That is harmless, but memory checkers
+    /// Whether [`Span::load`] from `address` could pass a matrix's `end`. That is harmless, but memory checkers
     /// object. It cannot pass the start of an allocation, which is aligned.
-    pub fn overruns(address: u64, matrix: &Matrix) -> bool {
-        address + u64::from(2 * SPAN) > matrix.end & !15
+    pub fn overruns(address: u64, end: u64) -> bool {
+        address + u64::from(2 * SPAN) > end & !15
     }
 
     /// A bit for each 16 bytes that hold some of the first `len` elements from `address` on, which may be none.

@@ -11,15 +11,15 @@ use crate::device::memory::{global, shared};
 use crate::device::stream::wait_for_previous_kernel;
 use crate::layout::tile_offset;
 
-/// The offset of one of `matrix`'s entries, in elements. A kernel may ask before it has waited for its predecessor.
+/// The address of one of `matrix`'s entries. A kernel may ask before it has waited for its predecessor.
 ///
 /// # Safety
 /// The entry must exist.
-pub unsafe fn entry_offset(matrix: &Matrix, entry: u64) -> i64 {
-    matrix.entries.offset(entry, |listed| {
+pub unsafe fn entry_address(matrix: &Matrix, entry: u64) -> u64 {
+    matrix.address.wrapping_add_signed(matrix.entries.offset(entry, |listed| {
         wait_for_previous_kernel();
         global::load_if(true, listed)
-    })
+    }))
 }
 
 /// The runs that a thread has under way at once.
@@ -59,36 +59,32 @@ impl Round {
     }
 }
 
-/// A round's runs in global memory.
-pub struct Runs<'a> {
-    round: &'a Round,
-    first: u64,
-    /// The bytes from one run to the next, and from one of its elements to the next.
-    step: i64,
-    along: i64,
+/// Some runs in global memory.
+pub struct Runs<const COUNT: usize> {
+    pub addresses: [u64; COUNT],
+    /// Whether each exists.
+    pub inside: [bool; COUNT],
+    /// The bytes from one element of a run to the next.
+    pub along: i64,
 }
 
-impl Runs<'_> {
-    pub fn address(&self, i: usize) -> u64 {
-        self.first.wrapping_add_signed(i as i64 * self.step)
-    }
-
+impl<const COUNT: usize> Runs<COUNT> {
     /// Reads and widens runs of `LEN`, with zeros for those outside. `S` is `T::Scalar` by another name.
     ///
     /// # Safety
     /// The runs must hold `T`. Each must be wholly inside or outside, and contiguous and aligned if `vector`.
-    pub unsafe fn read<T: DeviceElement, S: Copy, const LEN: usize>(&self, vector: bool) -> [[S; LEN]; IN_FLIGHT] {
-        let mut wide: [[S; LEN]; IN_FLIGHT] = zeroed();
+    pub unsafe fn read<T: DeviceElement, S: Copy, const LEN: usize>(&self, vector: bool) -> [[S; LEN]; COUNT] {
+        let mut wide: [[S; LEN]; COUNT] = zeroed();
         if vector {
-            for i in 0..IN_FLIGHT {
-                let run: [T; LEN] = global::load_if(self.round.is_inside(i), self.address(i));
+            for i in 0..COUNT {
+                let run: [T; LEN] = global::load_if(self.inside[i], self.addresses[i]);
                 wide[i] = from_fn(|j| transmute_copy(&run[j].widen()));
             }
         } else {
-            for i in 0..IN_FLIGHT {
+            for i in 0..COUNT {
                 for j in 0..LEN {
-                    let at = self.address(i).wrapping_add_signed(j as i64 * self.along);
-                    wide[i][j] = transmute_copy(&global::load_element_if::<T>(self.round.is_inside(i), at).widen());
+                    let at = self.addresses[i].wrapping_add_signed(j as i64 * self.along);
+                    wide[i][j] = transmute_copy(&global::load_element_if::<T>(self.inside[i], at).widen());
                 }
             }
         }
@@ -99,17 +95,13 @@ impl Runs<'_> {
     ///
     /// # Safety
     /// As for [`Runs::read`].
-    pub unsafe fn write<T: DeviceElement, S: Copy, const LEN: usize>(
-        &self,
-        wide: &[[S; LEN]; IN_FLIGHT],
-        vector: bool,
-    ) {
-        for i in 0..IN_FLIGHT {
+    pub unsafe fn write<T: DeviceElement, S: Copy, const LEN: usize>(&self, wide: &[[S; LEN]; COUNT], vector: bool) {
+        for i in 0..COUNT {
             let run: [T; LEN] = from_fn(|j| T::round(transmute_copy(&wide[i][j])));
             if vector {
-                global::store_if(self.round.is_inside(i), self.address(i), run);
+                global::store_if(self.inside[i], self.addresses[i], run);
             } else {
-                global::store_element_if(self.round.is_inside(i), self.address(i), run[0]);
+                global::store_element_if(self.inside[i], self.addresses[i], run[0]);
             }
         }
     }
@@ -118,6 +110,7 @@ impl Runs<'_> {
 /// What lies below and to the right of one element of a matrix in global memory. It may be nothing.
 #[derive(Clone, Copy)]
 pub struct Window {
+    /// The address of the entry, and the elements from there to the corner.
     address: u64,
     offset: i64,
     pub row_stride: i64,
@@ -137,13 +130,13 @@ impl Window {
         let within = corner.row as i64 * matrix.row_stride + corner.col as i64 * matrix.col_stride;
         let shape =
             [rows - corner.row, cols - corner.col].map(|len| if len >> 32 == 0 { len as u32 } else { u32::MAX });
-        Self::at(matrix, shape, entry_offset(matrix, corner.entry) + within)
+        Self { offset: within, ..Self::at(matrix, shape, entry_address(matrix, corner.entry)) }
     }
 
-    /// The window of that shape from the element at `offset`.
-    pub fn at(matrix: &Matrix, [rows, cols]: [u32; 2], offset: i64) -> Self {
-        let Matrix { address, row_stride, col_stride, access, .. } = *matrix;
-        Self { address, offset, row_stride, col_stride, rows, cols, vectorised: access == Access::Vector }
+    /// The window of that shape on the entry at `address`.
+    pub fn at(matrix: &Matrix, [rows, cols]: [u32; 2], address: u64) -> Self {
+        let Matrix { row_stride, col_stride, access, .. } = *matrix;
+        Self { address, offset: 0, row_stride, col_stride, rows, cols, vectorised: access == Access::Vector }
     }
 
     /// The window without its first `rows` and `cols`.
@@ -159,6 +152,11 @@ impl Window {
     /// The window with that many `rows`.
     pub fn with_rows(self, rows: u32) -> Self {
         Self { rows, ..self }
+    }
+
+    /// The address past the entry's highest element. The window must be on `matrix`.
+    pub fn end(&self, matrix: &Matrix) -> u64 {
+        self.address + matrix.extent
     }
 
     pub fn is_empty(&self) -> bool {
@@ -177,12 +175,14 @@ impl Window {
     }
 
     /// Where a round's runs lie, for elements of `size` bytes.
-    pub fn runs<'a>(&self, round: &'a Round, size: u32) -> Runs<'a> {
+    pub fn runs(&self, round: &Round, size: u32) -> Runs<IN_FLIGHT> {
         let [corner, down, along] =
             [self.offset, self.row_stride, self.col_stride].map(|elements| elements * i64::from(size));
         let bytes = |[row, col]: [u32; 2]| i64::from(row) * down + i64::from(col) * along;
         let first = self.address.wrapping_add_signed(corner).wrapping_add_signed(bytes(round.first));
-        Runs { round, first, step: bytes(round.step), along }
+        let (at, is_inside) = (|i: i64| first.wrapping_add_signed(i * bytes(round.step)), |i| round.is_inside(i));
+        let inside = [is_inside(0), is_inside(1), is_inside(2), is_inside(3)];
+        Runs { addresses: [at(0), at(1), at(2), at(3)], inside, along }
     }
 }
 

@@ -12,7 +12,7 @@ use crate::device::cluster::Barrier;
 use crate::device::memory::{global, shared, shared_base};
 use crate::device::thread::{block_idx_x, lane, opaque, sync_warp};
 use crate::device::wgmma::Accumulator;
-use crate::epilogue::Slab;
+use crate::epilogue::{Ending, Slab};
 use crate::tile::{SharedTile, Window};
 
 /// This block's number among those that share its tile's values of k.
@@ -56,12 +56,13 @@ impl Staging {
         params: &Params,
         may_share: bool,
         c: Window,
+        ending: Ending<T>,
     ) {
         let sharers = if may_share { params.cluster[2] } else { 1 };
         if panel(N) == 64 {
-            self.write_panels::<T, N, 64>(sums, params, sharers, c);
+            self.write_panels::<T, N, 64>(sums, params, sharers, c, ending);
         } else {
-            self.write_panels::<T, N, 32>(sums, params, sharers, c);
+            self.write_panels::<T, N, 32>(sums, params, sharers, c, ending);
         }
     }
 
@@ -73,6 +74,7 @@ impl Staging {
         params: &Params,
         sharers: u32,
         c: Window,
+        ending: Ending<T>,
     ) {
         if c.is_empty() {
             return;
@@ -80,7 +82,7 @@ impl Staging {
         let (rank, own_rows) = (block_idx_x() & (sharers - 1), STRIP_ROWS >> sharers.trailing_zeros());
         let mut c = c.skip(rank * own_rows, 0);
         c = c.with_rows(c.clip(own_rows, 0)[0]);
-        if N > PANEL && params.epilogue.weights.uses_second() {
+        if N > PANEL && ending.weights.uses_second() {
             prefetch(c, N, params.epilogue.output);
         }
         if sharers > 1 {
@@ -103,8 +105,7 @@ impl Staging {
                 });
             }
             sync_warp();
-            Slab { sums: tile, rows: STRIP_ROWS, cols: PANEL, c, thread: lane(), threads: WARP }
-                .write::<T, 4>(&params.epilogue);
+            Slab { sums: tile, rows: STRIP_ROWS, cols: PANEL, c, thread: lane(), threads: WARP }.write::<T, 4>(ending);
             sync_warp();
             c = c.skip(0, PANEL);
         }

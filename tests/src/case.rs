@@ -1,6 +1,6 @@
 //! One call, described without its types.
 
-use oxgemm::{Device, Element, Error, Geam, Gemm, MatMut, MatRef, OutputOf, Plan, c64};
+use oxgemm::{Device, Element, Error, Geam, Gemm, MatMut, MatRef, OutputOf, Plan, Storage, c64};
 use oxgemm_core::{ElementType, Scalar};
 
 use crate::Placement;
@@ -24,6 +24,17 @@ pub enum Data {
     Random,
 }
 
+/// How alpha or beta is given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Given {
+    /// As a plain value.
+    Plain,
+    /// As one value, stored where the views are.
+    Stored,
+    /// As a stored value for each entry: the plain one, times a small integer that is now and then zero.
+    PerEntry,
+}
+
 /// A call and its data.
 #[derive(Clone, Debug)]
 #[allow(missing_docs)]
@@ -41,6 +52,8 @@ pub struct Case {
     /// Real types ignore the imaginary parts of the scalars.
     pub alpha: c64,
     pub beta: c64,
+    /// How alpha and beta are given.
+    pub given: [Given; 2],
     pub data: Data,
     pub seed: u64,
 }
@@ -58,6 +71,7 @@ impl Case {
             placements: [Placement::DENSE; 3],
             alpha: c64::ONE,
             beta: c64::ZERO,
+            given: [Given::Plain; 2],
             data: Data::Integers,
             seed: 1,
         }
@@ -74,9 +88,26 @@ impl Case {
         if self.operation == Operation::Gemm { [[m, k], [k, n], [m, n]] } else { [[m, n]; 3] }
     }
 
-    /// The weights that A, B and C's old value have in the result, as the input type sees them.
-    pub(crate) fn weights(&self) -> [c64; 3] {
-        let [alpha, beta] = [self.alpha, self.beta].map(|x| if self.types[0].is_complex() { x } else { x.re.into() });
+    /// An entry's alpha and beta, as the input type sees them.
+    fn scalars(&self, entry: usize) -> [c64; 2] {
+        [0, 1].map(|i| {
+            let factor = [1.0, 0.0, -1.0, 2.0, 1.0][(entry * (i + 1) + self.seed as usize % 5) % 5];
+            let value = [self.alpha, self.beta][i] * if self.given[i] == Given::PerEntry { factor } else { 1.0 };
+            if self.types[0].is_complex() { value } else { value.re.into() }
+        })
+    }
+
+    /// The values of alpha and of beta that are stored.
+    pub(crate) fn stored<S: Scalar>(&self) -> [Vec<S>; 2] {
+        [0, 1].map(|i| {
+            let len = if self.given[i] == Given::PerEntry { self.batch.iter().product() } else { 1 };
+            (0..len).map(|entry| S::from_coefficient(self.scalars(entry)[i])).collect()
+        })
+    }
+
+    /// The weights that A, B and C's old value have in an entry of the result.
+    pub(crate) fn weights(&self, entry: usize) -> [c64; 3] {
+        let [alpha, beta] = self.scalars(entry);
         match self.operation {
             Operation::Gemm => [alpha, alpha, beta],
             Operation::Geam => [alpha, beta, c64::ZERO],
@@ -90,12 +121,16 @@ impl Case {
         &self,
         [a, b]: [MatRef<'_, T, S>; 2],
         c: MatMut<'_, O, S>,
+        [alphas, betas]: &[impl Storage<T::Scalar, S>; 2],
         device: &dyn Device<S>,
     ) -> Result<Plan, Error> {
         let [alpha, beta] = [self.alpha, self.beta].map(T::Scalar::from_coefficient);
         macro_rules! plan_and_run {
             ($builder:expr) => {{
                 let builder = $builder.beta(beta);
+                let builder = if self.given[1] == Given::Plain { builder } else { builder.betas(betas) };
+                let is_plain = self.given[0] == Given::Plain || self.operation == Operation::Scale;
+                let builder = if is_plain { builder } else { builder.alphas(alphas) };
                 let plan = builder.plan(device)?;
                 builder.run(device).map(|()| plan)
             }};

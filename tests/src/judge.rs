@@ -1,6 +1,6 @@
 //! Runs cases among guard values, and compares the results with the oracle's.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 
 use oxgemm::{Element, OutputOf, c64};
 use oxgemm_core::{Scalar, with_types};
@@ -38,7 +38,7 @@ pub fn check(case: &Case, target: &Target) -> String {
 /// number and the fixed seed.
 ///
 /// # Panics
-/// If a result is wrong, with the smallest case found.
+/// If a result is wrong, with the first case and the smallest found.
 pub fn check_all(strategy: impl Strategy<Value = Case>, cases: u32, target: &Target) -> Vec<String> {
     let from_environment = Config::default();
     let config = Config {
@@ -52,13 +52,14 @@ pub fn check_all(strategy: impl Strategy<Value = Case>, cases: u32, target: &Tar
         max_shrink_iters: 300,
         ..from_environment
     };
-    let plans = RefCell::new(Vec::new());
+    let (plans, first_fault) = (RefCell::new(Vec::new()), OnceCell::new());
     let outcome = TestRunner::new(config).run(&strategy, |case| {
-        let plan = judge(&case, target).map_err(TestCaseError::fail)?;
-        plans.borrow_mut().push(plan);
+        // After a fault on the GPU every case fails, so the smallest says nothing.
+        let note = |fault: &String| _ = first_fault.set(format!("{fault}\n{case:?}"));
+        plans.borrow_mut().push(judge(&case, target).inspect_err(note).map_err(TestCaseError::fail)?);
         Ok(())
     });
-    outcome.map_or_else(|failure| panic!("{failure:?}"), |()| plans.into_inner())
+    outcome.map_or_else(|smallest| panic!("first: {first_fault:?}\nsmallest: {smallest:?}"), |()| plans.into_inner())
 }
 
 fn judge(case: &Case, target: &Target) -> Result<String, String> {
@@ -70,16 +71,16 @@ fn fill<T: Element>(
     placed: &Placed,
     entries: usize,
     background: c64,
-    mut next: impl FnMut() -> c64,
+    mut next: impl FnMut(usize) -> c64,
 ) -> (Vec<T>, Vec<c64>) {
     let mut buffer = vec![from_c64::<T>(background); placed.len];
-    placed.indices(entries).for_each(|index| buffer[index] = from_c64(next()));
+    placed.indices(entries).enumerate().for_each(|(i, index)| buffer[index] = from_c64(next(placed.entry_of(i))));
     let values = placed.indices(entries).map(|index| to_c64(buffer[index]).conjugate_if(placed.conjugate)).collect();
     (buffer, values)
 }
 
 fn judge_as<T: Element, O: OutputOf<T>>(case: &Case, target: &Target) -> Result<String, String> {
-    let entries = case.batch.iter().product();
+    let entries: usize = case.batch.iter().product();
     let placed = [0, 1, 2].map(|i| case.placements[i].resolve(case.shapes()[i], case.batch));
     let mut rng = SmallRng::seed_from_u64(case.seed);
     let mut part = || match case.data {
@@ -87,11 +88,15 @@ fn judge_as<T: Element, O: OutputOf<T>>(case: &Case, target: &Target) -> Result<
         Data::Random => rng.random_range(-1.0..1.0),
     };
     // Whatever has weight zero must not be read, so it holds NaN.
-    let weights = case.weights();
-    let mut value = |operand: usize| if weights[operand] == c64::ZERO { POISON } else { c64::new(part(), part()) };
-    let (a, a_values) = fill::<T>(&placed[0], entries, POISON, || value(0));
-    let (b, b_values) = fill::<T>(&placed[1], entries, POISON, || value(1));
-    let (mut c, old_values) = fill::<O>(&placed[2], entries, GUARD, || value(2));
+    let is_unread = |operand: usize, entry: usize| case.weights(entry)[operand] == c64::ZERO;
+    let is_never_read = [0, 1, 2].map(|operand| (0..entries.min(5)).all(|entry| is_unread(operand, entry)));
+    let mut value = |operand: usize, entry: usize| {
+        let is_own = case.placements[operand].keeps_entries_apart();
+        if is_never_read[operand] || (is_own && is_unread(operand, entry)) { POISON } else { c64::new(part(), part()) }
+    };
+    let (a, a_values) = fill::<T>(&placed[0], entries, POISON, |entry| value(0, entry));
+    let (b, b_values) = fill::<T>(&placed[1], entries, POISON, |entry| value(1, entry));
+    let (mut c, old_values) = fill::<O>(&placed[2], entries, GUARD, |entry| value(2, entry));
 
     let plan = target.run(case, &placed, [&a, &b], &mut c).map_err(|error| error.to_string())?.to_string();
 

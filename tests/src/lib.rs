@@ -8,8 +8,9 @@ mod oracle;
 mod placement;
 pub mod strategies;
 mod target;
+mod views;
 
-pub use crate::case::{Case, Data, Operation};
+pub use crate::case::{Case, Data, Given, Operation};
 pub use crate::judge::{check, check_all, from_c64, to_c64};
 pub use crate::placement::{Batching, Pitch, Placement};
 pub use crate::target::Target;

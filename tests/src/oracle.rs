@@ -11,10 +11,11 @@ const MOST_NAIVE_WORK: usize = 1 << 22;
 
 /// Every element of C, from the elements of A, B and the old C. All go entry by entry and row by row.
 pub fn expected(case: &Case, [a, b, old]: &[Vec<c64>; 3]) -> Vec<Expected> {
-    let [a_weight, b_weight, old_weight] = case.weights();
-    let old_term = |i: usize| (old_weight, Expected::element(old[i]));
+    let weight = |operand: usize, i: usize| case.weights(i / (case.m * case.n))[operand];
+    let old_term = |i: usize| (weight(2, i), Expected::element(old[i]));
     if case.operation != Operation::Gemm {
-        let terms = |i: usize| [(a_weight, Expected::element(a[i])), (b_weight, Expected::element(b[i])), old_term(i)];
+        let terms =
+            |i: usize| [(weight(0, i), Expected::element(a[i])), (weight(1, i), Expected::element(b[i])), old_term(i)];
         return (0..old.len()).map(|i| Expected::weighted(terms(i))).collect();
     }
     let Case { m, n, k, .. } = *case;
@@ -29,7 +30,7 @@ pub fn expected(case: &Case, [a, b, old]: &[Vec<c64>; 3]) -> Vec<Expected> {
     products
         .into_iter()
         .enumerate()
-        .map(|(i, product)| Expected::weighted([(a_weight, product), old_term(i)]))
+        .map(|(i, product)| Expected::weighted([(weight(0, i), product), old_term(i)]))
         .collect()
 }
 

@@ -1,6 +1,6 @@
 //! The many ways in which an operand can lie in its buffer. The index arithmetic is this file's own.
 
-use oxgemm::{Element, Error, Layout, MatMut, MatRef, Storage, StorageMut};
+use oxgemm::Layout;
 
 /// The distance between lines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +26,10 @@ pub enum Batching {
     Interleaved,
     /// The innermost axis, and a list in no order for the rest.
     Listed,
+    /// As [`Batching::Listed`], with a view for each offset.
+    Views,
+    /// As [`Batching::Listed`], with an array of pointers on the GPU. In host memory it is [`Batching::Views`].
+    Pointers,
     /// Three axes, the innermost with stride zero. For inputs alone.
     Grouped,
     /// One matrix for the whole batch. For inputs alone.
@@ -66,6 +70,11 @@ impl Placement {
     /// Column-major, with no gaps.
     pub const TRANSPOSED: Self = Self { column_major: true, ..Self::DENSE };
 
+    /// Whether no element is in two entries.
+    pub(crate) fn keeps_entries_apart(&self) -> bool {
+        !matches!(self.pitch, Pitch::Fixed(_)) && !matches!(self.batching, Batching::Grouped | Batching::Shared)
+    }
+
     pub(crate) fn resolve(&self, [rows, cols]: [usize; 2], counts: [usize; 3]) -> Placed {
         let (len, lines) = if self.column_major { (rows, cols) } else { (cols, rows) };
         let line = len.max(1) * self.step.unsigned_abs().max(1);
@@ -87,13 +96,13 @@ impl Placement {
                 vec![(inner, matrix * (middle * outer) as isize), (middle, matrix), (outer, matrix * middle as isize)]
             }
             Batching::Interleaved => vec![(entries, 1)],
-            Batching::Listed => vec![(inner, matrix)],
+            Batching::Listed | Batching::Views | Batching::Pointers => vec![(inner, matrix)],
             Batching::Grouped => vec![(inner, 0), (middle, matrix), (outer, matrix * middle as isize)],
             Batching::Shared => vec![],
         };
         let listed = middle * outer;
         let shuffled = |i: usize| if i.is_multiple_of(2) { listed - 1 - i / 2 } else { i / 2 };
-        let list: Option<Vec<usize>> = (self.batching == Batching::Listed)
+        let list: Option<Vec<usize>> = matches!(self.batching, Batching::Listed | Batching::Views | Batching::Pointers)
             .then(|| (0..listed).map(|i| shuffled(i) * inner * matrix as usize).collect());
 
         let ends = || [(rows, strides[0]), (cols, strides[1])].into_iter().chain(axes.clone());
@@ -102,7 +111,16 @@ impl Placement {
         let furthest =
             ends().filter(|end| *end > 0).sum::<isize>() as usize + list.iter().flatten().max().unwrap_or(&0);
         let len = offset + furthest + 1 + self.margin;
-        Placed { shape: [rows, cols], strides, offset, axes, list, len, conjugate: self.conjugate }
+        Placed {
+            shape: [rows, cols],
+            strides,
+            offset,
+            axes,
+            list,
+            len,
+            conjugate: self.conjugate,
+            batching: self.batching,
+        }
     }
 }
 
@@ -112,12 +130,18 @@ pub struct Placed {
     strides: [isize; 2],
     offset: usize,
     axes: Vec<(usize, isize)>,
-    list: Option<Vec<usize>>,
+    pub list: Option<Vec<usize>>,
     pub len: usize,
     pub conjugate: bool,
+    pub batching: Batching,
 }
 
 impl Placed {
+    /// The entry that has element number `i` of [`Placed::indices`].
+    pub fn entry_of(&self, i: usize) -> usize {
+        i / (self.shape[0] * self.shape[1])
+    }
+
     /// The index of each element of the first `entries` entries, row by row.
     pub fn indices(&self, entries: usize) -> impl Iterator<Item = usize> {
         let ([rows, cols], [row_stride, col_stride]) = (self.shape, self.strides);
@@ -133,29 +157,8 @@ impl Placed {
         })
     }
 
-    fn layout(&self) -> Layout {
+    pub fn layout(&self) -> Layout {
         let matrix = Layout::strided(self.shape[0], self.shape[1], self.strides[0], self.strides[1]);
         self.axes.iter().fold(matrix.with_offset(self.offset), |layout, &(count, stride)| layout.batch(count, stride))
-    }
-
-    pub fn view<'a, T: Element, S>(
-        &'a self,
-        data: &'a (impl Storage<T, S> + ?Sized),
-    ) -> Result<MatRef<'a, T, S>, Error> {
-        let view = match &self.list {
-            Some(list) => MatRef::at_offsets(data, self.layout(), list)?,
-            None => MatRef::new(data, self.layout())?,
-        };
-        Ok(if self.conjugate { view.conj() } else { view })
-    }
-
-    pub fn view_mut<'a, T: Element, S>(
-        &'a self,
-        data: &'a mut (impl StorageMut<T, S> + ?Sized),
-    ) -> Result<MatMut<'a, T, S>, Error> {
-        match &self.list {
-            Some(list) => MatMut::at_offsets(data, self.layout(), list),
-            None => MatMut::new(data, self.layout()),
-        }
     }
 }

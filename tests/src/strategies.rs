@@ -5,7 +5,7 @@ use oxgemm_core::ElementType;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::{Batching, Case, Data, Operation, Pitch, Placement};
+use crate::{Batching, Case, Data, Given, Operation, Pitch, Placement};
 
 /// How inputs may lie in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +16,8 @@ pub enum Inputs {
     InLines,
     /// As Hopper's copy engine can read them.
     Aligned,
+    /// Mostly with no gaps at all, and C too.
+    Dense,
 }
 
 /// What to draw cases from.
@@ -27,6 +29,8 @@ pub struct Space {
     pub inputs: Vec<ElementType>,
     /// The largest m, n and k.
     pub most: [usize; 3],
+    /// The largest count of the innermost batch axis.
+    pub most_entries: usize,
     /// Added to every k.
     pub least_depth: usize,
     /// How the inputs may lie.
@@ -43,6 +47,7 @@ impl Space {
             operations: vec![Operation::Gemm],
             inputs,
             most: [270, 270, 280],
+            most_entries: 3,
             least_depth: 0,
             inputs_are: Inputs::Anything,
             degenerate: true,
@@ -55,6 +60,18 @@ impl Space {
         Self { operations, most: [200, 300, 1], ..Self::gemm() }
     }
 
+    /// The same calls on large batches of tiny matrices.
+    pub fn tiny(self) -> Self {
+        Self { most: [33, 33, self.most[2].min(33)], most_entries: 150, inputs_are: Inputs::Dense, ..self }
+    }
+
+    /// The same calls with one long side, `long`, and the others short.
+    pub fn thin(self, long: usize) -> Self {
+        let mut most = [9, 9, self.most[2].min(9)];
+        most[long] = 5000;
+        Self { most, inputs_are: Inputs::Dense, ..self }
+    }
+
     /// The cases.
     pub fn cases(self) -> impl Strategy<Value = Case> {
         let types = select(self.inputs).prop_flat_map(|input| {
@@ -63,22 +80,27 @@ impl Space {
             select(outputs.map(|output| [input, output]).collect::<Vec<_>>())
         });
         let sizes = self.most.map(|most| size(most, self.degenerate));
-        let count = prop_oneof![30 => 1..=3usize, u32::from(self.degenerate) => Just(0)];
-        let batch =
-            prop_oneof![3 => Just([1; 3]), 2 => [count.clone(), count, prop_oneof![1 => 1..=2usize, 1 => Just(1)]]];
+        let count = |most: usize| prop_oneof![30 => 1..=most, u32::from(self.degenerate) => Just(0)];
+        let counts = [count(self.most_entries), count(3), prop_oneof![1 => 1..=2usize, 1 => Just(1)]];
+        let batch = prop_oneof![3 => Just([1; 3]), self.most_entries as u32 - 1 => counts];
         let input = || match self.inputs_are {
             Inputs::Anything => placement(true).boxed(),
             Inputs::InLines => placement(true)
                 .prop_filter("has gaps", |at| at.step == 1 && at.batching != Batching::Interleaved)
                 .boxed(),
             Inputs::Aligned => aligned(true).boxed(),
+            Inputs::Dense => mostly_dense(true).boxed(),
         };
-        let placements = (input(), input(), placement(false));
+        let output =
+            if self.inputs_are == Inputs::Dense { mostly_dense(false).boxed() } else { placement(false).boxed() };
+        let placements = (input(), input(), output);
+        let given = [(); 2]
+            .map(|()| prop_oneof![4 => Just(Given::Plain), 1 => Just(Given::Stored), 2 => Just(Given::PerEntry)]);
         let alpha = prop_oneof![8 => scalar(), u32::from(self.degenerate) => Just(c64::ZERO)];
         let beta = prop_oneof![scalar(), Just(c64::ZERO)];
         let data = select(vec![Data::Integers, Data::Random]);
-        (select(self.operations), types, sizes, batch, placements, alpha, beta, data, any::<u64>()).prop_map(
-            move |(operation, types, [m, n, k], batch, placements, alpha, beta, data, seed)| Case {
+        (select(self.operations), types, sizes, batch, placements, alpha, beta, given, data, any::<u64>()).prop_map(
+            move |(operation, types, [m, n, k], batch, placements, alpha, beta, given, data, seed)| Case {
                 operation,
                 types,
                 m,
@@ -88,6 +110,7 @@ impl Space {
                 placements: placements.into(),
                 alpha,
                 beta,
+                given,
                 data,
                 seed,
             },
@@ -111,8 +134,20 @@ fn scalar() -> impl Strategy<Value = c64> {
 fn batching(is_input: bool, more: &[Batching]) -> impl Strategy<Value = Batching> + use<> {
     let for_inputs: &[_] = if is_input { &[Batching::Grouped, Batching::Shared] } else { &[] };
     select(
-        [&[Batching::Flat, Batching::Flat, Batching::Backward, Batching::Axes, Batching::Listed], for_inputs, more]
-            .concat(),
+        [
+            &[
+                Batching::Flat,
+                Batching::Flat,
+                Batching::Backward,
+                Batching::Axes,
+                Batching::Listed,
+                Batching::Views,
+                Batching::Pointers,
+            ],
+            for_inputs,
+            more,
+        ]
+        .concat(),
     )
 }
 
@@ -129,6 +164,15 @@ fn aligned(is_input: bool) -> impl Strategy<Value = Placement> {
             ..Placement::DENSE
         },
     )
+}
+
+fn mostly_dense(is_input: bool) -> impl Strategy<Value = Placement> {
+    let dense = (aligned(is_input), prop::bool::weighted(0.7)).prop_map(|(base, is_flat)| Placement {
+        pitch: Pitch::Padded(0),
+        batching: if is_flat { Batching::Flat } else { base.batching },
+        ..base
+    });
+    prop_oneof![3 => dense, 1 => placement(is_input)]
 }
 
 fn placement(is_input: bool) -> impl Strategy<Value = Placement> {

@@ -4,6 +4,7 @@ use oxgemm::{Device, Element, Error, OutputOf, Plan};
 
 use crate::Case;
 use crate::placement::Placed;
+use crate::views::{Site, with_views};
 
 /// Where a case runs.
 #[derive(Debug)]
@@ -33,16 +34,35 @@ impl Target {
     pub(crate) fn run<T: Element, O: OutputOf<T>>(
         &self,
         case: &Case,
-        [a_at, b_at, c_at]: &[Placed; 3],
+        placed: &[Placed; 3],
         [a, b]: [&[T]; 2],
         c: &mut [O],
     ) -> Result<Plan, Error> {
+        let scalars = case.stored::<T::Scalar>();
         match self {
-            Self::Host(device) => case.run([a_at.view(a)?, b_at.view(b)?], c_at.view_mut(c)?, device),
+            Self::Host(device) => {
+                let addresses = [a.as_ptr().cast::<u8>(), b.as_ptr().cast(), c.as_mut_ptr().cast()];
+                let sites =
+                    addresses.map(|address| Site { address: address.expose_provenance() as u64, pointers: None });
+                with_views(placed, sites, [a, b], c, |inputs, c| case.run(inputs, c, &scalars, device))
+            }
             #[cfg(feature = "gpu")]
             Self::Resident(gpu) => {
                 let (a, b, mut result) = (gpu.upload(a)?, gpu.upload(b)?, gpu.upload(c)?);
-                let plan = case.run([a_at.view(&a)?, b_at.view(&b)?], c_at.view_mut(&mut result)?, gpu)?;
+                let (scalars, mut arrays) = ([gpu.upload(&scalars[0])?, gpu.upload(&scalars[1])?], Vec::new());
+                let mut site = |address: u64, placed: &Placed, size: usize| -> Result<Site, Error> {
+                    let pointers = placed.list.iter().flatten().map(|offset| address + (offset * size) as u64);
+                    let alignment = 1 << pointers.clone().fold(256, |bits, pointer| bits | pointer).trailing_zeros();
+                    arrays.push(gpu.upload(&pointers.map(f64::from_bits).collect::<Vec<_>>())?);
+                    Ok(Site { address, pointers: arrays.last().map(|array| (array.raw_ptr(), alignment)) })
+                };
+                let sites = [
+                    site(a.raw_ptr(), &placed[0], size_of::<T>())?,
+                    site(b.raw_ptr(), &placed[1], size_of::<T>())?,
+                    site(result.raw_ptr(), &placed[2], size_of::<O>())?,
+                ];
+                let plan =
+                    with_views(placed, sites, [&a, &b], &mut result, |inputs, c| case.run(inputs, c, &scalars, gpu))?;
                 result.read(0, c).map(|()| plan)
             }
         }

@@ -21,8 +21,9 @@ pub fn extract(all: &str, variant: &Variant) -> Result<String> {
         ensure!(signature.contains(&format!(".align 8 {maps}")), "{name} does not start with its tensor maps");
         signature = signature.replace(&format!(".align 8 {maps}"), &format!(".align 64 {maps}"));
     }
-    // Before Hopper, `ptxas` needs more registers for the same code, and fewer blocks are better than spills.
-    let only_if_clustered = if variant.family == Family::Mma { Dialect::MARKER } else { "" };
+    // Before Hopper fewer threads fit on a multiprocessor, and the `Mma` kernel needs more registers.
+    let only_if_clustered =
+        if variant.family == Family::Mma || threads * resident_blocks > 1024 { Dialect::MARKER } else { "" };
     Ok(format!(
         "// Generated from kernels-gpu by `cargo xtask ptx`. Do not edit.\n\
          .version {}\n.target {}\n.address_size 64\n\

@@ -40,6 +40,9 @@ struct Options {
     /// C's type [default: the inputs']
     #[arg(long, value_parser = element_type)]
     output: Option<ElementType>,
+    /// Times PyTorch too, through `python3`, and takes the faster peer
+    #[arg(long)]
+    torch: bool,
     /// Also shows the ratio with a plan forced, as [KERNEL][:CLUSTER[:PARTS]], such as hopper_128x192:1x1x2:4
     #[arg(long = "try", value_delimiter = ',')]
     trials: Vec<String>,
@@ -66,7 +69,8 @@ impl Devices {
         anyhow::bail!("class `{}` runs on a GPU; build with `--features gpu`", shape.class);
         #[cfg(feature = "gpu")]
         {
-            let bench = self.gpu.take().map_or_else(|| oxgemm_benches::gpu::Bench::new(&options.trials), Ok)?;
+            let bench =
+                self.gpu.take().map_or_else(|| oxgemm_benches::gpu::Bench::new(&options.trials, options.torch), Ok)?;
             let bench = self.gpu.insert(bench);
             self.descriptions.push(bench.describe()?);
             with_types!(input, output, oxgemm_benches::gpu::measure(bench, shape, beta, rounds))

@@ -1,7 +1,8 @@
-//! Times a shape on the GPU, beside cuBLAS.
+//! Times a shape on the GPU, beside cuBLAS and PyTorch.
 
 mod cublas;
 mod graph;
+mod torch;
 
 use std::sync::Arc;
 
@@ -14,8 +15,9 @@ use oxgemm_core::variants::VARIANTS;
 
 use self::cublas::Cublas;
 use self::graph::Graph;
+use self::torch::Torch;
 use crate::median;
-use crate::shapes::Shape;
+use crate::shapes::{Operation, Shape};
 use crate::table::Row;
 use crate::workload::Workload;
 
@@ -26,6 +28,9 @@ const MOST_CALLS: usize = 2048;
 /// GPU 0, with cuBLAS on the same stream.
 pub struct Bench {
     cublas: Cublas,
+    torch: Option<Torch>,
+    /// What [`streaming`] found.
+    streaming: Option<f64>,
     gpu: Gpu,
     trials: Vec<String>,
     cache_bytes: usize,
@@ -76,30 +81,53 @@ fn parse_trial(text: &str, input: oxgemm_core::ElementType) -> Result<Forced> {
     Ok(Forced { variant: variant.transpose()?, cluster: cluster.transpose()?, parts, ..Forced::default() })
 }
 
+/// The bytes a second, read and written, at which the fastest contender adds two long `f32` vectors.
+fn streaming(bench: &mut Bench) -> Result<f64> {
+    if let Some(known) = bench.streaming {
+        return Ok(known);
+    }
+    let (class, type_name, layout) = (String::new(), "f32".into(), "nn".into());
+    let shape = Shape { class, op: Operation::Geam, type_name, layout, batch: 1, m: 1 << 13, n: 1 << 13, k: 0 };
+    let Row { bytes, ours, peer, .. } = time::<f32, f32>(bench, &shape, 0.0, 9, &[])?;
+    Ok(*bench.streaming.insert(bytes / peer.map_or(ours, |(_, time)| time.min(ours))))
+}
+
 impl Bench {
-    /// Opens the GPU and cuBLAS. Each of `trials` forces a plan that is timed as well.
-    pub fn new(trials: &[String]) -> Result<Self> {
+    /// Opens the GPU and cuBLAS, and PyTorch if asked. Each of `trials` forces a plan that is timed as well.
+    pub fn new(trials: &[String], with_torch: bool) -> Result<Self> {
         let gpu = Gpu::new(0)?;
         let context = CudaContext::new(0)?;
         let cache_bytes = context.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize;
-        Ok(Self { cublas: Cublas::new(&gpu)?, gpu, trials: trials.to_vec(), cache_bytes, _context: context })
+        let (cublas, torch) = (Cublas::new(&gpu)?, with_torch.then(Torch::start).transpose()?);
+        Ok(Self { cublas, torch, streaming: None, gpu, trials: trials.to_vec(), cache_bytes, _context: context })
     }
 
-    /// The hardware and the peer.
+    /// The hardware and the peers.
     pub fn describe(&self) -> Result<String> {
-        Ok(format!("{}, cuBLAS {}", self.gpu, self.cublas.version()?))
+        let torch = self.torch.as_ref().map_or(String::new(), |torch| format!(", PyTorch {}", torch.version));
+        Ok(format!("{}, cuBLAS {}{torch}", self.gpu, self.cublas.version()?))
     }
 }
 
 /// Checks each contender's result, then replays their graphs in turn `rounds` times and takes the medians.
-pub fn measure<T: Element, O: OutputOf<T>>(bench: &Bench, shape: &Shape, beta: f64, rounds: usize) -> Result<Row> {
+pub fn measure<T: Element, O: OutputOf<T>>(bench: &mut Bench, shape: &Shape, beta: f64, rounds: usize) -> Result<Row> {
+    let streaming = (shape.op != Operation::Gemm).then(|| streaming(bench)).transpose()?;
+    let trials = bench.trials.iter().map(|trial| parse_trial(trial, T::ELEMENT_TYPE)).collect::<Result<Vec<_>>>()?;
+    Ok(Row { streaming, ..time::<T, O>(bench, shape, beta, rounds, &trials)? })
+}
+
+fn time<T: Element, O: OutputOf<T>>(
+    bench: &mut Bench,
+    shape: &Shape,
+    beta: f64,
+    rounds: usize,
+    trials: &[Forced],
+) -> Result<Row> {
     let workload = Workload::<T, O>::new(shape, beta);
     let mut sets = Sets::new(bench, &workload)?;
     // `None` stands for cuBLAS.
     let mut contenders = vec![Some(bench.gpu.clone())];
-    for trial in &bench.trials {
-        contenders.push(Some(force(&bench.gpu, parse_trial(trial, T::ELEMENT_TYPE)?)));
-    }
+    contenders.extend(trials.iter().map(|&forced| Some(force(&bench.gpu, forced))));
     let has_peer = Cublas::supports(shape, T::ELEMENT_TYPE, O::ELEMENT_TYPE);
     contenders.extend(has_peer.then_some(None));
 
@@ -142,13 +170,18 @@ pub fn measure<T: Element, O: OutputOf<T>>(bench: &Bench, shape: &Shape, beta: f
         }
     }
     let mut times: Vec<f64> = graphs.into_iter().map(|(_, _, samples)| median(samples)).collect();
-    let (peer, ours) = (times.pop_if(|_| has_peer), times.remove(0));
+    let (cublas, ours) = (times.pop_if(|_| has_peer), times.remove(0));
+    let is_plain = workload.beta == 0.0 && T::ELEMENT_TYPE == O::ELEMENT_TYPE;
+    let torch = bench.torch.as_mut().filter(|_| is_plain).map(|torch| torch.measure(shape, sets.count, rounds));
+    let peers = [("cuBLAS", cublas), ("PyTorch", torch.transpose()?)];
+    let peer = peers.into_iter().filter_map(|(name, time)| Some((name, time?))).min_by(|a, b| a.1.total_cmp(&b.1));
     Ok(Row {
         shape: shape.clone(),
         operations: workload.operations(),
         bytes: workload.bytes() as f64,
         ours,
         peer,
+        streaming: None,
         trials: times,
     })
 }

@@ -155,17 +155,17 @@ pub fn encode_tensor_map(tensor: &crate::planner::Tensor, [line_len, lines]: [u3
     struct Aligned(TensorMap);
 
     let mut map = Aligned(TensorMap::default());
-    let (box_lens, element_steps) = ([line_len, lines, 1], [1u32; 3]);
+    let (box_lens, element_steps) = ([line_len, lines, 1, 1], [1u32; 4]);
     let (out, address) = (&raw mut map.0, tensor.address);
     let (lens, strides, box_lens, steps) = (&tensor.lens, &tensor.strides, &box_lens, &element_steps);
     // Fetching 256 bytes at a time into L2 is no faster on aligned rows, and slower on others.
-    let (uint16, rank, not_interleaved, promote_128_bytes, fill_with_zeros) = (1, 3, 0, 2, 0);
+    let (uint16, rank, not_interleaved, promote_128_bytes, fill_with_zeros) = (1, 4, 0, 2, 0);
     let swizzle = if line_len == 64 { 3 } else { 2 };
     // SAFETY: the driver reads `rank` lens and one stride fewer, and writes the aligned map.
     let code = unsafe {
         call_late!(cuTensorMapEncodeTiled(
-            out: *mut TensorMap, uint16: u32, rank: u32, address: u64, lens: &[u64; 3], strides: &[u64; 2],
-            box_lens: &[u32; 3], steps: &[u32; 3], not_interleaved: u32, swizzle: u32, promote_128_bytes: u32,
+            out: *mut TensorMap, uint16: u32, rank: u32, address: u64, lens: &[u64; 4], strides: &[u64; 3],
+            box_lens: &[u32; 4], steps: &[u32; 4], not_interleaved: u32, swizzle: u32, promote_128_bytes: u32,
             fill_with_zeros: u32
         ))
     };

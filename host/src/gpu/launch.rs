@@ -4,8 +4,8 @@ use std::ptr;
 
 use oxgemm_core::dialect::Dialect;
 use oxgemm_core::geometry::{Hopper, STRIP_ROWS, panel};
-use oxgemm_core::params::{Access, Entries, EntryAxis, Epilogue, Matrix, Params, TensorMaps};
-use oxgemm_core::problem::{Operand, Problem};
+use oxgemm_core::params::{Access, Entries, Epilogue, Matrix, Params, TensorMaps};
+use oxgemm_core::problem::{Batch, Operand, Problem};
 use oxgemm_core::variants::Family;
 
 use super::driver::{LaunchAttribute, LaunchConfig, call, encode_tensor_map, launch_kernel_ex};
@@ -40,9 +40,14 @@ unsafe fn queue_kernel(
 ) -> Result<(), Error> {
     let (context, stream) = (queue.stream.context, queue.stream.raw());
     let kernel = context.kernel(launch.variant, problem.input_type(), &queue.current)?;
-    let (mut maps, mut params) = (tensor_maps(launch)?, params(problem, launch, lists));
-    let mut arguments = [(&raw mut maps).cast(), (&raw mut params).cast()];
-    let arguments = &mut arguments[usize::from(launch.variant.family != Family::Hopper)..];
+    let (mut maps, mut packing, mut params) = (tensor_maps(launch)?, launch.packing, params(problem, launch, lists));
+    // Two families take something of their own first.
+    let first = match (launch.variant.family, &mut packing) {
+        (Family::Hopper, _) => Some((&raw mut maps).cast()),
+        (_, packing) => packing.as_mut().map(|packing| ptr::from_mut(packing).cast()),
+    };
+    let mut arguments = [first.unwrap_or(ptr::null_mut()), (&raw mut params).cast()];
+    let arguments = &mut arguments[usize::from(first.is_none())..];
     let (blocks, threads, shared_bytes) = (launch.blocks, launch.variant.threads, launch.ring.shared_bytes);
 
     let (early_start, cluster_len) = (context.facts.dialect() == Dialect::Clustered, launch.cluster.iter().product());
@@ -81,29 +86,27 @@ fn params(problem: &Problem<'_>, launch: &Launch, lists: &Lists<'_>) -> Params {
         alongside: launch.alongside,
         a,
         b,
-        terms: problem.term_weights(),
-        epilogue: Epilogue { weights: problem.epilogue_weights(), c, output: problem.c.element },
+        terms: problem.term_weights().map(Into::into),
+        epilogue: Epilogue { weights: problem.epilogue_weights().map(Into::into), c, output: problem.c.element },
     }
 }
 
 fn matrix(operand: &Operand<'_>, route: &Route, lists: &Lists<'_>) -> Matrix {
-    let (access, column_major, entry_axis) = match route {
-        Route::Tma(tensor) => (Access::Tma, tensor.column_major, tensor.entry_axis),
-        Route::Vector | Route::Lines { aligned: true } => {
-            (Access::Vector, operand.is_column_major(), EntryAxis::default())
-        }
-        Route::Peeled => (Access::Peeled, false, EntryAxis::default()),
-        Route::Lines { aligned: false } => (Access::Realigned, operand.is_column_major(), EntryAxis::default()),
-        Route::Scalar | Route::Unused => (Access::Scalar, operand.is_column_major(), EntryAxis::default()),
+    let (access, column_major, mapped) = match route {
+        Route::Tma(tensor) => (Access::Tma, tensor.column_major, tensor.address),
+        Route::Vector | Route::Lines { aligned: true } => (Access::Vector, operand.is_column_major(), 0),
+        Route::Peeled => (Access::Peeled, false, 0),
+        Route::Lines { aligned: false } => (Access::Realigned, operand.is_column_major(), 0),
+        Route::Scalar | Route::Unused => (Access::Scalar, operand.is_column_major(), 0),
     };
-    let is_in_lines = matches!(route, Route::Lines { .. });
+    let size = operand.element.size();
     Matrix {
-        end: if is_in_lines { operand.address_at(operand.reach().high as i64 + 1) } else { 0 },
+        extent: (Operand { batch: Batch::SINGLE, ..*operand }.reach().high as u64 + 1) * u64::from(size),
         address: operand.address,
         row_stride: operand.rows.stride,
         col_stride: operand.cols.stride,
-        entries: Entries::new(&operand.batch, lists.address_of(&operand.batch)),
-        entry_axis,
+        entries: Entries::new(&operand.batch, size, lists.address_of(&operand.batch)),
+        mapped,
         access,
         column_major,
         conjugate: operand.conjugate,

@@ -4,15 +4,17 @@ use std::ffi::c_void;
 use std::ptr;
 
 use cust::sys::{CUuserObject_flags, CUuserObjectRetain_flags};
+use oxgemm_core::batch::{List, Offsets};
 use oxgemm_core::problem::{Batch, Problem};
 
 use super::driver::call;
 use super::stream::{Queue, Scratch};
 use crate::error::{Error, try_filled};
 
-/// The lists of a problem's operands, one after another in scratch.
+/// The lists of a problem's operands, in bytes, one after another in scratch.
 pub struct Lists<'a> {
-    lists: [&'a [usize]; 3],
+    /// The offsets of A, B and C that the host holds, each with its unit.
+    lists: [(&'a [usize], u32); 3],
     scratch: Option<Scratch<'a>>,
 }
 
@@ -20,14 +22,19 @@ impl<'a> Lists<'a> {
     /// Queues the copy, which does not need the caller's slices afterwards.
     pub fn upload(queue: &'a Queue<'a>, problem: &Problem<'a>) -> Result<Self, Error> {
         let [a, b] = problem.inputs();
-        let lists =
-            [a, b, Some(&problem.c)].map(|operand| operand.and_then(|operand| operand.batch.list).unwrap_or(&[]));
-        let len = lists.iter().map(|list| list.len()).sum();
+        let lists = [a, b, Some(&problem.c)].map(|operand| match operand.and_then(|operand| operand.batch.list) {
+            Some(List { offsets: Offsets::OnHost(offsets, unit), .. }) => (offsets, unit),
+            _ => (&[][..], 0),
+        });
+        let len = lists.iter().map(|(list, _)| list.len()).sum();
         if len == 0 {
             return Ok(Self { lists, scratch: None });
         }
         let mut offsets: Vec<u64> = try_filled(len, "for a copy of the offsets")?;
-        offsets.iter_mut().zip(lists.into_iter().flatten()).for_each(|(copy, &offset)| *copy = offset as u64);
+        offsets.clear();
+        for (list, unit) in lists {
+            offsets.extend(list.iter().map(|&offset| (offset as u64).wrapping_mul(unit.into())));
+        }
 
         let bytes = size_of_val(&offsets[..]);
         let scratch = queue.scratch(bytes)?;
@@ -39,9 +46,14 @@ impl<'a> Lists<'a> {
 
     /// The address on the GPU of the list of `batch`, one of the problem's, or zero if it has none.
     pub fn address_of(&self, batch: &Batch<'_>) -> u64 {
-        let (Some(list), Some(scratch)) = (batch.list, &self.scratch) else { return 0 };
-        let earlier = self.lists.iter().take_while(|&&other| !ptr::eq(other, list));
-        scratch.address + earlier.map(|other| 8 * other.len() as u64).sum::<u64>()
+        match (batch.list.map(|list| list.offsets), &self.scratch) {
+            (Some(Offsets::OnGpu { address, .. }), _) => address,
+            (Some(Offsets::OnHost(list, unit)), Some(scratch)) => {
+                let earlier = self.lists.iter().take_while(|other| !(ptr::eq(other.0, list) && other.1 == unit));
+                scratch.address + earlier.map(|other| 8 * other.0.len() as u64).sum::<u64>()
+            }
+            _ => 0,
+        }
     }
 }
 

@@ -157,7 +157,7 @@ impl Gpu {
 
     fn check_streams(&self, call: &Call<'_>) -> Result<(), Error> {
         let own = self.stream.id();
-        for (name, stream) in ["A", "B", "C"].into_iter().zip(call.streams) {
+        for (name, stream) in ["A", "B", "C", "`alphas`", "`betas`"].into_iter().zip(call.streams) {
             let stream = stream.unwrap_or(own);
             require!(
                 stream == own,

@@ -5,8 +5,7 @@
 
 use std::ptr;
 
-use oxgemm_core::c64;
-use oxgemm_core::problem::{Axis, Operand, Problem};
+use oxgemm_core::problem::{Axis, Batch, Operand, Problem, Weight};
 
 use super::stream::Queue;
 use crate::error::{Error, error, try_filled};
@@ -17,7 +16,7 @@ use crate::{Cpu, ErrorKind};
 /// Where the operands of a problem go in one block of scratch.
 pub struct Staging<'a> {
     problem: Problem<'a>,
-    /// The inputs, and then C.
+    /// The stored weights, the inputs, and then C.
     transfers: Vec<Transfer<'a>>,
     bytes: u64,
 }
@@ -101,6 +100,14 @@ impl<'a> Transfer<'a> {
     }
 }
 
+/// The values of one of `problem`'s weights as a row, if they are stored.
+fn stored<'a>(weight: &Weight, problem: &Problem<'a>) -> Option<Operand<'a>> {
+    let Weight::Stored { address, per_entry } = *weight else { return None };
+    let cols = if per_entry { Axis { len: problem.c.batch.entries(), stride: 1 } } else { Axis::UNIT };
+    let element = problem.c.element.scalar();
+    Some(Operand { address, element, rows: Axis::UNIT, cols, batch: Batch::SINGLE, conjugate: false })
+}
+
 /// Whether every element between the operand's first and last is its own.
 fn is_dense(operand: &Operand<'_>) -> bool {
     let [first, second, third] = operand.batch.axes;
@@ -124,8 +131,10 @@ unsafe fn copy_on_cpu(from: Operand<'_>, to: Operand<'_>) {
 impl<'a> Staging<'a> {
     pub fn new(problem: &Problem<'a>) -> Result<Self, Error> {
         let mut staging = Self { problem: *problem, transfers: Vec::with_capacity(3), bytes: 0 };
-        for operand in problem.operands() {
-            let transfer = Transfer::new(*operand, staging.bytes).filter(|transfer| transfer.bytes < 1 << 60);
+        let mut weighted = *problem;
+        let weights = weighted.weights_mut().filter_map(|weight| stored(weight, problem));
+        for operand in weights.chain(problem.operands().copied()) {
+            let transfer = Transfer::new(operand, staging.bytes).filter(|transfer| transfer.bytes < 1 << 60);
             let transfer = transfer.ok_or_else(|| {
                 error!(OutOfMemory, "{} elements are too many to copy to a GPU; use `Cpu`", operand.elements())
             })?;
@@ -138,16 +147,22 @@ impl<'a> Staging<'a> {
     /// The problem as the GPU sees it, with scratch at `scratch`.
     pub fn problem_at(&self, scratch: u64) -> Problem<'a> {
         let mut staged = self.problem;
-        for (operand, transfer) in staged.operands_mut().zip(&self.transfers) {
+        let mut transfers = self.transfers.iter();
+        for weight in staged.weights_mut() {
+            if let Weight::Stored { address, .. } = weight {
+                *address = scratch + transfers.next().map_or(0, |transfer| transfer.at);
+            }
+        }
+        for (operand, transfer) in staged.operands_mut().zip(transfers) {
             *operand =
                 Operand { address: (scratch + transfer.at).wrapping_add(transfer.block.address), ..transfer.block };
         }
         staged
     }
 
-    /// The inputs, and C if its old value counts.
+    /// The weights, the inputs, and C if its old value counts.
     fn uploads(&self) -> &[Transfer<'a>] {
-        &self.transfers[..self.transfers.len() - usize::from(self.problem.beta == c64::ZERO)]
+        &self.transfers[..self.transfers.len() - usize::from(self.problem.beta == Weight::ZERO)]
     }
 
     fn result(&self) -> &Transfer<'a> {

@@ -55,8 +55,8 @@ impl Candidate {
     pub fn loops_over_tiles(&self) -> bool {
         match self.variant.family {
             Family::Hopper => self.cluster[2] == 1 && self.parts == 1,
-            Family::Gemm | Family::Transpose | Family::Reduce => true,
-            Family::Mma | Family::Dot | Family::Realign | Family::Stream => false,
+            Family::Gemm | Family::Reduce => true,
+            _ => false,
         }
     }
 

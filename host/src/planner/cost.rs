@@ -3,24 +3,26 @@
 //! The constants were fitted to timings of every candidate on some 600 16-bit products on an H200. They only have to
 //! rank candidates.
 
-use oxgemm_core::geometry::{REDUCE_TOGETHER, reduce_groups};
+use oxgemm_core::geometry::{PORTABLE_THREADS, REDUCE_TOGETHER, reduce_groups};
 use oxgemm_core::problem::{Operand, Problem};
-use oxgemm_core::variants::Family;
+use oxgemm_core::variants::{Family, Variant};
 
 use super::indirect::extent;
-use super::{Candidate, Facts, Indirect};
+use super::{Candidate, Facts, Indirect, Packed, Planner};
 
 /// One multiprocessor's share of the bandwidth of memory, of the L2 cache, and of partial sums, in bytes a clock.
 const MEMORY_BYTES: f64 = 18.8;
-const CACHE_BYTES: f64 = 56.3;
-const PARTIAL_BYTES: f64 = 16.2;
+const CACHE_BYTES: f64 = 72.5;
+const PARTIAL_BYTES: f64 = 13.4;
 /// The fixed cost of the copies before a product, of the kernel that adds its parts, and of starting only once the
 /// previous kernel has ended.
-const COPYING: f64 = 7300.0;
-const REDUCING: f64 = 3850.0;
-const STARTING: f64 = 803.0;
+const COPYING: f64 = 8460.0;
+const REDUCING: f64 = 4110.0;
+const STARTING: f64 = 972.0;
+/// The clocks for the two partial sectors at the ends of a tile's row.
+const RAGGED_ENDS: f64 = 9.15;
 /// The clocks that a stage of the Hopper kernel takes to come round again, alone and in a pair.
-const LAP: [f64; 2] = [1530.0, 2190.0];
+const LAP: [f64; 2] = [1020.0, 1520.0];
 
 /// What one multiprocessor does with a family's kernel.
 struct Rates {
@@ -43,9 +45,9 @@ impl Rates {
     #[rustfmt::skip]
     fn of(family: Family, weight: f64) -> Self {
         let [multiply_adds, loaded, aligned, ragged, line, straddling, loading, waiting, step, tile, launch] = match family {
-            Family::Hopper => [2210.0, 167.0, 41.7, 13.4, 95.6, 1.79, 0.0276, 0.166, 137.0, 910.0, 1010.0],
-            Family::Mma => [1260.0, 54.6, 40.1, 11.5, 29.7, 1.31, 0.27, 0.719, 1150.0, 180.0, 1030.0],
-            Family::Dot => [20.3, 59.7, 79.8, 40.1, 14.9, 1.23, 1.0, 1.14, 1140.0, 91.4, 334.0],
+            Family::Hopper => [2210.0, 199.0, 33.4, 18.2, 88.9, 2.13, 0.023, 0.0567, 124.0, 233.0, 1280.0],
+            Family::Mma => [1890.0, 93.3, 25.9, 27.3, 33.0, 1.39, 0.262, 0.864, 649.0, 377.0, 405.0],
+            Family::Dot => [27.7, 55.3, 82.1, 40.4, 11.1, 2.07, 1.0, 1.02, 996.0, 102.0, 317.0],
             _ => [100.0 / weight, 16.0, 78.0, 12.0, 16.0, 1.0, 1.0, 0.0, 3100.0, 4700.0, 1000.0],
         };
         let (stored, exposed) = ([aligned, ragged], [loading, waiting]);
@@ -79,7 +81,7 @@ impl Model {
     pub fn new(problem: &Problem<'_>, facts: &Facts) -> Self {
         let alignment = |operand: &Operand<'_>| {
             let pitch = operand.in_memory_order().rows.stride.unsigned_abs() * u64::from(operand.element.size());
-            (operand.address | pitch).trailing_zeros()
+            pitch.trailing_zeros().min(operand.entry_zeros())
         };
         let ([a, b], input) = (problem.inputs().map(|input| input.unwrap_or(&problem.c)), problem.input_type());
         Self {
@@ -129,8 +131,10 @@ impl Model {
         });
         let working = steps * overlap(m * n * k / rates.multiply_adds, (a + b) / rates.loaded, rates.exposed[0]);
         // Warps store side by side, so a few rows take as long as 64.
-        let stored = lens[0].max(m.min(64.0)) / sharers * lens[1] * if is_split { sum } else { output };
-        let storing = stored / rates.stored[usize::from(self.alignments[2] < 4 && !is_split)];
+        let is_ragged = self.alignments[2] < 4 && !is_split;
+        let row = lens[1] * if is_split { sum } else { output } / rates.stored[usize::from(is_ragged)];
+        let ends = if is_ragged && variant.family != Family::Dot { RAGGED_ENDS } else { 0.0 };
+        let storing = lens[0].max(m.min(64.0)) / sharers * (row + ends);
         // The Hopper kernel stores a tile while it multiplies the next, so only its last shows.
         let (tile, last) = if is_hopper { (working.max(storing), storing) } else { (working + storing, 0.0) };
 
@@ -138,42 +142,73 @@ impl Model {
         let blocks = candidate.tiles(indirect.panel) as f64 * parts * f64::from(candidate.cluster_len());
         let turns = (blocks * if sharers > 2.0 { 1.11 } else { 1.0 } / self.multiprocessors).ceil();
         let waves = (turns / resident).ceil();
-        let waiting = match variant.family {
+        let (is_pair, threads) = (sharers_of_a * sharers_of_b > 1.0, f64::from(variant.threads));
+        let (starting, waiting) = match variant.family {
             Family::Hopper => {
                 let stages = 1600.0 / resident / (if self.along_k[0] { lens[0] } else { m } + n);
-                steps * rates.step.max(LAP[usize::from(sharers_of_a * sharers_of_b > 1.0)] / stages)
+                let starting = rates.tile + 201.0 * n / 64.0 + if is_pair { 30.2 } else { 0.0 };
+                (starting, steps * rates.step.max(LAP[usize::from(is_pair)] / stages))
             }
-            // Few warps take longer to store a tile.
-            Family::Mma => steps * rates.step + 1500.0 * n / f64::from(variant.threads),
-            _ => steps * rates.step,
+            // Few warps start sooner, but take longer to store a tile.
+            Family::Mma => {
+                (rates.tile * threads / 256.0, steps * (rates.step + 382.0 * k / 64.0) + 2140.0 * n / threads)
+            }
+            _ => (rates.tile, steps * rates.step),
         };
-        let busiest = overlap(turns * (tile + rates.tile), waves * waiting, rates.exposed[1]) + rates.launch;
+        let busiest = overlap(turns * (tile + starting), waves * waiting, rates.exposed[1]) + rates.launch;
 
         let panels = indirect.counts(self.extent).iter().product::<u64>() as f64;
         let cached = blocks * steps * (a / sharers_of_a + b / sharers_of_b) / self.multiprocessors / CACHE_BYTES;
-        let traffic = overlap(self.streaming(self.bytes) / panels, cached, 0.41);
-        let meeting = if sharers > 1.0 { waves * (336.0 + (90.5 * sharers + 9.82 * lens[0]) * n / 64.0) } else { 0.0 };
+        let traffic = overlap(self.streaming(self.bytes) / panels, cached, 0.393);
+        let meeting = if sharers > 1.0 { waves * (388.0 + (59.6 * sharers + 8.84 * lens[0]) * n / 64.0) } else { 0.0 };
         let partial_bytes = entries * rows * cols * parts * sum;
         let reducing = if is_split { REDUCING + partial_bytes / self.multiprocessors / PARTIAL_BYTES } else { 0.0 };
         let starts_early = 2.0 * blocks <= self.multiprocessors * resident && !is_split && indirect.bytes() == 0;
         panels
-            * (overlap(busiest, traffic, 0.47) + last + meeting + reducing + if starts_early { 0.0 } else { STARTING })
+            * (overlap(busiest, traffic, 0.613) + last + meeting + reducing + if starts_early { 0.0 } else { STARTING })
+    }
+
+    /// A product on the kernel for tiny matrices. It is bound by its instructions, or by a block's wait for them.
+    pub fn packing(&self, variant: &Variant, packed: &Packed) -> f64 {
+        let (slabs, [m, n, _]) = (f64::from(packed.packing.slabs), variant.tile.map(f64::from));
+        let items = slabs * packed.packing.threads.iter().map(|len| f64::from(len.value())).product::<f64>();
+        let each = |(units, is_wide): (u32, bool)| f64::from(units) * if is_wide { 0.1 } else { 0.5 };
+        let moving = slabs * packed.units().into_iter().map(each).sum::<f64>();
+        let steps = |threads: u32| (items / f64::from(threads)).ceil() * self.depth * self.weight * m * n / 16.0;
+        let turns = (packed.tiles(self.extent) as f64 / self.multiprocessors).ceil();
+        let working = turns * (1800.0 + 9.3 * steps(32) + moving);
+        let waves = (turns / f64::from(variant.resident_blocks)).ceil();
+        let waiting = waves * (2330.0 + 200.0 * steps(PORTABLE_THREADS) + moving);
+        overlap(overlap(working, waiting, 0.18), self.streaming(self.bytes), 0.3) + 2000.0
     }
 }
 
-/// The work of a sum, in whole tiles. A trip through shared memory doubles it, but repays that on a transposed input.
-pub fn summing(candidate: &Candidate, problem: &Problem<'_>, facts: &Facts) -> u64 {
-    let (tiles, [m, n, _]) = (candidate.tiles(extent(problem)), candidate.variant.tile);
-    if candidate.variant.family == Family::Reduce {
-        // A wave starts, and then goes to memory a few times.
-        let trips = candidate.parts.div_ceil(reduce_groups(candidate.variant.input, [m, n]) * REDUCE_TOGETHER);
-        return tiles.div_ceil((2 * facts.multiprocessors).into()) * u64::from(2 + trips);
-    }
-    let each = match candidate.variant.family {
+/// The work of a sum, unless the candidate cannot take it: the elements of its tiles, by what each costs.
+///
+/// A trip through shared memory doubles that, but repays it on a transposed input. The packed kernel costs more again, but
+/// has no tiles that are mostly empty.
+pub fn summing(candidate: &Candidate, problem: &Problem<'_>, planner: &Planner) -> Option<u64> {
+    let (variant, extent) = (candidate.variant, extent(problem));
+    let [m, n, _] = variant.tile;
+    let each = match variant.family {
+        Family::Reduce => {
+            // A wave starts, and then goes to memory a few times.
+            let trips = candidate.parts.div_ceil(reduce_groups(variant.input, [m, n]) * REDUCE_TOGETHER);
+            return Some(
+                candidate.tiles(extent).div_ceil((2 * planner.facts.multiprocessors).into()) * u64::from(2 + trips),
+            );
+        }
+        Family::Packed => {
+            let packed = Packed::new(problem, variant, planner)?;
+            let is_wide = packed.units().iter().all(|&(units, is_wide)| is_wide || units == 0);
+            let tile =
+                u64::from(packed.packing.tile().iter().product::<u32>().max(1024)) * if is_wide { 12 } else { 20 };
+            return Some(packed.tiles(extent).saturating_mul(tile));
+        }
         Family::Realign => 1,
-        Family::Stream if problem.operands().any(|operand| operand.is_column_major()) => 16,
-        Family::Stream => 2,
-        _ => 4,
+        Family::Stream if problem.operands().any(|operand| operand.is_column_major()) => 32,
+        Family::Stream => 4,
+        _ => 8,
     };
-    tiles.saturating_mul(each)
+    Some(candidate.tiles(extent).saturating_mul(u64::from(m * n * each)))
 }

@@ -1,6 +1,6 @@
 //! The indirect path: inputs that the copy engine cannot read are copied to padded scratch first, in panels if need be.
 
-use oxgemm_core::problem::{Axis, Batch, Operand, Problem, Source};
+use oxgemm_core::problem::{Axis, Operand, Problem, Source, Weight};
 
 use super::Tensor;
 use crate::packing::{ALIGNMENT, packed};
@@ -35,7 +35,7 @@ impl Indirect {
         let copied =
             problem.inputs().map(|input| input.is_some_and(|input| Tensor::in_any_orientation(input).is_none()));
         let mut panel = extent(problem);
-        let entries_divide = problem.operands().all(|operand| operand.batch == Batch::strided(operand.batch.axes[0]));
+        let entries_divide = problem.operands().all(|operand| operand.batch.stride().is_some());
         loop {
             let first = cut(problem, [0; 3], panel);
             let bytes = |input: usize| match first.inputs()[input].filter(|_| copied[input]) {
@@ -82,6 +82,11 @@ pub fn cut<'a>(problem: &Problem<'a>, start: [u64; 3], len: [u64; 3]) -> Problem
         }
     };
     part.operands_mut().for_each(|operand| narrow(operand, 0, |operand| &mut operand.batch.axes[0]));
+    for weight in part.weights_mut() {
+        if let Weight::Stored { address, per_entry: true } = weight {
+            *address += start[0] * u64::from(problem.c.element.scalar().size());
+        }
+    }
     if let Source::Product { a, b, .. } = &mut part.source {
         [a, &mut part.c].into_iter().for_each(|operand| narrow(operand, 1, |operand| &mut operand.rows));
         [b, &mut part.c].into_iter().for_each(|operand| narrow(operand, 2, |operand| &mut operand.cols));

@@ -3,13 +3,14 @@
 use std::fmt;
 
 use oxgemm_core::geometry::{Hopper, Mma, REDUCE_BYTES, Ring, SYSTEM_BYTES};
+use oxgemm_core::packing::Packing;
 use oxgemm_core::params::Access;
 use oxgemm_core::problem::Problem;
 use oxgemm_core::schedule::{Schedule, Split};
 use oxgemm_core::variants::{Family, Variant};
 
 use super::candidate::MOST_BLOCKS;
-use super::{Candidate, Planner, Route, route};
+use super::{Candidate, Packed, Planner, Route, route};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Launch {
@@ -20,6 +21,8 @@ pub struct Launch {
     pub split: Split,
     /// The shared memory.
     pub ring: Ring,
+    /// For the packed kernels.
+    pub packing: Option<Packing>,
     pub blocks: u32,
     /// Whether this copy may run beside the one before it.
     pub alongside: bool,
@@ -31,12 +34,26 @@ impl Launch {
     /// Spreads `candidate` over `problem`, which it must be able to run.
     pub(super) fn new(planner: &Planner, problem: &Problem<'_>, candidate: Candidate) -> Self {
         let (Candidate { variant, cluster, parts }, forced) = (candidate, &planner.forced);
-        let routes = route::for_family(variant.family, problem, cluster, forced.widest_access.unwrap_or(Access::Tma));
+        let mut routes =
+            route::for_family(variant.family, problem, cluster, forced.widest_access.unwrap_or(Access::Tma));
         let wave = (planner.facts.multiprocessors * variant.resident_blocks / candidate.cluster_len()).max(1);
         // A wave of products reads the least when it is about square. Sums share nothing, and go row by row.
         let [rows, cols] = candidate.footprint();
         let band = problem.depth().map_or(1, |_| (wave * cols / rows).isqrt().max(1));
-        let schedule = Schedule::new(problem.c.batch.entries(), problem.c.shape(), [rows, cols], band);
+        let is_packed = matches!(variant.family, Family::Tiny | Family::Packed);
+        let packed = is_packed.then(|| Packed::new(problem, variant, planner)).flatten();
+        let [entries, rows, cols] = packed.map_or([1, rows, cols], |packed| packed.packing.tile());
+        for (route, (units, is_wide)) in routes.iter_mut().zip(packed.iter().flat_map(Packed::units)) {
+            *route = if units == 0 {
+                Route::Unused
+            } else if is_wide {
+                Route::Vector
+            } else {
+                Route::Scalar
+            };
+        }
+        let groups = problem.c.batch.entries().div_ceil(entries.into());
+        let schedule = Schedule::new(groups, problem.c.shape(), [rows, cols], band);
 
         let most_forced = forced.most_clusters.map_or(MOST_BLOCKS, u32::from);
         let most_clusters = match variant.family {
@@ -49,13 +66,17 @@ impl Launch {
 
         let block_steps = schedule.tiles().div_ceil(clusters) * steps.div_ceil((parts * cluster[2]).into());
         let blocks = clusters as u32 * candidate.cluster_len();
-        let ring = ring(planner, candidate, problem, &routes[0], blocks, block_steps.min(u32::MAX.into()) as u32);
+        let ring = match packed {
+            Some(Packed { shared_bytes, .. }) => Ring { shared_bytes, ..Ring::default() },
+            None => ring(planner, candidate, problem, &routes[0], blocks, block_steps.min(u32::MAX.into()) as u32),
+        };
         Self {
             variant,
             cluster,
             schedule,
             split: Split::new(steps, parts, cluster[2]),
             ring,
+            packing: packed.map(|packed| packed.packing),
             blocks,
             alongside: false,
             routes,
@@ -89,6 +110,10 @@ fn ring(planner: &Planner, candidate: Candidate, problem: &Problem<'_>, a: &Rout
                 ..Mma::new(variant.tile).ring(steps, cluster[2] > 1)
             }
         }
+        // An input that is absent needs no tile.
+        (Family::Transpose, _) if problem.inputs()[1].is_none() => {
+            Ring { shared_bytes: variant.shared_bytes / 2, ..Ring::default() }
+        }
         _ => Ring { shared_bytes: variant.shared_bytes, ..Ring::default() },
     }
 }
@@ -101,6 +126,9 @@ impl fmt::Display for Launch {
             [_, 1, 1] => f.write_str(" in pairs that share B")?,
             [1, _, 1] => f.write_str(" in pairs that share A")?,
             [.., sharers] => write!(f, " in clusters of {sharers} that share k")?,
+        }
+        if let Some([entries, rows, cols]) = self.packing.map(|packing| packing.tile()) {
+            write!(f, " that each take {entries} of {rows}×{cols}")?;
         }
         if self.split.parts() > 1 {
             write!(f, ", k in {} parts", self.split.parts())?;

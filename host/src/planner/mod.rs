@@ -8,6 +8,7 @@ mod cost;
 mod indirect;
 mod launch;
 mod memo;
+mod packed;
 mod route;
 mod strategy;
 #[cfg(test)]
@@ -23,6 +24,7 @@ use oxgemm_core::variants::{Family, Target, VARIANTS, Variant};
 use self::candidate::Candidate;
 use self::indirect::{Indirect, extent};
 pub use self::launch::Launch;
+use self::packed::Packed;
 pub use self::route::{Route, Tensor};
 pub use self::strategy::Strategy;
 
@@ -67,7 +69,7 @@ pub struct Forced {
     pub parts: Option<NonZeroU32>,
     /// The widest access, where a kernel has a choice.
     pub widest_access: Option<Access>,
-    /// The most clusters to launch, so that a small problem still gives each several tiles.
+    /// The most clusters to launch, so that a small problem still gives each several tiles or slabs.
     pub most_clusters: Option<NonZeroU32>,
 }
 
@@ -97,20 +99,27 @@ impl Planner {
             Family::Hopper => through_copies.as_ref(),
             // It counts the values of k in 32 bits.
             Family::Mma => (problem.depth() < Some(1 << 30)).then_some(&in_place),
-            Family::Dot | Family::Gemm => Some(&in_place),
-            Family::Realign | Family::Stream | Family::Transpose | Family::Reduce => None,
+            Family::Dot | Family::Gemm | Family::Tiny => Some(&in_place),
+            Family::Realign | Family::Stream | Family::Transpose | Family::Packed | Family::Reduce => None,
         };
         let model = cost::Model::new(problem, &self.facts);
         let mut best = None;
         for variant in self.variants(problem) {
             let Some(indirect) = path(variant.family) else { continue };
-            let copying = model.copying(indirect);
-            Candidate::for_each(self, problem, variant, indirect, |candidate| {
-                let rank = (self.disobeys(&candidate), copying + model.multiplying(&candidate, indirect));
+            let mut consider = |candidate: Candidate, clocks: f64| {
+                let rank = (self.disobeys(&candidate), clocks);
                 if best.as_ref().is_none_or(|(best_rank, _, _)| rank < *best_rank) {
                     best = Some((rank, candidate, indirect));
                 }
-            });
+            };
+            if variant.family != Family::Tiny {
+                let copying = model.copying(indirect);
+                Candidate::for_each(self, problem, variant, indirect, |candidate| {
+                    consider(candidate, copying + model.multiplying(&candidate, indirect));
+                });
+            } else if let Some(packed) = Packed::new(problem, variant, self) {
+                consider(Candidate::plain(variant), model.packing(variant, &packed));
+            }
         }
         best.map(|(_, candidate, indirect)| (candidate, *indirect))
     }
@@ -121,15 +130,16 @@ impl Planner {
         let can_run = |candidate: &Candidate| {
             let suits = match candidate.variant.family {
                 Family::Realign => !of_parts && route::is_realignment(problem),
-                Family::Stream | Family::Transpose => !of_parts,
+                Family::Stream | Family::Transpose | Family::Packed => !of_parts,
                 Family::Reduce => of_parts,
-                Family::Hopper | Family::Mma | Family::Dot | Family::Gemm => false,
+                Family::Hopper | Family::Mma | Family::Dot | Family::Gemm | Family::Tiny => false,
             };
-            suits && candidate.fits_grid(extent(problem))
+            suits && (candidate.variant.family == Family::Packed || candidate.fits_grid(extent(problem)))
         };
         let candidates =
             self.variants(problem).map(|variant| Candidate { parts, ..Candidate::plain(variant) }).filter(can_run);
-        candidates.min_by_key(|candidate| (self.disobeys(candidate), cost::summing(candidate, problem, &self.facts)))
+        let ranked = candidates.filter_map(|candidate| Some((candidate, cost::summing(&candidate, problem, self)?)));
+        ranked.min_by_key(|(candidate, work)| (self.disobeys(candidate), *work)).map(|(candidate, _)| candidate)
     }
 
     fn variants(&self, problem: &Problem<'_>) -> impl Iterator<Item = &'static Variant> {

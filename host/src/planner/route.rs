@@ -1,9 +1,9 @@
 //! The widest way to reach an operand that its real address and strides allow.
 
-use oxgemm_core::c64;
+use oxgemm_core::batch::Offsets;
 use oxgemm_core::geometry::run_len;
-use oxgemm_core::params::{Access, EntryAxis};
-use oxgemm_core::problem::{Operand, Problem};
+use oxgemm_core::params::{Access, EntryAxes};
+use oxgemm_core::problem::{Operand, Problem, Weight};
 use oxgemm_core::variants::Family;
 
 /// How a kernel reaches one operand.
@@ -21,17 +21,17 @@ pub enum Route {
     Tma(Tensor),
 }
 
-/// An operand as Hopper's copy engine sees it: lines of contiguous elements, in planes, along the [`EntryAxis`].
+/// An operand as Hopper's copy engine sees it: lines of contiguous elements, in planes, along the [`EntryAxes`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tensor {
+    /// What the distances of entries count from.
     pub address: u64,
     /// Whether the lines are the operand's columns.
     pub column_major: bool,
-    /// The elements in a line, the lines in a plane, and the planes.
-    pub lens: [u64; 3],
-    /// The bytes from one line to the next, and from one plane to the next.
-    pub strides: [u64; 2],
-    pub entry_axis: EntryAxis,
+    /// The elements in a line, the lines in a plane, and the steps along each of the entry axes.
+    pub lens: [u64; 4],
+    /// The bytes in a step along each axis but the first.
+    pub strides: [u64; 3],
 }
 
 impl Tensor {
@@ -43,29 +43,30 @@ impl Tensor {
 
     fn new(operand: &Operand<'_>, column_major: bool) -> Option<Self> {
         let (line, lines) = if column_major { (operand.rows, operand.cols) } else { (operand.cols, operand.rows) };
-        if !line.is_contiguous() {
+        if !line.is_contiguous() || operand.entry_zeros() < Self::ALIGNMENT.ilog2() {
             return None;
         }
-        let size = u64::from(operand.element.size());
-        let line_stride =
-            if lines.len == 1 { Self::ALIGNMENT } else { u64::try_from(lines.stride).ok()?.checked_mul(size)? };
-
-        let reach = operand.batch.reach();
-        let shift =
-            if reach.low == reach.high { (Self::ALIGNMENT / size).ilog2() } else { operand.batch.distance_zeros() };
-        let entry_axis =
-            EntryAxis { lowest: reach.low as i64, shift: shift.min((Self::STRIDE_LIMIT / 2 / size).ilog2()) };
-        let tensor = Self {
-            address: operand.address_at(entry_axis.lowest),
-            column_major,
-            lens: [line.len, lines.len, ((reach.high - reach.low) >> entry_axis.shift) as u64 + 1],
-            strides: [line_stride, size << entry_axis.shift],
-            entry_axis,
+        let size = operand.element.size();
+        let line_stride = if lines.len == 1 {
+            Self::ALIGNMENT
+        } else {
+            u64::try_from(lines.stride).ok()?.checked_mul(size.into())?
         };
-        let valid_stride =
-            |stride: &u64| (1..Self::STRIDE_LIMIT).contains(stride) && stride.is_multiple_of(Self::ALIGNMENT);
-        let valid = tensor.address.is_multiple_of(Self::ALIGNMENT)
-            && tensor.strides.iter().all(valid_stride)
+        let (reach, [near, far]) = (operand.batch.reach(size), EntryAxes::STRIDES);
+        let (address, distance) = match operand.batch.list.map(|list| list.offsets) {
+            // Padding an edge touches the map's own address, so that must be mapped. Only the array is known to be, and
+            // entries below it are reached by wrapping round.
+            Some(Offsets::OnGpu { address, .. }) => (address - address % Self::ALIGNMENT, u64::MAX),
+            _ => (operand.address.wrapping_add(reach.low as u64), u64::try_from(reach.high - reach.low).ok()?),
+        };
+        let tensor = Self {
+            address,
+            column_major,
+            lens: [line.len, lines.len, distance.min(far - 1) / near + 1, distance / far + 1],
+            strides: [line_stride, near, far],
+        };
+        let valid = (1..Self::STRIDE_LIMIT).contains(&line_stride)
+            && line_stride.is_multiple_of(Self::ALIGNMENT)
             && tensor.lens.iter().all(|&len| len <= Self::LEN_LIMIT);
         valid.then_some(tensor)
     }
@@ -78,9 +79,8 @@ impl Tensor {
 
 /// Whether every row of every entry starts at a multiple of `elements`, a power of two.
 fn rows_are_aligned(operand: &Operand<'_>, elements: u32) -> bool {
-    operand.address_at(operand.batch.offset(0)).is_multiple_of((elements * operand.element.size()).into())
+    operand.entry_zeros() >= (elements * operand.element.size()).ilog2()
         && operand.rows.stride % i64::from(elements) == 0
-        && operand.batch.distance_zeros() >= elements.ilog2()
 }
 
 /// Vectors, if every run of the operand's lines is contiguous and aligned, and `widest` allows them.
@@ -103,7 +103,7 @@ pub fn is_realignment(problem: &Problem<'_>) -> bool {
 /// The Hopper kernel's outbox takes plain 16-bit results, in contiguous rows, from blocks that have all of k.
 fn by_outbox(problem: &Problem<'_>, cluster: [u32; 3], widest: Access) -> Option<Route> {
     let c = &problem.c;
-    let is_plain = problem.beta == c64::ZERO && c.element == problem.input_type() && cluster[2] == 1;
+    let is_plain = problem.beta == Weight::ZERO && c.element == problem.input_type() && cluster[2] == 1;
     // A TMA store can write on to the next multiple of 16 bytes, so rows must end on one.
     let whole_rows = (c.cols.len * u64::from(c.element.size())).is_multiple_of(Tensor::ALIGNMENT);
     let tensor = || (widest == Access::Tma && whole_rows).then(|| Tensor::new(c, false)).flatten();

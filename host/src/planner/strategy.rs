@@ -1,7 +1,6 @@
 //! The planner's choice, and the steps that it unfolds into.
 
-use oxgemm_core::c64;
-use oxgemm_core::problem::{Axis, Batch, Operand, Problem, Source, Term};
+use oxgemm_core::problem::{Axis, Batch, Operand, Problem, Source, Term, Weight};
 use oxgemm_core::variants::Family;
 
 use super::indirect::{cut, extent};
@@ -75,7 +74,7 @@ impl<'a> Strategy<'a> {
         let Source::Product { alpha, .. } = &mut product.source else { return None };
         let source = Source::Sum([Some(Term { weight: *alpha, input: sums }), None]);
         let reduction = Problem { source, beta: product.beta, c: product.c };
-        (*alpha, product.beta, product.c) = (c64::ONE, c64::ZERO, sums);
+        (*alpha, product.beta, product.c) = (Weight::ONE, Weight::ZERO, sums);
         self.sum(reduction, parts)
     }
 

@@ -1,8 +1,8 @@
 use std::collections::HashSet;
 
 use oxgemm_core::ElementType::{self, *};
-use oxgemm_core::c64;
-use oxgemm_core::problem::{Axis, Batch, Operand, Source};
+use oxgemm_core::batch::List;
+use oxgemm_core::problem::{Axis, Batch, Operand, Source, Weight};
 use proptest::prelude::{ProptestConfig, Strategy as _, prop, prop_assert, proptest};
 
 use super::*;
@@ -25,7 +25,7 @@ fn dense(element: ElementType, [m, n, k]: [u64; 3]) -> [Operand<'static>; 3] {
 }
 
 fn product([a, b, c]: [Operand<'_>; 3]) -> Problem<'_> {
-    Problem { source: Source::Product { alpha: c64::ONE, a, b }, beta: c64::ZERO, c }
+    Problem { source: Source::Product { alpha: Weight::ONE, a, b }, beta: Weight::ZERO, c }
 }
 
 fn planner(facts: &Facts, scratch_limit: u64) -> Planner {
@@ -203,7 +203,7 @@ fn access_follows_real_addresses_and_strides() {
 #[test]
 fn batches_of_every_kind_reach_the_copy_engine_if_aligned() {
     let batch = |stride| Batch::strided(Axis { len: 3, stride });
-    let listed = |list| Batch { list: Some(list), ..Batch::SINGLE };
+    let listed = |list| Batch { list: Some(List::on_host(list, 2)), ..Batch::SINGLE };
     let table = [
         (batch(65536), true),
         (batch(-65536), true),
@@ -212,8 +212,9 @@ fn batches_of_every_kind_reach_the_copy_engine_if_aligned() {
         (listed(&[24, 1 << 33, 0]), true),
         (batch(65537), false),
         (listed(&[24, 4, 0]), false),
-        // More than 2³¹ steps of 16 bytes.
-        (listed(&[8, 1 << 35, 0]), false),
+        (listed(&[8, 1 << 35, 0]), true),
+        (Batch { list: Some(List::on_gpu(4096, 3, 16)), ..Batch::SINGLE }, true),
+        (Batch { list: Some(List::on_gpu(4096, 3, 8)), ..Batch::SINGLE }, false),
     ];
     for (entries, reachable) in table {
         let [a, mut b, mut c] = dense(Bf16, [256; 3]);

@@ -26,7 +26,7 @@ fn words<P: Copy>(value: &P) -> [u32; 4] {
     words
 }
 
-/// Shared memory, in loads of 2, and accesses of 4, 8 or 16 bytes.
+/// Shared memory, in accesses of 2, 4, 8 or 16 bytes.
 pub mod shared {
     use super::*;
 
@@ -46,11 +46,25 @@ pub mod shared {
         transmute_copy(&w)
     }
 
+    /// The 64 bits at `at` if `wanted`, and otherwise zero.
+    ///
+    /// # Safety
+    /// If `wanted`, as for [`load`].
+    pub unsafe fn load_if(wanted: bool, at: u32) -> u64 {
+        let mut value = 0;
+        asm!(
+            "{{.reg .pred p; setp.ne.b32 p, {1}, 0; @p ld.shared.b64 {0}, [{2}];}}",
+            inout(reg64) value, in(reg32) u32::from(wanted), in(reg32) at,
+        );
+        value
+    }
+
     /// # Safety
     /// `at` must be writable, and aligned to the *size* of `P`.
     pub unsafe fn store<P: Copy>(at: u32, value: P) {
         let w = words(&value);
         match size_of::<P>() {
+            2 => asm!("st.shared.u16 [{}], {};", in(reg32) at, in(reg32) w[0]),
             4 => asm!("st.shared.b32 [{}], {};", in(reg32) at, in(reg32) w[0]),
             8 => asm!("st.shared.v2.b32 [{}], {{{}, {}}};", in(reg32) at, in(reg32) w[0], in(reg32) w[1]),
             _ => asm!(
@@ -58,6 +72,20 @@ pub mod shared {
                 in(reg32) at, in(reg32) w[0], in(reg32) w[1], in(reg32) w[2], in(reg32) w[3],
             ),
         }
+    }
+
+    /// Starts to copy 16 bytes from global address `from`, past the registers.
+    ///
+    /// # Safety
+    /// Both must be aligned to that, and stay untouched until [`wait_for_copies`].
+    pub unsafe fn start_copy(to: u32, from: u64) {
+        asm!("cp.async.cg.shared.global [{}], [{}], 16;", in(reg32) to, in(reg64) from);
+    }
+
+    /// Waits for the copies that this thread started.
+    pub fn wait_for_copies() {
+        // SAFETY: only waits.
+        unsafe { asm!("cp.async.wait_all;") };
     }
 }
 

@@ -22,11 +22,11 @@ impl Map {
     ///
     /// # Safety
     /// The map must be encoded, and `to` must be free, aligned to the swizzle's period and large enough for the box.
-    pub unsafe fn load(self, to: u32, [x, y, z]: [u32; 3], full: Barrier) {
+    pub unsafe fn load(self, to: u32, [x, y, z, w]: [u32; 4], full: Barrier) {
         asm!(
-            "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes",
-            "[{}], [{}, {{{}, {}, {}}}], [{}];",
-            in(reg32) to, in(reg64) self.0, in(reg32) x, in(reg32) y, in(reg32) z, in(reg32) full.0,
+            "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes",
+            "[{}], [{}, {{{}, {}, {}, {}}}], [{}];",
+            in(reg32) to, in(reg64) self.0, in(reg32) x, in(reg32) y, in(reg32) z, in(reg32) w, in(reg32) full.0,
         );
     }
 
@@ -34,10 +34,10 @@ impl Map {
     ///
     /// # Safety
     /// The map must be encoded.
-    pub unsafe fn warm(self, [x, y, z]: [u32; 3]) {
+    pub unsafe fn warm(self, [x, y, z, w]: [u32; 4]) {
         asm!(
-            "cp.async.bulk.prefetch.tensor.3d.L2.global [{}, {{{}, {}, {}}}];",
-            in(reg64) self.0, in(reg32) x, in(reg32) y, in(reg32) z,
+            "cp.async.bulk.prefetch.tensor.4d.L2.global [{}, {{{}, {}, {}, {}}}];",
+            in(reg64) self.0, in(reg32) x, in(reg32) y, in(reg32) z, in(reg32) w,
         );
     }
 
@@ -45,11 +45,11 @@ impl Map {
     ///
     /// # Safety
     /// As for [`Map::load`], in both blocks.
-    pub unsafe fn load_for_pair(self, to: u32, [x, y, z]: [u32; 3], full: Barrier) {
+    pub unsafe fn load_for_pair(self, to: u32, [x, y, z, w]: [u32; 4], full: Barrier) {
         asm!(
-            "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster",
-            "[{}], [{}, {{{}, {}, {}}}], [{}], {};",
-            in(reg32) to, in(reg64) self.0, in(reg32) x, in(reg32) y, in(reg32) z, in(reg32) full.0, in(reg16) 0b11u16,
+            "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster",
+            "[{}], [{}, {{{}, {}, {}, {}}}], [{}], {};",
+            in(reg32) to, in(reg64) self.0, in(reg32) x, in(reg32) y, in(reg32) z, in(reg32) w, in(reg32) full.0, in(reg16) 0b11u16,
         );
     }
 
@@ -58,11 +58,11 @@ impl Map {
     /// # Safety
     /// The map must be encoded. The box's writers must have called [`fence_shared_writes`] and met this thread since,
     /// and the box must stay as it is until [`wait_for_stores`] says so.
-    pub unsafe fn store(self, from: u32, [x, y, z]: [u32; 3]) {
+    pub unsafe fn store(self, from: u32, [x, y, z, w]: [u32; 4]) {
         asm!(
-            "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [{}, {{{}, {}, {}}}], [{}];",
+            "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [{}, {{{}, {}, {}, {}}}], [{}];",
             "cp.async.bulk.commit_group;",
-            in(reg64) self.0, in(reg32) x, in(reg32) y, in(reg32) z, in(reg32) from,
+            in(reg64) self.0, in(reg32) x, in(reg32) y, in(reg32) z, in(reg32) w, in(reg32) from,
         );
     }
 }

@@ -11,6 +11,7 @@ use super::ring::{Corner, Stage};
 use crate::device::arithmetic::DeviceElement;
 use crate::device::thread::{lane, opaque, sync_warp};
 use crate::device::wgmma::{self, Accumulator, Wgmma};
+use crate::epilogue::Ending;
 use crate::layout::StageLayout;
 use crate::tile::Window;
 use crate::writeback::{Staging, depth_rank};
@@ -96,9 +97,9 @@ where
 
     let mut sums: Accumulator<N> = zeroed();
     let mut outbox = Outbox::<N>::new(params, block.maps[2], staging.address);
-    let steps = block.slice(block.locate(block.tiles().next().unwrap_or(0))).1.len() as u32;
+    let steps = block.slice(block.locate(block.first_tile())).1.len() as u32;
     let mut walk = Walk { stage, previous: stage, step: 0, first, producer, tells };
-    for _ in block.tiles() {
+    loop {
         walk.step = 0;
         loop {
             // Once the tensor cores are busy, the last tile's results leave at no cost.
@@ -109,19 +110,24 @@ where
             }
         }
         outbox.send_rest();
-        let corner = walk.previous.posted();
+        let (index, corner) = walk.previous.posted();
         let corner = Corner { row: corner.row + warp * STRIP_ROWS, ..corner };
         sums.finish();
         sync_warp();
         walk.release(true);
 
+        let ending = Ending::<T>::new(&params.epilogue, || params.schedule.entry(index));
+        let is_last = block.tile_after(index).is_none();
         if params.epilogue.c.access >= Access::Peeled {
-            outbox.fill(&mut sums, corner);
+            outbox.fill(&mut sums, ending.weights.alpha, corner);
         } else {
             let c = Window::at(&params.epilogue.c, [params.m as u32, params.n as u32], corner.entry);
-            staging.write::<T, N>(&sums, params, block.may_share_k(), c.skip(corner.row, corner.col));
+            staging.write::<T, N>(&sums, params, block.may_share_k(), c.skip(corner.row, corner.col), ending);
             // Shows the compiler that the outbox's registers were free meanwhile.
             outbox = Outbox::new(params, block.maps[2], staging.address);
+        }
+        if is_last {
+            break;
         }
     }
     outbox.close();

@@ -24,7 +24,7 @@ use self::ring::Stage;
 use crate::device::arithmetic::DeviceElement;
 use crate::device::cluster::{claim_registers, elect_one, publish_barriers, release_registers};
 use crate::device::stream::admit_next_kernel;
-use crate::device::thread::{block_idx_x, grid_dim_x, warp_idx};
+use crate::device::thread::{block_idx_x, grid_dim_x, opaque_each_time, warp_idx};
 use crate::device::tma::Map;
 use crate::device::wgmma::{Accumulator, Wgmma};
 use crate::writeback::{Staging, depth_rank};
@@ -53,10 +53,21 @@ impl Block<'_> {
         block_idx_x() & (self.partners() - 1)
     }
 
-    /// The numbers of the cluster's tiles.
-    fn tiles(&self) -> impl Iterator<Item = u64> + use<> {
-        let shift = (self.partners() * self.params.cluster[2]).trailing_zeros();
-        self.params.schedule.share(block_idx_x() >> shift, grid_dim_x() >> shift)
+    /// The power of two that is the number of blocks in a cluster.
+    fn cluster_shift(&self) -> u32 {
+        (self.partners() * self.params.cluster[2]).trailing_zeros()
+    }
+
+    /// The number of the cluster's first tile.
+    fn first_tile(&self) -> u64 {
+        (block_idx_x() >> self.cluster_shift()).into()
+    }
+
+    /// The number of the cluster's tile after number `index`, if there is one.
+    fn tile_after(&self, index: u64) -> Option<u64> {
+        // A consumer has no register to keep the stride in.
+        let next = index + u64::from(opaque_each_time(grid_dim_x()) >> self.cluster_shift());
+        (next < self.params.schedule.tiles()).then_some(next)
     }
 
     /// This block's part of the cluster's tile. It can lie past C's edge, and the block then works for its partner.
@@ -107,7 +118,7 @@ where
         admit_next_kernel();
     }
     // Meanwhile the producers find their first tile.
-    let index = block.tiles().next().unwrap_or(0);
+    let index = block.first_tile();
     let input = warp.wrapping_sub(geometry.consumer_warps);
     let first = match input {
         0 => Job::new::<0>(&block, index),
@@ -123,12 +134,20 @@ where
         consumer::run::<T, N>(&block, warp);
     } else {
         if geometry.borrows_registers {
-            release_registers::<40>();
+            if M == 128 { release_registers::<40>() } else { release_registers::<56>() }
         }
-        if input == 0 && elect_one() {
-            producer::run::<0>(&block, first);
-        } else if input == 1 && elect_one() {
-            producer::run::<1>(&block, first);
+        match input {
+            0 => {
+                if elect_one() {
+                    producer::run::<0>(&block, first);
+                }
+            }
+            1 => {
+                if elect_one() {
+                    producer::run::<1>(&block, first);
+                }
+            }
+            _ => {}
         }
     }
 }

@@ -9,7 +9,7 @@ use core::mem::zeroed;
 use core::ops::Range;
 
 use oxgemm_core::geometry::{Hopper, panel};
-use oxgemm_core::params::{Access, Params};
+use oxgemm_core::params::{Access, EntryAxes, Params};
 
 use super::ring::Corner;
 use crate::device::cluster::elect_one;
@@ -52,11 +52,10 @@ impl<'a, const N: u32> Outbox<'a, N> {
     ///
     /// # Safety
     /// The outbox must be empty. C must be planned for the outbox, so beta is zero.
-    pub unsafe fn fill(&mut self, sums: &mut Accumulator<N>, corner: Corner) {
-        let alpha = self.params.epilogue.weights.typed::<f32>().alpha;
+    pub unsafe fn fill(&mut self, sums: &mut Accumulator<N>, alpha: f32, corner: Corner) {
         if alpha != 1.0 {
             for i in 0..N as usize / 2 {
-                sums.0[i] *= alpha;
+                sums.0[i] = if alpha == 0.0 { 0.0 } else { alpha * sums.0[i] };
             }
         }
         for i in 0..N as usize / 4 {
@@ -94,7 +93,8 @@ impl<'a, const N: u32> Outbox<'a, N> {
             fence_shared_writes();
             sync_warp();
             if elect_one() {
-                self.map.store(slot, [col, row, c.entry_axis.coordinate(self.corner.entry)]);
+                let [near, far] = EntryAxes::coordinates(self.corner.entry.wrapping_sub(c.mapped));
+                self.map.store(slot, [col, row, near, far]);
             }
         }
         self.half ^= Hopper::STAGING_BYTES / 2;
@@ -119,8 +119,8 @@ impl<'a, const N: u32> Outbox<'a, N> {
         let (is_first, is_last) = (self.sent == 0, self.sent + 1 == Self::PANELS || col + cols == *n as u32);
         // Places count from one sector before the panel.
         let (lowest, end) = (if is_first { SECTOR } else { 0 }, SECTOR + cols);
-        let offset = self.corner.entry + i64::from(row + line) * epilogue.c.row_stride + i64::from(col);
-        let origin = epilogue.c.address.wrapping_add_signed(2 * (offset - i64::from(SECTOR)));
+        let offset = i64::from(row + line) * epilogue.c.row_stride + i64::from(col);
+        let origin = self.corner.entry.wrapping_add_signed(2 * (offset - i64::from(SECTOR)));
         let to = |place: u32| origin + u64::from(2 * place);
         let from = |place: u32| {
             let half = if place < SECTOR { self.half ^ (Hopper::STAGING_BYTES / 2) } else { self.half };

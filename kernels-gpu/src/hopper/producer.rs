@@ -4,20 +4,21 @@
 //! and each way of copying its own short loop.
 
 use oxgemm_core::geometry::Hopper;
-use oxgemm_core::params::Matrix;
+use oxgemm_core::params::{EntryAxes, Matrix};
 
 use super::Block;
 use super::ring::{Corner, Stage};
 use crate::device::stream::{admit_next_kernel, wait_for_previous_kernel};
 use crate::device::thread::opaque;
-use crate::tile::entry_offset;
+use crate::tile::entry_address;
 
 /// What a producer needs to know of a tile.
 #[derive(Clone, Copy, Default)]
 pub struct Job {
+    index: u64,
     corner: Corner,
-    /// The coordinate of the input's entry.
-    plane: u32,
+    /// The coordinates of the input's entry.
+    plane: [u32; 2],
     /// The first value of k, and that of the last step.
     first: u32,
     last: u32,
@@ -34,10 +35,11 @@ impl Job {
     pub unsafe fn new<const INPUT: usize>(block: &Block<'_>, index: u64) -> Self {
         let (tile, matrix) = (block.locate(index), input::<INPUT>(block));
         let (entry, steps) = block.slice(tile);
-        let c_entry = if INPUT == 0 { entry_offset(&block.params.epilogue.c, tile.entry) } else { 0 };
+        let c_entry = if INPUT == 0 { entry_address(&block.params.epilogue.c, tile.entry) } else { 0 };
         Self {
+            index,
             corner: Corner { entry: c_entry, row: tile.row as u32, col: tile.col as u32 },
-            plane: matrix.entry_axis.coordinate(entry_offset(&matrix, entry)),
+            plane: EntryAxes::coordinates(entry_address(&matrix, entry).wrapping_sub(matrix.mapped)),
             first: steps.start * Hopper::DEPTH,
             last: (steps.end - 1) * Hopper::DEPTH,
         }
@@ -61,11 +63,15 @@ impl Job {
         let own = (SHARERS - 1) * block.pair_rank() * box_len;
         let across = if INPUT == 0 { self.corner.row } else { self.corner.col } + own;
         // Calls `copy` with each of this block's boxes: its offset in the input's part of a stage, and its coordinates.
-        let for_each_box = |k: u32, copy: &dyn Fn(u32, [u32; 3])| {
+        let for_each_box = |k: u32, copy: &dyn Fn(u32, [u32; 4])| {
             for turn in 0..if K_CONTIGUOUS { 1 } else { len.div_ceil(SHARERS * box_len) } {
                 let line = turn * SHARERS * box_len;
                 if K_CONTIGUOUS || line + SHARERS * box_len <= len || own == 0 {
-                    let at = if K_CONTIGUOUS { [k, across + line, self.plane] } else { [across + line, k, self.plane] };
+                    let at = if K_CONTIGUOUS {
+                        [k, across + line, self.plane[0], self.plane[1]]
+                    } else {
+                        [across + line, k, self.plane[0], self.plane[1]]
+                    };
                     copy((own + line) * Hopper::LINE_BYTES, at);
                 }
             }
@@ -85,7 +91,7 @@ impl Job {
             let (to, full) = (if INPUT == 0 { stage.a() } else { stage.b() }, stage.full());
             stage.wait_until_empty();
             if INPUT == 0 && k == self.last {
-                stage.post(self.corner);
+                stage.post(self.index, self.corner);
             }
             if INPUT == 1 && k == admission {
                 admit_next_kernel();
@@ -106,18 +112,16 @@ impl Job {
 /// One thread of each block must call this for each input, with the block's first job, once the barriers are published.
 pub unsafe fn run<const INPUT: usize>(block: &Block<'_>, mut job: Job) {
     let params = block.params;
-    let (mut stage, mut tiles, mut is_first) = (Stage::at(&params.ring, 0), block.tiles(), 1);
-    tiles.next();
+    let (mut stage, mut is_first) = (Stage::at(&params.ring, 0), 1);
     loop {
-        let next = tiles.next();
-        let (first, last) = (opaque(is_first) == 1, next.is_none());
+        let (first, last) = (opaque(is_first) == 1, block.tile_after(job.index).is_none());
         match (input::<INPUT>(block).column_major, params.cluster[1 - INPUT]) {
             (true, 1) => job.copy::<INPUT, true, 1>(block, &mut stage, first, last),
             (true, _) => job.copy::<INPUT, true, 2>(block, &mut stage, first, last),
             (false, 1) => job.copy::<INPUT, false, 1>(block, &mut stage, first, last),
             (false, _) => job.copy::<INPUT, false, 2>(block, &mut stage, first, last),
         }
-        let Some(index) = next else { break };
+        let Some(index) = block.tile_after(job.index) else { break };
         (job, is_first) = (Job::new::<INPUT>(block, index), 0);
     }
     // A block must outlive its partner's arrivals at its barriers.

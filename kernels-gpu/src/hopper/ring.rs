@@ -11,8 +11,8 @@ use crate::device::memory::{shared, shared_base};
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Corner {
-    /// The offset of its entry.
-    pub entry: i64,
+    /// The address of its entry.
+    pub entry: u64,
     pub row: u32,
     pub col: u32,
 }
@@ -65,18 +65,19 @@ impl<'a> Stage<'a> {
         Barrier(self.full().0 + 8)
     }
 
-    /// Leaves word of where the tile goes, to arrive with the stage's data.
+    /// Leaves word of tile number `index` and where it goes, to arrive with the stage's data.
     ///
     /// # Safety
     /// The stage must be empty, and this thread must arrive at its `full` barrier afterwards.
-    pub unsafe fn post(self, corner: Corner) {
+    pub unsafe fn post(self, index: u64, corner: Corner) {
+        shared::store(self.full().0 + 32, index);
         shared::store(self.full().0 + 16, corner);
     }
 
     /// # Safety
     /// The stage must be full and not yet released, and a corner must have been posted with it.
-    pub unsafe fn posted(self) -> Corner {
-        shared::load(self.full().0 + 16)
+    pub unsafe fn posted(self) -> (u64, Corner) {
+        (shared::load(self.full().0 + 32), shared::load(self.full().0 + 16))
     }
 
     /// # Safety

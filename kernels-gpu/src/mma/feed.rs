@@ -24,6 +24,8 @@ pub struct Feed<const LEN: u32, const K: u32, const THREADS: u32> {
     matrix: Matrix,
     /// The rows of A or columns of B that exist.
     across: u32,
+    /// The address past the entry's highest element.
+    end: u64,
     /// The address of this thread's first span in the current tile, and its offset in shared memory.
     address: u64,
     offset: u32,
@@ -38,7 +40,8 @@ impl<const LEN: u32, const K: u32, const THREADS: u32> Feed<LEN, K, THREADS> {
 
     /// The tiles from the corner of `window` on, which has k down its rows.
     pub fn new(&matrix: &Matrix, window: Window) -> Self {
-        let feed = Self { matrix, across: window.clip(0, LEN)[1], address: 0, offset: 0, wanted: 0 };
+        let feed =
+            Self { matrix, across: window.clip(0, LEN)[1], end: window.end(&matrix), address: 0, offset: 0, wanted: 0 };
         let [line, first] = feed.place();
         let [row, col] = feed.by_line([line, first]);
         let offset = opaque(feed.oriented(|len| line_offset(line, first, len)));
@@ -95,7 +98,7 @@ impl<const LEN: u32, const K: u32, const THREADS: u32> Feed<LEN, K, THREADS> {
         self.wanted = 0;
         for pass in 0..Self::PASSES {
             self.wanted |= Span::halves(self.address, lens(pass)) << (2 * pass);
-            overruns |= (lens(pass) > 0) & Span::overruns(self.address(0, pass), &self.matrix);
+            overruns |= (lens(pass) > 0) & Span::overruns(self.address(0, pass), self.end);
         }
         if overruns || self.matrix.access == Access::Scalar {
             self.wanted = Self::GATHER;

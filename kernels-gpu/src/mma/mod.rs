@@ -20,6 +20,7 @@ use crate::device::memory::shared_base;
 use crate::device::stream::{admit_next_kernel, wait_for_previous_kernel};
 use crate::device::thread::{block_idx_x, lane, opaque, opaque_each_time, sync_threads, warp_idx};
 use crate::device::wgmma::Accumulator;
+use crate::epilogue::Ending;
 use crate::layout::line_offset;
 use crate::tile::Window;
 use crate::writeback::{Staging, depth_rank};
@@ -98,7 +99,9 @@ pub unsafe fn run<T: DeviceElement, const M: u32, const N: u32, const K: u32, co
         publish_barriers();
     }
 
-    let tile = params.schedule.locate((block_idx_x() >> params.cluster[2].trailing_zeros()).into());
+    // Registers are too few to keep it until the end.
+    let index = || opaque_each_time(block_idx_x() >> params.cluster[2].trailing_zeros()).into();
+    let tile = params.schedule.locate(index());
     let (entry, slice) = params.split.slice(tile.entry, depth_rank(params));
     let first = slice.start * u64::from(K);
     let depth = (params.k.min(slice.end * u64::from(K)) - first) as u32;
@@ -152,5 +155,5 @@ pub unsafe fn run<T: DeviceElement, const M: u32, const N: u32, const K: u32, co
         b.finish(left, tiles[1]);
         (stage, left) = (stage ^ ring.stage_bytes, left - K as i32);
     }
-    staging.write::<T, COLS>(&sums, params, true, c);
+    staging.write::<T, COLS>(&sums, params, true, c, Ending::new(&params.epilogue, || params.schedule.entry(index())));
 }

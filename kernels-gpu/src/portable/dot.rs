@@ -14,7 +14,7 @@ use crate::device::arithmetic::{DeviceElement, Fma};
 use crate::device::memory::{global, shared, shared_base};
 use crate::device::stream::{admit_next_kernel, wait_for_previous_kernel};
 use crate::device::thread::{block_idx_x, opaque_address, sync_threads, thread_idx_x};
-use crate::epilogue::{Slab, Total};
+use crate::epilogue::{Ending, Slab, Total};
 use crate::tile::Window;
 
 /// # Safety
@@ -72,5 +72,5 @@ pub unsafe fn run<T: DeviceElement, const RUN: usize, const N: u32, const K: u32
     }
     sync_threads();
     Slab { sums: Total::<N>(shared_base()), rows: 1, cols: N, c, thread, threads: PORTABLE_THREADS }
-        .write::<T, RUN>(&params.epilogue);
+        .write::<T, RUN>(Ending::new(&params.epilogue, || tile.entry));
 }

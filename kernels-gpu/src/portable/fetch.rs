@@ -11,7 +11,7 @@ use crate::device::memory::global;
 use crate::device::thread::thread_idx_x;
 use crate::tile::{SharedTile, Window};
 
-const MOST_RUNS: usize = 4;
+const MOST_RUNS: usize = 8;
 
 /// One thread's share of a `ROWS`×`COLS` tile, between global and shared memory.
 ///

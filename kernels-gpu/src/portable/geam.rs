@@ -1,35 +1,37 @@
 //! `C = x·A + y·B + beta·C`.
 //!
 //! [`run_streaming`] reads the inputs in C's order. [`run_transposing`] passes them through shared memory, so that each
-//! operand is walked in its own.
+//! operand is walked in its own. Each block takes one tile: a loop would cost the registers that let more be resident.
 
 use core::array::from_fn;
 use core::marker::PhantomData;
+use core::mem::{transmute_copy, zeroed};
 
+use oxgemm_core::Scalar;
 use oxgemm_core::epilogue::Weights;
 use oxgemm_core::geometry::{PORTABLE_THREADS, run_len, term_bytes};
 use oxgemm_core::params::{Matrix, Params};
 use oxgemm_core::schedule::Tile;
-use oxgemm_core::{Scalar, c64};
 
 use super::fetch::Fetch;
 use crate::device::arithmetic::DeviceElement;
 use crate::device::memory::shared_base;
 use crate::device::stream::{admit_next_kernel, wait_for_previous_kernel};
-use crate::device::thread::{block_idx_x, grid_dim_x, sync_threads, thread_idx_x};
-use crate::epilogue::{Slab, Sums, combine};
+use crate::device::thread::{block_idx_x, sync_threads, thread_idx_x};
+use crate::epilogue::{Ending, Slab, Sums, combine, weights_of};
 use crate::tile::{IN_FLIGHT, Round, SharedTile, Window};
 
 /// A and B, which read as their weighted sum.
 #[derive(Clone, Copy)]
-struct Terms<X> {
+struct Terms<X, W> {
     inputs: [X; 2],
-    weights: Weights<c64>,
+    weights: Weights<W>,
 }
 
-impl<X: Sums> Sums for Terms<X> {
+impl<X: Sums, W: Scalar> Sums for Terms<X, W> {
     unsafe fn read<S: Scalar, const LEN: usize>(self, round: &Round) -> [[S; LEN]; IN_FLIGHT] {
-        combine(self.weights.typed(), || self.inputs[0].read(round), || self.inputs[1].read(round))
+        // `S` is `W` by another name.
+        combine(transmute_copy(&self.weights), || self.inputs[0].read(round), || self.inputs[1].read(round))
     }
 }
 
@@ -53,48 +55,52 @@ impl<T: DeviceElement> Sums for InPlace<'_, T> {
 }
 
 /// # Safety
-/// The whole block must call this together, with `inputs` ready to be read.
+/// The whole block must call this together, with the terms ready to be read.
 unsafe fn write<T: DeviceElement, const RUN: usize>(
     params: &Params,
     tile: Tile,
     [rows, cols]: [u32; 2],
-    inputs: [impl Sums; 2],
+    sums: Terms<impl Sums, T::Scalar>,
 ) {
-    let (sums, c) =
-        (Terms { inputs, weights: params.terms }, Window::new(&params.epilogue.c, [params.m, params.n], tile));
-    Slab { sums, rows, cols, c, thread: thread_idx_x(), threads: PORTABLE_THREADS }.write::<T, RUN>(&params.epilogue);
+    let (c, ending) =
+        (Window::new(&params.epilogue.c, [params.m, params.n], tile), Ending::new(&params.epilogue, || tile.entry));
+    Slab { sums, rows, cols, c, thread: thread_idx_x(), threads: PORTABLE_THREADS }.write::<T, RUN>(ending);
 }
 
 /// # Safety
 /// The launch and the parameters must be the planner's for this variant.
 pub unsafe fn run_streaming<T: DeviceElement, const RUN: usize, const M: u32, const N: u32>(params: &Params) {
-    // One tile a block: a loop would cost the registers that let a fourth block be resident.
     let tile = params.schedule.locate(block_idx_x().into());
     admit_next_kernel();
     wait_for_previous_kernel();
     let input =
         |matrix| InPlace::<T> { matrix, window: Window::new(matrix, [params.m, params.n], tile), element: PhantomData };
-    write::<T, RUN>(params, tile, [M, N], [input(&params.a), input(&params.b)]);
+    write::<T, RUN>(
+        params,
+        tile,
+        [M, N],
+        Terms { inputs: [input(&params.a), input(&params.b)], weights: weights_of(&params.terms, || tile.entry) },
+    );
 }
 
 /// # Safety
 /// The launch and the parameters must be the planner's for this variant.
 pub unsafe fn run_transposing<T: DeviceElement, const RUN: usize, const M: u32, const N: u32>(params: &Params) {
     let [a, b] = [0, 1].map(|input| SharedTile::<N>(shared_base() + input * term_bytes(T::ELEMENT_TYPE, [M, N])));
-    let weights = params.terms.typed::<T::Scalar>();
+    let tile = params.schedule.locate(block_idx_x().into());
     admit_next_kernel();
     wait_for_previous_kernel();
-    for index in params.schedule.share(block_idx_x(), grid_dim_x()) {
-        let tile = params.schedule.locate(index);
-        let fetch = |matrix| Fetch::<T, RUN, M, N>::load(matrix, &Window::new(matrix, [params.m, params.n], tile));
-        if weights.uses_first() {
-            fetch(&params.a).deposit(a);
-        }
-        if weights.uses_second() {
-            fetch(&params.b).deposit(b);
-        }
-        sync_threads();
-        write::<T, RUN>(params, tile, [M, N], [a, b]);
-        sync_threads();
+    let fetch = |matrix| Fetch::<T, RUN, M, N>::load(matrix, &Window::new(matrix, [params.m, params.n], tile));
+    // Both inputs are under way before either is waited for.
+    let weights = weights_of::<T::Scalar>(&params.terms, || tile.entry);
+    let from_a = if weights.uses_first() { fetch(&params.a) } else { zeroed() };
+    let from_b = if weights.uses_second() { fetch(&params.b) } else { zeroed() };
+    if weights.uses_first() {
+        from_a.deposit(a);
     }
+    if weights.uses_second() {
+        from_b.deposit(b);
+    }
+    sync_threads();
+    write::<T, RUN>(params, tile, [M, N], Terms { inputs: [a, b], weights });
 }

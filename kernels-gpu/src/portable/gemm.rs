@@ -14,7 +14,7 @@ use crate::device::arithmetic::{DeviceElement, Fma};
 use crate::device::memory::shared_base;
 use crate::device::stream::{admit_next_kernel, wait_for_previous_kernel};
 use crate::device::thread::{block_idx_x, grid_dim_x, opaque, sync_threads, thread_idx_x};
-use crate::epilogue::Slab;
+use crate::epilogue::{Ending, Slab};
 use crate::tile::{SharedTile, Window};
 
 /// The most runs that a thread owns along one axis.
@@ -113,6 +113,7 @@ impl<T: DeviceElement, const RUN: usize, const M: u32, const N: u32, const K: u3
     unsafe fn write(&self, params: &Params, tile: Tile) {
         let (sums, rows) = (SharedTile::<N>(shared_base()), Self::GEOMETRY.slab_rows);
         let mut c = Window::new(&params.epilogue.c, [params.m, params.n], tile);
+        let ending = Ending::new(&params.epilogue, || tile.entry);
         for slab in 0..opaque(Self::DOWN as u32) {
             unroll!(I in [0 1 2 3] {
                 if slab == I && (I as usize) < Self::DOWN {
@@ -124,8 +125,7 @@ impl<T: DeviceElement, const RUN: usize, const M: u32, const N: u32, const K: u3
                 }
             });
             sync_threads();
-            Slab { sums, rows, cols: N, c, thread: thread_idx_x(), threads: PORTABLE_THREADS }
-                .write::<T, RUN>(&params.epilogue);
+            Slab { sums, rows, cols: N, c, thread: thread_idx_x(), threads: PORTABLE_THREADS }.write::<T, RUN>(ending);
             sync_threads();
             c = c.skip(rows, 0);
         }

@@ -30,8 +30,8 @@ pub unsafe fn run<const M: u32, const N: u32>(params: &Params) {
     admit_next_kernel();
 
     let mut spans: [Span; IN_FLIGHT] = zeroed();
-    let from = |i: usize| a.runs(&round, 2).address(i);
-    if (0..IN_FLIGHT).fold(true, |all, i| all & ((len(i) == 0) | !Span::overruns(from(i), &params.a))) {
+    let from = |i: usize| a.runs(&round, 2).addresses[i];
+    if (0..IN_FLIGHT).fold(true, |all, i| all & ((len(i) == 0) | !Span::overruns(from(i), a.end(&params.a)))) {
         for i in 0..IN_FLIGHT {
             spans[i] = Span::load(from(i), Span::halves(from(i), len(i) as i32));
         }
@@ -41,7 +41,7 @@ pub unsafe fn run<const M: u32, const N: u32>(params: &Params) {
         }
     }
     for i in 0..IN_FLIGHT {
-        let (words, to) = (spans[i].words(), c.runs(&round, 2).address(i));
+        let (words, to) = (spans[i].words(), c.runs(&round, 2).addresses[i]);
         global::store_if(len(i) == SPAN, to, words);
         if len(i) % SPAN != 0 {
             for j in 0..SPAN - 1 {

@@ -14,8 +14,8 @@ use crate::device::arithmetic::DeviceElement;
 use crate::device::memory::{global, shared, shared_base};
 use crate::device::stream::{admit_next_kernel, wait_for_previous_kernel};
 use crate::device::thread::{block_idx_x, grid_dim_x, sync_threads, thread_idx_x};
-use crate::epilogue::{Slab, Total};
-use crate::tile::{Window, entry_offset};
+use crate::epilogue::{Ending, Slab, Total, weights_of};
+use crate::tile::{Window, entry_address};
 
 const TOGETHER: usize = REDUCE_TOGETHER as usize;
 
@@ -36,7 +36,7 @@ pub unsafe fn run<S: DeviceElement + Scalar, const RUN: usize, const M: u32, con
     let groups = const { reduce_groups(S::ELEMENT_TYPE, [M, N]) };
     let group_len = PORTABLE_THREADS / groups;
     let (row, col) = (thread % group_len * RUN as u32 / N, thread * RUN as u32 % N);
-    let part_bytes = entry_offset(&params.a, 1) as u64 * size_of::<S>() as u64;
+    let part_bytes = entry_address(&params.a, 1) - params.a.address;
     for index in params.schedule.share(block_idx_x(), grid_dim_x()) {
         let tile = params.schedule.locate(index);
         let partials =
@@ -65,12 +65,12 @@ pub unsafe fn run<S: DeviceElement + Scalar, const RUN: usize, const M: u32, con
             for group in 1..groups {
                 total = add(total, shared::load(slot(group * group_len + thread)));
             }
-            let alpha = S::from_coefficient(params.terms.alpha);
-            shared::store::<[S; RUN]>(slot(thread), from_fn(|i| total[i].weighted_by(alpha)));
+            let weights = weights_of::<S>(&params.terms, || tile.entry);
+            shared::store::<[S; RUN]>(slot(thread), from_fn(|i| weights.combine(total[i], S::default())));
         }
         sync_threads();
         Slab { sums: Total::<N>(slot(0)), rows: M, cols: N, c, thread, threads: PORTABLE_THREADS }
-            .write::<S, RUN>(&params.epilogue);
+            .write::<S, RUN>(Ending::new(&params.epilogue, || tile.entry));
         sync_threads();
     }
 }

@@ -1,6 +1,7 @@
 //! The whole suite, as one executable so that the bundle stays small.
 
 mod auto;
+mod batches;
 mod cpu;
 mod edges;
 #[cfg(feature = "gpu")]

@@ -13,6 +13,18 @@ on_every_device! {
         check_all(Space::geam().cases(), 1000, target);
     }
 
+    fn many_tiny_matrices(target) {
+        check_all(Space::gemm().tiny().cases(), 200, target);
+        check_all(Space::geam().tiny().cases(), 300, target);
+    }
+
+    fn thin_matrices(target) {
+        for long in 0..2 {
+            check_all(Space::gemm().thin(long).cases(), 100, target);
+            check_all(Space::geam().thin(long).cases(), 150, target);
+        }
+    }
+
     fn long_sums_keep_their_precision(target) {
         for element in ElementType::ALL {
             check(&Case { data: Data::Random, ..Case::gemm(element, [9, 16, 20_000]) }, target);

@@ -9,7 +9,7 @@ use oxgemm_core::geometry::may_share_k;
 use oxgemm_core::params::Access;
 use oxgemm_core::variants::{Family, VARIANTS, Variant};
 use oxgemm_tests::strategies::{Inputs, Space};
-use oxgemm_tests::{Case, Operation, Pitch, Placement, Target, check_all, gpu};
+use oxgemm_tests::{Case, Given, Operation, Pitch, Placement, Target, check_all, gpu};
 use proptest::strategy::Strategy;
 
 fn space(variant: &Variant) -> Space {
@@ -22,6 +22,8 @@ fn space(variant: &Variant) -> Space {
         Family::Gemm => Space { most: [2 * m + 9, 2 * n + 9, 5 * k], ..Space::gemm() },
         Family::Stream | Family::Transpose => Space { most: [2 * m + 9, 2 * n + 9, 1], ..Space::geam() },
         Family::Realign => Space { most: [2 * m + 9, 2 * n + 9, 1], inputs_are: Inputs::InLines, ..Space::geam() },
+        Family::Tiny => Space::gemm().tiny(),
+        Family::Packed => Space::geam().tiny(),
         Family::Reduce => Space { most: [20, 70, 2000], ..Space::gemm() },
     };
     Space {
@@ -125,6 +127,30 @@ fn every_geam() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn every_packed_kernel() {
+    for family in [Family::Tiny, Family::Packed] {
+        each_of(family, |variant| {
+            let plans = exercise_variant(variant, space(variant), Forced::default(), 150);
+            assert_some_take(
+                &plans,
+                &["A vectorised", "A scalar", "B vectorised", "B scalar", "C vectorised", "C scalar"],
+            );
+            // With few blocks, each takes many slabs.
+            exercise_variant(variant, space(variant), forced([1; 3], 1, 1), 100);
+            for long in 0..2 {
+                exercise_variant(
+                    variant,
+                    Space { most_entries: 3, ..space(variant).thin(long) },
+                    forced([1; 3], 1, 3),
+                    50,
+                );
+            }
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn every_realignment() {
     each_of(Family::Realign, |variant| {
         let copies = space(variant).cases().prop_map(|case| {
@@ -135,6 +161,7 @@ fn every_realignment() {
                 types: [case.types[0]; 2],
                 alpha: c64::ONE,
                 beta: c64::ZERO,
+                given: [Given::Plain; 2],
                 placements,
                 ..case
             }

@@ -1,0 +1,39 @@
+//! The second peer, in a Python process that is idle while the others are timed.
+
+use std::io::{BufRead, BufReader, Lines, Write};
+use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+
+use anyhow::{Context, Result};
+
+use crate::shapes::Shape;
+
+const SCRIPT: &str = include_str!("../../torch_peer.py");
+
+pub struct Torch {
+    pub version: String,
+    // Closing its input ends the process.
+    questions: ChildStdin,
+    answers: Lines<BufReader<ChildStdout>>,
+    _process: Child,
+}
+
+impl Torch {
+    /// Starts `python3`, which must have PyTorch for CUDA.
+    pub fn start() -> Result<Self> {
+        let mut python = Command::new("python3");
+        python.args(["-c", SCRIPT]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut process = python.spawn().context("cannot start python3, which `--torch` needs")?;
+        let (questions, answers) = process.stdin.take().zip(process.stdout.take()).context("python3 has no pipes")?;
+        let mut answers = BufReader::new(answers).lines();
+        let version = answers.next().context("python3 could not load PyTorch; install it, or drop `--torch`")??;
+        Ok(Self { version, questions, answers, _process: process })
+    }
+
+    /// The seconds for a call, over `sets` copies of the operands.
+    pub fn measure(&mut self, shape: &Shape, sets: usize, rounds: usize) -> Result<f64> {
+        let Shape { op, type_name, layout, batch, m, n, k, .. } = shape;
+        let op = format!("{op:?}").to_lowercase();
+        writeln!(self.questions, "{op},{type_name},{layout},{batch},{m},{n},{k},{sets},{rounds}")?;
+        Ok(self.answers.next().context("PyTorch failed")??.parse()?)
+    }
+}

@@ -1,0 +1,213 @@
+//! One operand's part of a group, between global and shared memory.
+
+use core::array::from_fn;
+use core::mem::zeroed;
+
+use oxgemm_core::geometry::PORTABLE_THREADS;
+use oxgemm_core::packing::{Passage, Walk};
+use oxgemm_core::params::{Epilogue, Matrix};
+
+use super::Group;
+use crate::device::arithmetic::DeviceElement;
+use crate::device::memory::{global, shared, shared_base};
+use crate::device::thread::{opaque, sync_threads, thread_idx_x};
+use crate::epilogue::Ending;
+use crate::tile::{IN_FLIGHT, Runs, entry_address};
+
+/// One operand's part of a group.
+#[derive(Clone, Copy)]
+pub struct Port<'a> {
+    group: Group<'a>,
+    passage: Passage,
+    /// The address of the first element, or with a table its distance from an entry's address.
+    corner: u64,
+    /// The elements of a line, the lines and the entries that exist of the slab after the whole ones.
+    rest: [u32; 3],
+}
+
+/// The same unit of every slab.
+#[derive(Clone, Copy)]
+struct Strand {
+    /// The slabs that have it.
+    slabs: u32,
+    /// In the first of them: its entry, its offset in the operand's part, and its address as [`Port::corner`] counts.
+    entry: u32,
+    within: u32,
+    address: u64,
+}
+
+impl<'a> Port<'a> {
+    /// The group's entries of `matrix` from row and column `first` on, with elements of `size`. The slab after the
+    /// whole ones has `rows` and `cols` of it.
+    ///
+    /// # Safety
+    /// The whole block must call this together. The passage must be the matrix's.
+    pub unsafe fn open(
+        &passage: &Passage,
+        matrix: &Matrix,
+        size: u32,
+        group: Group<'a>,
+        first: [u64; 2],
+        [rows, cols]: [u32; 2],
+    ) -> Self {
+        let within = (first[0] as i64 * matrix.row_stride + first[1] as i64 * matrix.col_stride) * i64::from(size);
+        let mut corner = within as u64;
+        if passage.table == 0 {
+            corner = matrix.address.wrapping_add_signed(within + group.corner.entry as i64 * passage.narrow.global[2]);
+        } else {
+            let mut entry = thread_idx_x();
+            while entry < group.entries() {
+                let address = entry_address(matrix, group.corner.entry + u64::from(entry));
+                shared::store(shared_base() + passage.table + 8 * entry, address);
+                entry += PORTABLE_THREADS;
+            }
+            sync_threads();
+        }
+        let [len, lines] = if matrix.column_major { [rows, cols] } else { [cols, rows] };
+        Self { group, passage, corner, rest: [len, lines, group.rest[0]] }
+    }
+
+    fn is_wide(&self) -> bool {
+        !self.group.has_rest() && self.passage.wide.units > 0
+    }
+
+    /// Calls `then` with the number of each of this thread's units, and its strand.
+    fn for_each_strand<const WIDE: bool>(&self, then: impl Fn(u32, Strand)) {
+        let Walk { units, shared, global, .. } = if WIDE { self.passage.wide } else { self.passage.narrow };
+        let mut unit = thread_idx_x();
+        while unit < opaque(units) {
+            let [x, y, entry] = if WIDE { self.passage.wide } else { self.passage.narrow }.place(unit);
+            let is_in_rest = !WIDE & (x < self.rest[0]) & (y < self.rest[1]) & (entry < self.rest[2]);
+            let bytes = i64::from(x) * global[0] + i64::from(y) * global[1] + i64::from(entry) * global[2];
+            let strand = Strand {
+                slabs: self.group.whole + u32::from(is_in_rest),
+                entry,
+                within: x * shared[0] + y * shared[1] + entry * shared[2],
+                address: self.corner.wrapping_add_signed(bytes),
+            };
+            then(unit, strand);
+            unit += PORTABLE_THREADS;
+        }
+    }
+
+    /// The strand's units in up to `count` slabs from number `first` on.
+    fn round<const COUNT: usize>(&self, strand: Strand, first: u32, count: u32) -> Runs<COUNT> {
+        // SAFETY: zero is valid for every field.
+        let mut round: Runs<COUNT> = unsafe { zeroed() };
+        let mut address = strand.address.wrapping_add_signed(i64::from(first) * self.passage.step);
+        for i in 0..COUNT {
+            round.inside[i] = (i as u32) < count.min(strand.slabs - first);
+            (round.addresses[i], address) = (address, address.wrapping_add_signed(self.passage.step));
+        }
+        if self.passage.table != 0 {
+            for i in 0..COUNT {
+                let entry = strand.entry + (first + i as u32) * self.group.packing.entry_step();
+                // SAFETY: the table has every entry that exists.
+                let listed =
+                    unsafe { shared::load_if(round.inside[i], shared_base() + self.passage.table + 8 * entry) };
+                round.addresses[i] = round.addresses[i].wrapping_add(listed);
+            }
+        }
+        round
+    }
+
+    /// Calls `then` with each round of `count` slabs in a strand, and the number of its first.
+    fn for_each_round<const COUNT: usize>(&self, strand: Strand, count: u32, then: impl Fn(u32, &Runs<COUNT>)) {
+        let mut first = 0;
+        while first < opaque(strand.slabs) {
+            then(first, &self.round(strand, first, count));
+            first += count;
+        }
+    }
+
+    /// Starts to copy an input to its part of each slab, with each offset there passed through `arrange`. It is there
+    /// after [`shared::wait_for_copies`].
+    ///
+    /// # Safety
+    /// The input must hold `T`. `arrange` must keep each 16 bytes together.
+    pub unsafe fn stage<T: Copy>(&self, arrange: impl Fn(u32) -> u32) {
+        let slot =
+            |strand: Strand, slab: u32| self.group.slab_address(slab) + self.passage.offset + arrange(strand.within);
+        if self.is_wide() {
+            self.for_each_strand::<true>(|_, strand| {
+                self.for_each_round::<IN_FLIGHT>(strand, IN_FLIGHT as u32, |first, round| {
+                    for i in 0..IN_FLIGHT {
+                        if round.inside[i] {
+                            shared::start_copy(slot(strand, first + i as u32), round.addresses[i]);
+                        }
+                    }
+                });
+            });
+        } else {
+            self.for_each_strand::<false>(|_, strand| {
+                self.for_each_round::<IN_FLIGHT>(strand, IN_FLIGHT as u32, |first, round| {
+                    let mut elements: [T; IN_FLIGHT] = zeroed();
+                    for i in 0..IN_FLIGHT {
+                        elements[i] = global::load_element_if(round.inside[i], round.addresses[i]);
+                    }
+                    for i in 0..IN_FLIGHT {
+                        if round.inside[i] {
+                            shared::store(slot(strand, first + i as u32), elements[i]);
+                        }
+                    }
+                });
+            });
+        }
+    }
+
+    /// Finishes C from `sums`, for inputs of type `T` with runs of `RUN`, in rounds of `COUNT` slabs.
+    ///
+    /// # Safety
+    /// This must be the group's port on `epilogue.c`, and the sums ready.
+    pub unsafe fn drain<T: DeviceElement, const RUN: usize, const COUNT: usize>(
+        &self,
+        epilogue: &Epilogue,
+        sums: impl SlabSums<T::Scalar>,
+    ) {
+        if self.is_wide() {
+            self.drain_units::<T, RUN, COUNT, true>(epilogue, sums);
+        } else {
+            self.drain_units::<T, 1, COUNT, false>(epilogue, sums);
+        }
+    }
+
+    /// # Safety
+    /// As for [`Port::drain`], and the walk's unit must be `LEN` elements.
+    unsafe fn drain_units<T: DeviceElement, const LEN: usize, const COUNT: usize, const WIDE: bool>(
+        &self,
+        epilogue: &Epilogue,
+        sums: impl SlabSums<T::Scalar>,
+    ) {
+        let Group { packing, corner, .. } = self.group;
+        // The runs of a round share the branches on their weights, so they must share the weights.
+        let count = if packing.weighs_slabs { 1 } else { COUNT as u32 };
+        self.for_each_strand::<WIDE>(|unit, strand| {
+            let offsets = sums.find::<LEN>(unit * LEN as u32, strand.within);
+            self.for_each_round(strand, count, |first, c| {
+                let slab = |i: usize| self.group.slab_address((first + i as u32).min(packing.slabs - 1));
+                // A walk merges entries only if they are weighted alike.
+                let entry = || corner.entry + u64::from(strand.entry + first * packing.entry_step());
+                let read = || sums.read(&offsets, from_fn(slab), entry);
+                Ending::<T>::new(epilogue, entry).write::<LEN, COUNT>(read, c, WIDE);
+            });
+        });
+    }
+}
+
+/// A group's finished sums.
+pub trait SlabSums<S>: Copy {
+    /// The offsets in a slab from which a run of sums is read: for each element, one for each term. The run starts at
+    /// that `number` in C's order, and that far `within` C's own part.
+    fn find<const LEN: usize>(self, number: u32, within: u32) -> [[u32; LEN]; 2];
+
+    /// Reads that run of each of `slabs`, weighted as `entry` is.
+    ///
+    /// # Safety
+    /// The slabs must be shared addresses of the group's.
+    unsafe fn read<const LEN: usize, const COUNT: usize>(
+        self,
+        offsets: &[[u32; LEN]; 2],
+        slabs: [u32; COUNT],
+        entry: impl Fn() -> u64,
+    ) -> [[S; LEN]; COUNT];
+}
