@@ -37,9 +37,9 @@ impl Walk {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct Passage {
-    /// For tiles of whole slabs. Its units are an input's chunks or C's runs, and axes that follow on are merged.
+    /// For whole slabs. Its units are an input's chunks or C's runs, and axes that follow on are merged.
     pub wide: Walk,
-    /// For any tile: elements, lines and entries. The lines are as the operand's `column_major` says.
+    /// For any slab: elements, lines and entries. The lines are as the operand's `column_major` says.
     pub narrow: Walk,
     /// The bytes from one slab to the next in global memory, beyond what a table gives.
     pub step: i64,

@@ -10,7 +10,7 @@ use oxgemm_core::params::{Epilogue, Matrix};
 use super::Group;
 use crate::device::arithmetic::DeviceElement;
 use crate::device::memory::{global, shared, shared_base};
-use crate::device::thread::{opaque, sync_threads, thread_idx_x};
+use crate::device::thread::{opaque, opaque_each_time, sync_threads, thread_idx_x};
 use crate::epilogue::Ending;
 use crate::tile::{IN_FLIGHT, Runs, entry_address};
 
@@ -67,57 +67,37 @@ impl<'a> Port<'a> {
         Self { group, passage, corner, rest: [len, lines, group.rest[0]] }
     }
 
-    fn is_wide(&self) -> bool {
-        !self.group.has_rest() && self.passage.wide.units > 0
-    }
-
-    /// Calls `then` with the number of each of this thread's units, and its strand.
-    fn for_each_strand<const WIDE: bool>(&self, then: impl Fn(u32, Strand)) {
-        let Walk { units, shared, global, .. } = if WIDE { self.passage.wide } else { self.passage.narrow };
-        let mut unit = thread_idx_x();
-        while unit < opaque(units) {
-            let [x, y, entry] = if WIDE { self.passage.wide } else { self.passage.narrow }.place(unit);
-            let is_in_rest = !WIDE & (x < self.rest[0]) & (y < self.rest[1]) & (entry < self.rest[2]);
-            let bytes = i64::from(x) * global[0] + i64::from(y) * global[1] + i64::from(entry) * global[2];
-            let strand = Strand {
-                slabs: self.group.whole + u32::from(is_in_rest),
-                entry,
-                within: x * shared[0] + y * shared[1] + entry * shared[2],
-                address: self.corner.wrapping_add_signed(bytes),
-            };
-            then(unit, strand);
-            unit += PORTABLE_THREADS;
+    fn strand<const WIDE: bool>(&self, unit: u32) -> Strand {
+        let walk @ Walk { shared, global, .. } = if WIDE { self.passage.wide } else { self.passage.narrow };
+        let [x, y, entry] = walk.place(unit);
+        let is_in_rest = !WIDE & (x < self.rest[0]) & (y < self.rest[1]) & (entry < self.rest[2]);
+        let bytes = i64::from(x) * global[0] + i64::from(y) * global[1] + i64::from(entry) * global[2];
+        Strand {
+            slabs: self.group.whole + u32::from(is_in_rest),
+            entry,
+            within: x * shared[0] + y * shared[1] + entry * shared[2],
+            address: self.corner.wrapping_add_signed(bytes),
         }
     }
 
-    /// The strand's units in up to `count` slabs from number `first` on.
-    fn round<const COUNT: usize>(&self, strand: Strand, first: u32, count: u32) -> Runs<COUNT> {
+    /// The global addresses of each strand's unit in a slab, and whether it exists.
+    fn locate<const COUNT: usize>(&self, unit: impl Fn(usize) -> (Strand, u32)) -> Runs<COUNT> {
         // SAFETY: zero is valid for every field.
-        let mut round: Runs<COUNT> = unsafe { zeroed() };
-        let mut address = strand.address.wrapping_add_signed(i64::from(first) * self.passage.step);
+        let mut runs: Runs<COUNT> = unsafe { zeroed() };
         for i in 0..COUNT {
-            round.inside[i] = (i as u32) < count.min(strand.slabs - first);
-            (round.addresses[i], address) = (address, address.wrapping_add_signed(self.passage.step));
+            let (strand, slab) = unit(i);
+            runs.inside[i] = slab < strand.slabs;
+            runs.addresses[i] = strand.address.wrapping_add_signed(i64::from(slab) * self.passage.step);
         }
         if self.passage.table != 0 {
             for i in 0..COUNT {
-                let entry = strand.entry + (first + i as u32) * self.group.packing.entry_step();
+                let entry = unit(i).0.entry + unit(i).1 * self.group.packing.entry_step();
                 // SAFETY: the table has every entry that exists.
-                let listed =
-                    unsafe { shared::load_if(round.inside[i], shared_base() + self.passage.table + 8 * entry) };
-                round.addresses[i] = round.addresses[i].wrapping_add(listed);
+                let listed = unsafe { shared::load_if(runs.inside[i], shared_base() + self.passage.table + 8 * entry) };
+                runs.addresses[i] = runs.addresses[i].wrapping_add(listed);
             }
         }
-        round
-    }
-
-    /// Calls `then` with each round of `count` slabs in a strand, and the number of its first.
-    fn for_each_round<const COUNT: usize>(&self, strand: Strand, count: u32, then: impl Fn(u32, &Runs<COUNT>)) {
-        let mut first = 0;
-        while first < opaque(strand.slabs) {
-            then(first, &self.round(strand, first, count));
-            first += count;
-        }
+        runs
     }
 
     /// Starts to copy an input to its part of each slab, with each offset there passed through `arrange`. It is there
@@ -128,30 +108,48 @@ impl<'a> Port<'a> {
     pub unsafe fn stage<T: Copy>(&self, arrange: impl Fn(u32) -> u32) {
         let slot =
             |strand: Strand, slab: u32| self.group.slab_address(slab) + self.passage.offset + arrange(strand.within);
-        if self.is_wide() {
-            self.for_each_strand::<true>(|_, strand| {
-                self.for_each_round::<IN_FLIGHT>(strand, IN_FLIGHT as u32, |first, round| {
-                    for i in 0..IN_FLIGHT {
-                        if round.inside[i] {
-                            shared::start_copy(slot(strand, first + i as u32), round.addresses[i]);
-                        }
+        let mut unit = thread_idx_x();
+        while unit < opaque(self.passage.wide.units) {
+            let (strand, mut first) = (self.strand::<true>(unit), 0);
+            while first < opaque(strand.slabs) {
+                let chunks = self.locate::<IN_FLIGHT>(|i| (strand, first + i as u32));
+                for i in 0..IN_FLIGHT {
+                    if chunks.inside[i] {
+                        shared::start_copy(slot(strand, first + i as u32), chunks.addresses[i]);
                     }
-                });
-            });
-        } else {
-            self.for_each_strand::<false>(|_, strand| {
-                self.for_each_round::<IN_FLIGHT>(strand, IN_FLIGHT as u32, |first, round| {
-                    let mut elements: [T; IN_FLIGHT] = zeroed();
-                    for i in 0..IN_FLIGHT {
-                        elements[i] = global::load_element_if(round.inside[i], round.addresses[i]);
+                }
+                first += IN_FLIGHT as u32;
+            }
+            unit += PORTABLE_THREADS;
+        }
+
+        // Elements pass through registers, and there may be just one slab. So several strands go together.
+        const TOGETHER: usize = 3;
+        let slabs = self.group.whole + u32::from(self.group.has_rest());
+        let staged = if self.passage.wide.units > 0 { self.group.whole } else { 0 };
+        let (mut first, units) = (thread_idx_x(), opaque(if staged < slabs { self.passage.narrow.units } else { 0 }));
+        while first < units {
+            let mut strands: [Strand; TOGETHER] = zeroed();
+            for i in 0..TOGETHER {
+                let unit = first + i as u32 * PORTABLE_THREADS;
+                strands[i] = self.strand::<false>(unit);
+                strands[i].slabs *= u32::from(unit < units);
+            }
+            let mut slab = staged;
+            while slab < opaque(slabs) {
+                let from = self.locate::<TOGETHER>(|i| (strands[i], opaque_each_time(slab)));
+                let mut elements: [T; TOGETHER] = zeroed();
+                for i in 0..TOGETHER {
+                    elements[i] = global::load_element_if(from.inside[i], from.addresses[i]);
+                }
+                for i in 0..TOGETHER {
+                    if from.inside[i] {
+                        shared::store(slot(strands[i], slab), elements[i]);
                     }
-                    for i in 0..IN_FLIGHT {
-                        if round.inside[i] {
-                            shared::store(slot(strand, first + i as u32), elements[i]);
-                        }
-                    }
-                });
-            });
+                }
+                slab += 1;
+            }
+            first += TOGETHER as u32 * PORTABLE_THREADS;
         }
     }
 
@@ -164,7 +162,7 @@ impl<'a> Port<'a> {
         epilogue: &Epilogue,
         sums: impl SlabSums<T::Scalar>,
     ) {
-        if self.is_wide() {
+        if self.passage.wide.units > 0 && !self.group.has_rest() {
             self.drain_units::<T, RUN, COUNT, true>(epilogue, sums);
         } else {
             self.drain_units::<T, 1, COUNT, false>(epilogue, sums);
@@ -181,16 +179,22 @@ impl<'a> Port<'a> {
         let Group { packing, corner, .. } = self.group;
         // The runs of a round share the branches on their weights, so they must share the weights.
         let count = if packing.weighs_slabs { 1 } else { COUNT as u32 };
-        self.for_each_strand::<WIDE>(|unit, strand| {
+        let mut unit = thread_idx_x();
+        while unit < opaque(if WIDE { self.passage.wide.units } else { self.passage.narrow.units }) {
+            let (strand, mut first) = (self.strand::<WIDE>(unit), 0);
             let offsets = sums.find::<LEN>(unit * LEN as u32, strand.within);
-            self.for_each_round(strand, count, |first, c| {
+            while first < opaque(strand.slabs) {
+                let round = Strand { slabs: strand.slabs.min(first + count), ..strand };
+                let c = self.locate::<COUNT>(|i| (round, first + i as u32));
                 let slab = |i: usize| self.group.slab_address((first + i as u32).min(packing.slabs - 1));
                 // A walk merges entries only if they are weighted alike.
                 let entry = || corner.entry + u64::from(strand.entry + first * packing.entry_step());
                 let read = || sums.read(&offsets, from_fn(slab), entry);
-                Ending::<T>::new(epilogue, entry).write::<LEN, COUNT>(read, c, WIDE);
-            });
-        });
+                Ending::<T>::new(epilogue, entry).write::<LEN, COUNT>(read, &c, WIDE);
+                first += count;
+            }
+            unit += PORTABLE_THREADS;
+        }
     }
 }
 
