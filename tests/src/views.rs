@@ -13,16 +13,27 @@ pub struct Site {
     pub pointers: Option<(u64, usize)>,
 }
 
-/// The raw constructors for one kind of memory. Each has the conditions of the one that it calls.
+/// The raw constructors for one kind of memory.
 pub trait Memory: Sized {
+    /// # Safety
+    /// As for `MatRef`'s raw constructor.
     unsafe fn view<'a, T: Element>(address: u64, layout: Layout) -> Result<MatRef<'a, T, Self>, Error>;
+    /// # Safety
+    /// As for `MatMut`'s raw constructor.
     unsafe fn view_mut<'a, T: Element>(address: u64, layout: Layout) -> Result<MatMut<'a, T, Self>, Error>;
 
     /// `None` if this memory has no arrays of pointers.
+    ///
+    /// # Safety
+    /// As for `MatRef::from_device_ptrs`.
     unsafe fn pointed<'a, T: Element>(_: Site, _: usize, _: Layout) -> Option<Result<MatRef<'a, T, Self>, Error>> {
         None
     }
 
+    /// `None` if this memory has no arrays of pointers.
+    ///
+    /// # Safety
+    /// As for `MatMut::from_device_ptrs`.
     unsafe fn pointed_mut<'a, T: Element>(_: Site, _: usize, _: Layout) -> Option<Result<MatMut<'a, T, Self>, Error>> {
         None
     }

@@ -1,6 +1,6 @@
 //! Estimates how long a candidate takes, in clocks.
 //!
-//! The constants were fitted to timings of every candidate on some 600 16-bit products on an H200. They only have to
+//! The constants were fitted to timings of every candidate on some 650 16-bit products and batches on an H200. They only have to
 //! rank candidates.
 
 use oxgemm_core::geometry::{PORTABLE_THREADS, REDUCE_TOGETHER, reduce_groups};
@@ -12,17 +12,17 @@ use super::{Candidate, Facts, Indirect, Packed, Planner};
 
 /// One multiprocessor's share of the bandwidth of memory, of the L2 cache, and of partial sums, in bytes a clock.
 const MEMORY_BYTES: f64 = 18.8;
-const CACHE_BYTES: f64 = 72.5;
-const PARTIAL_BYTES: f64 = 13.4;
+const CACHE_BYTES: f64 = 59.2;
+const PARTIAL_BYTES: f64 = 10.0;
 /// The fixed cost of the copies before a product, of the kernel that adds its parts, and of starting only once the
 /// previous kernel has ended.
-const COPYING: f64 = 8460.0;
-const REDUCING: f64 = 4110.0;
-const STARTING: f64 = 972.0;
+const COPYING: f64 = 7700.0;
+const REDUCING: f64 = 4400.0;
+const STARTING: f64 = 1090.0;
 /// The clocks for the two partial sectors at the ends of a tile's row.
-const RAGGED_ENDS: f64 = 9.15;
+const RAGGED_ENDS: f64 = 14.8;
 /// The clocks that a stage of the Hopper kernel takes to come round again, alone and in a pair.
-const LAP: [f64; 2] = [1020.0, 1520.0];
+const LAP: [f64; 2] = [1350.0, 3330.0];
 
 /// What one multiprocessor does with a family's kernel.
 struct Rates {
@@ -45,9 +45,9 @@ impl Rates {
     #[rustfmt::skip]
     fn of(family: Family, weight: f64) -> Self {
         let [multiply_adds, loaded, aligned, ragged, line, straddling, loading, waiting, step, tile, launch] = match family {
-            Family::Hopper => [2210.0, 199.0, 33.4, 18.2, 88.9, 2.13, 0.023, 0.0567, 124.0, 233.0, 1280.0],
-            Family::Mma => [1890.0, 93.3, 25.9, 27.3, 33.0, 1.39, 0.262, 0.864, 649.0, 377.0, 405.0],
-            Family::Dot => [27.7, 55.3, 82.1, 40.4, 11.1, 2.07, 1.0, 1.02, 996.0, 102.0, 317.0],
+            Family::Hopper => [2160.0, 117.0, 37.4, 18.2, 96.0, 1.33, 0.0294, 0.0766, 165.0, 143.0, 1400.0],
+            Family::Mma => [1880.0, 68.3, 28.9, 17.6, 29.0, 1.3, 0.245, 0.712, 641.0, 281.0, 529.0],
+            Family::Dot => [24.1, 62.1, 72.8, 42.4, 13.9, 1.21, 1.0, 1.17, 1050.0, 124.0, 312.0],
             _ => [100.0 / weight, 16.0, 78.0, 12.0, 16.0, 1.0, 1.0, 0.0, 3100.0, 4700.0, 1000.0],
         };
         let (stored, exposed) = ([aligned, ragged], [loading, waiting]);
@@ -129,7 +129,11 @@ impl Model {
             let straddles = self.alignments[i] < 7 && indirect.copy_bytes[i] == 0;
             lines * (len * input).max(rates.line) * if straddles { rates.straddling } else { 1.0 }
         });
-        let working = steps * overlap(m * n * k / rates.multiply_adds, (a + b) / rates.loaded, rates.exposed[0]);
+        // Partners wait for each other, which shows most in short steps.
+        let is_pair = sharers_of_a * sharers_of_b > 1.0;
+        let pairing = if is_pair { 18.9 * 128.0 * 64.0 / (m * n) } else { 0.0 };
+        let working =
+            steps * (overlap(m * n * k / rates.multiply_adds, (a + b) / rates.loaded, rates.exposed[0]) + pairing);
         // Warps store side by side, so a few rows take as long as 64.
         let is_ragged = self.alignments[2] < 4 && !is_split;
         let row = lens[1] * if is_split { sum } else { output } / rates.stored[usize::from(is_ragged)];
@@ -140,18 +144,18 @@ impl Model {
 
         // Large clusters leave some multiprocessors out.
         let blocks = candidate.tiles(indirect.panel) as f64 * parts * f64::from(candidate.cluster_len());
-        let turns = (blocks * if sharers > 2.0 { 1.11 } else { 1.0 } / self.multiprocessors).ceil();
+        let turns = (blocks * if sharers > 2.0 { 1.12 } else { 1.0 } / self.multiprocessors).ceil();
         let waves = (turns / resident).ceil();
-        let (is_pair, threads) = (sharers_of_a * sharers_of_b > 1.0, f64::from(variant.threads));
+        let threads = f64::from(variant.threads);
         let (starting, waiting) = match variant.family {
             Family::Hopper => {
                 let stages = 1600.0 / resident / (if self.along_k[0] { lens[0] } else { m } + n);
-                let starting = rates.tile + 201.0 * n / 64.0 + if is_pair { 30.2 } else { 0.0 };
+                let starting = rates.tile + 176.0 * n / 64.0 + if is_pair { 49.8 } else { 0.0 };
                 (starting, steps * rates.step.max(LAP[usize::from(is_pair)] / stages))
             }
             // Few warps start sooner, but take longer to store a tile.
             Family::Mma => {
-                (rates.tile * threads / 256.0, steps * (rates.step + 382.0 * k / 64.0) + 2140.0 * n / threads)
+                (rates.tile * threads / 256.0, steps * (rates.step + 411.0 * k / 64.0) + 1920.0 * n / threads)
             }
             _ => (rates.tile, steps * rates.step),
         };
@@ -159,27 +163,32 @@ impl Model {
 
         let panels = indirect.counts(self.extent).iter().product::<u64>() as f64;
         let cached = blocks * steps * (a / sharers_of_a + b / sharers_of_b) / self.multiprocessors / CACHE_BYTES;
-        let traffic = overlap(self.streaming(self.bytes) / panels, cached, 0.393);
-        let meeting = if sharers > 1.0 { waves * (388.0 + (59.6 * sharers + 8.84 * lens[0]) * n / 64.0) } else { 0.0 };
+        // Some of an input that several clusters read comes from memory twice.
+        let reread =
+            |len: f64, other: f64, covered: f64| if other > covered { entries * len * self.depth * input } else { 0.0 };
+        let again = 0.0926 * (reread(rows, cols, n * sharers_of_a) + reread(cols, rows, m * sharers_of_b));
+        let traffic = overlap(self.streaming(self.bytes / panels + again), cached, 0.29);
+        let meeting = if sharers > 1.0 { waves * (381.0 + (73.0 * sharers + 13.5 * lens[0]) * n / 64.0) } else { 0.0 };
         let partial_bytes = entries * rows * cols * parts * sum;
         let reducing = if is_split { REDUCING + partial_bytes / self.multiprocessors / PARTIAL_BYTES } else { 0.0 };
         let starts_early = 2.0 * blocks <= self.multiprocessors * resident && !is_split && indirect.bytes() == 0;
         panels
-            * (overlap(busiest, traffic, 0.613) + last + meeting + reducing + if starts_early { 0.0 } else { STARTING })
+            * (overlap(busiest, traffic, 0.504) + last + meeting + reducing + if starts_early { 0.0 } else { STARTING })
     }
 
-    /// A product on the kernel for tiny matrices. It is bound by its instructions, or by a block's wait for them.
+    /// A product on the kernel for tiny matrices, from the instructions that its threads issue.
     pub fn packing(&self, variant: &Variant, packed: &Packed) -> f64 {
-        let (slabs, [m, n, _]) = (f64::from(packed.packing.slabs), variant.tile.map(f64::from));
+        let ([m, n, _], slabs) = (variant.tile.map(f64::from), f64::from(packed.packing.slabs));
         let items = slabs * packed.packing.threads.iter().map(|len| f64::from(len.value())).product::<f64>();
-        let each = |(units, is_wide): (u32, bool)| f64::from(units) * if is_wide { 0.1 } else { 0.5 };
-        let moving = slabs * packed.units().into_iter().map(each).sum::<f64>();
-        let steps = |threads: u32| (items / f64::from(threads)).ceil() * self.depth * self.weight * m * n / 16.0;
-        let turns = (packed.tiles(self.extent) as f64 / self.multiprocessors).ceil();
-        let working = turns * (1800.0 + 9.3 * steps(32) + moving);
-        let waves = (turns / f64::from(variant.resident_blocks)).ceil();
-        let waiting = waves * (2330.0 + 200.0 * steps(PORTABLE_THREADS) + moving);
-        overlap(overlap(working, waiting, 0.18), self.streaming(self.bytes), 0.3) + 2000.0
+        let step = (m + n) * if self.sizes[0] == 2.0 { 3.0 } else { 2.0 } + m * n * self.weight + 4.0;
+        let item = self.depth * step + 8.0 * m * n + 40.0;
+        let moving: f64 = packed.units().iter().map(|&(units, _)| (50.0 + 12.0 * slabs) * f64::from(units)).sum();
+        let threads = f64::from(PORTABLE_THREADS);
+        let tiles = packed.tiles(self.extent) as f64;
+        // A multiprocessor issues some 80 of them a clock, and a lone thread one in five.
+        let working = (tiles / self.multiprocessors).ceil() * (items * item + moving + 250.0 * threads) / 80.0;
+        let waiting = 5.0 * ((items / threads).ceil() * item + moving / threads);
+        overlap(working.max(waiting), self.streaming(self.bytes), 0.3) + 2500.0
     }
 }
 

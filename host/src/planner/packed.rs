@@ -38,7 +38,7 @@ impl Packed {
         let in_all = if axis == 0 { in_line } else { in_line.saturating_mul(extent[0]) };
         // Every multiprocessor should get some tiles.
         let blocks = forced.most_clusters.map_or(2 * facts.multiprocessors, u32::from);
-        let most = (in_all / u64::from(blocks));
+        let most = in_all / u64::from(blocks);
         let room = if problem.depth().is_some() { room } else { room.min(SUM_BYTES) };
         let most = most.min((room / (slab_bytes + table_bytes)).into()).max(1);
         // Threads take slabs four at a time.

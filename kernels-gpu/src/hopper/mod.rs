@@ -136,6 +136,7 @@ where
         if geometry.borrows_registers {
             if M == 128 { release_registers::<40>() } else { release_registers::<56>() }
         }
+        #[allow(clippy::collapsible_match, reason = "the whole warp takes an arm before it elects")]
         match input {
             0 => {
                 if elect_one() {

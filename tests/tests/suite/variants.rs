@@ -189,8 +189,21 @@ fn every_hopper_gemm() {
     each_of(Family::Hopper, |variant| {
         // With one or two clusters, each takes many tiles, so results are still leaving when the next tile starts.
         for (cluster, most_clusters) in [([1, 1, 1], 2), ([2, 1, 1], 1), ([1, 2, 1], 2), ([2, 1, 1], 0)] {
-            let plans = exercise_variant(variant, space(variant), forced(cluster, 1, most_clusters), 50);
-            assert_some_take(&plans, &["C by TMA", "C in peeled rows", "C vectorised", "C scalar"]);
+            let forced = forced(cluster, 1, most_clusters);
+            assert_some_take(&exercise_variant(variant, space(variant), forced, 40), &["C vectorised", "C scalar"]);
+            // Few random cases have a C that can leave through the outbox.
+            let plain = space(variant).cases().prop_map(|case| {
+                let [a, b, c] = case.placements;
+                let placements = [a, b, Placement { step: 1, backward: false, ..c }];
+                let (types, given) = ([case.types[0]; 2], [case.given[0], Given::Plain]);
+                let aligned = Placement { pitch: Pitch::Aligned, margin: 8, ..placements[2] };
+                let case = Case { types, given, beta: c64::ZERO, placements, ..case };
+                let [m, n] = [case.m, case.n].map(|len| len.next_multiple_of(8));
+                if case.seed % 2 == 0 { Case { m, n, placements: [a, b, aligned], ..case } } else { case }
+            });
+            let plans =
+                check_all(plain, 30, &Target::Resident(force(&gpu(), Forced { variant: Some(variant), ..forced })));
+            assert_some_take(&plans, &["C by TMA", "C in peeled rows"]);
         }
         assert_some_take(&exercise_variant(variant, space(variant), forced([2, 1, 1], 3, 0), 24), &["B, k in 3"]);
         split_k(variant);
