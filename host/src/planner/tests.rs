@@ -259,3 +259,22 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn tiny_and_thin_matrices_are_packed_on_every_gpu() {
+    let many = |operand: Operand<'static>| {
+        let stride = (operand.rows.len * operand.cols.len) as i64;
+        Operand { batch: Batch::strided(Axis { len: 100_000, stride }), ..operand }
+    };
+    let points = row_major(F32, 1 << 20, 3);
+    let channels = Operand { rows: points.cols, cols: points.rows, ..points };
+    for facts in [T4, A100, H100, B200] {
+        for element in ElementType::ALL {
+            let cubes = product(dense(element, [3; 3]).map(many));
+            assert_plan(cubes, &facts, &["kernel tiny_", "A vectorised, B vectorised, C vectorised"]);
+            assert!(planned(cubes, &facts).ring.shared_bytes <= facts.shared_bytes);
+        }
+        let thin = Problem::copy(channels, row_major(F32, 3, 1 << 20));
+        assert_plan(thin, &facts, &["kernel packed_", "A vectorised, C vectorised"]);
+    }
+}

@@ -199,7 +199,7 @@ fn every_hopper_gemm() {
                 let aligned = Placement { pitch: Pitch::Aligned, margin: 8, ..placements[2] };
                 let case = Case { types, given, beta: c64::ZERO, placements, ..case };
                 let [m, n] = [case.m, case.n].map(|len| len.next_multiple_of(8));
-                if case.seed % 2 == 0 { Case { m, n, placements: [a, b, aligned], ..case } } else { case }
+                if case.seed.is_multiple_of(2) { Case { m, n, placements: [a, b, aligned], ..case } } else { case }
             });
             let plans =
                 check_all(plain, 30, &Target::Resident(force(&gpu(), Forced { variant: Some(variant), ..forced })));
