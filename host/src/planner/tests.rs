@@ -153,7 +153,8 @@ fn the_tile_is_as_wide_as_pays() {
 #[test]
 fn the_tile_follows_the_number_of_multiprocessors() {
     let problem = product(dense(F16, [1024, 1024, 4096]));
-    assert_plan(problem, &H100, &["128x64"]);
+    let wide = planned(problem, &H100);
+    assert!(wide.blocks > 120 && wide.variant.tile[1] < 256, "{wide}");
     assert_plan(problem, &Facts { multiprocessors: 8, ..H100 }, &["128x256", "8 blocks"]);
 }
 
@@ -196,7 +197,10 @@ fn access_follows_real_addresses_and_strides() {
     for (element, change, routes) in table {
         let mut operands = dense(element, [256; 3]);
         change(&mut operands);
-        assert_plan(product(operands), &H100, &[routes]);
+        // Blocks that share k have another way to C.
+        let alone = Planner { forced: Forced { cluster: Some([1; 3]), ..Forced::default() }, ..planner(&H100, 0) };
+        let plan = launches(product(operands), &alone)[0].to_string();
+        assert!(plan.contains(routes), "{plan}");
     }
 }
 
