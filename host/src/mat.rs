@@ -154,8 +154,7 @@ impl<T: Element> MatRef<'_, T, OnGpu> {
         alignment: usize,
         layout: Layout,
     ) -> Result<Self, Error> {
-        View::pointers([pointers, count as u64, alignment as u64], align_of::<T>(), T::ELEMENT_TYPE, layout)
-            .map(Self::wrap)
+        View::pointers::<T>(pointers, count, alignment, layout).map(Self::wrap)
     }
 }
 
@@ -262,7 +261,6 @@ impl<T: Element> MatMut<'_, T, OnGpu> {
         alignment: usize,
         layout: Layout,
     ) -> Result<Self, Error> {
-        let array = [pointers, count as u64, alignment as u64];
-        View::pointers(array, align_of::<T>(), T::ELEMENT_TYPE, layout)?.exclusive().map(Self::wrap)
+        View::pointers::<T>(pointers, count, alignment, layout)?.exclusive().map(Self::wrap)
     }
 }

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::ops::{Bound, RangeBounds};
 
-use oxgemm_core::ElementType;
 use oxgemm_core::batch::List;
 use oxgemm_core::problem::{Axis, BATCH_AXES, Batch, Operand, Reach};
+use oxgemm_core::{Element, ElementType};
 
 use crate::error::{Error, require};
 use crate::storage::{Region, StreamId};
@@ -75,14 +75,10 @@ impl<'a> View<'a> {
     }
 
     /// A view of `layout` at each of the `count` pointers at `address` on a GPU, which are multiples of `alignment`.
-    pub fn pointers(
-        [address, count, alignment]: [u64; 3],
-        least_alignment: usize,
-        element: ElementType,
-        layout: Layout,
-    ) -> Result<Self, Error> {
+    pub fn pointers<T: Element>(address: u64, count: usize, alignment: usize, layout: Layout) -> Result<Self, Error> {
+        let (element, least_alignment) = (T::ELEMENT_TYPE, align_of::<T>());
         require!(
-            alignment.is_power_of_two() && alignment >= least_alignment as u64,
+            alignment.is_power_of_two() && alignment >= least_alignment,
             InvalidArgument,
             "pointers to {element} cannot have an alignment of {alignment}; give a power of two, {least_alignment} or more"
         );
@@ -91,7 +87,7 @@ impl<'a> View<'a> {
             InvalidArgument,
             "address {address:#x} cannot hold an array of pointers; it must be a multiple of 8, and not null"
         );
-        let (operand, reach) = place(0, element, layout, Some(List::on_gpu(address, count, alignment)))?;
+        let (operand, reach) = place(0, element, layout, Some(List::on_gpu(address, count as u64, alignment as u64)))?;
         if let Some(Reach { low, high }) = reach {
             require!(
                 low.unsigned_abs().max(high.unsigned_abs()) < 1 << 56,

@@ -31,7 +31,7 @@ struct Transfer<'a> {
     at: u64,
 }
 
-#[expect(clippy::large_enum_variant, reason = "there are three at most, and the large one is the slow path's")]
+#[expect(clippy::large_enum_variant, reason = "there are only a few, and the large one is the slow path's")]
 enum OnHost<'a> {
     /// The operand is one block already, from this address.
     Block(u64),
