@@ -3,6 +3,7 @@
 use alloc::borrow::Cow;
 use alloc::format;
 use alloc::string::String;
+use alloc::vec::Vec;
 
 use crate::ElementType;
 
@@ -11,7 +12,7 @@ use crate::ElementType;
 pub enum Dialect {
     /// Rounds to `bf16` in integer arithmetic, and copies through registers, since Turing has no instruction for either.
     Turing,
-    /// The module as it is.
+    /// The module as it is, but for one `f64` instruction that Ampere does in halves.
     Ampere,
     /// Enables the instructions that stand in comments: those for clusters of blocks, and those that let a kernel start
     /// before the stream's previous one ends.
@@ -40,7 +41,7 @@ impl Dialect {
             text += &match (self, line, operands(line, "cvt.f32.bf16 ", ";")) {
                 (_, _, Some((to, from))) => format!("mov.b32 {to},{{0,{from}}};").into(),
                 (Self::Turing, ..) => for_turing(line),
-                (Self::Ampere, ..) => line.into(),
+                (Self::Ampere, ..) => for_ampere(line),
                 (Self::Clustered, ".target sm_80", _) => ".target sm_90".into(),
                 (Self::Clustered, ".version 7.0", _) => ".version 8.1".into(),
                 (Self::Clustered, ..) => line.strip_prefix(Self::MARKER).unwrap_or(line).into(),
@@ -56,22 +57,61 @@ fn operands<'a>(line: &'a str, start: &str, end: &str) -> Option<(&'a str, &'a s
     line.strip_prefix(start)?.strip_suffix(end)?.split_once(',')
 }
 
+/// Hopper's `f64` product of 16 rows as several of 8, each with 4 values of k.
+fn for_ampere(line: &str) -> Cow<'_, str> {
+    const TYPES: &str = ".row.col.f64.f64.f64.f64";
+    let Some((_, operands)) = line.strip_prefix("mma.sync.aligned.m16n8").and_then(|rest| rest.split_once(TYPES))
+    else {
+        return line.into();
+    };
+    let lists: Vec<Vec<&str>> =
+        operands.split(['{', '}']).skip(1).step_by(2).map(|list| list.split(',').collect()).collect();
+    let piece = |i: usize| {
+        let (sums, a, b) = (lists[0][i % 2 * 2..][..2].join(","), lists[1][i], lists[2][i / 2]);
+        format!("mma.sync.aligned.m8n8k4{TYPES} {{{sums}}},{{{a}}},{{{b}}},{{{sums}}};")
+    };
+    (0..lists[1].len()).map(piece).collect()
+}
+
 fn for_turing(line: &str) -> Cow<'_, str> {
-    match (line, operands(line, "cvt.rn.bf16.f32 ", ";"), operands(line, "cp.async.cg.shared.global ", ",16;")) {
-        (_, Some((to, from)), _) => format!(
+    if let Some((to, from)) = operands(line, "cvt.rn.bf16.f32 ", ";") {
+        return format!(
             "{{.reg .b32 x,y; .reg .pred p; mov.b32 x,{from}; testp.notanumber.f32 p,x; bfe.u32 y,x,16,1; \
              add.u32 x,x,y; add.u32 x,x,0x7FFF; shr.u32 x,x,16; @p mov.b32 x,0x7FFF; cvt.u16.u32 {to},x;}}"
         )
-        .into(),
-        (_, _, Some((to, from))) => {
-            format!("{{.reg .b64 x,y; ld.global.v2.b64 {{x,y}},{from}; st.shared.v2.b64 {to},{{x,y}};}}").into()
-        }
-        ("cp.async.wait_all;", ..) => "".into(),
-        // It holds half as many warps, and the longer code needs more registers.
-        (".minnctapersm 3" | ".minnctapersm 4", ..) => ".minnctapersm 2".into(),
-        (".target sm_80", ..) => ".target sm_75".into(),
+        .into();
+    }
+    // It holds half as many warps, and the longer code needs more registers.
+    if let Some(blocks @ 3..) = line.strip_prefix(".minnctapersm ").and_then(|blocks| blocks.parse::<u32>().ok()) {
+        return format!(".minnctapersm {}", blocks.div_ceil(2)).into();
+    }
+    match (line, line.split_once("cp.async.")) {
+        // What is left waits for copies, which have all ended.
+        (_, Some((guard, rest))) => copy_through_registers(guard, rest).unwrap_or_default().into(),
+        (".target sm_80", _) => ".target sm_75".into(),
         _ => line.into(),
     }
+}
+
+/// The loads and stores that do what `cp.async.` does between `guard` and `rest`, if that is a copy.
+fn copy_through_registers(guard: &str, rest: &str) -> Option<String> {
+    let operands: Vec<&str> = rest.split_once(' ')?.1.split([',', '[', ']', ';']).filter(|it| !it.is_empty()).collect();
+    let [to, from, len, ref exist @ ..] = operands[..] else { return None };
+    let (form, words) = match len {
+        "4" => ("b32", "w"),
+        "8" => ("v2.b32", "{w,x}"),
+        _ => ("v4.b32", "{w,x,y,z}"),
+    };
+    let (load, store) = (format!("ld.global.{form} {words},[{from}];"), format!("st.shared.{form} [{to}],{words};"));
+    let [exist] = exist else { return Some(format!("{{.reg .b32 w,x,y,z; {guard}{load} {guard}{store}}}")) };
+    let part = |at: u32| {
+        format!("setp.gt.and.u32 q,{exist},{at},!p; @q ld.global.u16 w,[{from}+{at}]; @q st.shared.u16 [{to}+{at}],w;")
+    };
+    let parts: String = (0..if len == "16" { 14 } else { 0 }).step_by(2).map(part).collect();
+    Some(format!(
+        "{{.reg .b32 w,x,y,z; .reg .pred p,q; mov.b32 w,0; mov.b32 x,0; mov.b32 y,0; mov.b32 z,0; \
+         setp.eq.u32 p,{exist},{len}; @p {load} {store}{parts}}}"
+    ))
 }
 
 #[cfg(test)]
@@ -91,8 +131,19 @@ mod tests {
     #[test]
     fn turing_copies_through_registers() {
         let module = "cp.async.cg.shared.global [%r1],[%rd2],16;\ncp.async.wait_all;\n";
-        let copy = "{.reg .b64 x,y; ld.global.v2.b64 {x,y},[%rd2]; st.shared.v2.b64 [%r1],{x,y};}\n\n";
+        let copy = "{.reg .b32 w,x,y,z; ld.global.v4.b32 {w,x,y,z},[%rd2]; st.shared.v4.b32 [%r1],{w,x,y,z};}\n\n";
         assert_eq!(Dialect::Turing.translate(module, ElementType::F32), copy);
+    }
+
+    #[test]
+    fn ampere_multiplies_f64_in_halves() {
+        let product = |shape: &str, sums: &str, a: &str| {
+            format!("mma.sync.aligned.{shape}.row.col.f64.f64.f64.f64 {{{sums}}},{{{a}}},{{%b}},{{{sums}}};")
+        };
+        let whole = product("m16n8k4", "%c0,%c1,%c2,%c3", "%a0,%a1") + "\n";
+        let halves = product("m8n8k4", "%c0,%c1", "%a0") + &product("m8n8k4", "%c2,%c3", "%a1") + "\n";
+        assert_eq!(Dialect::Ampere.translate(&whole, ElementType::F64), halves);
+        assert_eq!(Dialect::Clustered.translate(&whole, ElementType::F64), whole);
     }
 
     #[test]

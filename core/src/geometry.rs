@@ -15,55 +15,16 @@ pub const fn run_len(element: ElementType) -> u32 {
     16 / element.scalar().size()
 }
 
-const fn min(a: u32, b: u32) -> u32 {
+pub(crate) const fn min(a: u32, b: u32) -> u32 {
     if a < b { a } else { b }
 }
 
-const fn max(a: u32, b: u32) -> u32 {
+pub(crate) const fn max(a: u32, b: u32) -> u32 {
     if a > b { a } else { b }
 }
 
 /// Threads in a block of a portable kernel.
 pub const PORTABLE_THREADS: u32 = 256;
-
-/// The portable GEMM kernel: a grid of threads, each with a tile of sums in registers.
-#[derive(Clone, Copy, Debug)]
-pub struct RegisterTiled {
-    /// The grid's threads down and across.
-    pub threads: [u32; 2],
-    /// The runs that a thread owns down and across. Neighbouring threads own neighbouring runs.
-    pub runs: [u32; 2],
-    /// Bytes of A's part of one buffer.
-    pub a_bytes: u32,
-    /// Bytes of each of the two buffers.
-    pub buffer_bytes: u32,
-    /// The rows of C that leave through shared memory at a time: one run of each thread.
-    pub slab_rows: u32,
-    /// Bytes of shared memory.
-    pub shared_bytes: u32,
-    /// How many blocks should fit on a multiprocessor, which caps the registers.
-    pub resident_blocks: u32,
-}
-
-impl RegisterTiled {
-    /// The geometry for a tile of `m` by `n` that advances by `k`.
-    pub const fn new(element: ElementType, [m, n, k]: [u32; 3]) -> Self {
-        let (run, size) = (run_len(element), element.scalar().size());
-        let across = min(16, n / run);
-        let down = PORTABLE_THREADS / across;
-        assert!(m % (down * run) == 0 && n % (across * run) == 0 && k % run == 0, "threads must tile the block");
-        let buffer_bytes = (m + n) * k * size;
-        Self {
-            threads: [down, across],
-            runs: [m / run / down, n / run / across],
-            a_bytes: m * k * size,
-            buffer_bytes,
-            slab_rows: down * run,
-            shared_bytes: max(2 * buffer_bytes, down * run * n * size),
-            resident_blocks: if m * n * size <= 128 * 64 * 4 { 2 } else { 1 },
-        }
-    }
-}
 
 /// The bytes of shared memory that the transposing kernel gives each of its two inputs, for a tile of `m` by `n`.
 pub const fn term_bytes(element: ElementType, [m, n]: [u32; 2]) -> u32 {
@@ -101,7 +62,7 @@ pub const fn may_share_k([m, n]: [u32; 2]) -> bool {
     m * n <= 128 * 128
 }
 
-/// A tensor-core kernel's shared memory: its stages, a staging area and an inbox's barrier for each multiplying warp,
+/// A product's shared memory: its stages, a staging area and an inbox's barrier for each multiplying warp,
 /// and each stage's controls.
 ///
 /// It is sized for each launch. Where A has few rows the stages shrink and multiply, and a short product takes few.
@@ -137,7 +98,7 @@ impl Ring {
     pub const INBOX_BYTES: u32 = 8;
 
     /// The longest ring of up to `most_stages` that fits in `room`, beside the staging areas of `warps`.
-    const fn new(stage_bytes: u32, most_stages: u32, [warps, staging_bytes]: [u32; 2], room: u32) -> Self {
+    pub(crate) const fn new(stage_bytes: u32, most_stages: u32, [warps, staging_bytes]: [u32; 2], room: u32) -> Self {
         let fit =
             room.saturating_sub(warps * (staging_bytes + Self::INBOX_BYTES)) / (stage_bytes + Self::CONTROL_BYTES);
         let stages = min(fit, most_stages);
@@ -220,10 +181,10 @@ pub struct Hopper {
 }
 
 impl Hopper {
-    /// The values of k in a stage: one 128-byte swizzle of 16-bit elements.
-    pub const DEPTH: u32 = 64;
-    /// Bytes that a row of A, or a column of B, takes in a stage.
-    pub const LINE_BYTES: u32 = Self::DEPTH * 2;
+    /// Bytes that a row of A, or a column of B, takes in a stage: one swizzle.
+    pub const LINE_BYTES: u32 = 128;
+    /// The bytes of that which one `wgmma` takes.
+    pub const SLICE_BYTES: u32 = 32;
     /// The rows of C that a warpgroup's `wgmma` computes.
     pub const GROUP_ROWS: u32 = 64;
     /// Bytes of a warp's staging area: a panel of `f32`, or two of 16-bit elements.
@@ -236,8 +197,9 @@ impl Hopper {
     const MOST_STAGES: u32 = 32;
 
     /// The geometry for a tile of `m` by `n` that advances by `k`.
-    pub const fn new([m, n, k]: [u32; 3]) -> Self {
-        assert!(m % Self::GROUP_ROWS == 0 && n % 32 == 0 && n <= 256 && k == Self::DEPTH, "wgmma must tile the block");
+    pub const fn new(element: ElementType, [m, n, k]: [u32; 3]) -> Self {
+        assert!(m % Self::GROUP_ROWS == 0 && n % 32 == 0 && n <= 256, "wgmma must tile the block");
+        assert!(k * element.size() == Self::LINE_BYTES, "a step is one line");
         let (consumer_warps, borrows_registers) = (m / STRIP_ROWS, m * n > 128 * 128);
         let resident_blocks = if m + n <= 128 { 2 } else { 1 };
         Self {

@@ -16,8 +16,10 @@ pub mod epilogue;
 pub mod geometry;
 pub mod packing;
 pub mod params;
+pub mod pipeline;
 pub mod problem;
 pub mod schedule;
+pub mod supply;
 pub mod variants;
 
 pub use element::{Element, ElementType, OutputOf, Scalar, bf16, c32, c64, f16};

@@ -163,7 +163,7 @@ pub struct Params {
     pub split: Split,
     /// A cluster's blocks down, across and along k: powers of two, and all but one of them 1.
     pub cluster: [u32; 3],
-    /// The shared memory of the Hopper kernel.
+    /// The shared memory.
     pub ring: Ring,
     /// Whether the stream's previous kernel is a copy that has itself waited, and that this copy need not wait for.
     pub alongside: bool,

@@ -153,9 +153,9 @@ pub struct Term<'a> {
 /// What is added to `beta·C`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Source<'a> {
-    /// GEMM's `alpha·A·B`.
+    /// GEMM's `alpha·A·B`, where `f32` inputs may be rounded to TF32 if it `permits_tf32`.
     #[allow(missing_docs)]
-    Product { alpha: Weight, a: Operand<'a>, b: Operand<'a> },
+    Product { alpha: Weight, a: Operand<'a>, b: Operand<'a>, permits_tf32: bool },
     /// GEAM's terms.
     Sum([Option<Term<'a>>; 2]),
 }
@@ -224,6 +224,11 @@ impl<'a> Problem<'a> {
             Source::Product { a, .. } => Some(a.cols.len),
             Source::Sum(_) => None,
         }
+    }
+
+    /// Whether it is a product of `f32` inputs that may be rounded to TF32.
+    pub fn permits_tf32(&self) -> bool {
+        matches!(self.source, Source::Product { permits_tf32: true, .. }) && self.input_type() == ElementType::F32
     }
 
     /// The number of multiply-adds, counting one for each element of a sum. Saturates.

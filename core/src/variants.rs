@@ -2,12 +2,16 @@
 //!
 //! It yields the kernels' entry points, the descriptors that the planner chooses from, and the embedded PTX.
 
-use crate::geometry::{Hopper, Mma, PACKED_BYTES, PORTABLE_THREADS, REDUCE_BYTES, RegisterTiled, term_bytes};
+use crate::geometry::{Hopper, Mma, PACKED_BYTES, PORTABLE_THREADS, REDUCE_BYTES, term_bytes};
+use crate::pipeline::{Pipeline, Team, fma, hmma, wide};
 use crate::{Element, ElementType, c32, c64, f16};
 
 /// Calls the macro `$then` with every row of the table, as `name: Family<input type, m, n, k>;`.
 ///
 /// A row for `f16` serves `bf16` too: the two differ in the names of some instructions, and the host edits those.
+///
+/// A pipelined kernel's row goes on with its [`Team`]: the warps down, across and along k, the stages, and the blocks on a
+/// multiprocessor. For `Fma` the vector width and the register tile follow.
 #[macro_export]
 macro_rules! variant_table {
     ($then:ident) => {
@@ -27,6 +31,10 @@ macro_rules! variant_table {
             hopper_half_64x128: Hopper<f16, 64, 128, 64>;
             hopper_half_64x64: Hopper<f16, 64, 64, 64>;
             hopper_half_64x32: Hopper<f16, 64, 32, 64>;
+            hopper_f32_128x256: Hopper<f32, 128, 256, 32>;
+            hopper_f32_128x128: Hopper<f32, 128, 128, 32>;
+            hopper_f32_128x64: Hopper<f32, 128, 64, 32>;
+            hopper_f32_64x64: Hopper<f32, 64, 64, 32>;
 
             mma_half_64x64x64: Mma<f16, 64, 64, 64>;
             mma_half_64x64x32: Mma<f16, 64, 64, 32>;
@@ -34,18 +42,56 @@ macro_rules! variant_table {
 
             dot_half_1x8: Dot<f16, 1, 8, 512>;
             dot_half_1x64: Dot<f16, 1, 64, 64>;
+            dot_f32_1x8: Dot<f32, 1, 8, 512>;
+            dot_f32_1x64: Dot<f32, 1, 64, 64>;
+            dot_f64_1x8: Dot<f64, 1, 8, 256>;
+            dot_f64_1x32: Dot<f64, 1, 32, 64>;
+            dot_c32_1x8: Dot<c32, 1, 8, 256>;
+            dot_c32_1x32: Dot<c32, 1, 32, 64>;
+            dot_c64_1x8: Dot<c64, 1, 8, 128>;
+            dot_c64_1x32: Dot<c64, 1, 32, 32>;
 
-            gemm_half_128x128: Gemm<f16, 128, 128, 16>;
-            gemm_half_64x64: Gemm<f16, 64, 64, 16>;
-            gemm_f32_128x128: Gemm<f32, 128, 128, 16>;
-            gemm_f32_64x64: Gemm<f32, 64, 64, 16>;
-            gemm_f32_128x32: Gemm<f32, 128, 32, 16>;
-            gemm_f64_128x64: Gemm<f64, 128, 64, 16>;
-            gemm_f64_32x32: Gemm<f64, 32, 32, 16>;
-            gemm_c32_128x64: Gemm<c32, 128, 64, 16>;
-            gemm_c32_32x32: Gemm<c32, 32, 32, 16>;
-            gemm_c64_64x64: Gemm<c64, 64, 64, 8>;
-            gemm_c64_32x32: Gemm<c64, 32, 32, 8>;
+            hmma_half_256x128: Hmma<f16, 256, 128, 64> = hmma([4, 2, 1], 4, 1);
+            hmma_half_128x256: Hmma<f16, 128, 256, 64> = hmma([2, 4, 1], 3, 1);
+            hmma_half_128x128x64: Hmma<f16, 128, 128, 64> = hmma([2, 2, 1], 3, 2);
+            hmma_half_128x128x32: Hmma<f16, 128, 128, 32> = hmma([2, 2, 1], 3, 2);
+            hmma_half_64x64: Hmma<f16, 64, 64, 64> = hmma([2, 2, 1], 3, 4);
+
+            tmma_f32_128x128: Tmma<f32, 128, 128, 16> = wide([2, 2, 1], 3, 2, 8);
+            tmma_f32_64x64: Tmma<f32, 64, 64, 32> = wide([2, 2, 1], 3, 4, 8);
+
+            dmma_f32_64x64: Dmma<f32, 64, 64, 32> = wide([2, 2, 1], 3, 3, 8);
+            dmma_f32_32x32x32: Dmma<f32, 32, 32, 32> = wide([1, 1, 1], 3, 12, 4);
+            dmma_f32_32x32x64: Dmma<f32, 32, 32, 64> = wide([1, 1, 4], 3, 3, 4);
+            dmma_f32_16x32: Dmma<f32, 16, 32, 64> = wide([1, 1, 4], 5, 4, 4);
+            dmma_f32_16x16: Dmma<f32, 16, 16, 128> = wide([1, 1, 4], 4, 4, 4);
+            dmma_f32_32x8: Dmma<f32, 32, 8, 64> = wide([1, 1, 4], 5, 4, 4);
+            dmma_f64_128x64: Dmma<f64, 128, 64, 16> = wide([2, 2, 1], 4, 2, 8);
+            dmma_f64_64x64: Dmma<f64, 64, 64, 16> = wide([2, 2, 1], 4, 3, 8);
+            dmma_f64_32x32: Dmma<f64, 32, 32, 32> = wide([2, 1, 1], 3, 8, 4);
+            dmma_f64_16x32: Dmma<f64, 16, 32, 32> = wide([1, 1, 4], 5, 4, 4);
+            dmma_f64_16x16: Dmma<f64, 16, 16, 64> = wide([1, 1, 4], 4, 4, 4);
+            dmma_f64_32x8: Dmma<f64, 32, 8, 32> = wide([1, 1, 4], 5, 4, 4);
+            dmma_c32_32x32: Dmma<c32, 32, 32, 16> = wide([2, 1, 1], 4, 6, 4);
+            dmma_c32_16x16: Dmma<c32, 16, 16, 32> = wide([1, 1, 4], 5, 4, 4);
+            dmma_c32_32x8: Dmma<c32, 32, 8, 32> = wide([1, 1, 4], 5, 4, 4);
+            dmma_c64_64x64: Dmma<c64, 64, 64, 8> = wide([2, 2, 1], 4, 2, 4);
+            dmma_c64_32x32: Dmma<c64, 32, 32, 16> = wide([2, 2, 1], 3, 4, 4);
+            dmma_c64_16x16: Dmma<c64, 16, 16, 32> = wide([1, 1, 4], 3, 4, 4);
+            dmma_c64_32x8: Dmma<c64, 32, 8, 16> = wide([1, 1, 4], 5, 4, 4);
+
+            fma_half_128x128: Fma<f16, 128, 128, 8> = fma([2, 2, 1], 4, 2, 4, [16, 8]);
+            fma_half_32x32: Fma<f16, 32, 32, 32> = fma([1, 1, 4], 3, 4, 4, [8, 4]);
+            fma_f32_128x128: Fma<f32, 128, 128, 8> = fma([2, 2, 1], 4, 2, 4, [16, 8]);
+            fma_f32_64x64: Fma<f32, 64, 64, 16> = fma([1, 2, 2], 3, 3, 4, [8, 8]);
+            fma_f32_32x32: Fma<f32, 32, 32, 32> = fma([1, 1, 4], 3, 4, 4, [8, 4]);
+            fma_f32_16x16: Fma<f32, 16, 16, 64> = fma([1, 1, 4], 4, 4, 2, [4, 2]);
+            fma_f64_64x64: Fma<f64, 64, 64, 8> = fma([2, 2, 1], 3, 3, 2, [8, 4]);
+            fma_f64_16x16: Fma<f64, 16, 16, 32> = fma([1, 1, 4], 4, 4, 2, [4, 2]);
+            fma_c32_128x64: Fma<c32, 128, 64, 4> = fma([2, 2, 1], 4, 2, 2, [8, 8]);
+            fma_c32_16x16: Fma<c32, 16, 16, 32> = fma([1, 1, 4], 4, 4, 2, [4, 2]);
+            fma_c64_32x32: Fma<c64, 32, 32, 8> = fma([2, 2, 1], 3, 4, 1, [4, 2]);
+            fma_c64_16x16: Fma<c64, 16, 16, 16> = fma([1, 1, 4], 4, 4, 1, [4, 2]);
 
             tiny_half_4x4: Tiny<f16, 4, 4, 1>;
             tiny_f32_4x4: Tiny<f32, 4, 4, 1>;
@@ -84,10 +130,10 @@ macro_rules! variant_table {
 }
 
 macro_rules! descriptors {
-    ($($name:ident: $family:ident<$input:ty, $m:literal, $n:literal, $k:literal>;)*) => {
+    ($($name:ident: $family:ident<$input:ty, $m:literal, $n:literal, $k:literal> $(= $team:expr)?;)*) => {
         /// Every kernel, in the table's order.
         pub static VARIANTS: [Variant; [$($m),*].len()] =
-            [$(Variant::new(stringify!($name), Family::$family, <$input>::ELEMENT_TYPE, [$m, $n, $k])),*];
+            [$(Variant::new(stringify!($name), Family::$family, <$input>::ELEMENT_TYPE, [$m, $n, $k])$(.with_team($team))?),*];
     };
 }
 variant_table!(descriptors);
@@ -95,14 +141,20 @@ variant_table!(descriptors);
 /// A generic kernel, of which variants are instances.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
-    /// 16-bit GEMM on Hopper's tensor cores, for inputs that its copy engine can read.
+    /// 16-bit or TF32 GEMM on Hopper's tensor cores, for inputs that its copy engine can read.
     Hopper,
     /// 16-bit GEMM on the tensor cores of Ampere and later, for any strides.
     Mma,
     /// GEMM as plain dot products, for any strides on any GPU.
     Dot,
-    /// GEMM for any strides on any GPU.
-    Gemm,
+    /// Pipelined 16-bit GEMM on the tensor cores of Ampere and later, for inputs whose lines start on 16 bytes.
+    Hmma,
+    /// Pipelined TF32 GEMM on the tensor cores of Ampere and later, for any strides.
+    Tmma,
+    /// Pipelined GEMM on the `f64` tensor cores of Ampere and later, for any strides.
+    Dmma,
+    /// Pipelined GEMM in plain multiply-adds, for any strides on any GPU.
+    Fma,
     /// GEMM for tiny matrices, many to a block, for any strides on any GPU. Its tile is a thread's.
     Tiny,
     /// The GEAM that only copies contiguous 16-bit rows, from any address to aligned ones, on any GPU.
@@ -158,13 +210,15 @@ pub struct Variant {
     pub shared_bytes: u32,
     /// How many blocks are meant to share a multiprocessor.
     pub resident_blocks: u32,
+    /// The geometry, if it is a pipelined kernel.
+    pub pipeline: Option<Pipeline>,
 }
 
 impl Variant {
     const fn new(name: &'static str, family: Family, input: ElementType, tile: [u32; 3]) -> Self {
         let (target, threads, shared_bytes, resident_blocks) = match family {
             Family::Hopper => {
-                let geometry = Hopper::new(tile);
+                let geometry = Hopper::new(input, tile);
                 (Target::HOPPER, geometry.threads, geometry.shared_bytes, geometry.resident_blocks)
             }
             Family::Mma => {
@@ -177,10 +231,9 @@ impl Variant {
                 )
             }
             Family::Reduce => (Target::PORTABLE, PORTABLE_THREADS, REDUCE_BYTES, 4),
-            Family::Gemm => {
-                let geometry = RegisterTiled::new(input, tile);
-                (Target::PORTABLE, PORTABLE_THREADS, geometry.shared_bytes, geometry.resident_blocks)
-            }
+            // The rest comes with the team.
+            Family::Hmma | Family::Tmma | Family::Dmma => (Target::AMPERE, 0, 0, 0),
+            Family::Fma => (Target::PORTABLE, 0, 0, 0),
             Family::Dot => (Target::PORTABLE, PORTABLE_THREADS, PORTABLE_THREADS * input.scalar().size(), 4),
             Family::Packed if input.size() < 16 => (Target::PORTABLE, PORTABLE_THREADS, PACKED_BYTES, 4),
             Family::Tiny | Family::Packed => (Target::PORTABLE, PORTABLE_THREADS, PACKED_BYTES, 3),
@@ -193,12 +246,23 @@ impl Variant {
                 if input.size() == 16 { 3 } else { 4 },
             ),
         };
-        Self { name, family, input, tile, target, threads, shared_bytes, resident_blocks }
+        Self { name, family, input, tile, target, threads, shared_bytes, resident_blocks, pipeline: None }
+    }
+
+    const fn with_team(self, team: Team) -> Self {
+        let pipeline = Pipeline::new(self.input, self.tile, team);
+        let (threads, shared_bytes) = (pipeline.threads, pipeline.ring(team.stages).shared_bytes);
+        Self { threads, shared_bytes, resident_blocks: team.resident, pipeline: Some(pipeline), ..self }
     }
 
     /// Whether it takes inputs of type `element`.
     pub fn serves(&self, element: ElementType) -> bool {
         self.input == if element == ElementType::Bf16 { ElementType::F16 } else { element }
+    }
+
+    /// Whether it drops bits of its inputs, which a call must permit.
+    pub fn rounds_to_tf32(&self) -> bool {
+        matches!((self.family, self.input), (Family::Hopper | Family::Tmma, ElementType::F32))
     }
 
     /// The variant's row in [`VARIANTS`].

@@ -4,16 +4,17 @@ use oxgemm_core::problem::{Operand, Problem, Source, Term, Weight};
 
 use crate::error::{Error, require};
 use crate::factor::Factor;
-use crate::members;
 use crate::normalise::normalise;
 use crate::storage::StreamId;
 use crate::view::View;
+use crate::{Precision, members};
 
 const MOST_WORK: u64 = 1 << 56;
 
 /// What a builder holds, with its types erased.
 pub struct Request<'a> {
-    pub is_product: bool,
+    /// The precision of a product, or `None` for a sum.
+    pub product: Option<Precision>,
     /// A and B. Where a sum has no B, beta applies to C.
     pub inputs: [Option<View<'a>>; 2],
     pub c: View<'a>,
@@ -43,7 +44,10 @@ impl Request<'_> {
         let (alpha, beta) = (self.alpha.weight("alphas", entries)?, self.beta.weight("betas", entries)?);
         let term = |weight, input: Option<_>| input.map(|input| Term { weight, input });
         let problem = match (a, b) {
-            (Some(a), Some(b)) if self.is_product => Problem { source: Source::Product { alpha, a, b }, beta, c },
+            (Some(a), Some(b)) if self.product.is_some() => {
+                let permits_tf32 = self.product == Some(Precision::Tf32);
+                Problem { source: Source::Product { alpha, a, b, permits_tf32 }, beta, c }
+            }
             (_, Some(_)) => Problem { source: Source::Sum([term(alpha, a), term(beta, b)]), beta: Weight::ZERO, c },
             (_, None) => Problem { source: Source::Sum([term(alpha, a), None]), beta, c },
         };

@@ -97,13 +97,7 @@ impl<'a, T: Element, O: OutputOf<T>, S> Geam<'a, T, O, S> {
             "`Geam::scale` has no A for alpha to multiply; set its factor with `.beta()`"
         );
         let inputs = [self.a, self.b].map(|input| input.map(|input| input.view));
-        Ok(Request {
-            is_product: false,
-            inputs,
-            c: self.c.view,
-            alpha: self.alpha.unwrap_or(Factor::ONE),
-            beta: self.beta,
-        })
+        Ok(Request { product: None, inputs, c: self.c.view, alpha: self.alpha.unwrap_or(Factor::ONE), beta: self.beta })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::call::Request;
 use crate::factor::Factor;
-use crate::{Auto, Device, Element, Error, Host, MatMut, MatRef, OutputOf, Plan, Storage};
+use crate::{Auto, Device, Element, Error, Host, MatMut, MatRef, OutputOf, Plan, Precision, Storage};
 
 /// `C = alpha·A·B + beta·C`, for one matrix or a batch. Alpha defaults to 1 and beta to 0.
 ///
@@ -34,12 +34,13 @@ pub struct Gemm<'a, T: Element, O = T, S = Host> {
     c: MatMut<'a, O, S>,
     alpha: Factor,
     beta: Factor,
+    precision: Precision,
 }
 
 impl<'a, T: Element, O: OutputOf<T>, S> Gemm<'a, T, O, S> {
     /// Multiplies the m×k `a` by the k×n `b` into the m×n `c`.
     pub fn new(a: MatRef<'a, T, S>, b: MatRef<'a, T, S>, c: MatMut<'a, O, S>) -> Self {
-        Self { a, b, c, alpha: Factor::ONE, beta: Factor::ZERO }
+        Self { a, b, c, alpha: Factor::ONE, beta: Factor::ZERO, precision: Precision::Full }
     }
 
     /// Sets the factor of the product. With zero, A and B are not read.
@@ -68,6 +69,21 @@ impl<'a, T: Element, O: OutputOf<T>, S> Gemm<'a, T, O, S> {
         Self { beta: Factor::Stored(values.lend_region()), ..self }
     }
 
+    /// Sets how many bits of A and B must be kept, which is all of them unless set.
+    ///
+    /// ```
+    /// use oxgemm::{Auto, Gemm, Layout, MatMut, MatRef, Precision};
+    ///
+    /// let (a, mut c, square) = ([1.0f32; 4], [0.0; 4], Layout::row_major(2, 2));
+    /// let a = MatRef::new(&a, square)?;
+    /// Gemm::new(a, a, MatMut::new(&mut c, square)?).precision(Precision::Tf32).run(&Auto::new())?;
+    /// assert_eq!(c, [2.0; 4]);
+    /// # Ok::<(), oxgemm::Error>(())
+    /// ```
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
+    }
+
     /// Computes C. With host views the result is in place on return; with GPU views the work is queued.
     ///
     /// Shapes or batches that disagree are an error, and C is then as it was.
@@ -82,7 +98,7 @@ impl<'a, T: Element, O: OutputOf<T>, S> Gemm<'a, T, O, S> {
 
     fn request(&self) -> Request<'a> {
         let inputs = [Some(self.a.view), Some(self.b.view)];
-        Request { is_product: true, inputs, c: self.c.view, alpha: self.alpha, beta: self.beta }
+        Request { product: Some(self.precision), inputs, c: self.c.view, alpha: self.alpha, beta: self.beta }
     }
 }
 

@@ -23,7 +23,8 @@
 //! - `k = 0` drops the product. An empty C or batch succeeds and touches nothing.
 //! - Inputs take any strides, and any address that is valid for their type. Alignment only picks the path.
 //! - Nothing but C's elements is written, so the gaps may be another thread's. A refused call leaves C as it was.
-//! - Sums are kept in at least [`Element::Scalar`]'s precision, and rounded to C's type once.
+//! - Sums are kept in at least [`Element::Scalar`]'s precision, and rounded to C's type once. Inputs keep all
+//!   their bits, unless a [`Precision`] permits less.
 //! - The same [`Plan`] on the same data gives the same bits. On the CPU they do not depend on the number of threads.
 //! - Batch entries pair up in order, innermost axis first. An input with one entry serves the whole batch.
 //!   Alpha and beta may differ from entry to entry, and a zero among them drops that entry's term.
@@ -55,6 +56,7 @@ mod packing;
 mod plan;
 #[cfg(feature = "gpu")]
 mod planner;
+mod precision;
 mod storage;
 mod view;
 
@@ -71,6 +73,7 @@ pub use crate::gpu::{Gpu, GpuBuffer};
 pub use crate::layout::Layout;
 pub use crate::mat::{MatMut, MatRef};
 pub use crate::plan::Plan;
+pub use crate::precision::Precision;
 pub use crate::storage::{Host, OnGpu, Storage, StorageMut};
 
 /// Hooks for this project's tests and benchmarks. They are internal, and exempt from the compatibility promise.
@@ -78,7 +81,7 @@ pub use crate::storage::{Host, OnGpu, Storage, StorageMut};
 pub mod oxgemm_internal {
     pub use crate::cpu::force_instruction_set;
     #[cfg(feature = "gpu")]
-    pub use crate::{gpu::force, planner::Forced};
+    pub use crate::{gpu::force, gpu::impersonate, planner::Facts, planner::Forced};
 }
 
 #[cfg(doctest)]

@@ -10,7 +10,12 @@ pub const ALIGNMENT: u64 = 256;
 /// Lines start on 16 bytes, as the copy engine needs, and long ones on a cache line, which it reads twice as fast.
 /// `None` if no memory could hold them.
 pub fn packed<'a>(operand: &Operand<'a>) -> Option<(Operand<'a>, u64)> {
-    let (lines, size) = (operand.in_memory_order(), u64::from(operand.element.size()));
+    packed_as(operand, operand.is_column_major())
+}
+
+/// As [`packed`], in the orientation that `column_major` gives.
+pub fn packed_as<'a>(operand: &Operand<'a>, column_major: bool) -> Option<(Operand<'a>, u64)> {
+    let (lines, size) = (if column_major { operand.transposed() } else { *operand }, u64::from(operand.element.size()));
     let line_bytes = lines.cols.len.checked_mul(size)?;
     let pitch = line_bytes.checked_next_multiple_of(if line_bytes > 256 { 128 } else { 16 })?;
     let (plane, entries) = (pitch.checked_mul(lines.rows.len)?, operand.batch.entries());
@@ -19,5 +24,5 @@ pub fn packed<'a>(operand: &Operand<'a>) -> Option<(Operand<'a>, u64)> {
     let axis = |len: u64, bytes: u64| if len == 1 { Axis::UNIT } else { Axis { len, stride: (bytes / size) as i64 } };
     let (rows, cols) = (axis(lines.rows.len, pitch), axis(lines.cols.len, size));
     let copy = Operand { address: 0, rows, cols, batch: Batch::strided(axis(entries, plane)), ..*operand };
-    Some((if operand.is_column_major() { copy.transposed() } else { copy }, bytes))
+    Some((if column_major { copy.transposed() } else { copy }, bytes))
 }

@@ -161,6 +161,56 @@ impl<X: Sums> Slab<X> {
         }
     }
 
+    /// [`Slab::write`], with lean copies of its loops for the commonest call: no beta, one type, and most columns inside.
+    ///
+    /// # Safety
+    /// As for [`Slab::write`].
+    pub unsafe fn write_in_haste<T: DeviceElement, const RUN: usize>(self, ending: Ending<T>) {
+        let (Weights { alpha, .. }, output, [_, cols]) = (ending.weights, T::ELEMENT_TYPE, self.c.clip(0, self.cols));
+        let is_plain = ending.weights.uses_first() && !ending.weights.uses_second() && ending.output == output;
+        let plain = Ending::<T> { weights: Weights { alpha, beta: Default::default() }, output, size: output.size() };
+        if !is_plain || 4 * cols <= self.cols {
+            self.write::<T, RUN>(ending);
+        } else if self.c.vectorised && cols.is_multiple_of(RUN as u32) {
+            self.write_columns::<T, RUN>(plain, true);
+        } else if RUN > 2 && self.c.has_pairs::<T>() && cols.is_multiple_of(2) {
+            // Each store leaves two sectors part written, and those cost the most. So make half as many.
+            self.write_columns::<T, 2>(plain, true);
+        } else {
+            self.write_columns::<T, 1>(plain, false);
+        }
+    }
+
+    /// Takes each thread straight down its columns, so that nothing but addresses changes on the way.
+    ///
+    /// # Safety
+    /// As for [`Slab::write_runs`].
+    unsafe fn write_columns<T: DeviceElement, const LEN: usize>(self, ending: Ending<T>, vector: bool) {
+        let (slab, inside, team) =
+            ([self.rows, self.cols], self.c.clip(self.rows, self.cols), self.threads * LEN as u32);
+        let (width, first) = (self.cols.min(team), self.thread % self.threads * LEN as u32);
+        let (down, mut col) = (team / width, first % width);
+        while col < inside[1] {
+            let round = |row: u32| Round::new([row, col], [down, 0], slab, [inside[0], u32::MAX]);
+            let mut row = first / width;
+            let mut runs = self.c.runs(&round(row), ending.size);
+            let lap = (IN_FLIGHT as i64 * i64::from(down * ending.size)).wrapping_mul(self.c.row_stride);
+            while row < opaque(inside[0]) {
+                runs.inside = from_fn(|i| round(row).is_inside(i));
+                ending.write::<LEN, IN_FLIGHT>(|| self.sums.read(&round(row)), &runs, vector);
+                runs.addresses = runs.addresses.map(|address| address.wrapping_add_signed(lap));
+                row += IN_FLIGHT as u32 * down;
+                if IN_FLIGHT as u32 * down >= self.rows {
+                    break;
+                }
+            }
+            col += width;
+            if width == self.cols {
+                break;
+            }
+        }
+    }
+
     /// # Safety
     /// As for [`Slab::write`]. Each run of `LEN` must be wholly inside C or outside it, and aligned if `VECTOR`.
     unsafe fn write_runs<T: DeviceElement, const LEN: usize, const VECTOR: bool>(self, ending: Ending<T>) {

@@ -27,7 +27,7 @@ pub const fn line_offset(line: u32, element: u32, len: u32) -> u32 {
     line * len * 2 + ((element * 2) ^ (twist * 16))
 }
 
-/// How `wgmma` finds one input in a stage.
+/// How `wgmma` finds one input in a stage. It counts 16-bit elements, so TF32 inputs, which lie along k, count twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StageLayout {
     /// Whether the lines in shared memory run along k. If not, they run across the tile.
@@ -37,17 +37,19 @@ pub struct StageLayout {
 }
 
 impl StageLayout {
+    const DEPTH: u32 = Hopper::LINE_BYTES / 2;
+
     /// The layout of `len` rows of A, or columns of B, as the copy engine delivers them.
     pub const fn new(len: u32, k_contiguous: bool) -> Self {
-        Self { k_contiguous, line: if k_contiguous { Hopper::DEPTH } else { panel(len) } }
+        Self { k_contiguous, line: if k_contiguous { Self::DEPTH } else { panel(len) } }
     }
 
     /// The matrix descriptor for the `slice`th 16 values of k, in the tile that is `offset` past shared address `first`.
     #[inline]
     pub const fn descriptor(self, first: u32, offset: u32, slice: u32) -> u64 {
         let line_bytes = self.line * 2;
-        let slice_bytes = if self.k_contiguous { 32 } else { 16 * line_bytes };
-        let to_next_panel = if self.k_contiguous { 16 } else { Hopper::DEPTH * line_bytes };
+        let slice_bytes = if self.k_contiguous { Hopper::SLICE_BYTES } else { 16 * line_bytes };
+        let to_next_panel = if self.k_contiguous { 16 } else { Self::DEPTH * line_bytes };
         let to_next_eight_lines = 8 * line_bytes;
         let swizzle: u32 = if line_bytes == 128 { 1 } else { 2 };
         // The bits of an address above 18 name the block within its cluster. All distances count 16 bytes.

@@ -41,9 +41,13 @@ mod mma;
 #[cfg(target_arch = "nvptx64")]
 mod packed;
 #[cfg(target_arch = "nvptx64")]
+mod pipeline;
+#[cfg(target_arch = "nvptx64")]
 mod portable;
 #[cfg(target_arch = "nvptx64")]
 mod span;
+#[cfg(target_arch = "nvptx64")]
+mod strip;
 #[cfg(target_arch = "nvptx64")]
 mod tile;
 #[cfg(target_arch = "nvptx64")]

@@ -159,6 +159,13 @@ impl Window {
         self.address + matrix.extent
     }
 
+    /// Whether each row is contiguous elements of type `T`, and starts at a multiple of two.
+    pub fn has_pairs<T>(&self) -> bool {
+        self.col_stride == 1
+            && self.row_stride % 2 == 0
+            && self.address::<T>(0, 0).is_multiple_of(2 * size_of::<T>() as u64)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.rows == 0 || self.cols == 0
     }

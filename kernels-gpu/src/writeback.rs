@@ -45,12 +45,13 @@ impl Staging {
         self.inbox.expect_bytes(strip_bytes(cols) - (strip_bytes(cols) >> sharers.trailing_zeros()));
     }
 
-    /// Sends a warp's sums, which belong in window `c`, through the shared epilogue.
+    /// Sends a warp's sums, which belong in window `c`, through the shared epilogue: `IN_HASTE` where that is the
+    /// kernel's only way to C.
     ///
     /// # Safety
     /// The whole warp must call this together, with its sums finished. If blocks share k, the constant `may_share`
     /// must be true, and each twin must call this too, once.
-    pub unsafe fn write<T: DeviceElement, const N: u32>(
+    pub unsafe fn write<T: DeviceElement, const N: u32, const IN_HASTE: bool>(
         self,
         sums: &Accumulator<N>,
         params: &Params,
@@ -60,15 +61,15 @@ impl Staging {
     ) {
         let sharers = if may_share { params.cluster[2] } else { 1 };
         if panel(N) == 64 {
-            self.write_panels::<T, N, 64>(sums, params, sharers, c, ending);
+            self.write_panels::<T, N, 64, IN_HASTE>(sums, params, sharers, c, ending);
         } else {
-            self.write_panels::<T, N, 32>(sums, params, sharers, c, ending);
+            self.write_panels::<T, N, 32, IN_HASTE>(sums, params, sharers, c, ending);
         }
     }
 
     /// # Safety
     /// As for [`Staging::write`].
-    unsafe fn write_panels<T: DeviceElement, const N: u32, const PANEL: u32>(
+    unsafe fn write_panels<T: DeviceElement, const N: u32, const PANEL: u32, const IN_HASTE: bool>(
         self,
         sums: &Accumulator<N>,
         params: &Params,
@@ -105,7 +106,12 @@ impl Staging {
                 });
             }
             sync_warp();
-            Slab { sums: tile, rows: STRIP_ROWS, cols: PANEL, c, thread: lane(), threads: WARP }.write::<T, 4>(ending);
+            let slab = Slab { sums: tile, rows: STRIP_ROWS, cols: PANEL, c, thread: lane(), threads: WARP };
+            if IN_HASTE {
+                slab.write_in_haste::<T, 4>(ending)
+            } else {
+                slab.write::<T, 4>(ending)
+            }
             sync_warp();
             c = c.skip(0, PANEL);
         }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use oxgemm_core::dialect::Dialect;
 use oxgemm_core::params::TensorMaps;
 use oxgemm_core::variants::{Family, Variant};
-use regex_lite::Regex;
+use regex_lite::{Captures, Regex};
 
 /// The module for `variant`, with what rustc cannot write: its target, launch bounds and parameter alignment.
 pub fn extract(all: &str, variant: &Variant) -> Result<String> {
@@ -37,10 +37,19 @@ pub fn extract(all: &str, variant: &Variant) -> Result<String> {
 }
 
 /// Drops comments and padding, and the function's number from its labels, so that one kernel's text never depends on
-/// which others exist.
+/// which others exist. Gives each kind of register a single letter, which saves an eighth.
 fn compact(body: &str) -> Result<String> {
     let body = Regex::new(r"// .*|/\*.*\*/")?.replace_all(body, "");
     let body = Regex::new(r"\$L__BB\d+_")?.replace_all(&body, "$$L");
+    let body = Regex::new(r"%(rd|rs|r|p)([0-9<])")?.replace_all(&body, |found: &Captures<'_>| {
+        let letter = match &found[1] {
+            "rd" => "d",
+            "rs" => "h",
+            "p" => "c",
+            word => word,
+        };
+        format!("{letter}{}", &found[2])
+    });
     let lines = body.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ").replace(", ", ","));
     Ok(lines.filter(|line| !line.is_empty()).map(|line| line + "\n").collect())
 }
@@ -54,7 +63,7 @@ mod tests {
     fn listing(name: &str) -> String {
         format!(
             ".visible .entry other(\n)\n{{\n\ttrap;\n}}\n.visible .entry {name}(\n\t.param .align 8 .b8 {name}_param_0[384]\n)\n\
-             {{\n\t// begin inline asm\n\t/* %r1 */\n$L__BB7_2:\n\tbra \t$L__BB7_2;\n\n}}\n"
+             {{\n\t// begin inline asm\n\t/* %r1 */\n$L__BB7_2:\n\t@%p1 bra \t$L__BB7_2;\n\n}}\n"
         )
     }
 
@@ -63,7 +72,7 @@ mod tests {
         let variant = VARIANTS.iter().find(|variant| variant.name == "hopper_half_128x256").unwrap();
         let module = extract(&listing(variant.name), variant).unwrap();
         assert!(module.contains(".target sm_90a\n") && module.contains(".param .align 64 .b8"), "{module}");
-        assert!(module.ends_with(")\n.maxntid 384, 1, 1\n.minnctapersm 1\n{\n$L2:\nbra $L2;\n}\n"), "{module}");
+        assert!(module.ends_with(")\n.maxntid 384, 1, 1\n.minnctapersm 1\n{\n$L2:\n@c1 bra $L2;\n}\n"), "{module}");
         assert!(!module.contains("trap"));
     }
 

@@ -6,6 +6,7 @@ use std::{fmt, ptr};
 
 use cust::module::Module;
 use cust::sys::{CUcontext, CUdevice_attribute as Attribute, CUfunction, CUfunction_attribute};
+use oxgemm_core::dialect::Dialect;
 use oxgemm_core::variants::{Target, VARIANTS, Variant};
 use oxgemm_core::{ElementType, variant_table};
 
@@ -14,7 +15,7 @@ use crate::error::{Error, require};
 use crate::planner::Facts;
 
 macro_rules! embedded_ptx {
-    ($($name:ident: $family:ident<$input:ty, $m:literal, $n:literal, $k:literal>;)*) => {
+    ($($name:ident: $family:ident<$input:ty, $m:literal, $n:literal, $k:literal> $(= $team:expr)?;)*) => {
         /// Each variant's module, in the table's order.
         static PTX: [&str; VARIANTS.len()] =
             [$(include_str!(concat!("../../ptx/", stringify!($name), ".ptx"))),*];
@@ -29,8 +30,8 @@ pub struct Context {
     pub facts: Facts,
     pub device: cust::device::Device,
     primary: cust::context::Context,
-    /// Each variant for its own type, and for `bf16`.
-    kernels: [[OnceLock<Kernel>; 2]; VARIANTS.len()],
+    /// Each variant in each dialect, for its own type and for `bf16`. Only tests load more than one dialect.
+    kernels: [[[OnceLock<Kernel>; 2]; 3]; VARIANTS.len()],
 }
 
 /// Each kernel is a module of its own, so the driver compiles only those that are used.
@@ -110,6 +111,7 @@ impl Context {
             driver,
             multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
             shared_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+            f64_ratio: attribute(Attribute::CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO)?,
         };
         require!(
             facts.capability >= Target::PORTABLE.capabilities[0],
@@ -143,9 +145,15 @@ impl Context {
     }
 
     /// The entry point of `variant` for inputs of type `input`, which is loaded on first use.
-    pub fn kernel(&self, variant: &'static Variant, input: ElementType, _: &Current) -> Result<CUfunction, Error> {
+    pub fn kernel(
+        &self,
+        variant: &'static Variant,
+        input: ElementType,
+        dialect: Dialect,
+        _: &Current,
+    ) -> Result<CUfunction, Error> {
         static LOADING: [Mutex<()>; VARIANTS.len()] = [const { Mutex::new(()) }; VARIANTS.len()];
-        let slot = &self.kernels[variant.index()][usize::from(input != variant.input)];
+        let slot = &self.kernels[variant.index()][dialect as usize][usize::from(input != variant.input)];
         if let Some(kernel) = slot.get() {
             return Ok(kernel.function);
         }
@@ -154,12 +162,12 @@ impl Context {
         if let Some(kernel) = slot.get() {
             return Ok(kernel.function);
         }
-        let ptx = self.facts.dialect().translate(PTX[variant.index()], input);
+        let ptx = dialect.translate(PTX[variant.index()], input);
         let module = Module::from_ptx(ptx, &[]).map_err(during("compiling a kernel"))?;
         let function = module.get_function(variant.name).map_err(during("finding a kernel"))?.to_raw();
         let attribute = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
         // SAFETY: the function is loaded.
-        unsafe { call!(cuFuncSetAttribute(function, attribute, variant.shared_bytes as i32)) }?;
+        unsafe { call!(cuFuncSetAttribute(function, attribute, self.facts.shared_bytes as i32)) }?;
         Ok(slot.get_or_init(|| Kernel { function, _module: module }).function)
     }
 }

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use cust::error::CudaError;
 use cust::sys::{CUfunction, CUstream};
 use libloading::Library;
+use oxgemm_core::ElementType;
 use oxgemm_core::params::TensorMap;
 
 use crate::error::{Error, ErrorKind};
@@ -149,8 +150,14 @@ pub unsafe fn launch_kernel_ex(
     if code == 0 { Ok(()) } else { Err(failure("cuLaunchKernelEx", code)) }
 }
 
-/// The map for copying boxes of `lines` lines of `line_len` 16-bit elements, 32 or 64, swizzled over a whole line.
-pub fn encode_tensor_map(tensor: &crate::planner::Tensor, [line_len, lines]: [u32; 2]) -> Result<TensorMap, Error> {
+/// The map for copying boxes of `lines` lines of `line_len` elements, 64 or 128 bytes, swizzled over a whole line.
+///
+/// It copies 16-bit elements as they are, and rounds `f32` to the nearest TF32.
+pub fn encode_tensor_map(
+    tensor: &crate::planner::Tensor,
+    element: ElementType,
+    [line_len, lines]: [u32; 2],
+) -> Result<TensorMap, Error> {
     #[repr(align(64))]
     struct Aligned(TensorMap);
 
@@ -159,12 +166,14 @@ pub fn encode_tensor_map(tensor: &crate::planner::Tensor, [line_len, lines]: [u3
     let (out, address) = (&raw mut map.0, tensor.address);
     let (lens, strides, box_lens, steps) = (&tensor.lens, &tensor.strides, &box_lens, &element_steps);
     // Fetching 256 bytes at a time into L2 is no faster on aligned rows, and slower on others.
-    let (uint16, rank, not_interleaved, promote_128_bytes, fill_with_zeros) = (1, 4, 0, 2, 0);
-    let swizzle = if line_len == 64 { 3 } else { 2 };
+    let (rank, not_interleaved, promote_128_bytes, fill_with_zeros) = (4, 0, 2, 0);
+    let (uint16, tfloat32) = (1, 11);
+    let data_type = if element == ElementType::F32 { tfloat32 } else { uint16 };
+    let swizzle = if line_len * element.size() == 128 { 3 } else { 2 };
     // SAFETY: the driver reads `rank` lens and one stride fewer, and writes the aligned map.
     let code = unsafe {
         call_late!(cuTensorMapEncodeTiled(
-            out: *mut TensorMap, uint16: u32, rank: u32, address: u64, lens: &[u64; 4], strides: &[u64; 3],
+            out: *mut TensorMap, data_type: u32, rank: u32, address: u64, lens: &[u64; 4], strides: &[u64; 3],
             box_lens: &[u32; 4], steps: &[u32; 4], not_interleaved: u32, swizzle: u32, promote_128_bytes: u32,
             fill_with_zeros: u32
         ))

@@ -6,6 +6,7 @@ use oxgemm_core::dialect::Dialect;
 use oxgemm_core::geometry::{Hopper, STRIP_ROWS, panel};
 use oxgemm_core::params::{Access, Entries, Epilogue, Matrix, Params, TensorMaps};
 use oxgemm_core::problem::{Batch, Operand, Problem};
+use oxgemm_core::supply::{Supplies, Supply};
 use oxgemm_core::variants::Family;
 
 use super::driver::{LaunchAttribute, LaunchConfig, call, encode_tensor_map, launch_kernel_ex};
@@ -27,7 +28,9 @@ pub unsafe fn run(
     let lists = Lists::upload(queue, problem)?;
     let mut steps = (0..strategy.panels()).flat_map(|panel| strategy.steps(panel, scratch));
     // SAFETY: the caller's.
-    steps.try_for_each(|(step, launch)| unsafe { queue_kernel(queue, &step, &launch, &lists) })
+    steps.try_for_each(|(step, launch)| unsafe {
+        queue_kernel(queue, &step, &launch, strategy.facts().dialect(), &lists)
+    })
 }
 
 /// # Safety
@@ -36,31 +39,48 @@ unsafe fn queue_kernel(
     queue: &Queue<'_>,
     problem: &Problem<'_>,
     launch: &Launch,
+    dialect: Dialect,
     lists: &Lists<'_>,
 ) -> Result<(), Error> {
     let (context, stream) = (queue.stream.context, queue.stream.raw());
-    let kernel = context.kernel(launch.variant, problem.input_type(), &queue.current)?;
+    let kernel = context.kernel(launch.variant, problem.input_type(), dialect, &queue.current)?;
     let (mut maps, mut packing, mut params) = (tensor_maps(launch)?, launch.packing, params(problem, launch, lists));
-    // Two families take something of their own first.
-    let first = match (launch.variant.family, &mut packing) {
-        (Family::Hopper, _) => Some((&raw mut maps).cast()),
-        (_, packing) => packing.as_mut().map(|packing| ptr::from_mut(packing).cast()),
+    let mut supplies = launch.variant.pipeline.map(|pipeline| {
+        Supplies([Supply::new(&pipeline, 0, &params.a.transposed()), Supply::new(&pipeline, 1, &params.b)])
+    });
+    // Most families take something of their own first.
+    let first = match (launch.variant.family, &mut packing, &mut supplies) {
+        (Family::Hopper, ..) => Some((&raw mut maps).cast()),
+        (_, Some(packing), _) => Some(ptr::from_mut(packing).cast()),
+        (.., supplies) => supplies.as_mut().map(|supplies| ptr::from_mut(supplies).cast()),
     };
     let mut arguments = [first.unwrap_or(ptr::null_mut()), (&raw mut params).cast()];
     let arguments = &mut arguments[usize::from(first.is_none())..];
     let (blocks, threads, shared_bytes) = (launch.blocks, launch.variant.threads, launch.ring.shared_bytes);
 
-    let (early_start, cluster_len) = (context.facts.dialect() == Dialect::Clustered, launch.cluster.iter().product());
+    let (early_start, cluster_len) = (dialect == Dialect::Clustered, launch.cluster.iter().product());
     if !early_start && cluster_len == 1 {
         let (arguments, extra) = (arguments.as_mut_ptr(), ptr::null_mut());
         // SAFETY: the arguments are the kernel's parameters, and the caller vouches for what they describe.
         return unsafe {
-            call!(cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, arguments, extra))
+            call!(cuLaunchKernel(
+                kernel,
+                blocks,
+                launch.layers,
+                1,
+                threads,
+                1,
+                1,
+                shared_bytes,
+                stream,
+                arguments,
+                extra
+            ))
         };
     }
     let attributes = [LaunchAttribute::early_start(early_start), LaunchAttribute::cluster(cluster_len)];
     let config = LaunchConfig {
-        grid: [blocks, 1, 1],
+        grid: [blocks, launch.layers, 1],
         block: [threads, 1, 1],
         shared_bytes,
         stream,
@@ -95,6 +115,7 @@ fn matrix(operand: &Operand<'_>, route: &Route, lists: &Lists<'_>) -> Matrix {
     let (access, column_major, mapped) = match route {
         Route::Tma(tensor) => (Access::Tma, tensor.column_major, tensor.address),
         Route::Vector | Route::Lines { aligned: true } => (Access::Vector, operand.is_column_major(), 0),
+        Route::Chunks { column_major } => (Access::Vector, *column_major, 0),
         Route::Peeled => (Access::Peeled, false, 0),
         Route::Lines { aligned: false } => (Access::Realigned, operand.is_column_major(), 0),
         Route::Scalar | Route::Unused => (Access::Scalar, operand.is_column_major(), 0),
@@ -128,7 +149,7 @@ fn tensor_maps(launch: &Launch) -> Result<TensorMaps, Error> {
             1 => strip(n, tensor.column_major, launch.cluster[0]),
             _ => [panel(n), STRIP_ROWS],
         };
-        *map = encode_tensor_map(tensor, copied)?;
+        *map = encode_tensor_map(tensor, launch.variant.input, copied)?;
     }
     Ok(maps)
 }

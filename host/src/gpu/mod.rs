@@ -23,7 +23,7 @@ use self::stream::{DEFAULT_SCRATCH_BYTES, Queue, Stream};
 use crate::call::Call;
 use crate::device::sealed::Execute;
 use crate::error::{error, require};
-use crate::planner::{Forced, Planner, Strategy};
+use crate::planner::{Facts, Forced, Planner, Strategy};
 use crate::{Element, Error, ErrorKind, Host, OnGpu, Plan};
 
 /// An NVIDIA GPU of compute capability 7.5 or later, with one stream. Needs feature `gpu`.
@@ -172,6 +172,15 @@ impl Gpu {
 /// A clone of `gpu` whose planner makes the choices in `forced`.
 pub fn force(gpu: &Gpu, forced: Forced) -> Gpu {
     Gpu { planner: Planner { forced, ..gpu.planner }, ..gpu.clone() }
+}
+
+/// A clone of `gpu` that plans, and loads its kernels, as the GPU of `facts` would with as many multiprocessors.
+///
+/// Calls fail if `gpu` has less shared memory than that one, or lacks an instruction that it would use.
+pub fn impersonate(gpu: &Gpu, facts: Facts) -> Gpu {
+    let Facts { multiprocessors, driver, .. } = gpu.planner.facts;
+    let facts = Facts { multiprocessors, driver: driver.min(facts.driver), ..facts };
+    Gpu { planner: Planner { facts, ..gpu.planner }, ..gpu.clone() }
 }
 
 impl Execute<OnGpu> for Gpu {

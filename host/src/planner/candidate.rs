@@ -9,8 +9,10 @@ use oxgemm_core::variants::{Family, Variant};
 use super::indirect::extent;
 use super::{Indirect, Planner, strategy};
 
-/// The most blocks in a grid.
+/// The most blocks along a grid's x.
 pub const MOST_BLOCKS: u32 = i32::MAX as u32;
+/// The most along its y, which only the pipelined kernels use.
+const MOST_LAYERS: u64 = u16::MAX as u64;
 
 const ALONE: [u32; 3] = [1, 1, 1];
 
@@ -55,7 +57,7 @@ impl Candidate {
     pub fn loops_over_tiles(&self) -> bool {
         match self.variant.family {
             Family::Hopper => self.cluster[2] == 1 && self.parts == 1,
-            Family::Gemm | Family::Reduce => true,
+            Family::Reduce => true,
             _ => false,
         }
     }
@@ -63,7 +65,8 @@ impl Candidate {
     /// Whether one grid can cover a C of that `extent`.
     pub fn fits_grid(&self, extent: [u64; 3]) -> bool {
         let blocks_per_tile = u64::from(self.parts) * u64::from(self.cluster_len());
-        let has_blocks = self.tiles(extent).saturating_mul(blocks_per_tile) <= MOST_BLOCKS.into();
+        let layers = if self.variant.pipeline.is_some() { MOST_LAYERS } else { 1 };
+        let has_blocks = self.tiles(extent).saturating_mul(blocks_per_tile) <= u64::from(MOST_BLOCKS) * layers;
         self.tiles([1, extent[1], extent[2]]) <= Schedule::MOST_PER_ENTRY && (self.loops_over_tiles() || has_blocks)
     }
 
@@ -82,28 +85,38 @@ impl Candidate {
         };
         let plain = Self::plain(variant);
         let (tiles, steps) = (plain.tiles(indirect.panel), plain.steps(problem.depth().unwrap_or(1)));
-        // The Hopper kernel fills a multiprocessor with one block.
-        let wanted = if variant.family == Family::Hopper { 1 } else { variant.resident_blocks };
-        let room = (u64::from(planner.facts.multiprocessors * wanted) / tiles).max(1);
+        // The parts of k that give each multiprocessor so many `blocks`.
+        let room = |blocks: u32| {
+            (u64::from(planner.facts.multiprocessors * blocks.min(variant.resident_blocks)) / tiles).max(1)
+        };
         // Partial sums are for a whole product, not for panels.
         let spare_scratch =
             if indirect.panel == extent(problem) { planner.scratch_limit - indirect.bytes() } else { 0 };
 
         for &cluster in clusters {
             let sharers = u64::from(cluster[2]);
-            let is_wanted = sharers <= room || planner.forced.cluster == Some(cluster);
+            let is_wanted = sharers <= room(u32::MAX) || planner.forced.cluster == Some(cluster);
             let whole = Self { variant, cluster, parts: 1 };
             let can_share = sharers == 1 || (sharers <= steps && may_share_k([variant.tile[0], variant.tile[1]]));
             if !is_wanted || !can_share || !whole.fits_grid(indirect.panel) {
                 continue;
             }
             consider(whole);
-            let parts = planner.forced.parts.map_or(room / sharers, |parts| parts.get().into()).min(steps / sharers);
-            let split = Self { parts: parts as u32, ..whole };
-            let fits_scratch =
-                || strategy::partials(problem, split.parts).is_some_and(|(_, bytes)| bytes <= spare_scratch);
-            if parts > 1 && split.fits_grid(indirect.panel) && fits_scratch() {
-                consider(split);
+            // Pairs that split k were slower than single blocks.
+            let mut fewest = if cluster[0] * cluster[1] > 1 { u64::MAX } else { 2 };
+            for blocks in [1, 2, u32::MAX] {
+                let parts = planner
+                    .forced
+                    .parts
+                    .map_or(room(blocks) / sharers, |parts| parts.get().into())
+                    .min(steps / sharers);
+                let split = Self { parts: parts as u32, ..whole };
+                let fits_scratch =
+                    || strategy::partials(problem, split.parts).is_some_and(|(_, bytes)| bytes <= spare_scratch);
+                if parts >= fewest && split.fits_grid(indirect.panel) && fits_scratch() {
+                    consider(split);
+                    fewest = parts + 1;
+                }
             }
         }
     }

@@ -23,7 +23,9 @@ pub struct Launch {
     pub ring: Ring,
     /// For the packed kernels.
     pub packing: Option<Packing>,
+    /// The grid's x and y.
     pub blocks: u32,
+    pub layers: u32,
     /// Whether this copy may run beside the one before it.
     pub alongside: bool,
     /// How A, B and C are reached.
@@ -57,14 +59,16 @@ impl Launch {
 
         let most_forced = forced.most_clusters.map_or(MOST_BLOCKS, u32::from);
         let most_clusters = match variant.family {
-            _ if !candidate.loops_over_tiles() => MOST_BLOCKS,
+            _ if !candidate.loops_over_tiles() && variant.pipeline.is_none() => MOST_BLOCKS,
             Family::Hopper => wave.min(most_forced),
             _ => most_forced,
         };
-        let clusters = schedule.tiles().min(most_clusters.into());
+        let turns = schedule.tiles().div_ceil(most_clusters.into());
+        let layers = if variant.pipeline.is_some() { turns } else { 1 };
+        let clusters = schedule.tiles().div_ceil(layers).min(most_clusters.into());
         let steps = candidate.steps(problem.depth().unwrap_or(parts.into()));
 
-        let block_steps = schedule.tiles().div_ceil(clusters) * steps.div_ceil((parts * cluster[2]).into());
+        let block_steps = turns / layers * steps.div_ceil((parts * cluster[2]).into());
         let blocks = clusters as u32 * candidate.cluster_len();
         let ring = match packed {
             Some(Packed { shared_bytes, .. }) => Ring { shared_bytes, ..Ring::default() },
@@ -78,6 +82,7 @@ impl Launch {
             ring,
             packing: packed.map(|packed| packed.packing),
             blocks,
+            layers: layers as u32,
             alongside: false,
             routes,
         }
@@ -89,6 +94,14 @@ fn ring(planner: &Planner, candidate: Candidate, problem: &Problem<'_>, a: &Rout
     let (Candidate { variant, cluster, parts }, multiprocessors) = (candidate, planner.facts.multiprocessors);
     // The blocks of several waiting kernels pile up unevenly, which only a small grid does not mind.
     let admits_early = steps <= Hopper::OVERLAP && blocks <= multiprocessors / 4;
+    if let Some(pipeline) = variant.pipeline {
+        let (mut ring, turns) = (pipeline.ring(steps), blocks.div_ceil(multiprocessors));
+        // Blocks that start early go wherever there is room. So leave none for more than an even share.
+        if turns < variant.resident_blocks && !admits_early {
+            ring.shared_bytes = ring.shared_bytes.max((planner.facts.shared_bytes + SYSTEM_BYTES) / (turns + 1));
+        }
+        return Ring { admits_early, ..ring };
+    }
     match (variant.family, a) {
         (Family::Hopper, Route::Tma(a)) => {
             // A pair splits the rows of A between them, and a copy starts on a whole swizzle of 8.
@@ -96,7 +109,7 @@ fn ring(planner: &Planner, candidate: Candidate, problem: &Problem<'_>, a: &Rout
             let a_rows = if a.column_major { variant.tile[0] } else { needed as u32 };
             // With room for one of its blocks, the kernel that adds the parts is ready when they are.
             let spare = if parts > 1 { REDUCE_BYTES + SYSTEM_BYTES } else { 0 };
-            let ring = Hopper::new(variant.tile).ring(a_rows, steps, cluster[2] > 1, spare);
+            let ring = Hopper::new(variant.input, variant.tile).ring(a_rows, steps, cluster[2] > 1, spare);
             // Warming delays the first loads, so it pays only if there is room to start beside a kernel like this one.
             let is_small = steps <= Hopper::OVERLAP && 2 * ring.shared_bytes < planner.facts.shared_bytes;
             let starts_early = is_small || blocks <= multiprocessors * variant.resident_blocks / 2;
@@ -120,7 +133,7 @@ fn ring(planner: &Planner, candidate: Candidate, problem: &Problem<'_>, a: &Rout
 
 impl fmt::Display for Launch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "GPU kernel {}, {} blocks", self.variant.name, self.blocks)?;
+        write!(f, "GPU kernel {}, {} blocks", self.variant.name, u64::from(self.blocks) * u64::from(self.layers))?;
         match self.cluster {
             [1, 1, 1] => {}
             [_, 1, 1] => f.write_str(" in pairs that share B")?,
@@ -133,10 +146,13 @@ impl fmt::Display for Launch {
         if self.split.parts() > 1 {
             write!(f, ", k in {} parts", self.split.parts())?;
         }
+        if self.variant.rounds_to_tf32() {
+            f.write_str(", inputs rounded to TF32")?;
+        }
         ["A", "B", "C"].iter().zip(&self.routes).try_for_each(|(name, route)| match route {
             Route::Unused => Ok(()),
             Route::Scalar => write!(f, ", {name} scalar"),
-            Route::Vector | Route::Lines { aligned: true } => write!(f, ", {name} vectorised"),
+            Route::Vector | Route::Chunks { .. } | Route::Lines { aligned: true } => write!(f, ", {name} vectorised"),
             Route::Lines { .. } => write!(f, ", {name} realigned"),
             Route::Peeled => write!(f, ", {name} in peeled rows"),
             Route::Tma(_) => write!(f, ", {name} by TMA"),

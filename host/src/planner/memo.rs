@@ -10,8 +10,9 @@ use crate::packing::ALIGNMENT;
 
 const CAPACITY: usize = 64;
 
-/// All that a choice depends on: A, B and C with no more of each address than its alignment, and the planner.
-type Key = ([Operand<'static>; 3], Planner);
+/// All that a choice depends on: A, B and C with no more of each address than its alignment, whether TF32 is
+/// permitted, and the planner.
+type Key = ([Operand<'static>; 3], bool, Planner);
 
 pub type Choice = (Candidate, Indirect);
 
@@ -26,7 +27,7 @@ fn key(planner: &Planner, problem: &Problem<'_>) -> Option<Key> {
         let (address, Batch { axes, list }) = (address % ALIGNMENT, batch);
         list.is_none().then_some(Operand { address, element, rows, cols, batch: Batch { axes, list: None }, conjugate })
     };
-    Some(([detached(a)?, detached(b)?, detached(&problem.c)?], *planner))
+    Some(([detached(a)?, detached(b)?, detached(&problem.c)?], problem.permits_tf32(), *planner))
 }
 
 /// What `choose` gives for a product, without calling it if this thread has lately planned the same one.

@@ -5,6 +5,7 @@
 
 mod candidate;
 mod cost;
+mod facts;
 mod indirect;
 mod launch;
 mod memo;
@@ -16,47 +17,17 @@ mod tests;
 
 use std::num::NonZeroU32;
 
-use oxgemm_core::dialect::Dialect;
 use oxgemm_core::params::Access;
 use oxgemm_core::problem::Problem;
 use oxgemm_core::variants::{Family, Target, VARIANTS, Variant};
 
 use self::candidate::Candidate;
+pub use self::facts::Facts;
 use self::indirect::{Indirect, extent};
 pub use self::launch::Launch;
 use self::packed::Packed;
 pub use self::route::{Route, Tensor};
 pub use self::strategy::Strategy;
-
-/// What the planner knows of a GPU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Facts {
-    /// The compute capability, as 10·major + minor.
-    pub capability: u32,
-    /// The driver's CUDA version, as 1000·major + 10·minor.
-    pub driver: u32,
-    pub multiprocessors: u32,
-    /// The most shared memory that one block may have.
-    pub shared_bytes: u32,
-}
-
-impl Facts {
-    /// The form in which modules are loaded.
-    pub fn dialect(&self) -> Dialect {
-        Dialect::of(self.capability, self.driver)
-    }
-
-    /// Whether this GPU and its driver run PTX for `target`.
-    pub fn runs(&self, target: &Target) -> bool {
-        let [lowest, highest] = target.capabilities;
-        (lowest..=highest).contains(&self.capability) && self.driver >= target.driver
-    }
-
-    /// Whether `variant` runs on this GPU at all.
-    pub fn supports(&self, variant: &Variant) -> bool {
-        self.runs(&variant.target) && self.shared_bytes >= variant.shared_bytes
-    }
-}
 
 /// Choices that a test or a benchmark makes for the planner. Each holds wherever it gives a valid plan.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -71,6 +42,8 @@ pub struct Forced {
     pub widest_access: Option<Access>,
     /// The most clusters to launch, so that a small problem still gives each several tiles or slabs.
     pub most_clusters: Option<NonZeroU32>,
+    /// Whether inputs are copied to scratch.
+    pub copies: Option<bool>,
 }
 
 /// Everything but the problem that a plan depends on.
@@ -93,21 +66,31 @@ impl Planner {
     }
 
     fn for_product(&self, problem: &Problem<'_>) -> Option<memo::Choice> {
-        let (in_place, through_copies) =
-            (Indirect::none(problem), Indirect::for_copy_engine(problem, self.scratch_limit));
-        let path = |family: Family| match family {
-            Family::Hopper => through_copies.as_ref(),
+        let to_tensors = |along_k: bool| Indirect::to_tensors(problem, along_k, self.scratch_limit);
+        let (in_place, aligned) = (Indirect::none(problem), to_tensors(false));
+        let for_tf32 = problem.permits_tf32().then(|| to_tensors(true)).flatten();
+        let paths = |variant: &Variant| match variant.family {
+            _ if variant.rounds_to_tf32() && !problem.permits_tf32() => [None; 2],
+            Family::Hopper if variant.rounds_to_tf32() => [for_tf32.as_ref(), None],
+            // Where both run, the Hopper kernel was never slower.
+            Family::Hmma if self.facts.runs(&Target::HOPPER) && self.forced.variant.is_none() => [None; 2],
+            Family::Hopper | Family::Hmma => [aligned.as_ref(), None],
             // It counts the values of k in 32 bits.
-            Family::Mma => (problem.depth() < Some(1 << 30)).then_some(&in_place),
-            Family::Dot | Family::Gemm | Family::Tiny => Some(&in_place),
-            Family::Realign | Family::Stream | Family::Transpose | Family::Packed | Family::Reduce => None,
+            Family::Mma if problem.depth() < Some(1 << 30) => [Some(&in_place), None],
+            Family::Dmma if !self.facts.has_fast_f64() => [None; 2],
+            Family::Tmma | Family::Dmma => [Some(&in_place), aligned.as_ref().filter(|path| path.bytes() > 0)],
+            Family::Dot | Family::Fma | Family::Tiny => [Some(&in_place), None],
+            _ => [None; 2],
         };
         let model = cost::Model::new(problem, &self.facts);
         let mut best = None;
-        for variant in self.variants(problem) {
-            let Some(indirect) = path(variant.family) else { continue };
+        let ways = self
+            .variants(problem)
+            .flat_map(|variant| paths(variant).into_iter().flatten().map(move |path| (variant, path)));
+        for (variant, indirect) in ways {
             let mut consider = |candidate: Candidate, clocks: f64| {
-                let rank = (self.disobeys(&candidate), clocks);
+                let copies = self.forced.copies.is_some_and(|copies| copies != (indirect.bytes() > 0));
+                let rank = (self.disobeys(&candidate), copies, clocks);
                 if best.as_ref().is_none_or(|(best_rank, _, _)| rank < *best_rank) {
                     best = Some((rank, candidate, indirect));
                 }
@@ -132,7 +115,7 @@ impl Planner {
                 Family::Realign => !of_parts && route::is_realignment(problem),
                 Family::Stream | Family::Transpose | Family::Packed => !of_parts,
                 Family::Reduce => of_parts,
-                Family::Hopper | Family::Mma | Family::Dot | Family::Gemm | Family::Tiny => false,
+                _ => false,
             };
             suits && (candidate.variant.family == Family::Packed || candidate.fits_grid(extent(problem)))
         };

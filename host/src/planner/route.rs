@@ -2,6 +2,7 @@
 
 use oxgemm_core::batch::Offsets;
 use oxgemm_core::geometry::run_len;
+use oxgemm_core::packing::CHUNK;
 use oxgemm_core::params::{Access, EntryAxes};
 use oxgemm_core::problem::{Operand, Problem, Weight};
 use oxgemm_core::variants::Family;
@@ -16,6 +17,10 @@ pub enum Route {
     /// Contiguous 16-bit lines, which may all start on 16 bytes.
     Lines {
         aligned: bool,
+    },
+    /// Aligned chunks of 16 bytes, along the rows or else down the columns.
+    Chunks {
+        column_major: bool,
     },
     Peeled,
     Tma(Tensor),
@@ -71,9 +76,18 @@ impl Tensor {
         valid.then_some(tensor)
     }
 
-    /// The operand in whichever orientation works. Both can only where it is a single row or column.
-    pub fn in_any_orientation(operand: &Operand<'_>) -> Option<Self> {
-        Self::new(operand, operand.is_column_major()).or_else(|| Self::new(operand, !operand.is_column_major()))
+    /// Whether a kernel can take the lines of input number `input` as its columns: the better answer, and another.
+    ///
+    /// Unless the lines must run `along_k` both can work, but only for a single row or column.
+    pub fn orientations(operand: &Operand<'_>, input: usize, along_k: bool) -> [bool; 2] {
+        if along_k { [input == 1; 2] } else { [operand.is_column_major(), !operand.is_column_major()] }
+    }
+
+    /// Input number `input` of a product, in whichever orientation works.
+    pub fn of_input(operand: &Operand<'_>, input: usize, along_k: bool) -> Option<Self> {
+        Self::orientations(operand, input, along_k)
+            .into_iter()
+            .find_map(|column_major| Self::new(operand, column_major))
     }
 }
 
@@ -90,6 +104,13 @@ fn by_threads(operand: &Operand<'_>, widest: Access) -> Route {
     if widest >= Access::Vector && has_runs { Route::Vector } else { Route::Scalar }
 }
 
+/// Chunks, if the operand's lines are contiguous and aligned, and `widest` allows them.
+fn by_chunks(operand: &Operand<'_>, widest: Access) -> Route {
+    let (lines, column_major) = (operand.in_memory_order(), operand.is_column_major());
+    let has_chunks = lines.cols.is_contiguous() && rows_are_aligned(&lines, CHUNK / operand.element.size());
+    if widest >= Access::Vector && has_chunks { Route::Chunks { column_major } } else { Route::Scalar }
+}
+
 /// Whether a sum is a plain copy of contiguous rows into ones that start on 16 bytes.
 pub fn is_realignment(problem: &Problem<'_>) -> bool {
     let ([Some(a), None], c) = (problem.inputs(), &problem.c) else { return false };
@@ -103,7 +124,8 @@ pub fn is_realignment(problem: &Problem<'_>) -> bool {
 /// The Hopper kernel's outbox takes plain 16-bit results, in contiguous rows, from blocks that have all of k.
 fn by_outbox(problem: &Problem<'_>, cluster: [u32; 3], widest: Access) -> Option<Route> {
     let c = &problem.c;
-    let is_plain = problem.beta == Weight::ZERO && c.element == problem.input_type() && cluster[2] == 1;
+    let is_plain =
+        problem.beta == Weight::ZERO && c.element == problem.input_type() && c.element.size() == 2 && cluster[2] == 1;
     // A TMA store can write on to the next multiple of 16 bytes, so rows must end on one.
     let whole_rows = (c.cols.len * u64::from(c.element.size())).is_multiple_of(Tensor::ALIGNMENT);
     let tensor = || (widest == Access::Tma && whole_rows).then(|| Tensor::new(c, false)).flatten();
@@ -112,14 +134,19 @@ fn by_outbox(problem: &Problem<'_>, cluster: [u32; 3], widest: Access) -> Option
 
 /// The routes of A, B and C in a kernel of `family`, which must be able to run the problem.
 pub fn for_family(family: Family, problem: &Problem<'_>, cluster: [u32; 3], widest: Access) -> [Route; 3] {
-    let [a, b] = problem.inputs().map(|input| match (input, family) {
+    let [a, b] = [0, 1].map(|i| match (problem.inputs()[i], family) {
         (None, _) => Route::Unused,
-        (Some(input), Family::Hopper) => Tensor::in_any_orientation(input).map_or(Route::Unused, Route::Tma),
+        (Some(input), Family::Hopper) => {
+            Tensor::of_input(input, i, input.element.size() == 4).map_or(Route::Unused, Route::Tma)
+        }
+        (Some(input), Family::Hmma) => Tensor::of_input(input, i, false)
+            .map_or(Route::Unused, |Tensor { column_major, .. }| Route::Chunks { column_major }),
+        (Some(input), Family::Tmma | Family::Dmma) => by_chunks(input, widest),
         (Some(input), Family::Mma) if input.in_memory_order().cols.is_contiguous() && widest > Access::Scalar => {
             Route::Lines { aligned: rows_are_aligned(&input.in_memory_order(), 8) }
         }
         (Some(_), Family::Realign) => Route::Lines { aligned: false },
-        (Some(_), Family::Dot | Family::Mma) => Route::Scalar,
+        (Some(_), Family::Dot | Family::Mma | Family::Fma) => Route::Scalar,
         (Some(_), Family::Reduce) => Route::Vector,
         (Some(input), _) => by_threads(input, widest),
     });

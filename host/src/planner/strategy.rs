@@ -3,8 +3,8 @@
 use oxgemm_core::problem::{Axis, Batch, Operand, Problem, Source, Term, Weight};
 use oxgemm_core::variants::Family;
 
-use super::indirect::{cut, extent};
-use super::{Candidate, Indirect, Launch, Planner};
+use super::indirect::{copy_of, cut, extent};
+use super::{Candidate, Facts, Indirect, Launch, Planner};
 use crate::normalise::normalise;
 use crate::packing::packed;
 
@@ -36,6 +36,11 @@ impl<'a> Strategy<'a> {
         self.indirect.bytes() + partials.map_or(0, |(_, bytes)| bytes)
     }
 
+    /// The GPU that the plan is for.
+    pub fn facts(&self) -> &Facts {
+        &self.planner.facts
+    }
+
     /// The number of panels, each of which has steps of its own.
     pub fn panels(&self) -> u64 {
         self.indirect.counts(extent(&self.problem)).iter().product()
@@ -54,8 +59,11 @@ impl<'a> Strategy<'a> {
         for (input, operand) in
             product.operands_mut().take(2).enumerate().filter(|(input, _)| self.indirect.copy_bytes[*input] > 0)
         {
-            let copy = Operand { address: free, ..packed(operand).map_or(*operand, |(copy, _)| copy) };
-            copies[input] = is_stale[input].then(|| self.sum(normalise(Problem::copy(*operand, copy))?, 1)).flatten();
+            let layout = copy_of(operand, input, self.indirect.along_k).map_or(*operand, |(copy, _)| copy);
+            let copy = Operand { address: free, ..layout };
+            // The product conjugates the copy, so the copy must not.
+            let [from, to] = [*operand, copy].map(|operand| Operand { conjugate: false, ..operand });
+            copies[input] = is_stale[input].then(|| self.sum(normalise(Problem::copy(from, to))?, 1)).flatten();
             (*operand, free) = (copy, free + self.indirect.copy_bytes[input]);
         }
         if let [Some((_, first)), Some((_, second))] = &mut copies {

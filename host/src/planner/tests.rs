@@ -8,11 +8,8 @@ use proptest::prelude::{ProptestConfig, Strategy as _, prop, prop_assert, propte
 use super::*;
 use crate::normalise::normalise;
 
-const H100: Facts = Facts { capability: 90, driver: 13000, multiprocessors: 132, shared_bytes: 227 * 1024 };
 const GIB: u64 = 1 << 30;
-const T4: Facts = Facts { capability: 75, driver: 11040, multiprocessors: 40, shared_bytes: 64 * 1024 };
-const A100: Facts = Facts { capability: 80, driver: 12000, multiprocessors: 108, shared_bytes: 163 * 1024 };
-const B200: Facts = Facts { capability: 100, driver: 13000, multiprocessors: 148, shared_bytes: 227 * 1024 };
+const H100: Facts = Facts::H100;
 
 fn row_major(element: ElementType, rows: u64, cols: u64) -> Operand<'static> {
     let (rows, cols) = (Axis { len: rows, stride: cols as i64 }, Axis { len: cols, stride: 1 });
@@ -24,8 +21,21 @@ fn dense(element: ElementType, [m, n, k]: [u64; 3]) -> [Operand<'static>; 3] {
     [row_major(element, m, k), row_major(element, k, n), row_major(element, m, n)]
 }
 
-fn product([a, b, c]: [Operand<'_>; 3]) -> Problem<'_> {
-    Problem { source: Source::Product { alpha: Weight::ONE, a, b }, beta: Weight::ZERO, c }
+/// The same, with A and B stored `transposed` if asked.
+fn laid_out(element: ElementType, shape: [u64; 3], transposed: [bool; 2]) -> [Operand<'static>; 3] {
+    let mut operands = dense(element, shape);
+    for (operand, _) in operands.iter_mut().zip(transposed).filter(|(_, is_transposed)| *is_transposed) {
+        *operand = row_major(element, operand.cols.len, operand.rows.len).transposed();
+    }
+    operands
+}
+
+fn permitting([a, b, c]: [Operand<'_>; 3], permits_tf32: bool) -> Problem<'_> {
+    Problem { source: Source::Product { alpha: Weight::ONE, a, b, permits_tf32 }, beta: Weight::ZERO, c }
+}
+
+fn product(operands: [Operand<'_>; 3]) -> Problem<'_> {
+    permitting(operands, false)
 }
 
 fn planner(facts: &Facts, scratch_limit: u64) -> Planner {
@@ -100,8 +110,8 @@ fn k_is_split_to_fill_idle_multiprocessors() {
     assert_plan(product(dense(Bf16, [64, 64, 1 << 18])), &H100, &["clusters of 8 that share k"]);
     assert_plan(product(dense(Bf16, [16, 4096, 4096])), &H100, &["hopper_half_64x", "that share k"]);
     for element in [F32, F64, C32, C64] {
-        assert_families(product(dense(element, [16, 16, 1 << 20])), GIB, &[Gemm, Reduce]);
-        assert_families(product(dense(element, [4096, 4096, 1 << 14])), GIB, &[Gemm]);
+        assert_families(product(dense(element, [16, 16, 1 << 20])), GIB, &[Dmma, Reduce]);
+        assert_families(product(dense(element, [4096, 4096, 1 << 14])), GIB, &[Dmma]);
     }
 }
 
@@ -143,7 +153,7 @@ fn the_tile_is_as_wide_as_pays() {
         // A wider tile would leave multiprocessors idle.
         ([1024, 2048, 2048], 128),
         ([1024, 1024, 1024], 64),
-        ([512, 512, 512], 32),
+        ([128, 128, 128], 32),
     ];
     for (shape, width) in table {
         assert_eq!(planned(product(dense(Bf16, shape)), &H100).variant.tile[1], width, "{shape:?}");
@@ -159,11 +169,102 @@ fn the_tile_follows_the_number_of_multiprocessors() {
 }
 
 #[test]
-fn portable_tiles_follow_the_shape() {
-    assert_plan(product(dense(F32, [4096, 4096, 4096])), &H100, &["gemm_f32_128x128"]);
-    assert_plan(product(dense(F32, [512, 512, 512])), &H100, &["gemm_f32_64x64"]);
-    assert_plan(product(dense(F32, [1 << 20, 32, 512])), &H100, &["gemm_f32_128x32"]);
-    assert_plan(product(dense(C64, [64, 64, 64])), &T4, &["gemm_c64_32x32"]);
+fn pipelined_tiles_follow_the_shape() {
+    let tile = |element, shape| planned(product(dense(element, shape)), &H100).variant.tile;
+    for element in [F32, F64, C32, C64] {
+        let [large, small] = [4096, 128].map(|side| tile(element, [side; 3]));
+        assert!(large[0] * large[1] >= 1024 && small[0] * small[1] <= 512, "{element}: {large:?} {small:?}");
+        assert_eq!(tile(element, [1 << 16, 8, 4096])[1], 8, "{element}");
+        assert_eq!(tile(element, [16, 4096, 4096])[0], 16, "{element}");
+    }
+}
+
+#[test]
+fn each_gpu_multiplies_with_its_fastest_unit() {
+    use Family::*;
+    let table = [
+        (Facts::T4, [Fma, Fma, Fma, Fma]),
+        (Facts::A100, [Hmma, Tmma, Dmma, Dmma]),
+        (Facts::RTX_4090, [Hmma, Tmma, Fma, Fma]),
+        (H100, [Hopper, Hopper, Dmma, Dmma]),
+        (Facts::B200, [Hmma, Tmma, Fma, Dmma]),
+        (Facts::RTX_5090, [Hmma, Tmma, Fma, Fma]),
+    ];
+    for (facts, expected) in table {
+        let family = |element, permits_tf32| {
+            planned(permitting(laid_out(element, [8192; 3], [false, true]), permits_tf32), &facts).variant.family
+        };
+        assert_eq!(
+            [family(Bf16, true), family(F32, true), family(F32, false), family(F64, true)],
+            expected,
+            "{facts:?}"
+        );
+        assert_eq!([family(C32, true), family(C64, true)], expected[2..], "{facts:?}");
+    }
+}
+
+#[test]
+fn no_gpu_is_offered_an_instruction_that_it_lacks() {
+    const HOPPER_ALONE: [&str; 2] = ["wgmma", "setmaxnreg"];
+    let since: [(u32, &[&str]); 2] = [
+        (80, &["cp.async", "mma.sync", "bf16", "tf32"]),
+        (
+            90,
+            &[
+                "cp.async.bulk",
+                "mbarrier",
+                "cluster",
+                "griddepcontrol",
+                "elect",
+                "stmatrix",
+                "m16n8k4",
+                "k8.row.col.f64",
+            ],
+        ),
+    ];
+    for (name, facts) in Facts::NAMED {
+        let newer = since.iter().filter(|(capability, _)| *capability > facts.capability).flat_map(|(_, words)| *words);
+        let lacking: Vec<_> = newer.chain(HOPPER_ALONE.iter().filter(|_| facts.capability != 90)).collect();
+        for variant in VARIANTS.iter().filter(|variant| facts.supports(variant)) {
+            let path = format!("{}/ptx/{}.ptx", env!("CARGO_MANIFEST_DIR"), variant.name);
+            let input = if variant.serves(Bf16) { Bf16 } else { variant.input };
+            let module = facts.dialect().translate(&std::fs::read_to_string(path).unwrap(), input);
+            let code = module.lines().filter(|line| !line.starts_with("//")).collect::<Vec<_>>().join("\n");
+            let target = code.split_once(".target sm_").unwrap().1[..2].parse::<u32>().unwrap();
+            assert!(target <= facts.capability, "{} on {name}", variant.name);
+            assert_eq!(lacking.iter().find(|word| code.contains(**word)), None, "{} on {name}", variant.name);
+        }
+    }
+}
+
+#[test]
+fn tf32_reaches_wgmma_in_every_layout() {
+    use Family::*;
+    let tf32 = |transposed| permitting(laid_out(F32, [4096; 3], transposed), true);
+    assert_families(tf32([false, true]), GIB, &[Hopper]);
+    assert_families(tf32([false, false]), GIB, &[Transpose, Hopper]);
+    assert_families(tf32([true, true]), GIB, &[Transpose, Hopper]);
+    assert_families(tf32([true, false]), GIB, &[Transpose, Transpose, Hopper]);
+    assert_families(tf32([true, false]), 0, &[Tmma]);
+    // The choice just remembered is not for a call that does not ask.
+    assert_families(product(laid_out(F32, [4096; 3], [true, false])), 0, &[Dmma]);
+}
+
+#[test]
+fn a_copy_leaves_conjugating_to_the_product() {
+    let [a, b, c] = dense(C32, [4095; 3]);
+    let forced = Forced { copies: Some(true), ..Forced::default() };
+    let strategy = Planner { forced, ..planner(&H100, GIB) }.plan(&product([Operand { conjugate: true, ..a }, b, c]));
+    let conjugates = |(step, _): &(Problem<'_>, _)| step.operands().filter(|operand| operand.conjugate).count();
+    assert_eq!(steps(&strategy.unwrap()).iter().map(conjugates).collect::<Vec<_>>(), [0, 0, 1]);
+}
+
+#[test]
+fn more_tiles_than_a_grid_is_wide_go_in_layers() {
+    let [a, b, c] = dense(F64, [2, 2, 1 << 14]);
+    let many = |operand, stride| Operand { batch: Batch::strided(Axis { len: 5 << 30, stride }), ..operand };
+    let launch = planned(product([many(a, 1), many(b, 1), many(c, 4)]), &Facts::T4);
+    assert!(launch.layers == 3 && u64::from(launch.blocks) * 3 >= 5 << 30, "{launch:?}");
 }
 
 #[test]
@@ -197,8 +298,10 @@ fn access_follows_real_addresses_and_strides() {
     for (element, change, routes) in table {
         let mut operands = dense(element, [256; 3]);
         change(&mut operands);
-        // Blocks that share k have another way to C.
-        let alone = Planner { forced: Forced { cluster: Some([1; 3]), ..Forced::default() }, ..planner(&H100, 0) };
+        // Blocks that share k have another way to C, and `Fma` never copies chunks.
+        let variant = VARIANTS.iter().find(|variant| variant.family == Family::Dmma && variant.serves(element));
+        let alone =
+            Planner { forced: Forced { variant, cluster: Some([1; 3]), ..Forced::default() }, ..planner(&H100, 0) };
         let plan = launches(product(operands), &alone)[0].to_string();
         assert!(plan.contains(routes), "{plan}");
     }
@@ -229,11 +332,11 @@ fn batches_of_every_kind_reach_the_copy_engine_if_aligned() {
 
 #[test]
 fn only_hopper_with_a_recent_driver_gets_its_kernel() {
-    assert_plan(product(dense(F16, [4096; 3])), &T4, &["gemm_half_128x128"]);
-    for facts in [A100, B200, Facts { driver: 11080, ..H100 }] {
-        assert_plan(product(dense(F16, [4096; 3])), &facts, &["mma_half"]);
+    assert_plan(product(dense(F16, [4096; 3])), &Facts::T4, &["fma_half_128x128"]);
+    for facts in [Facts::A100, Facts::RTX_4090, Facts::B200, Facts::RTX_5090, Facts { driver: 11080, ..H100 }] {
+        assert_plan(product(dense(F16, [4096; 3])), &facts, &["hmma_half"]);
     }
-    assert_eq!(planned(product(dense(F16, [16, 64, 1 << 14])), &A100).cluster, [1; 3]);
+    assert_eq!(planned(product(dense(F16, [16, 64, 1 << 14])), &Facts::A100).cluster, [1; 3]);
 }
 
 #[test]
@@ -255,10 +358,15 @@ proptest! {
     fn every_product_gets_a_launch_that_fits(
         element in prop::sample::select(ElementType::ALL.to_vec()),
         shape in [0..34u32, 0..20, 0..20].prop_map(|[m, n, k]| [m, n.min(35 - m), k]).prop_flat_map(|powers| powers.map(|power| (1u64 << power)..=(1 << power) + 1)),
-        facts in prop::sample::select(vec![H100, T4, A100, B200]),
+        facts in prop::sample::select(Facts::NAMED.map(|(_, facts)| facts).to_vec()),
+        transposed in [prop::bool::ANY; 2],
+        permits_tf32 in prop::bool::ANY,
     ) {
-        for launch in launches(product(dense(element, shape)), &planner(&facts, if shape[0] < 1 << 24 { GIB } else { 0 })) {
-            prop_assert!(facts.supports(launch.variant) && launch.ring.shared_bytes <= launch.variant.shared_bytes);
+        let problem = permitting(laid_out(element, shape, transposed), permits_tf32);
+        for launch in launches(problem, &planner(&facts, if shape[0] < 1 << 24 { GIB } else { 0 })) {
+            prop_assert!(facts.supports(launch.variant) && launch.ring.shared_bytes <= facts.shared_bytes);
+            prop_assert!((launch.cluster == [1; 3] || facts.capability >= 90) && launch.layers <= 65_535);
+            prop_assert!(!launch.variant.rounds_to_tf32() || (permits_tf32 && element == F32));
             prop_assert!((1..=i32::MAX as u32).contains(&launch.blocks) && !launch.routes[..1].contains(&Route::Unused));
         }
     }
@@ -272,7 +380,7 @@ fn tiny_and_thin_matrices_are_packed_on_every_gpu() {
     };
     let points = row_major(F32, 1 << 20, 3);
     let channels = Operand { rows: points.cols, cols: points.rows, ..points };
-    for facts in [T4, A100, H100, B200] {
+    for (_, facts) in Facts::NAMED {
         for element in ElementType::ALL {
             let cubes = product(dense(element, [3; 3]).map(many));
             assert_plan(cubes, &facts, &["kernel tiny_", "A vectorised, B vectorised, C vectorised"]);

@@ -2,6 +2,7 @@
 
 use core::arch::asm;
 
+use super::arithmetic::InnerLoop;
 use super::thread::converge;
 
 /// Reads four 8×8 squares of 16-bit elements, each `transposed` if asked. A lane gets two neighbours of each.
@@ -40,4 +41,60 @@ pub unsafe fn multiply_add(mut sums: [f32; 4], a: [u32; 4], b: [u32; 2]) -> [f32
         in(reg32) a[0], in(reg32) a[1], in(reg32) a[2], in(reg32) a[3], in(reg32) b[0], in(reg32) b[1],
     );
     sums
+}
+
+/// The matrix instruction whose sums have this type: that for `f64`, or for `f32` that for TF32.
+pub trait WideMma: InnerLoop + Copy + Into<f64> {
+    /// An input as the instruction takes it. For TF32 it must have been an `f32`, and is rounded to nearest.
+    fn operand(value: f64) -> Self;
+
+    /// `sums + A·B` for a warp's 16×8 sums and `QUADS` times 4 values of k, which is 1 or 2. Of each four, a lane holds number
+    /// `lane % 4`: for rows `lane / 4` and 8 below, and for column `lane / 4`.
+    ///
+    /// # Safety
+    /// The whole warp must call this together.
+    unsafe fn multiply_add<const QUADS: usize>(sums: [Self; 4], a: [[Self; 2]; QUADS], b: [Self; QUADS]) -> [Self; 4];
+}
+
+macro_rules! wide_mma {
+    ($types:literal, $class:ident) => {
+        unsafe fn multiply_add<const QUADS: usize>(mut sums: [Self; 4], a: [[Self; 2]; QUADS], b: [Self; QUADS]) -> [Self; 4] {
+            if QUADS == 1 {
+                wide_mma!($types, $class, sums, a, b, 4, "{4},{5}", "{6}", 0);
+            } else {
+                wide_mma!($types, $class, sums, a, b, 8, "{4},{5},{7},{8}", "{6},{9}", 0 1);
+            }
+            sums
+        }
+    };
+    ($types:literal, $class:ident, $sums:ident, $a:ident, $b:ident, $k:literal, $of_a:literal, $of_b:literal, $($quad:literal)*) => {
+        asm!(
+            concat!(
+                "mma.sync.aligned.m16n8k", $k, ".row.col.", $types,
+                " {{{0},{1},{2},{3}}}, {{", $of_a, "}}, {{", $of_b, "}}, {{{0},{1},{2},{3}}};",
+            ),
+            inout($class) $sums[0], inout($class) $sums[1], inout($class) $sums[2], inout($class) $sums[3],
+            $(in($class) $a[$quad][0], in($class) $a[$quad][1], in($class) $b[$quad],)*
+        )
+    };
+}
+
+impl WideMma for f64 {
+    fn operand(value: f64) -> Self {
+        value
+    }
+
+    // The host splits it up for Ampere.
+    wide_mma!("f64.f64.f64.f64", reg64);
+}
+
+impl WideMma for f32 {
+    fn operand(value: f64) -> Self {
+        let rounded;
+        // SAFETY: works on registers alone.
+        unsafe { asm!("cvt.rna.tf32.f32 {}, {};", out(reg32) rounded, in(reg32) value as Self, options(pure, nomem)) };
+        rounded
+    }
+
+    wide_mma!("f32.tf32.tf32.f32", reg32);
 }

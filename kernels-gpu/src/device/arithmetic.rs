@@ -6,7 +6,7 @@ use oxgemm_core::element::Fused;
 use oxgemm_core::{Element, bf16, c32, c64, f16};
 
 /// An element type as kernels handle it.
-pub trait DeviceElement: Element {
+pub trait DeviceElement: Element<Scalar: InnerLoop> {
     fn widen(self) -> Self::Scalar;
 
     /// Rounds to nearest, ties to even.
@@ -68,6 +68,55 @@ impl Fused for Fma {
     fn f64(a: f64, b: f64, c: f64) -> f64 {
         core::f64::math::mul_add(a, b, c)
     }
+}
+
+/// Arithmetic for an inner loop, which `ptxas` gets just as it is written.
+pub trait InnerLoop {
+    /// `-self`, as an instruction that `ptxas` folds into the next. LLVM would flip the bit.
+    fn negated(self) -> Self;
+
+    /// `self + a·b`, with `b` conjugated if the constant `conjugate` says so. LLVM would move a plain one past barriers
+    /// and loads, and run out of registers.
+    fn add_product(self, a: Self, b: Self, conjugate: bool) -> Self;
+}
+
+macro_rules! inner_loops {
+    ($($real:ident, $complex:ident, $class:ident;)*) => {$(
+        impl InnerLoop for $real {
+            fn negated(self) -> Self {
+                let negated;
+                // SAFETY: works on registers alone.
+                unsafe {
+                    asm!(concat!("neg.", stringify!($real), " {}, {};"), out($class) negated, in($class) self, options(pure, nomem));
+                }
+                negated
+            }
+
+            fn add_product(mut self, a: Self, b: Self, _: bool) -> Self {
+                // SAFETY: works on registers alone.
+                unsafe {
+                    asm!(concat!("fma.rn.", stringify!($real), " {0}, {1}, {2}, {0};"), inout($class) self, in($class) a, in($class) b);
+                }
+                self
+            }
+        }
+
+        impl InnerLoop for $complex {
+            fn negated(self) -> Self {
+                Self::new(self.re.negated(), self.im.negated())
+            }
+
+            fn add_product(self, a: Self, b: Self, conjugate: bool) -> Self {
+                let (b_im, minus_b_im) = if conjugate { (b.im.negated(), b.im) } else { (b.im, b.im.negated()) };
+                let (re, im) = (self.re.add_product(a.re, b.re, false), self.im.add_product(a.re, b_im, false));
+                Self::new(re.add_product(a.im, minus_b_im, false), im.add_product(a.im, b.re, false))
+            }
+        }
+    )*};
+}
+inner_loops! {
+    f32, c32, reg32;
+    f64, c64, reg64;
 }
 
 /// The low word of `high` and `low` joined, and shifted right by `bits` modulo 32.

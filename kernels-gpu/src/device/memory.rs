@@ -33,6 +33,15 @@ pub mod shared {
     /// # Safety
     /// `at` must be readable, and aligned to the *size* of `P`, for which any bits must be valid.
     pub unsafe fn load<P: Copy>(at: u32) -> P {
+        // Joining two words into an `f64` would cost two moves.
+        if align_of::<P>() == 8 {
+            let mut d = [0u64; 2];
+            match size_of::<P>() {
+                8 => asm!("ld.shared.b64 {}, [{}];", out(reg64) d[0], in(reg32) at),
+                _ => asm!("ld.shared.v2.b64 {{{}, {}}}, [{}];", out(reg64) d[0], out(reg64) d[1], in(reg32) at),
+            }
+            return transmute_copy(&d);
+        }
         let mut w = [0u32; 4];
         match size_of::<P>() {
             2 => asm!("ld.shared.u16 {}, [{}];", out(reg32) w[0], in(reg32) at),
@@ -62,6 +71,10 @@ pub mod shared {
     /// # Safety
     /// `at` must be writable, and aligned to the *size* of `P`.
     pub unsafe fn store<P: Copy>(at: u32, value: P) {
+        if align_of::<P>() == 8 && size_of::<P>() == 16 {
+            let d: [u64; 2] = transmute_copy(&value);
+            return asm!("st.shared.v2.b64 [{}], {{{}, {}}};", in(reg32) at, in(reg64) d[0], in(reg64) d[1]);
+        }
         let w = words(&value);
         match size_of::<P>() {
             2 => asm!("st.shared.u16 [{}], {};", in(reg32) at, in(reg32) w[0]),
@@ -74,12 +87,78 @@ pub mod shared {
         }
     }
 
-    /// Starts to copy 16 bytes from global address `from`, past the registers.
+    /// How much of a copy is made.
+    #[derive(Clone, Copy)]
+    pub enum Extent {
+        All,
+        /// All or nothing.
+        If(bool),
+        /// All, or else zeros in its place.
+        OrZeros(bool),
+        /// That many bytes of 16, and zeros in place of the rest.
+        First(u32),
+    }
+
+    /// Starts to copy `len` bytes, 4, 8 or 16, from global address `from`, past the registers.
     ///
     /// # Safety
-    /// Both must be aligned to that, and stay untouched until [`wait_for_copies`].
-    pub unsafe fn start_copy(to: u32, from: u64) {
-        asm!("cp.async.cg.shared.global [{}], [{}], 16;", in(reg32) to, in(reg64) from);
+    /// Both must be aligned to `len`, and stay untouched until the copy is waited for. The bytes in `extent` must be
+    /// readable.
+    pub unsafe fn start_copy(to: u32, from: u64, len: u32, extent: Extent) {
+        macro_rules! copy {
+            ($start:literal) => {
+                match extent {
+                    Extent::All => asm!(concat!($start, ";"), in(reg32) to, in(reg64) from),
+                    // The host finds a copy by its line, to edit it for Turing.
+                    Extent::If(wanted) => asm!(
+                        "{{.reg .pred on; setp.ne.b32 on, {2}, 0;", concat!("@on ", $start, ";"), " }}",
+                        in(reg32) to, in(reg64) from, in(reg32) u32::from(wanted),
+                    ),
+                    Extent::OrZeros(wanted) => asm!(concat!($start, ", {2};"), in(reg32) to, in(reg64) from, in(reg32) u32::from(wanted) * len),
+                    Extent::First(bytes) => asm!(concat!($start, ", {2};"), in(reg32) to, in(reg64) from, in(reg32) bytes),
+                }
+            };
+        }
+        match len {
+            4 => copy!("cp.async.ca.shared.global [{0}], [{1}], 4"),
+            8 => copy!("cp.async.ca.shared.global [{0}], [{1}], 8"),
+            _ => copy!("cp.async.cg.shared.global [{0}], [{1}], 16"),
+        }
+    }
+
+    /// As [`start_copy`], for one element. A complex one goes in halves, and a 16-bit one through a register.
+    ///
+    /// # Safety
+    /// As for [`start_copy`], but the addresses need only be aligned for `T`, an element type.
+    pub unsafe fn start_element_copy<T>(to: u32, from: u64, extent: Extent) {
+        let len = align_of::<T>() as u32;
+        if len == 2 {
+            let wanted = !matches!(extent, Extent::If(false));
+            let bits: u16 = global::load_if(wanted && !matches!(extent, Extent::OrZeros(false)), from);
+            return asm!(
+                "{{.reg .pred p; setp.ne.b32 p, {}, 0; @p st.shared.u16 [{}], {};}}",
+                in(reg32) u32::from(wanted), in(reg32) to, in(reg16) bits,
+            );
+        }
+        for part in 0..size_of::<T>() as u32 / len {
+            start_copy(to + part * len, from + u64::from(part * len), len, extent);
+        }
+    }
+
+    /// Makes a group of the copies that this thread has started since the last.
+    pub fn close_group() {
+        // SAFETY: only counts.
+        unsafe { asm!("cp.async.commit_group;") };
+    }
+
+    /// Waits for all but this thread's last `pending` groups, a constant.
+    pub fn wait_for_groups(pending: u32) {
+        unroll!(PENDING in [0 1 2 3 4 5] {
+            if pending.min(5) == PENDING {
+                // SAFETY: only waits.
+                unsafe { asm!("cp.async.wait_group {};", const PENDING) };
+            }
+        });
     }
 
     /// Waits for the copies that this thread started.
@@ -136,6 +215,10 @@ pub mod global {
     /// # Safety
     /// If `wanted`, `at` must be writable, and aligned to the *size* of `P`.
     pub unsafe fn store_if<P: Copy>(wanted: bool, at: u64, value: P) {
+        if align_of::<P>() == 8 && size_of::<P>() == 16 {
+            let d: [u64; 2] = transmute_copy(&value);
+            return predicated!(wanted, at, "st.global.v2.b64 [{at}], {{{}, {}}}", in(reg64) d[0], in(reg64) d[1]);
+        }
         let w = words(&value);
         match size_of::<P>() {
             2 => predicated!(wanted, at, "st.global.u16 [{at}], {}", in(reg32) w[0]),

@@ -12,12 +12,13 @@ pub struct Accumulator<const N: u32>(pub [f32; 128]);
 
 /// The instructions of one width. Each lists all its sums as operands, so each width is its own `asm!`.
 pub trait Wgmma {
-    /// Starts `self = keep·self + A·B` over 16 values of k. An input that is not k-contiguous is `TRANSPOSED`: 1.
+    /// Starts `self = keep·self + A·B` over 32 bytes of k, for inputs of type `T`, where `f32` stands for TF32. A 16-bit
+    /// input that is not k-contiguous is `TRANSPOSED`: 1.
     ///
     /// # Safety
     /// The whole warpgroup must call this together, between [`begin`] and [`commit`]. The descriptors' tiles must be
     /// filled and stay so until the product is waited for.
-    unsafe fn multiply<const A_TRANSPOSED: u32, const B_TRANSPOSED: u32>(&mut self, a: u64, b: u64, keep: bool);
+    unsafe fn multiply<T, const A_TRANSPOSED: u32, const B_TRANSPOSED: u32>(&mut self, a: u64, b: u64, keep: bool);
 
     /// Waits for every product. The sums are operands, which keeps the compiler from reading one earlier.
     ///
@@ -30,12 +31,22 @@ pub trait Wgmma {
 macro_rules! widths {
     ($n:literal [$($i:tt)*] $($next:literal [$($more:tt)*] $($rest:tt)*)?) => {
         impl Wgmma for Accumulator<$n> {
-            unsafe fn multiply<const A_TRANSPOSED: u32, const B_TRANSPOSED: u32>(
+            unsafe fn multiply<T, const A_TRANSPOSED: u32, const B_TRANSPOSED: u32>(
                 &mut self,
                 a: u64,
                 b: u64,
                 keep: bool,
             ) {
+                if size_of::<T>() == 4 {
+                    return asm!(
+                        concat!(
+                            "{{ .reg .pred p; setp.ne.b32 p, {keep}, 0; wgmma.mma_async.sync.aligned.m64n", $n,
+                            "k8.f32.tf32.tf32 {{{0}", $(",{", $i, "}",)* "}}, {a}, {b}, p, 1, 1; }}",
+                        ),
+                        inout(reg32) self.0[0], $(inout(reg32) self.0[$i],)*
+                        a = in(reg64) a, b = in(reg64) b, keep = in(reg32) u32::from(keep),
+                    );
+                }
                 asm!(
                     concat!(
                         "{{ .reg .pred p; setp.ne.b32 p, {keep}, 0; wgmma.mma_async.sync.aligned.m64n", $n,

@@ -44,21 +44,22 @@ impl Walk<'_> {
     ///
     /// # Safety
     /// The whole warpgroup must call this together.
-    unsafe fn multiply<const N: u32>(&mut self, sums: &mut Accumulator<N>, params: &Params, end: u32)
+    unsafe fn multiply<T, const N: u32>(&mut self, sums: &mut Accumulator<N>, params: &Params, end: u32)
     where
         Accumulator<N>: Wgmma,
     {
         match (params.a.column_major, params.b.column_major) {
-            (false, true) => self.oriented::<N, 0, 0>(sums, end),
-            (false, false) => self.oriented::<N, 0, 1>(sums, end),
-            (true, true) => self.oriented::<N, 1, 0>(sums, end),
-            (true, false) => self.oriented::<N, 1, 1>(sums, end),
+            _ if size_of::<T>() == 4 => self.oriented::<T, N, 0, 0>(sums, end),
+            (false, true) => self.oriented::<T, N, 0, 0>(sums, end),
+            (false, false) => self.oriented::<T, N, 0, 1>(sums, end),
+            (true, true) => self.oriented::<T, N, 1, 0>(sums, end),
+            (true, false) => self.oriented::<T, N, 1, 1>(sums, end),
         }
     }
 
     /// # Safety
     /// As for [`Walk::multiply`].
-    unsafe fn oriented<const N: u32, const A_TRANSPOSED: u32, const B_TRANSPOSED: u32>(
+    unsafe fn oriented<T, const N: u32, const A_TRANSPOSED: u32, const B_TRANSPOSED: u32>(
         &mut self,
         sums: &mut Accumulator<N>,
         end: u32,
@@ -70,9 +71,9 @@ impl Walk<'_> {
             let started = opaque(self.step) > 0;
             self.stage.wait_until_full();
             wgmma::begin();
-            for slice in 0..Hopper::DEPTH / 16 {
+            for slice in 0..Hopper::LINE_BYTES / Hopper::SLICE_BYTES {
                 let [a, b] = [0, 1].map(|i| layouts[i].descriptor(self.first[i], self.stage.offset(), slice));
-                sums.multiply::<A_TRANSPOSED, B_TRANSPOSED>(a, b, started || slice > 0);
+                sums.multiply::<T, A_TRANSPOSED, B_TRANSPOSED>(a, b, started || slice > 0);
             }
             wgmma::commit();
             self.release(started);
@@ -103,7 +104,7 @@ where
         walk.step = 0;
         loop {
             // Once the tensor cores are busy, the last tile's results leave at no cost.
-            walk.multiply::<N>(&mut sums, params, opaque(if outbox.is_empty() { steps } else { walk.step + 1 }));
+            walk.multiply::<T, N>(&mut sums, params, opaque(if outbox.is_empty() { steps } else { walk.step + 1 }));
             outbox.send_panel();
             if walk.step == steps {
                 break;
@@ -118,11 +119,16 @@ where
 
         let ending = Ending::<T>::new(&params.epilogue, || params.schedule.entry(index));
         let is_last = block.tile_after(index).is_none();
-        if params.epilogue.c.access >= Access::Peeled {
+        if block.is_half() && params.epilogue.c.access >= Access::Peeled {
             outbox.fill(&mut sums, ending.weights.alpha, corner);
         } else {
             let c = Window::at(&params.epilogue.c, [params.m as u32, params.n as u32], corner.entry);
-            staging.write::<T, N>(&sums, params, block.may_share_k(), c.skip(corner.row, corner.col), ending);
+            let (c, may_share) = (c.skip(corner.row, corner.col), block.may_share_k());
+            if block.is_half() {
+                staging.write::<T, N, false>(&sums, params, may_share, c, ending);
+            } else {
+                staging.write::<T, N, true>(&sums, params, may_share, c, ending);
+            }
             // Shows the compiler that the outbox's registers were free meanwhile.
             outbox = Outbox::new(params, block.maps[2], staging.address);
         }

@@ -1,8 +1,8 @@
-//! 16-bit GEMM on Hopper's tensor cores, for inputs that its copy engine can read.
+//! 16-bit and TF32 GEMM on Hopper's tensor cores, for inputs that its copy engine can read.
 //!
 //! Blocks are persistent. Two threads feed a ring of shared-memory stages through the copy engine, and each warpgroup
-//! multiplies 64 rows of the tile. The copy engine pads ragged edges with zeros, and `wgmma` reads either orientation,
-//! so no layout needs a copy.
+//! multiplies 64 rows of the tile. The copy engine pads ragged edges with zeros, and rounds `f32` to TF32. `wgmma`
+//! reads 16-bit inputs in either orientation, and TF32 ones along k alone.
 //!
 //! A cluster is either a pair of blocks on neighbouring tiles, each loading half of the input that they share, or some
 //! blocks that share one tile's values of k. Wherever k is split a block takes just one tile, so it has one number of
@@ -29,11 +29,13 @@ use crate::device::tma::Map;
 use crate::device::wgmma::{Accumulator, Wgmma};
 use crate::writeback::{Staging, depth_rank};
 
-/// What a block knows of itself. After inlining, `tile` is a constant.
+/// What a block knows of itself. After inlining, `tile` and `depth` are constants.
 #[derive(Clone, Copy)]
 struct Block<'a> {
     params: &'a Params,
     tile: [u32; 2],
+    /// The values of k in a step.
+    depth: u32,
     /// The tensor maps of A, B and C.
     maps: [Map; 3],
 }
@@ -42,6 +44,11 @@ impl Block<'_> {
     /// The blocks that share each other's loads: this one, and its partner if it has one.
     fn partners(&self) -> u32 {
         self.params.cluster[0] * self.params.cluster[1]
+    }
+
+    /// Whether the inputs have 16 bits. If not they lie along k, and the outbox is not used.
+    fn is_half(&self) -> bool {
+        self.depth * 2 == Hopper::LINE_BYTES
     }
 
     fn may_share_k(&self) -> bool {
@@ -90,9 +97,9 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: u32, const N: u32, co
 where
     Accumulator<N>: Wgmma,
 {
-    let geometry = const { Hopper::new([M, N, K]) };
+    let geometry = const { Hopper::new(T::ELEMENT_TYPE, [M, N, K]) };
     let maps = [0, 1, 2].map(|i| Map(maps + i * size_of::<TensorMap>() as u64));
-    let block = Block { params, tile: [M, N], maps };
+    let block = Block { params, tile: [M, N], depth: K, maps };
 
     let warp = warp_idx();
     // A warp sets up its barriers one after another, so they all take some.

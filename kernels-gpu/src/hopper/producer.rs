@@ -40,8 +40,8 @@ impl Job {
             index,
             corner: Corner { entry: c_entry, row: tile.row as u32, col: tile.col as u32 },
             plane: EntryAxes::coordinates(entry_address(&matrix, entry).wrapping_sub(matrix.mapped)),
-            first: steps.start * Hopper::DEPTH,
-            last: (steps.end - 1) * Hopper::DEPTH,
+            first: steps.start * block.depth,
+            last: (steps.end - 1) * block.depth,
         }
     }
 
@@ -79,10 +79,10 @@ impl Job {
 
         // Later writes still land in the cache, so this need not wait for the previous kernel.
         for step in 0..if is_first { ring.warm_steps } else { 0 } {
-            for_each_box((self.first + step * Hopper::DEPTH).min(self.last), &|_, at| map.warm(at));
+            for_each_box((self.first + step * block.depth).min(self.last), &|_, at| map.warm(at));
         }
         // No step starts at a k of 1.
-        let admission = self.last.saturating_sub((Hopper::OVERLAP - 1) * Hopper::DEPTH).max(self.first);
+        let admission = self.last.saturating_sub((Hopper::OVERLAP - 1) * block.depth).max(self.first);
         let admission = opaque(if is_last { admission } else { 1 });
         // As late as can be. Consumers need no wait of their own, since they touch nothing before a stage is full.
         wait_for_previous_kernel();
@@ -100,7 +100,7 @@ impl Job {
             for_each_box(k, &|offset, at| {
                 if SHARERS == 1 { map.load(to + offset, at, full) } else { map.load_for_pair(to + offset, at, full) }
             });
-            (*stage, k) = (stage.next(), k + Hopper::DEPTH);
+            (*stage, k) = (stage.next(), k + block.depth);
             if k > self.last {
                 break;
             }
@@ -115,7 +115,7 @@ pub unsafe fn run<const INPUT: usize>(block: &Block<'_>, mut job: Job) {
     let (mut stage, mut is_first) = (Stage::at(&params.ring, 0), 1);
     loop {
         let (first, last) = (opaque(is_first) == 1, block.tile_after(job.index).is_none());
-        match (input::<INPUT>(block).column_major, params.cluster[1 - INPUT]) {
+        match (!block.is_half() || input::<INPUT>(block).column_major, params.cluster[1 - INPUT]) {
             (true, 1) => job.copy::<INPUT, true, 1>(block, &mut stage, first, last),
             (true, _) => job.copy::<INPUT, true, 2>(block, &mut stage, first, last),
             (false, 1) => job.copy::<INPUT, false, 1>(block, &mut stage, first, last),

@@ -13,7 +13,7 @@ use oxgemm_core::params::Params;
 use oxgemm_core::schedule::Tile;
 
 use self::feed::Feed;
-use crate::device::ampere::{load_matrix, multiply_add};
+use crate::device::ampere::multiply_add;
 use crate::device::arithmetic::DeviceElement;
 use crate::device::cluster::publish_barriers;
 use crate::device::memory::shared_base;
@@ -21,31 +21,9 @@ use crate::device::stream::{admit_next_kernel, wait_for_previous_kernel};
 use crate::device::thread::{block_idx_x, lane, opaque, opaque_each_time, sync_threads, warp_idx};
 use crate::device::wgmma::Accumulator;
 use crate::epilogue::Ending;
-use crate::layout::line_offset;
+use crate::strip::Strip;
 use crate::tile::Window;
 use crate::writeback::{Staging, depth_rank};
-
-/// A warp's rows of A or columns of B in an input's `K`×`LEN` tile, by the offset at which this lane points.
-#[derive(Clone, Copy)]
-struct Strip<const LEN: u32, const K: u32>(u32);
-
-impl<const LEN: u32, const K: u32> Strip<LEN, K> {
-    /// The strip from row or column `first` on. This lane points into one `quarter` of each square: along k, and across.
-    fn new(first: u32, quarter: [u32; 2], k_contiguous: bool) -> Self {
-        let (k, across, line) = (quarter[0] * 8, first + quarter[1] * 8, lane() % 8);
-        Self(opaque(if k_contiguous { line_offset(across + line, k, K) } else { line_offset(k + line, across, LEN) }))
-    }
-
-    /// The 16×16 square that is number `deep` along k and number `across` the strip, in the tile at that address.
-    ///
-    /// # Safety
-    /// The whole warp must call this together, with the tile filled.
-    unsafe fn square(self, tile: u32, [deep, across]: [u32; 2], k_contiguous: bool) -> [u32; 4] {
-        // The swizzle repeats every eight lines, so a square down adds a constant, and a square along flips fixed bits.
-        let (down, along) = if k_contiguous { (across * K, deep) } else { (deep * LEN, across) };
-        load_matrix(tile + (self.0 ^ (32 * along)) + 32 * down, !k_contiguous)
-    }
-}
 
 /// Adds one stage's products to a warp's sums.
 ///
@@ -58,7 +36,7 @@ unsafe fn multiply<const M: u32, const N: u32, const K: u32, const COLS: u32>(
     (a, b): (Strip<M, K>, Strip<N, K>),
 ) {
     let tiles = [stage, stage + const { Mma::new([M, N, K]).a_bytes }];
-    let (a, b) = (Strip::<M, K>(opaque_each_time(a.0)), Strip::<N, K>(opaque_each_time(b.0)));
+    let (a, b) = (a.afresh(), b.afresh());
     unroll!(LAYOUT in [0 1 2 3] {
         let k_contiguous = [LAYOUT / 2 == 1, LAYOUT % 2 == 1];
         if params.a.column_major != k_contiguous[0] && params.b.column_major == k_contiguous[1] {
@@ -112,10 +90,7 @@ pub unsafe fn run<T: DeviceElement, const M: u32, const N: u32, const K: u32, co
     let [row, col] = [warp / geometry.warps[1] * STRIP_ROWS, warp % geometry.warps[1] * COLS];
     let c = Window::new(&params.epilogue.c, [params.m, params.n], tile).skip(row, col);
 
-    let strips = (
-        Strip::new(row, [lane() / 16, lane() / 8 % 2], !params.a.column_major),
-        Strip::new(col, [lane() / 8 % 2, lane() / 16], params.b.column_major),
-    );
+    let strips = (Strip::of_a(params, row), Strip::of_b(params, col));
 
     // A turn starts to load one step, and multiplies the one before while that is under way.
     let (mut sums, mut stage, mut left): (Accumulator<COLS>, _, _) = (zeroed(), 0, depth as i32);
@@ -155,5 +130,11 @@ pub unsafe fn run<T: DeviceElement, const M: u32, const N: u32, const K: u32, co
         b.finish(left, tiles[1]);
         (stage, left) = (stage ^ ring.stage_bytes, left - K as i32);
     }
-    staging.write::<T, COLS>(&sums, params, true, c, Ending::new(&params.epilogue, || params.schedule.entry(index())));
+    staging.write::<T, COLS, true>(
+        &sums,
+        params,
+        true,
+        c,
+        Ending::new(&params.epilogue, || params.schedule.entry(index())),
+    );
 }

@@ -4,7 +4,7 @@ use core::array::from_fn;
 use core::mem::zeroed;
 
 use oxgemm_core::geometry::PORTABLE_THREADS;
-use oxgemm_core::packing::{Passage, Walk};
+use oxgemm_core::packing::{CHUNK, Passage, Walk};
 use oxgemm_core::params::{Epilogue, Matrix};
 
 use super::Group;
@@ -115,7 +115,12 @@ impl<'a> Port<'a> {
                 let chunks = self.locate::<IN_FLIGHT>(|i| (strand, first + i as u32));
                 for i in 0..IN_FLIGHT {
                     if chunks.inside[i] {
-                        shared::start_copy(slot(strand, first + i as u32), chunks.addresses[i]);
+                        shared::start_copy(
+                            slot(strand, first + i as u32),
+                            chunks.addresses[i],
+                            CHUNK,
+                            shared::Extent::All,
+                        );
                     }
                 }
                 first += IN_FLIGHT as u32;

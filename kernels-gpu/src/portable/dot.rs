@@ -17,11 +17,13 @@ use crate::device::thread::{block_idx_x, opaque_address, sync_threads, thread_id
 use crate::epilogue::{Ending, Slab, Total};
 use crate::tile::Window;
 
+/// A thread loads `TOGETHER` values of k at once.
+///
 /// # Safety
 /// The launch and the parameters must be the planner's for this variant.
-pub unsafe fn run<T: DeviceElement, const RUN: usize, const N: u32, const K: u32>(params: &Params) {
-    /// The values of k that a thread loads at once.
-    const TOGETHER: usize = 16;
+pub unsafe fn run<T: DeviceElement, const RUN: usize, const N: u32, const K: u32, const TOGETHER: usize>(
+    params: &Params,
+) {
     let groups = PORTABLE_THREADS / N;
     const { assert!(K == TOGETHER as u32 * PORTABLE_THREADS / N, "a step is one turn of every group") };
     admit_next_kernel();

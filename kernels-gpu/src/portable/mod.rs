@@ -3,6 +3,5 @@
 pub mod dot;
 mod fetch;
 pub mod geam;
-pub mod gemm;
 pub mod realign;
 pub mod reduce;

@@ -1,0 +1,208 @@
+//! The geometry of the pipelined kernels: one main loop, which feeds any of three [`Unit`]s.
+//!
+//! [`Pipeline::new`] runs at compile time for each row of the variant table, and refuses one that does not add up.
+
+use crate::ElementType;
+use crate::geometry::{Ring, STRIP_ROWS, WARP, max, min};
+use crate::packing::CHUNK;
+use crate::supply::{StageTile, skewed};
+
+/// What does a pipelined kernel's arithmetic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    /// Fused multiply-adds, in which each thread keeps a tile of `registers`, and reads `vector` elements at a time.
+    #[allow(missing_docs)]
+    Fma { vector: u32, registers: [u32; 2] },
+    /// The 16-bit tensor cores.
+    Hmma,
+    /// The tensor cores for `f64` or for TF32, `depth` values of k at a time.
+    #[allow(missing_docs)]
+    Wide { depth: u32 },
+}
+
+impl Unit {
+    /// Whether it is [`Unit::Fma`].
+    pub const fn is_fma(self) -> bool {
+        matches!(self, Self::Fma { .. })
+    }
+}
+
+/// A pipelined kernel's choices beyond its tile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Team {
+    /// A block's warps down, across and along k.
+    pub warps: [u32; 3],
+    /// The steps that shared memory holds.
+    pub stages: u32,
+    /// How many blocks should fit on a multiprocessor, which caps the registers.
+    pub resident: u32,
+    /// The arithmetic.
+    pub unit: Unit,
+}
+
+impl Team {
+    /// The values of k that the unit takes at once.
+    pub const fn depth(&self) -> u32 {
+        match self.unit {
+            Unit::Fma { .. } => 1,
+            Unit::Hmma => 16,
+            Unit::Wide { depth } => depth,
+        }
+    }
+
+    /// The elements that a thread reads from a stage at a time, if that is a choice.
+    pub const fn vector(&self) -> u32 {
+        if let Unit::Fma { vector, .. } = self.unit { vector } else { 1 }
+    }
+}
+
+/// A [`Team`] for [`Unit::Fma`].
+pub const fn fma(warps: [u32; 3], stages: u32, resident: u32, vector: u32, registers: [u32; 2]) -> Team {
+    Team { warps, stages, resident, unit: Unit::Fma { vector, registers } }
+}
+
+/// A [`Team`] for [`Unit::Hmma`].
+pub const fn hmma(warps: [u32; 3], stages: u32, resident: u32) -> Team {
+    Team { warps, stages, resident, unit: Unit::Hmma }
+}
+
+/// A [`Team`] for [`Unit::Wide`].
+pub const fn wide(warps: [u32; 3], stages: u32, resident: u32, depth: u32) -> Team {
+    Team { warps, stages, resident, unit: Unit::Wide { depth } }
+}
+
+/// How a pipelined kernel divides its tile among warps, and lays it out in shared memory.
+///
+/// Warps take turns down the tile, a *strip* of rows at a time. So the same strip of each makes a slab of adjacent rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pipeline {
+    /// The row's own choices.
+    pub team: Team,
+    /// A block's rows and columns of C, and its step along k.
+    pub tile: [u32; 3],
+    /// Bytes in an element of the inputs.
+    pub size: u32,
+    /// All threads.
+    pub threads: u32,
+    /// The rows in a strip.
+    pub strip_rows: u32,
+    /// A warp's strips.
+    pub strips: u32,
+    /// A warp's columns.
+    pub cols: u32,
+    /// The values of k that the unit takes at once: a *slice*.
+    pub depth: u32,
+    /// A warp's slices in a step.
+    pub slices: u32,
+    /// How many of those, the first ones, each start a part of a later step's copies.
+    pub copying_slices: u32,
+    /// The elements in a usual copy. `Fma` transposes its inputs on their way, so it copies them singly.
+    pub piece: u32,
+    /// The layouts of A and of B, for lines in global memory that run across the tile and that run along k.
+    pub layouts: [[StageTile; 2]; 2],
+    /// The offsets of A and of B in a stage.
+    pub offsets: [u32; 2],
+    /// Bytes of a stage.
+    pub stage_bytes: u32,
+    /// The bytes from one row of a slab of sums to the next.
+    pub sums_pitch: u32,
+    /// Bytes of a slab. Warps along k have one each.
+    pub slab_bytes: u32,
+}
+
+impl Pipeline {
+    /// The geometry for a tile of `m` by `n` that advances by `k`.
+    pub const fn new(element: ElementType, [m, n, k]: [u32; 3], team: Team) -> Self {
+        let ([down, across, deep], size, sum) = (team.warps, element.size(), element.scalar().size());
+        let (threads, cols) = (down * across * deep * WARP, n / across);
+        let depth = team.depth();
+        let (strip_rows, least_cols) = match team.unit {
+            Unit::Fma { vector, registers: [rows, own_cols] } => {
+                assert!(vector.is_power_of_two() && vector * sum <= CHUNK, "a vector of sums is at most 16 bytes");
+                assert!(rows % vector == 0 && own_cols % vector == 0, "a register tile is whole vectors");
+                assert!(m / down * cols == WARP * rows * own_cols, "a warp's register tiles must make up its own");
+                (m / down / rows * vector, own_cols)
+            }
+            Unit::Hmma => {
+                assert!(size == 2 && deep == 1, "`Hmma` takes 16-bit inputs, and all of a step in each warp");
+                (STRIP_ROWS, 16)
+            }
+            Unit::Wide { depth } => {
+                assert!(matches!(depth, 4 | 8), "no instruction has that depth");
+                assert!(size == sum, "`Wide` takes inputs that have the type of their sums");
+                (STRIP_ROWS, 8)
+            }
+        };
+        assert!((m * n * k * threads).is_power_of_two(), "sizes are powers of two");
+        assert!(m >= down * strip_rows && cols >= least_cols && k >= deep * depth, "warps must tile the block");
+        assert!(matches!(team.unit, Unit::Hmma) || threads >= max(max(m, n), k), "threads must cover a line");
+        assert!(team.stages >= 2, "one stage is filled while another is multiplied");
+
+        let slices = k / deep / depth;
+        let piece = if team.unit.is_fma() { 1 } else { CHUNK / size };
+        assert!(min(m, n) * k >= threads * piece, "every thread needs a piece to copy");
+        let layouts = [StageTile::both(team.unit, size, [m, k]), StageTile::both(team.unit, size, [n, k])];
+        let bytes = [k * layouts[0][0].strides[0], k * layouts[1][0].strides[0]];
+        let sums_pitch = skewed(n * sum, if sum == 16 { CHUNK } else { 8 * sum });
+        Self {
+            team,
+            tile: [m, n, k],
+            size,
+            threads,
+            strip_rows,
+            strips: m / down / strip_rows,
+            cols,
+            depth,
+            slices,
+            // Copies that start sooner have longer to land. But `Hmma`'s come so thick that they hold up its reads.
+            copying_slices: match team.unit {
+                Unit::Fma { .. } => 1,
+                Unit::Hmma if team.stages > 3 => slices,
+                _ => slices.div_ceil(2),
+            },
+            piece,
+            layouts,
+            offsets: [0, bytes[0]],
+            stage_bytes: bytes[0] + bytes[1],
+            sums_pitch,
+            slab_bytes: down * strip_rows * sums_pitch,
+        }
+    }
+
+    /// The passes over one of input number `input`'s tiles, in usual copies.
+    pub const fn passes(&self, input: usize) -> u32 {
+        self.tile[input] * self.tile[2] / (self.threads * self.piece)
+    }
+
+    /// The shared memory for blocks that take no more than `steps`. The sums leave through the stages.
+    pub const fn ring(&self, steps: u32) -> Ring {
+        let ring = Ring::new(self.stage_bytes, min(steps, self.team.stages), [0; 2], u32::MAX);
+        Ring { shared_bytes: max(ring.staging, self.team.warps[2] * self.slab_bytes), ..ring }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::panic::catch_unwind;
+
+    use super::*;
+    use crate::ElementType::{F16, F32, F64};
+
+    #[test]
+    fn rows_that_do_not_add_up_are_refused() {
+        let good = Pipeline::new(F32, [128, 128, 8], fma([2, 2, 1], 4, 2, 4, [16, 8]));
+        assert_eq!((good.threads, good.strips, good.strip_rows, good.slices), (128, 4, 16, 8));
+        let bad = [
+            (F32, [128, 128, 8], fma([2, 2, 1], 4, 2, 4, [8, 8])),
+            (F32, [128, 128, 8], fma([2, 2, 1], 4, 2, 8, [16, 8])),
+            (F32, [128, 128, 8], fma([2, 2, 1], 1, 2, 4, [16, 8])),
+            (F32, [128, 128, 32], hmma([2, 2, 1], 3, 2)),
+            (F16, [128, 128, 32], wide([2, 2, 1], 3, 2, 4)),
+            (F64, [16, 16, 8], wide([1, 1, 4], 3, 2, 4)),
+            (F64, [96, 64, 16], wide([2, 2, 1], 3, 2, 4)),
+        ];
+        for (element, tile, team) in bad {
+            assert!(catch_unwind(|| Pipeline::new(element, tile, team)).is_err(), "{element} {tile:?} {team:?}");
+        }
+    }
+}

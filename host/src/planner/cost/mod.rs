@@ -1,0 +1,189 @@
+//! Estimates how long a candidate takes, in clocks.
+//!
+//! The constants were fitted to timings of every candidate on some 1300 products and batches on an H200. They only have to
+//! rank candidates.
+
+mod pipelined;
+mod staged;
+
+use oxgemm_core::ElementType;
+use oxgemm_core::geometry::{PORTABLE_THREADS, REDUCE_TOGETHER, reduce_groups};
+use oxgemm_core::problem::{Operand, Problem};
+use oxgemm_core::variants::{Family, Variant};
+
+use super::indirect::extent;
+use super::{Candidate, Facts, Indirect, Packed, Planner};
+
+/// One multiprocessor's share of the bandwidth of memory, of the L2 cache, and of partial sums, in bytes a clock.
+const MEMORY_BYTES: f64 = 18.8;
+const CACHE_BYTES: f64 = 62.8;
+const PARTIAL_BYTES: f64 = 12.0;
+/// The fixed cost of the copies before a product, and of the kernel that adds its parts.
+const COPYING: f64 = 7610.0;
+const REDUCING: f64 = 4660.0;
+
+/// What a candidate asks of its blocks.
+#[derive(Clone, Copy)]
+struct Load {
+    /// The steps of each, and the rows and columns of its tile that exist.
+    steps: f64,
+    lens: [f64; 2],
+    /// Their number, and how many fall to the busiest multiprocessor.
+    blocks: f64,
+    turns: f64,
+    /// Whether the lines of A, B and C start on 16 bytes, and whether those of A and B straddle the cache's.
+    is_aligned: [bool; 3],
+    straddles: [bool; 2],
+    follows_copies: bool,
+}
+
+/// What that comes to on the busiest multiprocessor.
+struct Work {
+    /// The clocks that overlap with the traffic to memory, and those that do not.
+    clocks: f64,
+    after: f64,
+    /// The bytes of A and of B that a step loads.
+    bytes: [f64; 2],
+}
+
+/// The longer of two times that overlap, and a share of the shorter.
+fn overlap(one: f64, other: f64, exposed: f64) -> f64 {
+    one.max(other) + exposed * one.min(other)
+}
+
+/// What the estimates for one product share.
+pub struct Model<'a> {
+    facts: &'a Facts,
+    multiprocessors: f64,
+    extent: [u64; 3],
+    depth: f64,
+    /// Bytes in an element of the inputs, of C and of the sums.
+    sizes: [f64; 3],
+    /// What a plain multiply-add of the sums' type costs, where 128 of them a clock count as 1.
+    weight: f64,
+    /// The most that the lines of A, B and C are all aligned to, as a power of two, or zero if they have gaps.
+    alignments: [u32; 3],
+    /// Whether the lines of A and of B run along k.
+    along_k: [bool; 2],
+    /// The bytes of A, B and C together.
+    bytes: f64,
+}
+
+impl<'a> Model<'a> {
+    pub fn new(problem: &Problem<'_>, facts: &'a Facts) -> Self {
+        let alignment = |operand: &Operand<'_>| {
+            let pitch = operand.in_memory_order().rows.stride.unsigned_abs() * u64::from(operand.element.size());
+            let is_contiguous = operand.in_memory_order().cols.is_contiguous();
+            if is_contiguous { pitch.trailing_zeros().min(operand.entry_zeros()) } else { 0 }
+        };
+        let ([a, b], input) = (problem.inputs().map(|input| input.unwrap_or(&problem.c)), problem.input_type());
+        let is_double = matches!(input, ElementType::F64 | ElementType::C64);
+        let slowness = if is_double { facts.f64_ratio.max(1).into() } else { 1.0 };
+        Self {
+            facts,
+            multiprocessors: facts.multiprocessors.into(),
+            extent: extent(problem),
+            depth: a.cols.len as f64,
+            sizes: [input, problem.c.element, input.scalar()].map(|element| element.size().into()),
+            weight: slowness
+                * if facts.capability <= 80 { 2.0 } else { 1.0 }
+                * if input.is_complex() { 4.0 } else { 1.0 },
+            alignments: [a, b, &problem.c].map(alignment),
+            along_k: [!a.is_column_major(), b.is_column_major()],
+            bytes: problem
+                .operands()
+                .map(|operand| operand.elements() as f64 * f64::from(operand.element.size()))
+                .sum(),
+        }
+    }
+
+    fn streaming(&self, bytes: f64) -> f64 {
+        bytes / MEMORY_BYTES / self.multiprocessors
+    }
+
+    /// The copies of the indirect path. A's is repeated for each column of panels, unless it stays whole.
+    pub fn copying(&self, indirect: &Indirect) -> f64 {
+        let [entries, down, across] = indirect.counts(self.extent).map(|count| count as f64);
+        let [a, b] = indirect.copy_bytes.map(|bytes| bytes as f64);
+        let bytes = entries * (a * if down > 1.0 { down * across } else { 1.0 } + b * across);
+        if bytes == 0.0 { 0.0 } else { entries * down * across * COPYING + self.streaming(2.0 * bytes) }
+    }
+
+    /// The product itself, and the sum of its parts.
+    pub fn multiplying(&self, candidate: &Candidate, indirect: &Indirect) -> f64 {
+        let Candidate { variant, cluster, parts } = *candidate;
+        let ([m, n, k], [sharers_of_b, sharers_of_a, sharers]) = (variant.tile.map(f64::from), cluster.map(f64::from));
+        let ([input, _, sum], [entries, rows, cols]) = (self.sizes, indirect.panel.map(|len| len as f64));
+        let in_scratch = [indirect.copy_bytes[0] > 0, indirect.copy_bytes[1] > 0, parts > 1];
+        let blocks = candidate.tiles(indirect.panel) as f64 * f64::from(parts * candidate.cluster_len());
+        let load = Load {
+            steps: (self.depth / (k * sharers * f64::from(parts))).ceil(),
+            lens: [m.min(rows), n.min(cols)],
+            blocks,
+            // Large clusters leave some multiprocessors out.
+            turns: (blocks * if sharers > 2.0 { 1.11 } else { 1.0 } / self.multiprocessors).ceil(),
+            is_aligned: [0, 1, 2].map(|i| in_scratch[i] || self.alignments[i] >= 4),
+            straddles: [0, 1].map(|i| !in_scratch[i] && self.alignments[i] < 7),
+            follows_copies: indirect.bytes() > 0,
+        };
+        let Work { clocks, after, bytes: [a, b] } = match &variant.pipeline {
+            Some(pipeline) => self.pipelined(variant, pipeline, &load),
+            None => self.staged(candidate, &load),
+        };
+
+        let panels = indirect.counts(self.extent).iter().product::<u64>() as f64;
+        let cached = blocks * load.steps * (a / sharers_of_a + b / sharers_of_b) / self.multiprocessors / CACHE_BYTES;
+        // Some of an input that several clusters read comes from memory twice.
+        let reread =
+            |len: f64, other: f64, covered: f64| if other > covered { entries * len * self.depth * input } else { 0.0 };
+        let again = 0.0754 * (reread(rows, cols, n * sharers_of_a) + reread(cols, rows, m * sharers_of_b));
+        let traffic = overlap(self.streaming(self.bytes / panels + again), cached, 0.303);
+        let partial_bytes = entries * rows * cols * f64::from(parts) * sum;
+        let reducing = if parts > 1 { REDUCING + partial_bytes / self.multiprocessors / PARTIAL_BYTES } else { 0.0 };
+        panels * (overlap(clocks, traffic, if variant.pipeline.is_some() { 0.242 } else { 0.493 }) + after + reducing)
+    }
+
+    /// A product on the kernel for tiny matrices, from the instructions that its threads issue.
+    pub fn packing(&self, variant: &Variant, packed: &Packed) -> f64 {
+        let (slabs, [m, n, _]) = (f64::from(packed.packing.slabs), variant.tile.map(f64::from));
+        let items = slabs * packed.packing.threads.iter().map(|len| f64::from(len.value())).product::<f64>();
+        let each = |(units, is_wide): (u32, bool)| f64::from(units) * if is_wide { 0.129 } else { 0.467 };
+        let moving = slabs * packed.units().into_iter().map(each).sum::<f64>();
+        let steps = |threads: u32| (items / f64::from(threads)).ceil() * self.depth * self.weight * m * n / 16.0;
+        let turns = (packed.tiles(self.extent) as f64 / self.multiprocessors).ceil();
+        let working = turns * (692.0 + 7.48 * steps(32) + moving);
+        let waves = (turns / f64::from(variant.resident_blocks)).ceil();
+        let waiting = waves * (1920.0 + 84.9 * steps(PORTABLE_THREADS) + moving);
+        overlap(overlap(working, waiting, 0.584), self.streaming(self.bytes), 0.229) + 4910.0
+    }
+}
+
+/// The work of a sum, unless the candidate cannot take it: the elements of its tiles, by what each costs.
+///
+/// A trip through shared memory doubles that, but repays it on a transposed input. The packed kernel costs more again, but
+/// has no tiles that are mostly empty.
+pub fn summing(candidate: &Candidate, problem: &Problem<'_>, planner: &Planner) -> Option<u64> {
+    let (variant, extent) = (candidate.variant, extent(problem));
+    let [m, n, _] = variant.tile;
+    let each = match variant.family {
+        Family::Reduce => {
+            // A wave starts, and then goes to memory a few times.
+            let trips = candidate.parts.div_ceil(reduce_groups(variant.input, [m, n]) * REDUCE_TOGETHER);
+            return Some(
+                candidate.tiles(extent).div_ceil((2 * planner.facts.multiprocessors).into()) * u64::from(2 + trips),
+            );
+        }
+        Family::Packed => {
+            let packed = Packed::new(problem, variant, planner)?;
+            let is_wide = packed.units().iter().all(|&(units, is_wide)| is_wide || units == 0);
+            let tile =
+                u64::from(packed.packing.tile().iter().product::<u32>().max(1024)) * if is_wide { 12 } else { 20 };
+            return Some(packed.tiles(extent).saturating_mul(tile));
+        }
+        Family::Realign => 1,
+        Family::Stream if problem.operands().any(|operand| operand.is_column_major()) => 32,
+        Family::Stream => 4,
+        _ => 8,
+    };
+    Some(candidate.tiles(extent).saturating_mul(u64::from(m * n * each)))
+}

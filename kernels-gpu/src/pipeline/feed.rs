@@ -1,0 +1,192 @@
+//! Copies steps of A and B into the stages, past the registers.
+//!
+//! The host's [`Supply`] says who copies what. A step with all its values of k, in whole pieces of the kernel's own
+//! size, is *usual*. Its copies have no branch, so they hide among the multiplications.
+
+use core::marker::PhantomData;
+
+use oxgemm_core::packing::CHUNK;
+use oxgemm_core::params::Params;
+use oxgemm_core::pipeline::Unit;
+use oxgemm_core::schedule::Tile;
+use oxgemm_core::supply::{StageTile, Supply};
+
+use super::Row;
+use crate::device::memory::shared::{self, Extent};
+use crate::device::thread::{opaque, opaque_address, opaque_each_time, thread_idx_x};
+use crate::tile::Window;
+
+/// One thread's share of the tiles of A or B: `INPUT` 0 or 1.
+struct Feed<'a, R, const INPUT: usize> {
+    supply: &'a Supply,
+    /// The rows of A or columns of B that exist.
+    across: u32,
+    /// The address of this thread's next piece, and the offset of its first in a stage.
+    address: u64,
+    offset: u32,
+    /// Whether steps that have all their values of k are usual, and this thread's passes in one.
+    is_usual: bool,
+    passes: u32,
+    row: PhantomData<R>,
+}
+
+impl<'a, R: Row, const INPUT: usize> Feed<'a, R, INPUT> {
+    const LEN: u32 = R::GEOMETRY.tile[INPUT];
+    const DEPTH: u32 = R::GEOMETRY.tile[2];
+    const PIECE: u32 = R::GEOMETRY.piece;
+    const PASSES: u32 = R::GEOMETRY.passes(INPUT);
+    /// The passes of single elements that an unusual step makes in one turn of its loop.
+    const TOGETHER: u32 = if Self::IS_FMA {
+        1
+    } else if Self::PASSES * Self::PIECE < 8 {
+        Self::PASSES * Self::PIECE
+    } else {
+        8
+    };
+    /// Whether any strides are usual, in a padded tile.
+    const IS_FMA: bool = R::GEOMETRY.team.unit.is_fma();
+
+    /// The tiles from the corner of `window` on, which has k down its rows.
+    fn new(supply: &'a Supply, window: Window) -> Self {
+        let (layout, [_, len]) = (&supply.layout, window.clip(0, Self::LEN));
+        let [k, across] = supply.by_line(supply.place(thread_idx_x()));
+        let is_usual = Self::IS_FMA || (Self::is_wide(supply) && (layout.along_k || len.is_multiple_of(Self::PIECE)));
+        let passes = match len.saturating_sub(across) {
+            _ if !is_usual => 0,
+            lines if layout.along_k => lines.div_ceil(Self::LEN / Self::PASSES),
+            elements => elements.min(1) * Self::PASSES,
+        };
+        Self {
+            supply,
+            across: len,
+            address: opaque_address(window.address::<R::Input>(k, across)),
+            offset: opaque(layout.swizzle(layout.plain([k, across]))),
+            is_usual,
+            passes: opaque(passes),
+            row: PhantomData,
+        }
+    }
+
+    /// Whether pieces are chunks, as a constant where the unit leaves no choice.
+    fn is_wide(supply: &Supply) -> bool {
+        R::GEOMETRY.team.unit == Unit::Hmma || (supply.is_wide && !Self::IS_FMA)
+    }
+
+    /// Starts those of a usual step's copies that belong to `part` of `parts`, if it is `wanted`, and moves on.
+    ///
+    /// # Safety
+    /// The window must be on the matrix, and nobody may be reading the stage at shared address `stage`.
+    unsafe fn copy_usual(&mut self, stage: u32, layout: &StageTile, wanted: bool, [part, parts]: [u32; 2]) {
+        let (passes, tile) = (opaque(if wanted { self.passes } else { 0 }), R::GEOMETRY.offsets[INPUT]);
+        let mut to = stage + self.offset;
+        for pass in part * Self::PASSES / parts..(part + 1) * Self::PASSES / parts {
+            let extent = Extent::If(pass < passes);
+            if Self::IS_FMA {
+                shared::start_element_copy::<R::Input>(tile + to, self.address, extent);
+                to = opaque_each_time(to + self.supply.shared);
+            } else {
+                let plain = pass * R::GEOMETRY.threads * CHUNK;
+                shared::start_copy(tile + layout.beyond(to, plain), self.address, CHUNK, extent);
+            }
+            let ahead = if pass + 1 == Self::PASSES { self.supply.next_step } else { self.supply.global };
+            self.address = opaque_address(self.address.wrapping_add_signed(ahead));
+        }
+    }
+
+    /// Starts to copy a step of `depth` values of k, with zeros past those, unless it is usual. Rows of A and columns of B
+    /// that do not exist may be skipped, since their sums are not stored.
+    ///
+    /// # Safety
+    /// As for [`Feed::copy_usual`].
+    unsafe fn copy_unusual(&self, stage: u32, depth: u32) {
+        let (supply @ Supply { layout, .. }, is_wide) = (self.supply, Self::is_wide(self.supply));
+        if depth == Self::DEPTH && self.is_usual {
+            return;
+        }
+        // The swizzle undoes itself.
+        let (mut plain, mut from) = (layout.swizzle(opaque_each_time(self.offset)), self.address);
+        let mut next = || {
+            let piece = (stage + R::GEOMETRY.offsets[INPUT] + layout.swizzle(plain), from);
+            (plain, from) = (plain + supply.shared, opaque_address(from.wrapping_add_signed(supply.global)));
+            piece
+        };
+        let ([mut line, first], [lines, len]) = (supply.place(thread_idx_x()), supply.by_line([depth, self.across]));
+        let (elements, [end, _]) = (len.saturating_sub(first), supply.by_line([Self::DEPTH, self.across]));
+        while is_wide && line < end {
+            let ((to, from), bytes) = (next(), elements.min(Self::PIECE) * R::GEOMETRY.size);
+            shared::start_copy(to, from, CHUNK, Extent::First(if line < lines { bytes } else { 0 }));
+            line += supply.lines;
+        }
+        while !is_wide && line < end {
+            // Several at a time, which keeps within the tile since their number divides the passes.
+            let left = if elements > 0 { lines.saturating_sub(line) } else { 0 };
+            for pass in 0..Self::TOGETHER {
+                let (to, from) = next();
+                shared::start_element_copy::<R::Input>(to, from, Extent::OrZeros(pass * supply.lines < left));
+            }
+            line += Self::TOGETHER * supply.lines;
+        }
+    }
+}
+
+/// One thread's share of both inputs, over a block's values of k.
+pub struct Feeds<'a, R> {
+    a: Feed<'a, R, 0>,
+    b: Feed<'a, R, 1>,
+    /// The values of k that are yet to be copied. It goes on falling while the last stages are multiplied.
+    left: i64,
+}
+
+impl<'a, R: Row> Feeds<'a, R> {
+    const DEPTH: i64 = R::GEOMETRY.tile[2] as i64;
+
+    /// # Safety
+    /// The tile must exist.
+    pub unsafe fn new(supplies: &'a [Supply; 2], params: &Params, tile: Tile) -> Self {
+        let (entry, steps) = params.split.slice(tile.entry, 0);
+        let (first, end) = (steps.start * Self::DEPTH as u64, params.k.min(steps.end * Self::DEPTH as u64));
+        let window = |matrix, len, col| Window::new(matrix, [end, len], Tile { entry, row: first, col });
+        let a = params.a.transposed();
+        Self {
+            a: Feed::new(&supplies[0], window(&a, params.m, tile.row)),
+            b: Feed::new(&supplies[1], window(&params.b, params.n, tile.col)),
+            left: (end - first) as i64,
+        }
+    }
+
+    /// Whether the next step needs [`Feeds::start_unusual`].
+    pub fn is_unusual(&self) -> bool {
+        (self.left > 0) & !((self.left >= Self::DEPTH) & self.a.is_usual & self.b.is_usual)
+    }
+
+    /// Starts those of the next step's copies, to the stage at shared address `stage`, that are not usual.
+    ///
+    /// # Safety
+    /// The previous kernel must have ended, and nobody may be reading the stage.
+    pub unsafe fn start_unusual(&self, stage: u32) {
+        if opaque(self.is_unusual().into()) == 1 {
+            self.a.copy_unusual(stage, self.left.min(Self::DEPTH) as u32);
+            self.b.copy_unusual(stage, self.left.min(Self::DEPTH) as u32);
+        }
+    }
+
+    /// Starts one `part` of the usual ones. The last of the `parts`, a constant, makes all a group, which is empty if no
+    /// step is left.
+    ///
+    /// # Safety
+    /// As for [`Feeds::start_unusual`], which must come first. The parts must come in order.
+    pub unsafe fn start_usual(&mut self, stage: u32, [a, b]: &[StageTile; 2], [part, parts]: [u32; 2]) {
+        let is_whole = self.left >= Self::DEPTH;
+        self.a.copy_usual(stage, a, is_whole, [part, parts]);
+        self.b.copy_usual(stage, b, is_whole, [part, parts]);
+        if part + 1 == parts {
+            shared::close_group();
+            self.left = opaque_address((self.left - Self::DEPTH) as u64) as i64;
+        }
+    }
+
+    /// Whether every stage but the oldest has been filled with nothing.
+    pub fn is_drained(&self) -> bool {
+        self.left <= -i64::from(R::GEOMETRY.team.stages - 1) * Self::DEPTH
+    }
+}

@@ -1,0 +1,112 @@
+//! The tensor cores for inputs of 32 bits or more: those for `f64`, and those for TF32, whose operands lie alike.
+//!
+//! Widening to `f64` is exact, so `f32` inputs keep all their bits and gain wide sums. A complex product is four real ones,
+//! and a conjugate only flips a sign bit as it is read.
+
+use core::array::from_fn;
+use core::mem::{transmute_copy, zeroed};
+
+use oxgemm_core::geometry::STRIP_ROWS;
+use oxgemm_core::params::Params;
+use oxgemm_core::pipeline::Pipeline;
+use oxgemm_core::supply::Supply;
+use oxgemm_core::{Element, Scalar, c64};
+
+use super::{Mode, Row, Sum, Unit};
+use crate::device::ampere::WideMma;
+use crate::device::memory::shared;
+use crate::device::thread::{lane, opaque};
+
+/// The most strips of a warp, and the most groups of eight columns.
+const MOST: [usize; 2] = [4, 8];
+
+/// The sums are kept in `X`. Each instruction takes `QUADS` times 4 values of k.
+pub struct Wide<X, const QUADS: usize> {
+    /// The real parts and the imaginary ones. For each strip and each eight columns: two neighbours of row `lane / 4`, and
+    /// two of the row 8 below.
+    sums: [[[[X; 4]; MOST[1]]; MOST[0]]; 2],
+    /// The places of this lane's first elements in the tiles of A and of B.
+    first: [u32; 2],
+    /// For A and for B: the sign bit of a word, if it is conjugated.
+    signs: [u32; 2],
+}
+
+/// The real part of an element, or else the imaginary one with `sign` flipped, as an operand.
+fn operand<X: WideMma>(element: impl Scalar, part: usize, sign: u32) -> X {
+    let c64 { re, im } = element.to_coefficient();
+    X::operand(if part == 0 { re } else { f64::from_bits(im.to_bits() ^ u64::from(sign) << 32) })
+}
+
+impl<R: Row, X: WideMma, const QUADS: usize> Unit<R> for Wide<X, QUADS> {
+    /// For each eight rows of A, and each eight columns of B.
+    type Slice = [[[Sum<R>; QUADS]; 8]; 2];
+
+    fn new(supplies: &[Supply; 2], params: &Params, [row, col, k]: [u32; 3]) -> Self {
+        const { assert!(R::GEOMETRY.cols as usize <= 8 * MOST[1], "a warp has too many columns") };
+        let first = |Supply { layout, .. }: &Supply, across: u32| {
+            opaque(layout.swizzle(layout.plain([k + lane() % 4, across + lane() / 4])))
+        };
+        Self {
+            // SAFETY: zero is a valid number.
+            sums: unsafe { zeroed() },
+            first: [first(&supplies[0], row), first(&supplies[1], col)],
+            signs: [params.a.conjugate, params.b.conjugate].map(|conjugate| opaque(u32::from(conjugate) << 31)),
+        }
+    }
+
+    unsafe fn read(&self, stage: u32, slice: u32, mode: &Mode) -> Self::Slice {
+        let Pipeline { team, size, strips, cols, depth, offsets, .. } = R::GEOMETRY;
+        let load = |input: usize, quad: usize, across: u32| {
+            let (layout, k) = (&mode.layouts[input], slice * depth + 4 * quad as u32);
+            let at = offsets[input] + layout.beyond(stage + self.first[input], layout.plain([k, across]));
+            // An instruction wants like parts of A in neighbouring registers. Reading both at once would cost moves.
+            if size == 16 && input == 0 {
+                transmute_copy(&[at, at + 8].map(|at| shared::load::<f64>(at)))
+            } else {
+                shared::load(at)
+            }
+        };
+        let mut elements: <Self as Unit<R>>::Slice = zeroed();
+        for j in 0..cols / 8 {
+            elements[1][j as usize] = from_fn(|quad| load(1, quad, 8 * j));
+        }
+        for i in 0..2 * strips {
+            elements[0][i as usize] = from_fn(|quad| load(0, quad, i / 2 * team.warps[0] * STRIP_ROWS + i % 2 * 8));
+        }
+        elements
+    }
+
+    unsafe fn multiply(&mut self, [from_a, from_b]: &Self::Slice, _: &Mode) {
+        let (Pipeline { strips, cols, .. }, [a_sign, b_sign]) = (R::GEOMETRY, self.signs);
+        let parts = if R::Input::ELEMENT_TYPE.is_complex() { 2 } else { 1 };
+        for a_part in 0..parts {
+            for i in 0..strips as usize {
+                let a: [_; QUADS] = from_fn(|quad| from_fn(|half| operand(from_a[2 * i + half][quad], a_part, a_sign)));
+                for j in 0..cols as usize / 8 {
+                    for b_part in 0..parts {
+                        let b = from_b[j].map(|element| operand::<X>(element, b_part, b_sign));
+                        let sums = &mut self.sums[a_part ^ b_part][i][j];
+                        *sums = X::multiply_add(*sums, a, if a_part & b_part == 1 { b.map(X::negated) } else { b });
+                    }
+                }
+            }
+        }
+    }
+
+    unsafe fn store(&self, strip: usize, corner: u32) {
+        let (Pipeline { cols, size, sums_pitch, .. }, lane) = (R::GEOMETRY, lane());
+        for j in 0..cols / 8 {
+            for half in 0..2 {
+                let part = |part: usize, i: usize| self.sums[part][strip][j as usize][2 * half + i].into();
+                let pair: [Sum<R>; 2] = from_fn(|i| Scalar::from_coefficient(c64::new(part(0, i), part(1, i))));
+                let at = corner + (lane / 4 + 8 * half as u32) * sums_pitch + (8 * j + lane % 4 * 2) * size;
+                if size <= 8 {
+                    shared::store(at, pair);
+                } else {
+                    shared::store(at, pair[0]);
+                    shared::store(at + size, pair[1]);
+                }
+            }
+        }
+    }
+}
