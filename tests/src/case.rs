@@ -1,6 +1,6 @@
 //! One call, described without its types.
 
-use oxgemm::{Device, Element, Error, Geam, Gemm, MatMut, MatRef, OutputOf, Plan, Storage, c64};
+use oxgemm::{Device, Element, Error, Geam, Gemm, MatMut, MatRef, OutputOf, Plan, Precision, Storage, c64};
 use oxgemm_core::{ElementType, Scalar};
 
 use crate::Placement;
@@ -54,6 +54,8 @@ pub struct Case {
     pub beta: c64,
     /// How alpha and beta are given.
     pub given: [Given; 2],
+    /// What a product permits.
+    pub precision: Precision,
     pub data: Data,
     pub seed: u64,
 }
@@ -72,6 +74,7 @@ impl Case {
             alpha: c64::ONE,
             beta: c64::ZERO,
             given: [Given::Plain; 2],
+            precision: Precision::Full,
             data: Data::Integers,
             seed: 1,
         }
@@ -136,7 +139,7 @@ impl Case {
             }};
         }
         match self.operation {
-            Operation::Gemm => plan_and_run!(Gemm::new(a, b, c).alpha(alpha)),
+            Operation::Gemm => plan_and_run!(Gemm::new(a, b, c).alpha(alpha).precision(self.precision)),
             Operation::Geam => plan_and_run!(Geam::new(a, b, c).alpha(alpha)),
             Operation::Update => plan_and_run!(Geam::update(a, c).alpha(alpha)),
             Operation::Scale => plan_and_run!(Geam::scale(c)),

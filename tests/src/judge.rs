@@ -2,8 +2,8 @@
 
 use std::cell::{OnceCell, RefCell};
 
-use oxgemm::{Element, OutputOf, c64};
-use oxgemm_core::{Scalar, with_types};
+use oxgemm::{Element, OutputOf, Precision, c64};
+use oxgemm_core::{ElementType, Scalar, with_types};
 use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngSeed, TestCaseError, TestRunner};
 use rand::rngs::SmallRng;
@@ -85,6 +85,10 @@ fn judge_as<T: Element, O: OutputOf<T>>(case: &Case, target: &Target) -> Result<
     let mut rng = SmallRng::seed_from_u64(case.seed);
     let mut part = || match case.data {
         Data::Integers => f64::from(rng.random_range(-3..=3)),
+        // An odd last bit is never a tie, which GPUs break in different ways.
+        Data::Random if case.precision == Precision::Tf32 => {
+            f32::from_bits(rng.random_range(-1.0..1.0f32).to_bits() | 1).into()
+        }
         Data::Random => rng.random_range(-1.0..1.0),
     };
     // Whatever has weight zero must not be read, so it holds NaN.
@@ -101,6 +105,12 @@ fn judge_as<T: Element, O: OutputOf<T>>(case: &Case, target: &Target) -> Result<
     let plan = target.run(case, &placed, [&a, &b], &mut c).map_err(|error| error.to_string())?.to_string();
 
     let guard = from_c64::<O>(GUARD);
+    let rounds = plan.contains("TF32");
+    if rounds && (case.precision, T::ELEMENT_TYPE) != (Precision::Tf32, ElementType::F32) {
+        return Err(format!("TF32 was not permitted: {plan}"));
+    }
+    let [a_values, b_values] =
+        [a_values, b_values].map(|values| if rounds { oracle::in_tf32(&values) } else { values });
     let expected = oracle::expected(case, &[a_values, b_values, old_values]);
     for (position, (index, expected)) in placed[2].indices(entries).zip(expected).enumerate() {
         let found = std::mem::replace(&mut c[index], guard);

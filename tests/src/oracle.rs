@@ -9,6 +9,13 @@ use crate::{Case, Operation};
 /// by.
 const MOST_NAIVE_WORK: usize = 1 << 22;
 
+/// Real `values`, each rounded to the nearest TF32.
+pub fn in_tf32(values: &[c64]) -> Vec<c64> {
+    const DROPPED: u32 = 13;
+    let round = |bits: u32| (bits + (1 << (DROPPED - 1))) >> DROPPED << DROPPED;
+    values.iter().map(|value| f64::from(f32::from_bits(round((value.re as f32).to_bits()))).into()).collect()
+}
+
 /// Every element of C, from the elements of A, B and the old C. All go entry by entry and row by row.
 pub fn expected(case: &Case, [a, b, old]: &[Vec<c64>; 3]) -> Vec<Expected> {
     let weight = |operand: usize, i: usize| case.weights(i / (case.m * case.n))[operand];

@@ -1,6 +1,6 @@
 //! Random cases.
 
-use oxgemm::c64;
+use oxgemm::{Precision, c64};
 use oxgemm_core::ElementType;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -37,6 +37,8 @@ pub struct Space {
     pub inputs_are: Inputs,
     /// Whether sizes and alpha may be zero.
     pub degenerate: bool,
+    /// What products permit.
+    pub precision: Precision,
 }
 
 impl Space {
@@ -51,6 +53,7 @@ impl Space {
             least_depth: 0,
             inputs_are: Inputs::Anything,
             degenerate: true,
+            precision: Precision::Full,
         }
     }
 
@@ -111,6 +114,7 @@ impl Space {
                 alpha,
                 beta,
                 given,
+                precision: self.precision,
                 data,
                 seed,
             },

@@ -3,6 +3,8 @@
 mod auto;
 mod batches;
 mod cpu;
+#[cfg(feature = "gpu")]
+mod dialects;
 mod edges;
 #[cfg(feature = "gpu")]
 mod gpu;

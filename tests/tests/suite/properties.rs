@@ -1,5 +1,6 @@
 //! Random calls of every kind, on whichever path the planner picks.
 
+use oxgemm::Precision;
 use oxgemm_core::ElementType;
 use oxgemm_tests::strategies::Space;
 use oxgemm_tests::{Case, Data, Placement, check, check_all, on_every_device};
@@ -7,6 +8,10 @@ use oxgemm_tests::{Case, Data, Placement, check, check_all, on_every_device};
 on_every_device! {
     fn gemm(target) {
         check_all(Space::gemm().cases(), 600, target);
+    }
+
+    fn tf32_is_only_permitted(target) {
+        check_all(Space { precision: Precision::Tf32, ..Space::gemm() }.cases(), 150, target);
     }
 
     fn geam(target) {
@@ -38,6 +43,8 @@ on_every_device! {
             let element = [ElementType::F16, ElementType::Bf16][layout as usize % 2];
             let placements = [input(0), input(1), Placement::DENSE];
             check(&Case { placements, ..Case::gemm(element, [2312, 2568, 200]) }, target);
+            let element = ElementType::ALL[2 + layout as usize];
+            check(&Case { placements, ..Case::gemm(element, [1160, 776, 72]) }, target);
         }
     }
 }

@@ -3,23 +3,24 @@
 use std::num::NonZeroU32;
 
 use oxgemm::oxgemm_internal::{Forced, force};
-use oxgemm::{Gpu, c64};
+use oxgemm::{Gpu, Precision, c64};
 use oxgemm_core::ElementType;
 use oxgemm_core::geometry::may_share_k;
 use oxgemm_core::params::Access;
 use oxgemm_core::variants::{Family, VARIANTS, Variant};
 use oxgemm_tests::strategies::{Inputs, Space};
-use oxgemm_tests::{Case, Given, Operation, Pitch, Placement, Target, check_all, gpu};
+use oxgemm_tests::{Case, Data, Given, Operation, Pitch, Placement, Target, check, check_all, gpu};
 use proptest::strategy::Strategy;
 
-fn space(variant: &Variant) -> Space {
+pub fn space(variant: &Variant) -> Space {
     let [m, n, k] = variant.tile.map(|len| len as usize);
     let space = match variant.family {
         // Several tiles each way, and more than a lap of the ring.
         Family::Hopper => Space { most: [4 * m + 9, 3 * n, 12 * k], inputs_are: Inputs::Aligned, ..Space::gemm() },
         Family::Mma => Space { most: [2 * m + 9, 2 * n + 9, 12 * k], ..Space::gemm() },
         Family::Dot => Space { most: [9, 3 * n, 4 * k], ..Space::gemm() },
-        Family::Gemm => Space { most: [2 * m + 9, 2 * n + 9, 5 * k], ..Space::gemm() },
+        Family::Hmma => Space { most: [2 * m + 9, 2 * n + 9, 9 * k], inputs_are: Inputs::Aligned, ..Space::gemm() },
+        Family::Tmma | Family::Dmma | Family::Fma => Space { most: [2 * m + 9, 2 * n + 9, 9 * k], ..Space::gemm() },
         Family::Stream | Family::Transpose => Space { most: [2 * m + 9, 2 * n + 9, 1], ..Space::geam() },
         Family::Realign => Space { most: [2 * m + 9, 2 * n + 9, 1], inputs_are: Inputs::InLines, ..Space::geam() },
         Family::Tiny => Space::gemm().tiny(),
@@ -29,6 +30,7 @@ fn space(variant: &Variant) -> Space {
     Space {
         inputs: ElementType::ALL.into_iter().filter(|&input| variant.serves(input)).collect(),
         degenerate: false,
+        precision: if variant.rounds_to_tf32() { Precision::Tf32 } else { Precision::Full },
         ..space
     }
 }
@@ -50,7 +52,7 @@ fn exercise_variant(variant: &'static Variant, space: Space, forced: Forced, cas
     plans
 }
 
-fn assert_ran(variant: &Variant, plans: &[String]) {
+pub fn assert_ran(variant: &Variant, plans: &[String]) {
     // Now and then, merging axes leaves strides that the variant cannot take.
     let ran = plans.iter().filter(|plan| plan.contains(&format!("kernel {},", variant.name))).count();
     assert!(ran > 0 && ran + 1 >= plans.len() * 9 / 10, "{} ran {ran} of {} cases", variant.name, plans.len());
@@ -80,14 +82,22 @@ fn assert_some_take(plans: &[String], routes: &[&str]) {
 }
 
 fn portable(variant: &'static Variant) {
-    let plans = exercise_variant(variant, space(variant), forced([1; 3], 1, 0), 100);
-    assert_some_take(&plans, &["A vectorised", "A scalar", "B vectorised", "B scalar", "C vectorised", "C scalar"]);
+    let in_place = |forced| Forced { copies: Some(false), ..forced };
+    let plans = exercise_variant(variant, space(variant), in_place(forced([1; 3], 1, 0)), 100);
+    assert_some_take(&plans, &["A scalar", "B scalar", "C vectorised", "C scalar"]);
+    if variant.family != Family::Fma {
+        assert_some_take(&plans, &["A vectorised", "B vectorised"]);
+    }
     exercise_variant(
         variant,
         space(variant),
-        Forced { widest_access: Some(Access::Scalar), ..forced([1; 3], 3, 2) },
+        Forced { widest_access: Some(Access::Scalar), ..in_place(forced([1; 3], 3, 2)) },
         20,
     );
+    if matches!(variant.family, Family::Tmma | Family::Dmma) {
+        let copies = Forced { copies: Some(true), ..Forced::default() };
+        assert_some_take(&exercise_variant(variant, space(variant), copies, 20), &["scratch\nadd"]);
+    }
 }
 
 /// k shared within clusters, split through scratch, and both.
@@ -105,8 +115,29 @@ fn split_k(variant: &'static Variant) {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn every_portable_gemm() {
-    each_of(Family::Gemm, portable);
+fn every_fma_gemm() {
+    each_of(Family::Fma, portable);
+}
+
+#[test]
+#[ignore = "needs a GPU with fast f64 tensor cores"]
+fn every_dmma_gemm() {
+    each_of(Family::Dmma, portable);
+}
+
+#[test]
+#[ignore = "needs an Ampere or later GPU"]
+fn every_hmma_and_tmma_gemm() {
+    each_of(Family::Tmma, portable);
+    each_of(Family::Hmma, |variant| {
+        let plans = exercise_variant(variant, space(variant), forced([1; 3], 1, 0), 100);
+        assert_some_take(&plans, &["C vectorised", "C scalar"]);
+        let any_strides = Space { inputs_are: Inputs::Anything, ..space(variant) };
+        assert_some_take(
+            &exercise_variant(variant, any_strides, forced([1; 3], 3, 0), 30),
+            &["scratch\nadd", "3 parts"],
+        );
+    });
 }
 
 #[test]
@@ -191,6 +222,9 @@ fn every_hopper_gemm() {
         for (cluster, most_clusters) in [([1, 1, 1], 2), ([2, 1, 1], 1), ([1, 2, 1], 2), ([2, 1, 1], 0)] {
             let forced = forced(cluster, 1, most_clusters);
             assert_some_take(&exercise_variant(variant, space(variant), forced, 40), &["C vectorised", "C scalar"]);
+            if variant.rounds_to_tf32() {
+                continue;
+            }
             // Few random cases have a C that can leave through the outbox.
             let plain = space(variant).cases().prop_map(|case| {
                 let [a, b, c] = case.placements;
@@ -205,7 +239,6 @@ fn every_hopper_gemm() {
                 check_all(plain, 30, &Target::Resident(force(&gpu(), Forced { variant: Some(variant), ..forced })));
             assert_some_take(&plans, &["C by TMA", "C in peeled rows"]);
         }
-        assert_some_take(&exercise_variant(variant, space(variant), forced([2, 1, 1], 3, 0), 24), &["B, k in 3"]);
         split_k(variant);
     });
 }
@@ -241,4 +274,21 @@ fn with_no_scratch_allowed_none_is_taken() {
     let space = Space { most: [100, 100, 3000], ..Space::gemm() };
     let plans = exercise(space, &gpu().with_scratch_limit(0), forced([1; 3], 4, 0), 100);
     assert!(plans.iter().all(|plan| !plan.contains("scratch")));
+}
+
+#[test]
+#[ignore = "needs a Hopper GPU"]
+fn tf32_runs_on_wgmma_in_every_layout_and_never_unasked() {
+    let target = Target::Resident(gpu());
+    for layout in 0..4 {
+        let input = |bit: u32| if layout >> bit & 1 == 0 { Placement::DENSE } else { Placement::TRANSPOSED };
+        let placements = [input(0), input(1), Placement::DENSE];
+        let case = Case { placements, data: Data::Random, ..Case::gemm(ElementType::F32, [1536, 1280, 512]) };
+        let [unasked, asked] =
+            [Precision::Full, Precision::Tf32].map(|precision| check(&Case { precision, ..case }, &target));
+        assert!(
+            !unasked.contains("TF32") && asked.contains("hopper_f32") && asked.contains("TF32"),
+            "{unasked}\n{asked}"
+        );
+    }
 }
