@@ -4,6 +4,7 @@ set -euo pipefail
 here=$(dirname "$0")
 task=${1:-help}
 shift || true
+find "$here" -maxdepth 1 -name '*.gz' -exec gzip --decompress --force {} +
 
 case "$task" in
 test) exec "$here/suite" --include-ignored "$@" ;;

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal: it is exempt from oxgemm's compatibility promise.
 
+pub mod accuracy;
 pub mod cpu;
 #[cfg(feature = "gpu")]
 pub mod gpu;

@@ -1,8 +1,9 @@
-//! The rows of `shapes.csv`, and two classes that are generated.
+//! The rows of `shapes.csv`, and three classes that are generated.
 
 use std::fmt;
 
 use anyhow::{Context, Result, ensure};
+use oxgemm::Precision;
 use oxgemm_core::ElementType;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
@@ -29,7 +30,7 @@ pub enum Operation {
 pub struct Shape {
     pub class: String,
     pub op: Operation,
-    /// An element type, or `tf32` for `f32` that the peer may round.
+    /// An element type, or `tf32` for `f32` that may be rounded to that.
     #[serde(rename = "type")]
     pub type_name: String,
     pub layout: String,
@@ -52,6 +53,11 @@ impl Shape {
     /// Whether input number `input` is stored transposed.
     pub fn is_transposed(&self, input: usize) -> bool {
         self.layout.as_bytes().get(input) == Some(&b't')
+    }
+
+    /// How many bits of the inputs a product must keep.
+    pub fn precision(&self) -> Precision {
+        if self.type_name == "tf32" { Precision::Tf32 } else { Precision::Full }
     }
 
     /// The rows and columns of A, B and C. A copy's B is empty.
@@ -121,6 +127,12 @@ fn sizes() -> impl Iterator<Item = Shape> {
     aligned.flat_map(|side| [side, side - 1]).map(|side| product("sizes", "bf16", "nt", [side; 3]))
 }
 
+/// Class `accuracy`: a square product and a deep one of each type.
+fn accuracy() -> impl Iterator<Item = Shape> {
+    let types = ["f16", "bf16", "tf32", "f32", "f64", "c32", "c64"].into_iter();
+    types.flat_map(|name| [[2048; 3], [64, 64, 1 << 17]].map(|lens| product("accuracy", name, "nt", lens)))
+}
+
 /// The shapes in `classes`, from `csv` or generated, or the rows of `csv` if no class is named.
 pub fn select(csv: &str, seed: u64, classes: &[String]) -> Result<Vec<Shape>> {
     let mut shapes: Vec<Shape> = Vec::new();
@@ -134,7 +146,7 @@ pub fn select(csv: &str, seed: u64, classes: &[String]) -> Result<Vec<Shape>> {
     if classes.is_empty() {
         return Ok(shapes);
     }
-    shapes.extend(random(seed).chain(sizes()));
+    shapes.extend(random(seed).chain(sizes()).chain(accuracy()));
     let mut known: Vec<&str> = shapes.iter().map(|shape| shape.class.as_str()).collect();
     known.dedup();
     for class in classes {

@@ -1,7 +1,7 @@
 //! A shape with data: how to run it, and how to check the result.
 
 use anyhow::{Result, ensure};
-use oxgemm::{Device, Element, Geam, Gemm, Layout, MatMut, MatRef, OutputOf, Storage, StorageMut, c64};
+use oxgemm::{Device, Element, Geam, Gemm, Layout, MatMut, MatRef, OutputOf, Precision, Storage, StorageMut, c64};
 use oxgemm_core::Scalar;
 use oxgemm_cpu::reference::Expected;
 use rand::rngs::SmallRng;
@@ -22,6 +22,11 @@ pub fn random<T: Element>(len: usize, seed: u64) -> Vec<T> {
     let mut values = period.repeat(len.div_ceil(PERIOD));
     values.truncate(len);
     values
+}
+
+/// The element's exact value.
+pub fn exact<T: Element>(element: T) -> c64 {
+    element.widen_to_scalar().to_coefficient()
 }
 
 /// A shape, with random data in host memory.
@@ -71,45 +76,54 @@ impl<'a, T: Element, O: OutputOf<T>> Workload<'a, T, O> {
         });
         let (a, b, c) = (MatRef::new(a, a_at)?, MatRef::new(b, b_at)?, MatMut::new(c, c_at)?);
         Ok(match self.shape.op {
-            Operation::Gemm => Gemm::new(a, b, c).beta(T::scalar(self.beta)).run(device),
+            Operation::Gemm => {
+                Gemm::new(a, b, c).beta(T::scalar(self.beta)).precision(self.shape.precision()).run(device)
+            }
             Operation::Geam => Geam::new(a, b, c).run(device),
             Operation::Copy => Geam::copy(a, c).run(device),
         }?)
     }
 
+    /// The entry, row and column of C's element number `index`.
+    fn place(&self, index: usize) -> [usize; 3] {
+        let Shape { m, n, .. } = *self.shape;
+        [index / (m * n), index / n % m, index % n]
+    }
+
+    fn input(&self, operand: usize, [entry, row, col]: [usize; 3]) -> c64 {
+        let [rows, cols] = self.shape.dimensions()[operand];
+        let within = if self.shape.is_transposed(operand) { col * rows + row } else { row * cols + col };
+        exact(self.inputs[operand][entry * rows * cols + within])
+    }
+
+    /// The pairs whose products make up C's element number `index`.
+    pub fn factors(&self, index: usize) -> impl Iterator<Item = (c64, c64)> {
+        let [entry, i, j] = self.place(index);
+        (0..self.shape.k).map(move |l| (self.input(0, [entry, i, l]), self.input(1, [entry, l, j])))
+    }
+
     /// Compares the ends of `result`, and a sample between them, with the naive reference.
     ///
-    /// A peer is allowed its shortcuts: TF32 where the shape says so, and rounding the product before it adds the old
-    /// C.
+    /// TF32 is allowed where the shape says so. A peer may also round the product before it adds the old C.
     pub fn verify(&self, result: &[O], is_peer: bool) -> Result<()> {
-        fn exact<T: Element>(element: T) -> c64 {
-            element.widen_to_scalar().to_coefficient()
-        }
-        let Shape { m, n, k, .. } = *self.shape;
+        let k = self.shape.k;
         let mut rng = SmallRng::seed_from_u64(4);
         let samples = (0..(4_000_000 / k.max(1)).min(200)).map(|_| rng.random_range(0..result.len()));
         for index in samples.chain([0, result.len() - 1]) {
-            let (entry, i, j) = (index / (m * n), index / n % m, index % n);
-            let input = |operand: usize, row: usize, col: usize| {
-                let [rows, cols] = self.shape.dimensions()[operand];
-                let within = if self.shape.is_transposed(operand) { col * rows + row } else { row * cols + col };
-                exact(self.inputs[operand][entry * rows * cols + within])
-            };
+            let [entry, i, j] = self.place(index);
+            let input = |operand: usize| self.input(operand, [entry, i, j]);
             let (first, second) = match self.shape.op {
-                Operation::Gemm => (
-                    Expected::dot((0..k).map(|l| (input(0, i, l), input(1, l, j)))),
-                    (self.beta, exact(self.old[index])),
-                ),
-                Operation::Geam => (Expected::element(input(0, i, j)), (1.0, input(1, i, j))),
-                Operation::Copy => (Expected::element(input(0, i, j)), (0.0, c64::ZERO)),
+                Operation::Gemm => (Expected::dot(self.factors(index)), (self.beta, exact(self.old[index]))),
+                Operation::Geam => (Expected::element(input(0)), (1.0, input(1))),
+                Operation::Copy => (Expected::element(input(0)), (0.0, c64::ZERO)),
             };
             let expected = Expected::weighted([(c64::ONE, first), (second.0.into(), Expected::element(second.1))]);
-            let shortcut = match (self.shape.type_name.as_str(), self.beta != 0.0) {
-                ("tf32", _) => 1e-3 * expected.magnitude,
+            let shortcut = match (self.shape.precision(), is_peer && self.beta != 0.0) {
+                (Precision::Tf32, _) => 1e-3 * expected.magnitude,
                 (_, true) => 1e-2 * (first.value.norm() + expected.value.norm()),
                 (_, false) => 0.0,
             };
-            let rounded = is_peer && (exact(result[index]) - expected.value).norm() < shortcut;
+            let rounded = (exact(result[index]) - expected.value).norm() < shortcut;
             ensure!(
                 rounded || expected.admits(exact(result[index]), O::ELEMENT_TYPE, k),
                 "entry {entry} has {:?} at ({i}, {j}), not {}",

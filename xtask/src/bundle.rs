@@ -39,7 +39,10 @@ pub fn build() -> Result<()> {
     for (name, _) in EXECUTABLES {
         let named = artifacts.iter().filter(|artifact| artifact["target"]["name"] == name);
         let built = named.filter_map(|artifact| artifact["executable"].as_str()).next_back();
-        bytes += fs::copy(built.with_context(|| format!("cargo built no {name}"))?, folder.join(name))?;
+        fs::copy(built.with_context(|| format!("cargo built no {name}"))?, folder.join(name))?;
+        // Each holds all the PTX, which shrinks to a fifth. The script unpacks them.
+        run(Command::new("gzip").arg(folder.join(name)))?;
+        bytes += fs::metadata(folder.join(name).with_extension("gz"))?.len();
     }
     ensure!(bytes <= MOST_BYTES, "the bundle has outgrown {MOST_BYTES} bytes: {bytes}");
     println!("{FOLDER}/ holds {:.1} MB. Copy it to the GPU machine and start {FOLDER}/run there.", bytes as f64 / 1e6);

@@ -14,7 +14,7 @@ use oxgemm_core::{ElementType, with_types};
 /// Times classes of shapes on the GPU beside cuBLAS, and those named cpu* on the CPU. Every result is checked first.
 #[derive(Parser)]
 struct Options {
-    /// The classes to run: those of the list, `random` or `sizes` [default: the whole list]
+    /// The classes to run: those of the list, `random`, `sizes` or `accuracy` [default: the whole list]
     classes: Vec<String>,
     /// A list with the columns of benches/shapes.csv, to use in its place
     #[arg(long)]
@@ -46,6 +46,51 @@ struct Options {
     /// Also shows the ratio with a plan forced, as [KERNEL][:CLUSTER[:PARTS]], such as hopper_128x192:1x1x2:4
     #[arg(long = "try", value_delimiter = ',')]
     trials: Vec<String>,
+    /// Plans and loads our kernels as this GPU would: t4, a100, rtx4090, h100, b200 or rtx5090
+    #[arg(long)]
+    like: Option<String>,
+    /// Shows each product's error beside cuBLAS's, in place of times
+    #[arg(long, conflicts_with_all = ["plot", "beta", "torch", "trials"])]
+    errors: bool,
+}
+
+impl Options {
+    /// The types of a shape's inputs and of its C.
+    fn types(&self, shape: &Shape) -> Result<[ElementType; 2]> {
+        let input = element_type(&shape.type_name)?;
+        let output = self.output.unwrap_or(input);
+        ensure!(input.may_output(output), "{input} inputs cannot give {output}");
+        Ok([input, output])
+    }
+
+    fn save(&self, text: &str) -> Result<()> {
+        self.out
+            .iter()
+            .try_for_each(|path| fs::write(path, text).with_context(|| format!("cannot write {}", path.display())))
+    }
+
+    #[cfg(feature = "gpu")]
+    fn open_gpu(&self) -> Result<oxgemm_benches::gpu::Bench> {
+        oxgemm_benches::gpu::Bench::new(&self.trials, self.torch, self.like.as_deref())
+    }
+}
+
+#[cfg(feature = "gpu")]
+fn show_errors(shapes: &[Shape], options: &Options) -> Result<()> {
+    let bench = options.open_gpu()?;
+    let row = |shape| {
+        let [input, output] = options.types(shape)?;
+        Ok((shape, with_types!(input, output, oxgemm_benches::gpu::errors(&bench, shape))?))
+    };
+    let rows = shapes.iter().map(row).collect::<Result<Vec<_>>>()?;
+    let text = format!("{}\n\n{}", bench.describe()?, oxgemm_benches::accuracy::render(&rows));
+    print!("{text}");
+    options.save(&text)
+}
+
+#[cfg(not(feature = "gpu"))]
+fn show_errors(_: &[Shape], _: &Options) -> Result<()> {
+    anyhow::bail!("errors are measured on a GPU; build with `--features gpu`")
 }
 
 /// The devices, which are opened when a shape first needs them.
@@ -58,9 +103,7 @@ struct Devices {
 
 impl Devices {
     fn measure(&mut self, shape: &Shape, options: &Options) -> Result<Row> {
-        let input = element_type(&shape.type_name)?;
-        let (output, beta, rounds) = (options.output.unwrap_or(input), options.beta, usize::from(options.rounds));
-        ensure!(input.may_output(output), "{input} inputs cannot give {output}");
+        let ([input, output], beta, rounds) = (options.types(shape)?, options.beta, usize::from(options.rounds));
         if shape.class.starts_with("cpu") {
             self.descriptions.push(oxgemm::Cpu::new().to_string());
             return with_types!(input, output, oxgemm_benches::cpu::measure(shape, beta, rounds));
@@ -69,8 +112,7 @@ impl Devices {
         anyhow::bail!("class `{}` runs on a GPU; build with `--features gpu`", shape.class);
         #[cfg(feature = "gpu")]
         {
-            let bench =
-                self.gpu.take().map_or_else(|| oxgemm_benches::gpu::Bench::new(&options.trials, options.torch), Ok)?;
+            let bench = self.gpu.take().map_or_else(|| options.open_gpu(), Ok)?;
             let bench = self.gpu.insert(bench);
             self.descriptions.push(bench.describe()?);
             with_types!(input, output, oxgemm_benches::gpu::measure(bench, shape, beta, rounds))
@@ -87,6 +129,9 @@ fn main() -> Result<()> {
     let mut shapes = shapes::select(&csv, options.seed, &options.classes)?;
     shapes.retain(|shape| options.types.is_empty() || options.types.contains(&shape.type_name));
     ensure!(!shapes.is_empty(), "no shape is of those classes and types");
+    if options.errors {
+        return show_errors(&shapes, &options);
+    }
 
     let (mut devices, mut rows) = (Devices::default(), Vec::new());
     let (start_line, end_line) = if stderr().is_terminal() { ("\r\x1b[K", "") } else { ("", "\n") };
@@ -102,9 +147,7 @@ fn main() -> Result<()> {
     let text = format!("{}\n\n{}", devices.descriptions.join("; "), table::render(&rows, &options.trials));
     print!("{text}");
     outcome?;
-    if let Some(path) = &options.out {
-        fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
-    }
+    options.save(&text)?;
     if let Some(path) = &options.plot {
         plot::draw(&rows, &devices.descriptions.join("; "), path)
             .with_context(|| format!("cannot draw {}", path.display()))?;

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use anyhow::{Result, ensure};
 use cudarc::cublas::sys::{self, cublasComputeType_t, cublasMath_t, cublasOperation_t, cudaDataType_t};
-use oxgemm::{Element, Gpu, GpuBuffer, OutputOf};
+use oxgemm::{Element, Gpu, GpuBuffer, OutputOf, Precision};
 use oxgemm_core::ElementType;
 
 use crate::shapes::{Operation, Shape};
@@ -92,7 +92,7 @@ impl Cublas {
         let [a_pitch, b_pitch, c_pitch] = shape.dimensions().map(|[rows, cols]| (rows * cols) as i64);
         let (input, output) = (data_type(T::ELEMENT_TYPE), data_type(O::ELEMENT_TYPE));
         let compute = match T::ELEMENT_TYPE {
-            _ if shape.type_name == "tf32" => cublasComputeType_t::CUBLAS_COMPUTE_32F_FAST_TF32,
+            _ if shape.precision() == Precision::Tf32 => cublasComputeType_t::CUBLAS_COMPUTE_32F_FAST_TF32,
             ElementType::F64 | ElementType::C64 => cublasComputeType_t::CUBLAS_COMPUTE_64F,
             _ => cublasComputeType_t::CUBLAS_COMPUTE_32F,
         };

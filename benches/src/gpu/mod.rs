@@ -6,20 +6,20 @@ mod torch;
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use cudarc::driver::CudaContext;
 use cudarc::driver::sys::CUdevice_attribute;
-use oxgemm::oxgemm_internal::{Forced, force};
+use oxgemm::oxgemm_internal::{Facts, Forced, force, impersonate};
 use oxgemm::{Element, Gpu, GpuBuffer, OutputOf};
 use oxgemm_core::variants::VARIANTS;
 
 use self::cublas::Cublas;
 use self::graph::Graph;
 use self::torch::Torch;
-use crate::median;
 use crate::shapes::{Operation, Shape};
 use crate::table::Row;
 use crate::workload::Workload;
+use crate::{accuracy, median};
 
 /// A replay lasts about this long, so that starting it is a small part.
 const REPLAY_SECONDS: f64 = 2e-3;
@@ -94,8 +94,15 @@ fn streaming(bench: &mut Bench) -> Result<f64> {
 
 impl Bench {
     /// Opens the GPU and cuBLAS, and PyTorch if asked. Each of `trials` forces a plan that is timed as well.
-    pub fn new(trials: &[String], with_torch: bool) -> Result<Self> {
-        let gpu = Gpu::new(0)?;
+    /// We plan and load kernels `like` the GPU of that name, if one is given.
+    pub fn new(trials: &[String], with_torch: bool, like: Option<&str>) -> Result<Self> {
+        let mut gpu = Gpu::new(0)?;
+        if let Some(like) = like {
+            let (_, facts) = Facts::NAMED.into_iter().find(|(name, _)| *name == like).with_context(|| {
+                format!("there is no GPU `{like}`; choose from {}", Facts::NAMED.map(|(name, _)| name).join(", "))
+            })?;
+            gpu = impersonate(&gpu, facts);
+        }
         let context = CudaContext::new(0)?;
         let cache_bytes = context.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize;
         let (cublas, torch) = (Cublas::new(&gpu)?, with_torch.then(Torch::start).transpose()?);
@@ -107,6 +114,19 @@ impl Bench {
         let torch = self.torch.as_ref().map_or(String::new(), |torch| format!(", PyTorch {}", torch.version));
         Ok(format!("{}, cuBLAS {}{torch}", self.gpu, self.cublas.version()?))
     }
+}
+
+/// Our [error](accuracy::errors) in a product, and cuBLAS's.
+pub fn errors<T: Element, O: OutputOf<T>>(bench: &Bench, shape: &Shape) -> Result<[f64; 2]> {
+    let has_peer = Cublas::supports(shape, T::ELEMENT_TYPE, O::ELEMENT_TYPE);
+    ensure!(shape.op == Operation::Gemm && has_peer, "errors are measured for products that cuBLAS has too");
+    let (workload, gpu) = (Workload::<T, O>::new(shape, 0.0), &bench.gpu);
+    let inputs = [gpu.upload(&workload.inputs[0])?, gpu.upload(&workload.inputs[1])?];
+    let [mut ours, mut theirs] = [gpu.upload(&workload.old)?, gpu.upload(&workload.old)?];
+    workload.run(inputs.each_ref(), &mut ours, [0; 3], gpu)?;
+    bench.cublas.run(&workload, &inputs, &mut theirs, [0; 3])?;
+    let errors = accuracy::errors(&workload, &[ours.to_vec()?, theirs.to_vec()?]);
+    Ok([errors[0], errors[1]])
 }
 
 /// Checks each contender's result, then replays their graphs in turn `rounds` times and takes the medians.
