@@ -18,7 +18,7 @@ criterion) exec "$here/devices" --bench "$@" ;;
     cat <<'USAGE'
 usage: run test [FILTER]      the whole suite, on the CPU and the GPU
        run sanitize [TOOL]    a short run of every kernel under compute-sanitizer (memcheck)
-       run compare [CLASS..]  speed beside cuBLAS; see --help
+       run compare [CLASS..]  speed or errors beside cuBLAS; see --help
        run overhead           the host's time for a call, and the time to a first result
        run criterion [FILTER] the GPU against the CPU
        run quickstart         the example

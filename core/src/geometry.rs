@@ -23,7 +23,7 @@ pub(crate) const fn max(a: u32, b: u32) -> u32 {
     if a > b { a } else { b }
 }
 
-/// Threads in a block of a portable kernel.
+/// Threads in a block of the kernels that have no geometry of their own.
 pub const PORTABLE_THREADS: u32 = 256;
 
 /// The bytes of shared memory that the transposing kernel gives each of its two inputs, for a tile of `m` by `n`.

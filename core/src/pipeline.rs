@@ -124,7 +124,7 @@ impl Pipeline {
                 (m / down / rows * vector, own_cols)
             }
             Unit::Hmma => {
-                assert!(size == 2 && deep == 1, "`Hmma` takes 16-bit inputs, and all of a step in each warp");
+                assert!(size == 2, "`Hmma` takes 16-bit inputs");
                 (STRIP_ROWS, 16)
             }
             Unit::Wide { depth } => {

@@ -56,6 +56,8 @@ macro_rules! variant_table {
             hmma_half_128x128x64: Hmma<f16, 128, 128, 64> = hmma([2, 2, 1], 3, 2);
             hmma_half_128x128x32: Hmma<f16, 128, 128, 32> = hmma([2, 2, 1], 3, 2);
             hmma_half_64x64: Hmma<f16, 64, 64, 64> = hmma([2, 2, 1], 3, 4);
+            hmma_half_16x32: Hmma<f16, 16, 32, 128> = hmma([1, 1, 4], 4, 4);
+            hmma_half_16x16: Hmma<f16, 16, 16, 256> = hmma([1, 1, 4], 4, 3);
 
             tmma_f32_128x128: Tmma<f32, 128, 128, 16> = wide([2, 2, 1], 3, 2, 8);
             tmma_f32_64x64: Tmma<f32, 64, 64, 32> = wide([2, 2, 1], 3, 4, 8);

@@ -161,19 +161,21 @@ impl<X: Sums> Slab<X> {
         }
     }
 
-    /// [`Slab::write`], with lean copies of its loops for the commonest call: no beta, one type, and most columns inside.
+    /// [`Slab::write`], with lean copies of its loops for the commonest call: no beta, a C of type `O`, and most columns
+    /// inside.
     ///
     /// # Safety
     /// As for [`Slab::write`].
-    pub unsafe fn write_in_haste<T: DeviceElement, const RUN: usize>(self, ending: Ending<T>) {
-        let (Weights { alpha, .. }, output, [_, cols]) = (ending.weights, T::ELEMENT_TYPE, self.c.clip(0, self.cols));
-        let is_plain = ending.weights.uses_first() && !ending.weights.uses_second() && ending.output == output;
+    pub unsafe fn write_in_haste<T: DeviceElement, O: Element, const RUN: usize>(self, ending: Ending<T>) {
+        let (Weights { alpha, .. }, output, [_, cols]) = (ending.weights, O::ELEMENT_TYPE, self.c.clip(0, self.cols));
+        // The size tells, and `O` is `f16` for both 16-bit types.
+        let is_plain = ending.weights.uses_first() && !ending.weights.uses_second() && ending.size == output.size();
         let plain = Ending::<T> { weights: Weights { alpha, beta: Default::default() }, output, size: output.size() };
         if !is_plain || 4 * cols <= self.cols {
             self.write::<T, RUN>(ending);
         } else if self.c.vectorised && cols.is_multiple_of(RUN as u32) {
             self.write_columns::<T, RUN>(plain, true);
-        } else if RUN > 2 && self.c.has_pairs::<T>() && cols.is_multiple_of(2) {
+        } else if RUN > 2 && self.c.has_pairs::<O>() && cols.is_multiple_of(2) {
             // Each store leaves two sectors part written, and those cost the most. So make half as many.
             self.write_columns::<T, 2>(plain, true);
         } else {

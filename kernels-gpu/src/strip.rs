@@ -11,19 +11,19 @@ use crate::layout::line_offset;
 pub struct Strip<const LEN: u32, const K: u32>(u32);
 
 impl<const LEN: u32, const K: u32> Strip<LEN, K> {
-    /// The rows of A from `first` on.
-    pub fn of_a(params: &Params, first: u32) -> Self {
+    /// The rows of A from `first` on: a value of k, and a row.
+    pub fn of_a(params: &Params, first: [u32; 2]) -> Self {
         Self::new(first, [lane() / 16, lane() / 8 % 2], !params.a.column_major)
     }
 
-    /// The columns of B from `first` on.
-    pub fn of_b(params: &Params, first: u32) -> Self {
+    /// The columns of B from `first` on: a value of k, and a column.
+    pub fn of_b(params: &Params, first: [u32; 2]) -> Self {
         Self::new(first, [lane() / 8 % 2, lane() / 16], params.b.column_major)
     }
 
     /// This lane points into one `quarter` of each square: along k, and across.
-    fn new(first: u32, quarter: [u32; 2], k_contiguous: bool) -> Self {
-        let (k, across, line) = (quarter[0] * 8, first + quarter[1] * 8, lane() % 8);
+    fn new(first: [u32; 2], quarter: [u32; 2], k_contiguous: bool) -> Self {
+        let (k, across, line) = (first[0] + quarter[0] * 8, first[1] + quarter[1] * 8, lane() % 8);
         Self(opaque(if k_contiguous { line_offset(across + line, k, K) } else { line_offset(k + line, across, LEN) }))
     }
 

@@ -3,9 +3,9 @@
 use core::array::from_fn;
 use core::mem::zeroed;
 
-use oxgemm_core::ElementType;
 use oxgemm_core::geometry::{Ring, STRIP_ROWS, WARP, panel, strip_bytes};
 use oxgemm_core::params::Params;
+use oxgemm_core::{Element, ElementType};
 
 use crate::device::arithmetic::DeviceElement;
 use crate::device::cluster::Barrier;
@@ -45,13 +45,12 @@ impl Staging {
         self.inbox.expect_bytes(strip_bytes(cols) - (strip_bytes(cols) >> sharers.trailing_zeros()));
     }
 
-    /// Sends a warp's sums, which belong in window `c`, through the shared epilogue: `IN_HASTE` where that is the
-    /// kernel's only way to C.
+    /// Sends a warp's sums, which belong in window `c`, through the shared epilogue, which is quickest for a C of type `O`.
     ///
     /// # Safety
     /// The whole warp must call this together, with its sums finished. If blocks share k, the constant `may_share`
     /// must be true, and each twin must call this too, once.
-    pub unsafe fn write<T: DeviceElement, const N: u32, const IN_HASTE: bool>(
+    pub unsafe fn write<T: DeviceElement, O: Element, const N: u32>(
         self,
         sums: &Accumulator<N>,
         params: &Params,
@@ -61,15 +60,15 @@ impl Staging {
     ) {
         let sharers = if may_share { params.cluster[2] } else { 1 };
         if panel(N) == 64 {
-            self.write_panels::<T, N, 64, IN_HASTE>(sums, params, sharers, c, ending);
+            self.write_panels::<T, O, N, 64>(sums, params, sharers, c, ending);
         } else {
-            self.write_panels::<T, N, 32, IN_HASTE>(sums, params, sharers, c, ending);
+            self.write_panels::<T, O, N, 32>(sums, params, sharers, c, ending);
         }
     }
 
     /// # Safety
     /// As for [`Staging::write`].
-    unsafe fn write_panels<T: DeviceElement, const N: u32, const PANEL: u32, const IN_HASTE: bool>(
+    unsafe fn write_panels<T: DeviceElement, O: Element, const N: u32, const PANEL: u32>(
         self,
         sums: &Accumulator<N>,
         params: &Params,
@@ -107,8 +106,9 @@ impl Staging {
             }
             sync_warp();
             let slab = Slab { sums: tile, rows: STRIP_ROWS, cols: PANEL, c, thread: lane(), threads: WARP };
-            if IN_HASTE {
-                slab.write_in_haste::<T, 4>(ending)
+            // The widest tile has no registers to spare.
+            if N < 256 || size_of::<T>() == 4 {
+                slab.write_in_haste::<T, O, 4>(ending)
             } else {
                 slab.write::<T, 4>(ending)
             }

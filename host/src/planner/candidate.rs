@@ -85,7 +85,7 @@ impl Candidate {
         };
         let plain = Self::plain(variant);
         let (tiles, steps) = (plain.tiles(indirect.panel), plain.steps(problem.depth().unwrap_or(1)));
-        // The parts of k that give each multiprocessor so many `blocks`.
+        // The slices of k that give each multiprocessor so many `blocks`, or as many as it holds.
         let room = |blocks: u32| {
             (u64::from(planner.facts.multiprocessors * blocks.min(variant.resident_blocks)) / tiles).max(1)
         };
@@ -102,7 +102,7 @@ impl Candidate {
                 continue;
             }
             consider(whole);
-            // Pairs that split k were slower than single blocks.
+            // Where k is split, pairs are slower than single blocks.
             let mut fewest = if cluster[0] * cluster[1] > 1 { u64::MAX } else { 2 };
             for blocks in [1, 2, u32::MAX] {
                 let parts = planner

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use oxgemm_core::dialect::Dialect;
 use oxgemm_core::geometry::{Hopper, Mma, REDUCE_BYTES, Ring, SYSTEM_BYTES};
 use oxgemm_core::packing::Packing;
 use oxgemm_core::params::Access;
@@ -97,7 +98,7 @@ fn ring(planner: &Planner, candidate: Candidate, problem: &Problem<'_>, a: &Rout
     if let Some(pipeline) = variant.pipeline {
         let (mut ring, turns) = (pipeline.ring(steps), blocks.div_ceil(multiprocessors));
         // Blocks that start early go wherever there is room. So leave none for more than an even share.
-        if turns < variant.resident_blocks && !admits_early {
+        if planner.facts.dialect() == Dialect::Clustered && turns < variant.resident_blocks && !admits_early {
             ring.shared_bytes = ring.shared_bytes.max((planner.facts.shared_bytes + SYSTEM_BYTES) / (turns + 1));
         }
         return Ring { admits_early, ..ring };

@@ -17,6 +17,7 @@ mod tests;
 
 use std::num::NonZeroU32;
 
+use oxgemm_core::geometry::Hopper;
 use oxgemm_core::params::Access;
 use oxgemm_core::problem::Problem;
 use oxgemm_core::variants::{Family, Target, VARIANTS, Variant};
@@ -72,8 +73,7 @@ impl Planner {
         let paths = |variant: &Variant| match variant.family {
             _ if variant.rounds_to_tf32() && !problem.permits_tf32() => [None; 2],
             Family::Hopper if variant.rounds_to_tf32() => [for_tf32.as_ref(), None],
-            // Where both run, the Hopper kernel was never slower.
-            Family::Hmma if self.facts.runs(&Target::HOPPER) && self.forced.variant.is_none() => [None; 2],
+            Family::Hmma if self.is_outclassed(variant) => [None; 2],
             Family::Hopper | Family::Hmma => [aligned.as_ref(), None],
             // It counts the values of k in 32 bits.
             Family::Mma if problem.depth() < Some(1 << 30) => [Some(&in_place), None],
@@ -89,8 +89,8 @@ impl Planner {
             .flat_map(|variant| paths(variant).into_iter().flatten().map(move |path| (variant, path)));
         for (variant, indirect) in ways {
             let mut consider = |candidate: Candidate, clocks: f64| {
-                let copies = self.forced.copies.is_some_and(|copies| copies != (indirect.bytes() > 0));
-                let rank = (self.disobeys(&candidate), copies, clocks);
+                let strays = self.forced.copies.is_some_and(|copies| copies != (indirect.bytes() > 0));
+                let rank = (self.disobeys(&candidate), strays, clocks);
                 if best.as_ref().is_none_or(|(best_rank, _, _)| rank < *best_rank) {
                     best = Some((rank, candidate, indirect));
                 }
@@ -128,6 +128,11 @@ impl Planner {
     fn variants(&self, problem: &Problem<'_>) -> impl Iterator<Item = &'static Variant> {
         let input = problem.input_type();
         VARIANTS.iter().filter(move |variant| variant.serves(input) && self.facts.supports(variant))
+    }
+
+    /// Whether `variant` is no match for the Hopper kernel, if that runs here. Only lower tiles than its own can be.
+    fn is_outclassed(&self, variant: &Variant) -> bool {
+        self.facts.runs(&Target::HOPPER) && variant.tile[0] >= Hopper::GROUP_ROWS && self.forced.variant.is_none()
     }
 
     /// A sort key that puts candidates with the forced choices first.

@@ -161,7 +161,7 @@ pub mod shared {
         });
     }
 
-    /// Waits for the copies that this thread started.
+    /// Waits for all the copies that this thread started.
     pub fn wait_for_copies() {
         // SAFETY: only waits.
         unsafe { asm!("cp.async.wait_all;") };

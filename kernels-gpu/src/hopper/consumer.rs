@@ -123,12 +123,7 @@ where
             outbox.fill(&mut sums, ending.weights.alpha, corner);
         } else {
             let c = Window::at(&params.epilogue.c, [params.m as u32, params.n as u32], corner.entry);
-            let (c, may_share) = (c.skip(corner.row, corner.col), block.may_share_k());
-            if block.is_half() {
-                staging.write::<T, N, false>(&sums, params, may_share, c, ending);
-            } else {
-                staging.write::<T, N, true>(&sums, params, may_share, c, ending);
-            }
+            staging.write::<T, f32, N>(&sums, params, block.may_share_k(), c.skip(corner.row, corner.col), ending);
             // Shows the compiler that the outbox's registers were free meanwhile.
             outbox = Outbox::new(params, block.maps[2], staging.address);
         }

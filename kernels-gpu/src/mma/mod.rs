@@ -1,7 +1,7 @@
 //! 16-bit GEMM on the tensor cores of Ampere and later, for any strides.
 //!
 //! Each block takes one tile, or a slice of its values of k. All warps load steps into two stages in turn, and
-//! each multiplies a strip of the tile. On Hopper this is for products too small or too thin to repay an aligned copy.
+//! each multiplies a strip of the tile. This is for products too small or too thin to repay an aligned copy.
 
 mod feed;
 
@@ -90,7 +90,7 @@ pub unsafe fn run<T: DeviceElement, const M: u32, const N: u32, const K: u32, co
     let [row, col] = [warp / geometry.warps[1] * STRIP_ROWS, warp % geometry.warps[1] * COLS];
     let c = Window::new(&params.epilogue.c, [params.m, params.n], tile).skip(row, col);
 
-    let strips = (Strip::of_a(params, row), Strip::of_b(params, col));
+    let strips = (Strip::of_a(params, [0, row]), Strip::of_b(params, [0, col]));
 
     // A turn starts to load one step, and multiplies the one before while that is under way.
     let (mut sums, mut stage, mut left): (Accumulator<COLS>, _, _) = (zeroed(), 0, depth as i32);
@@ -130,7 +130,7 @@ pub unsafe fn run<T: DeviceElement, const M: u32, const N: u32, const K: u32, co
         b.finish(left, tiles[1]);
         (stage, left) = (stage ^ ring.stage_bytes, left - K as i32);
     }
-    staging.write::<T, COLS, true>(
+    staging.write::<T, T, COLS>(
         &sums,
         params,
         true,

@@ -25,10 +25,10 @@ pub struct Hmma<const M: u32, const N: u32, const K: u32> {
 impl<R: Row, const M: u32, const N: u32, const K: u32> Unit<R> for Hmma<M, N, K> {
     type Slice = [[[u32; 4]; MOST]; 2];
 
-    fn new(_: &[Supply; 2], params: &Params, [row, col, _]: [u32; 3]) -> Self {
+    fn new(_: &[Supply; 2], params: &Params, [row, col, k]: [u32; 3]) -> Self {
         const { assert!(R::GEOMETRY.cols as usize <= 16 * MOST, "a warp has too many columns") };
         // SAFETY: zero is a valid `f32`.
-        Self { sums: unsafe { zeroed() }, a: Strip::of_a(params, row), b: Strip::of_b(params, col) }
+        Self { sums: unsafe { zeroed() }, a: Strip::of_a(params, [k, row]), b: Strip::of_b(params, [k, col]) }
     }
 
     unsafe fn read(&self, stage: u32, slice: u32, mode: &Mode) -> [[[u32; 4]; MOST]; 2] {

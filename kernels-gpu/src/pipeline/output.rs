@@ -55,7 +55,7 @@ pub unsafe fn write<R: Row, const RUN: usize>(unit: &impl Unit<R>, params: &Para
             }
         });
         sync_threads();
-        Slab { sums, rows, cols: n, c, thread: thread_idx_x(), threads }.write_in_haste::<_, RUN>(ending);
+        Slab { sums, rows, cols: n, c, thread: thread_idx_x(), threads }.write_in_haste::<_, R::Input, RUN>(ending);
         c = c.skip(rows, 0);
     }
 }

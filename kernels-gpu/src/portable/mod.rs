@@ -1,4 +1,4 @@
-//! Kernels for any strides, on sm_75 and later.
+//! The simple kernels for any strides, on sm_75 and later.
 
 pub mod dot;
 mod fetch;

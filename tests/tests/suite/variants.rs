@@ -260,11 +260,16 @@ fn the_indirect_path_whole_and_in_panels() {
         let any_strides = Space { inputs_are: Inputs::Anything, ..space(variant) };
         assert_some_take(&exercise_variant(variant, any_strides, Forced::default(), 20), &["scratch\nadd"]);
     });
-    let variant = VARIANTS.iter().find(|variant| variant.family == Family::Hopper).unwrap();
-    let large = Space { inputs_are: Inputs::Anything, most: [1100, 1100, 70], ..space(variant) };
-    for limit in [30_000, 100_000, 300_000] {
-        let (gpu, forced) = (gpu().with_scratch_limit(limit), Forced { variant: Some(variant), ..Forced::default() });
-        assert_some_take(&exercise(large.clone(), &gpu, forced, 80), &["panels"]);
+    let kinds =
+        [(Family::Hopper, ElementType::F16), (Family::Hopper, ElementType::F32), (Family::Dmma, ElementType::C32)];
+    for (family, input) in kinds {
+        let variant = VARIANTS.iter().find(|variant| variant.family == family && variant.input == input).unwrap();
+        let large =
+            Space { inputs_are: Inputs::Anything, most: [1100, 1100, 140 / input.size() as usize], ..space(variant) };
+        let forced = Forced { variant: Some(variant), copies: Some(true), ..Forced::default() };
+        let plans = [30_000, 100_000, 300_000]
+            .map(|limit| exercise(large.clone(), &gpu().with_scratch_limit(limit), forced, 40));
+        assert_some_take(&plans.concat(), &["panels"]);
     }
 }
 

@@ -17,7 +17,7 @@ use super::{Candidate, Facts, Indirect, Packed, Planner};
 /// One multiprocessor's share of the bandwidth of memory, of the L2 cache, and of partial sums, in bytes a clock.
 const MEMORY_BYTES: f64 = 18.8;
 const CACHE_BYTES: f64 = 62.8;
-const PARTIAL_BYTES: f64 = 12.0;
+const PARTIAL_BYTES: f64 = 11.9;
 /// The fixed cost of the copies before a product, and of the kernel that adds its parts.
 const COPYING: f64 = 7610.0;
 const REDUCING: f64 = 4660.0;
@@ -136,25 +136,25 @@ impl<'a> Model<'a> {
         // Some of an input that several clusters read comes from memory twice.
         let reread =
             |len: f64, other: f64, covered: f64| if other > covered { entries * len * self.depth * input } else { 0.0 };
-        let again = 0.0754 * (reread(rows, cols, n * sharers_of_a) + reread(cols, rows, m * sharers_of_b));
-        let traffic = overlap(self.streaming(self.bytes / panels + again), cached, 0.303);
+        let again = 0.0743 * (reread(rows, cols, n * sharers_of_a) + reread(cols, rows, m * sharers_of_b));
+        let traffic = overlap(self.streaming(self.bytes / panels + again), cached, 0.302);
         let partial_bytes = entries * rows * cols * f64::from(parts) * sum;
         let reducing = if parts > 1 { REDUCING + partial_bytes / self.multiprocessors / PARTIAL_BYTES } else { 0.0 };
-        panels * (overlap(clocks, traffic, if variant.pipeline.is_some() { 0.242 } else { 0.493 }) + after + reducing)
+        panels * (overlap(clocks, traffic, if variant.pipeline.is_some() { 0.253 } else { 0.493 }) + after + reducing)
     }
 
     /// A product on the kernel for tiny matrices, from the instructions that its threads issue.
     pub fn packing(&self, variant: &Variant, packed: &Packed) -> f64 {
         let (slabs, [m, n, _]) = (f64::from(packed.packing.slabs), variant.tile.map(f64::from));
         let items = slabs * packed.packing.threads.iter().map(|len| f64::from(len.value())).product::<f64>();
-        let each = |(units, is_wide): (u32, bool)| f64::from(units) * if is_wide { 0.129 } else { 0.467 };
+        let each = |(units, is_wide): (u32, bool)| f64::from(units) * if is_wide { 0.13 } else { 0.467 };
         let moving = slabs * packed.units().into_iter().map(each).sum::<f64>();
         let steps = |threads: u32| (items / f64::from(threads)).ceil() * self.depth * self.weight * m * n / 16.0;
         let turns = (packed.tiles(self.extent) as f64 / self.multiprocessors).ceil();
-        let working = turns * (692.0 + 7.48 * steps(32) + moving);
+        let working = turns * (693.0 + 7.7 * steps(32) + moving);
         let waves = (turns / f64::from(variant.resident_blocks)).ceil();
-        let waiting = waves * (1920.0 + 84.9 * steps(PORTABLE_THREADS) + moving);
-        overlap(overlap(working, waiting, 0.584), self.streaming(self.bytes), 0.229) + 4910.0
+        let waiting = waves * (1830.0 + 84.2 * steps(PORTABLE_THREADS) + moving);
+        overlap(overlap(working, waiting, 0.59), self.streaming(self.bytes), 0.232) + 4880.0
     }
 }
 

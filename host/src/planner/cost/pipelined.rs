@@ -25,32 +25,36 @@ impl Model<'_> {
         // Clocks: for a clock's worth of multiply-adds, for a word read from a stage, and for an element copied alone. Then
         // the share of waiting that work does not hide.
         let [multiplying, reading, singly, exposed] = match variant.family {
-            Family::Hmma => [0.871, 0.0138, 0.103, 0.0782],
-            Family::Tmma => [0.858, 0.0321, 0.109, 0.556],
-            Family::Dmma => [0.817, 0.0184, 0.153, 0.201],
-            _ => [0.885, 0.0496, 0.109, 0.412],
+            Family::Hmma => [0.848, 0.0137, 0.103, 0.0782],
+            Family::Tmma => [0.876, 0.0314, 0.0923, 0.571],
+            Family::Dmma => [0.817, 0.0193, 0.153, 0.201],
+            _ => [0.853, 0.0486, 0.114, 0.203],
         };
         let ([m, n, k], [down, across, deep]) = (variant.tile.map(f64::from), pipeline.team.warps.map(f64::from));
         let ([input, output, sum], warps) = (self.sizes, f64::from(pipeline.threads / WARP));
-        let bytes = [0, 1].map(|i| load.lens[i] * k * input * if load.straddles[i] { 1.31 } else { 1.0 });
+        // A short line takes as long as one of some sectors.
+        let bytes = [0, 1].map(|i| {
+            let (lines, len) = if self.along_k[i] { (load.lens[i], k) } else { (k, load.lens[i]) };
+            lines * (len * input).max(77.9) * if load.straddles[i] { 1.32 } else { 1.0 }
+        });
         let copying = |i: usize| match load.is_aligned[i] && variant.family != Family::Fma {
             true => bytes[i] / 175.0,
-            false => [m, n][i] * k * singly * if variant.input.is_complex() { 2.13 } else { 1.0 },
+            false => [m, n][i] * k * singly * if variant.input.is_complex() { 2.23 } else { 1.0 },
         };
-        let feeding = (m * across + n * down) * k * input / 4.0 * reading + copying(0) + copying(1) + warps * 8.56;
-        let step = overlap(m * n * k / self.peak(variant) * multiplying, feeding, 0.294);
+        let feeding = (m * across + n * down) * k * input / 4.0 * reading + copying(0) + copying(1) + warps * 8.73;
+        let step = overlap(m * n * k / self.peak(variant) * multiplying, feeding, 0.293);
 
         let is_whole = load.lens == [m, n] && load.is_aligned[2];
-        let storing = load.lens[0] * load.lens[1] * (output / 141.0 + if load.is_aligned[2] { 0.0 } else { 0.0977 });
-        let ending = m * n * deep * sum / 94.6 + storing * if is_whole { 1.0 } else { 1.57 };
+        let storing = load.lens[0] * load.lens[1] * (output / 138.0 + if load.is_aligned[2] { 0.0 } else { 0.0991 });
+        let ending = m * n * deep * sum / 92.5 + storing * if is_whole { 1.0 } else { 1.6 };
         let working = load.turns * (load.steps * step + warps * 144.0 + ending);
 
         // A block alone waits for memory, and does not keep the unit busy with a warp to a scheduler or fewer.
-        let alone = (step * 0.946 * (4.0 / warps).max(1.0) + 65.5).max(967.0 / f64::from(pipeline.team.stages - 1));
-        let latency = load.steps * alone + ending * 10.6 / warps + 2330.0;
+        let alone = (step * 0.946 * (4.0 / warps).max(1.0) + 68.3).max(1000.0 / f64::from(pipeline.team.stages - 1));
+        let latency = load.steps * alone + ending * 10.7 / warps + 2290.0;
         let shared_bytes = pipeline.ring(load.steps as u32).shared_bytes + SYSTEM_BYTES;
         let resident = variant.resident_blocks.min((self.facts.shared_bytes + SYSTEM_BYTES) / shared_bytes);
-        let clocks = overlap(working, (load.turns / f64::from(resident)).max(1.0) * latency, exposed) + 2240.0;
-        Work { clocks, bytes, after: if load.turns * 2.0 > resident.into() { 282.0 } else { 0.0 } }
+        let clocks = overlap(working, (load.turns / f64::from(resident)).max(1.0) * latency, exposed) + 2230.0;
+        Work { clocks, bytes, after: if load.turns * 2.0 > resident.into() { 289.0 } else { 0.0 } }
     }
 }

@@ -5,13 +5,13 @@ use oxgemm_core::variants::Family;
 use super::{Candidate, Load, Model, Work, overlap};
 
 /// The clocks for the two partial sectors at the ends of a tile's row.
-const RAGGED_ENDS: f64 = 16.1;
+const RAGGED_ENDS: f64 = 15.9;
 /// The clocks that a stage of the Hopper kernel takes to come round again, alone, and in a pair that shares
 /// the larger input or else the smaller. Partners wait for each other, which shows most in short steps.
-const LAP: [f64; 3] = [1320.0, 1310.0, 2280.0];
-const PAIRING: [f64; 3] = [0.0, 3.88, 11.9];
+const LAP: [f64; 3] = [1320.0, 1320.0, 2280.0];
+const PAIRING: [f64; 3] = [0.0, 3.88, 12.1];
 /// The clocks lost by starting only once the previous kernel has ended.
-const STARTING: f64 = 743.0;
+const STARTING: f64 = 747.0;
 
 /// What one multiprocessor does with a family's kernel.
 struct Rates {
@@ -34,9 +34,9 @@ impl Rates {
     #[rustfmt::skip]
     fn of(family: Family) -> Self {
         let [multiply_adds, loaded, aligned, ragged, line, straddling, loading, waiting, step, tile, launch] = match family {
-            Family::Hopper => [2160.0, 110.0, 51.2, 21.4, 106.0, 1.43, 0.0101, 0.0153, 130.0, 159.0, 2460.0],
-            Family::Mma => [4310.0, 87.6, 87.7, 94.9, 9.58, 1.73, 0.111, 1.25, 545.0, 294.0, 1430.0],
-            _ => [118.0, 109.0, 70.4, 41.8, 26.0, 0.835, 1.0, 1.03, 1060.0, 200.0, 1500.0],
+            Family::Hopper => [2160.0, 110.0, 50.9, 21.0, 106.0, 1.43, 0.0103, 0.0151, 134.0, 160.0, 2460.0],
+            Family::Mma => [4310.0, 89.3, 86.4, 95.6, 9.62, 1.7, 0.111, 1.25, 545.0, 302.0, 1430.0],
+            _ => [119.0, 110.0, 70.2, 41.8, 25.7, 0.808, 1.0, 1.03, 1060.0, 204.0, 1500.0],
         };
         let (stored, exposed) = ([aligned, ragged], [loading, waiting]);
         Self { multiply_adds, loaded, stored, line, straddling, exposed, step, tile, launch }
@@ -76,7 +76,7 @@ impl Model<'_> {
         let (starting, waiting) = match variant.family {
             Family::Hopper => {
                 let stages = 1600.0 / resident / (if self.along_k[0] { lens[0] } else { m } + n);
-                let starting = rates.tile + 223.0 * n / 64.0 + if pairing > 0 { 31.3 } else { 0.0 };
+                let starting = rates.tile + 224.0 * n / 64.0 + if pairing > 0 { 31.4 } else { 0.0 };
                 // The copy engine takes longer over lines that it pads than over real ones.
                 let padded = |axis: usize| match (self.extent[axis + 1], u64::from(candidate.footprint()[axis])) {
                     (len, side) if len > side => (len.next_multiple_of(side) - len) as f64,
@@ -87,7 +87,7 @@ impl Model<'_> {
             }
             // Few warps start sooner, but take longer to store a tile.
             Family::Mma => {
-                (rates.tile * threads / 256.0, steps * (rates.step + 412.0 * k / 64.0) + 1920.0 * n / threads)
+                (rates.tile * threads / 256.0, steps * (rates.step + 415.0 * k / 64.0) + 1920.0 * n / threads)
             }
             _ => (rates.tile, steps * rates.step),
         };
@@ -97,7 +97,7 @@ impl Model<'_> {
         let pairing = steps * PAIRING[pairing] * 128.0 * 64.0 / (m * n);
         let starts_early = 2.0 * blocks <= self.multiprocessors * resident && parts == 1 && !load.follows_copies;
         // Blocks that start early go where there is room, so some may double up.
-        let crowding = if is_hopper && 2.0 * blocks > self.multiprocessors { 1.24 * working.min(396.0) } else { 0.0 };
+        let crowding = if is_hopper && 2.0 * blocks > self.multiprocessors { 1.23 * working.min(399.0) } else { 0.0 };
         Work { clocks, bytes, after: last + meeting + pairing + if starts_early { crowding } else { STARTING } }
     }
 }
