@@ -28,6 +28,8 @@ pub struct Context {
     pub ordinal: usize,
     pub name: String,
     pub facts: Facts,
+    /// The bytes of memory that it has in all.
+    pub memory: usize,
     pub device: cust::device::Device,
     primary: cust::context::Context,
     /// Each variant in each dialect, for its own type and for `bf16`. Only tests load more than one dialect.
@@ -89,6 +91,7 @@ impl Context {
         );
         let device = cust::device::Device::get_device(ordinal as u32).map_err(during("opening the GPU"))?;
         let name = device.name().map_err(during("naming the GPU"))?;
+        let memory = device.total_memory().map_err(during("sizing the GPU's memory"))?;
         let version = cust::CudaApiVersion::get().map_err(during("asking the driver's version"))?;
         let driver = (version.major() * 1000 + version.minor() * 10) as u32;
         require!(
@@ -127,7 +130,7 @@ impl Context {
         // cust makes the context current as it retains it.
         let _callers = Current { restore: Some(current_context()?), this_thread: PhantomData };
         let primary = cust::context::Context::new(device).map_err(during("opening the GPU's context"))?;
-        Ok(Self { ordinal, name, facts, device, primary, kernels: std::array::from_fn(|_| Default::default()) })
+        Ok(Self { ordinal, name, facts, memory, device, primary, kernels: std::array::from_fn(|_| Default::default()) })
     }
 
     pub fn raw(&self) -> CUcontext {

@@ -168,7 +168,7 @@ impl Queue<'_> {
     pub fn allocate(&self, bytes: usize) -> Result<u64, Error> {
         let mut address = 0;
         // SAFETY: the driver writes one address.
-        unsafe { call!(cuMemAllocAsync(&mut address, bytes, self.stream.raw)) }.map_err(wanting(bytes))?;
+        self.ask_for(bytes, || unsafe { call!(cuMemAllocAsync(&mut address, bytes, self.stream.raw)) })?;
         Ok(address)
     }
 
@@ -176,8 +176,19 @@ impl Queue<'_> {
     pub fn scratch(&self, bytes: usize) -> Result<Scratch<'_>, Error> {
         let (mut address, Stream { raw, scratch_pool, .. }) = (0, self.stream);
         // SAFETY: the driver writes one address.
-        unsafe { call!(cuMemAllocFromPoolAsync(&mut address, bytes, *scratch_pool, *raw)) }.map_err(wanting(bytes))?;
+        self.ask_for(bytes, || unsafe { call!(cuMemAllocFromPoolAsync(&mut address, bytes, *scratch_pool, *raw)) })?;
         Ok(Scratch { queue: self, address })
+    }
+
+    /// Has the driver `allocate`, unless that is hopeless: it might take all free memory, from other threads too, to find out.
+    fn ask_for(&self, bytes: usize, allocate: impl FnOnce() -> Result<(), Error>) -> Result<(), Error> {
+        let memory = self.stream.context.memory;
+        require!(
+            bytes <= memory,
+            OutOfMemory,
+            "cannot get {bytes} bytes on a GPU that has {memory}; work in smaller parts"
+        );
+        allocate().map_err(|why| Error::new(why.kind(), format_args!("cannot get {bytes} bytes on the GPU: {why}")))
     }
 
     /// Copies to the GPU after the queued work, and is done with the host's memory on return.
@@ -199,10 +210,6 @@ impl Queue<'_> {
         unsafe { call!(cuMemcpyDtoHAsync_v2(to.cast(), from, bytes, self.stream.raw)) }?;
         self.synchronize()
     }
-}
-
-fn wanting(bytes: usize) -> impl Fn(Error) -> Error {
-    move |why| Error::new(why.kind(), format_args!("cannot get {bytes} bytes on the GPU: {why}"))
 }
 
 /// Memory that is freed, in stream order, when this is dropped.

@@ -107,7 +107,10 @@ fn by_threads(operand: &Operand<'_>, widest: Access) -> Route {
 /// Chunks, if the operand's lines are contiguous and aligned, and `widest` allows them.
 fn by_chunks(operand: &Operand<'_>, widest: Access) -> Route {
     let (lines, column_major) = (operand.in_memory_order(), operand.is_column_major());
-    let has_chunks = lines.cols.is_contiguous() && rows_are_aligned(&lines, CHUNK / operand.element.size());
+    let chunk = CHUNK / operand.element.size();
+    // The kernel spares what follows a ragged line only in the last, which must then be the highest.
+    let ends_well = lines.cols.len.is_multiple_of(chunk.into()) || lines.rows.len == 1 || lines.rows.stride > 0;
+    let has_chunks = lines.cols.is_contiguous() && rows_are_aligned(&lines, chunk) && ends_well;
     if widest >= Access::Vector && has_chunks { Route::Chunks { column_major } } else { Route::Scalar }
 }
 

@@ -280,11 +280,12 @@ fn all_four_layouts_go_to_the_copy_engine() {
 #[test]
 fn access_follows_real_addresses_and_strides() {
     type Change = fn(&mut [Operand<'static>; 3]);
-    let table: [(ElementType, Change, &str); 12] = [
+    let table: [(ElementType, Change, &str); 13] = [
         (F32, |_| (), "A vectorised, B vectorised, C vectorised"),
         (F32, |[a, ..]| a.address += 4, "A scalar, B vectorised, C vectorised"),
         (F32, |[_, b, _]| b.rows.stride += 2, "A vectorised, B scalar, C vectorised"),
         (F32, |[_, b, _]| b.rows.stride = -512, "A vectorised, B vectorised, C vectorised"),
+        (F32, |[_, b, c]| (b.rows.stride, b.cols.len, c.cols.len) = (-512, 255, 255), "A vectorised, B scalar"),
         (F32, |[.., c]| (c.rows.stride, c.cols.stride) = (1024, 2), "A vectorised, B vectorised, C scalar"),
         (F64, |[_, b, _]| b.rows.stride += 2, "A vectorised, B vectorised, C vectorised"),
         (C64, |[a, ..]| a.address += 8, "A scalar, B vectorised, C vectorised"),

@@ -98,7 +98,7 @@ impl<'a, R: Row, const INPUT: usize> Feed<'a, R, INPUT> {
     ///
     /// # Safety
     /// As for [`Feed::copy_usual`].
-    unsafe fn copy_unusual(&self, stage: u32, depth: u32) {
+    unsafe fn copy_unusual(&self, stage: u32, depth: u32, is_last: bool) {
         let (supply @ Supply { layout, .. }, is_wide) = (self.supply, Self::is_wide(self.supply));
         if depth == Self::DEPTH && self.is_usual {
             return;
@@ -114,7 +114,15 @@ impl<'a, R: Row, const INPUT: usize> Feed<'a, R, INPUT> {
         let (elements, [end, _]) = (len.saturating_sub(first), supply.by_line([Self::DEPTH, self.across]));
         while is_wide && line < end {
             let ((to, from), bytes) = (next(), elements.min(Self::PIECE) * R::GEOMETRY.size);
-            shared::start_copy(to, from, CHUNK, Extent::First(if line < lines { bytes } else { 0 }));
+            // Part of a chunk is read as all of it. That is harmless, but past a matrix's end memory checkers object.
+            if is_last && line + 1 == lines && (1..Self::PIECE).contains(&elements) {
+                for element in 0..opaque(Self::PIECE) {
+                    let (at, extent) = (element * R::GEOMETRY.size, Extent::OrZeros(element < elements));
+                    shared::start_element_copy::<R::Input>(to + at, from + u64::from(at), extent);
+                }
+            } else {
+                shared::start_copy(to, from, CHUNK, Extent::First(if line < lines { bytes } else { 0 }));
+            }
             line += supply.lines;
         }
         while !is_wide && line < end {
@@ -165,8 +173,9 @@ impl<'a, R: Row> Feeds<'a, R> {
     /// The previous kernel must have ended, and nobody may be reading the stage.
     pub unsafe fn start_unusual(&self, stage: u32) {
         if opaque(self.is_unusual().into()) == 1 {
-            self.a.copy_unusual(stage, self.left.min(Self::DEPTH) as u32);
-            self.b.copy_unusual(stage, self.left.min(Self::DEPTH) as u32);
+            let (depth, is_last) = (self.left.min(Self::DEPTH) as u32, self.left <= Self::DEPTH);
+            self.a.copy_unusual(stage, depth, is_last);
+            self.b.copy_unusual(stage, depth, is_last);
         }
     }
 

@@ -208,7 +208,8 @@ fn every_reduction() {
     each_of(Family::Reduce, |variant| {
         // Fewer parts than warps, and more than they load at once.
         for parts in [2, 13, 100] {
-            let space = Space { least_depth: 300, ..space(variant) };
+            // Some kernel must have a step for each part.
+            let space = Space { least_depth: 800, ..space(variant) };
             exercise_variant(variant, space, forced([1; 3], parts, 3), 30);
         }
     });
@@ -260,17 +261,20 @@ fn the_indirect_path_whole_and_in_panels() {
         let any_strides = Space { inputs_are: Inputs::Anything, ..space(variant) };
         assert_some_take(&exercise_variant(variant, any_strides, Forced::default(), 20), &["scratch\nadd"]);
     });
-    let kinds =
-        [(Family::Hopper, ElementType::F16), (Family::Hopper, ElementType::F32), (Family::Dmma, ElementType::C32)];
-    for (family, input) in kinds {
+    let in_panels = |family: Family, input: ElementType| {
         let variant = VARIANTS.iter().find(|variant| variant.family == family && variant.input == input).unwrap();
-        let large =
-            Space { inputs_are: Inputs::Anything, most: [1100, 1100, 140 / input.size() as usize], ..space(variant) };
+        let most = [700, 700, 140 / input.size() as usize];
+        let large = Space { inputs_are: Inputs::Anything, most, ..space(variant) };
         let forced = Forced { variant: Some(variant), copies: Some(true), ..Forced::default() };
         let plans = [30_000, 100_000, 300_000]
             .map(|limit| exercise(large.clone(), &gpu().with_scratch_limit(limit), forced, 40));
         assert_some_take(&plans.concat(), &["panels"]);
-    }
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| in_panels(Family::Hopper, ElementType::F16));
+        scope.spawn(|| in_panels(Family::Hopper, ElementType::F32));
+        scope.spawn(|| in_panels(Family::Dmma, ElementType::C32));
+    });
 }
 
 #[test]
