@@ -55,6 +55,9 @@ impl Model<'_> {
         let shared_bytes = pipeline.ring(load.steps as u32).shared_bytes + SYSTEM_BYTES;
         let resident = variant.resident_blocks.min((self.facts.shared_bytes + SYSTEM_BYTES) / shared_bytes);
         let clocks = overlap(working, (load.turns / f64::from(resident)).max(1.0) * latency, exposed) + 2230.0;
-        Work { clocks, bytes, after: if load.turns * 2.0 > resident.into() { 289.0 } else { 0.0 } }
+        let starting = if load.turns * 2.0 > resident.into() { 289.0 } else { 0.0 };
+        // The other 16-bit kernels bring their first steps into the cache while the previous kernel ends.
+        let cold = if variant.family == Family::Hmma { 351.0 * (load.steps - 1.0).min(8.0) } else { 0.0 };
+        Work { clocks, bytes, after: starting + cold }
     }
 }
