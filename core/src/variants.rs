@@ -11,7 +11,7 @@ use crate::{Element, ElementType, c32, c64, f16};
 /// A row for `f16` serves `bf16` too: the two differ in the names of some instructions, and the host edits those.
 ///
 /// A pipelined kernel's row goes on with its [`Team`]: the warps down, across and along k, the stages, and the blocks on a
-/// multiprocessor. For `Fma` the vector width and the register tile follow.
+/// multiprocessor. Then `wide` takes its instruction's values of k, and `fma` its vector width and register tile.
 #[macro_export]
 macro_rules! variant_table {
     ($then:ident) => {

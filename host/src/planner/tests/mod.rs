@@ -1,9 +1,10 @@
+mod gpus;
+
 use std::collections::HashSet;
 
 use oxgemm_core::ElementType::{self, *};
 use oxgemm_core::batch::List;
 use oxgemm_core::problem::{Axis, Batch, Operand, Source, Weight};
-use proptest::prelude::{ProptestConfig, Strategy as _, prop, prop_assert, proptest};
 
 use super::*;
 use crate::normalise::normalise;
@@ -180,64 +181,6 @@ fn pipelined_tiles_follow_the_shape() {
 }
 
 #[test]
-fn each_gpu_multiplies_with_its_fastest_unit() {
-    use Family::*;
-    let table = [
-        (Facts::T4, [Fma, Fma, Fma, Fma]),
-        (Facts::A100, [Hmma, Tmma, Dmma, Dmma]),
-        (Facts::RTX_4090, [Hmma, Tmma, Fma, Fma]),
-        (H100, [Hopper, Hopper, Dmma, Dmma]),
-        (Facts::B200, [Hmma, Tmma, Fma, Dmma]),
-        (Facts::RTX_5090, [Hmma, Tmma, Fma, Fma]),
-    ];
-    for (facts, expected) in table {
-        let family = |element, permits_tf32| {
-            planned(permitting(laid_out(element, [8192; 3], [false, true]), permits_tf32), &facts).variant.family
-        };
-        assert_eq!(
-            [family(Bf16, true), family(F32, true), family(F32, false), family(F64, true)],
-            expected,
-            "{facts:?}"
-        );
-        assert_eq!([family(C32, true), family(C64, true)], expected[2..], "{facts:?}");
-    }
-}
-
-#[test]
-fn no_gpu_is_offered_an_instruction_that_it_lacks() {
-    const HOPPER_ALONE: [&str; 2] = ["wgmma", "setmaxnreg"];
-    let since: [(u32, &[&str]); 2] = [
-        (80, &["cp.async", "mma.sync", "bf16", "tf32"]),
-        (
-            90,
-            &[
-                "cp.async.bulk",
-                "mbarrier",
-                "cluster",
-                "griddepcontrol",
-                "elect",
-                "stmatrix",
-                "m16n8k4",
-                "k8.row.col.f64",
-            ],
-        ),
-    ];
-    for (name, facts) in Facts::NAMED {
-        let newer = since.iter().filter(|(capability, _)| *capability > facts.capability).flat_map(|(_, words)| *words);
-        let lacking: Vec<_> = newer.chain(HOPPER_ALONE.iter().filter(|_| facts.capability != 90)).collect();
-        for variant in VARIANTS.iter().filter(|variant| facts.supports(variant)) {
-            let path = format!("{}/ptx/{}.ptx", env!("CARGO_MANIFEST_DIR"), variant.name);
-            let input = if variant.serves(Bf16) { Bf16 } else { variant.input };
-            let module = facts.dialect().translate(&std::fs::read_to_string(path).unwrap(), input);
-            let code = module.lines().filter(|line| !line.starts_with("//")).collect::<Vec<_>>().join("\n");
-            let target = code.split_once(".target sm_").unwrap().1[..2].parse::<u32>().unwrap();
-            assert!(target <= facts.capability, "{} on {name}", variant.name);
-            assert_eq!(lacking.iter().find(|word| code.contains(**word)), None, "{} on {name}", variant.name);
-        }
-    }
-}
-
-#[test]
 fn tf32_reaches_wgmma_in_every_layout() {
     use Family::*;
     let tf32 = |transposed| permitting(laid_out(F32, [4096; 3], transposed), true);
@@ -332,15 +275,6 @@ fn batches_of_every_kind_reach_the_copy_engine_if_aligned() {
 }
 
 #[test]
-fn only_hopper_with_a_recent_driver_gets_its_kernel() {
-    assert_plan(product(dense(F16, [4096; 3])), &Facts::T4, &["fma_half_128x128"]);
-    for facts in [Facts::A100, Facts::RTX_4090, Facts::B200, Facts::RTX_5090, Facts { driver: 11080, ..H100 }] {
-        assert_plan(product(dense(F16, [4096; 3])), &facts, &["hmma_half"]);
-    }
-    assert_eq!(planned(product(dense(F16, [16, 64, 1 << 14])), &Facts::A100).cluster, [1; 3]);
-}
-
-#[test]
 fn contiguous_axes_merge() {
     let [a, b, c] = dense(F16, [16, 64, 64]);
     let stacked = |operand| Operand { batch: Batch::strided(Axis { len: 100, stride: 16 * 64 }), ..operand };
@@ -350,27 +284,6 @@ fn contiguous_axes_merge() {
     assert_eq!(normalise(copy(square, square)).unwrap().c.shape(), [1, 1_000_000]);
     assert_plan(copy(square.transposed(), square.transposed()), &H100, &["stream_f32"]);
     assert_plan(copy(square.transposed(), square), &H100, &["transpose_f32"]);
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { failure_persistence: None, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::with_cases(2000) })]
-
-    #[test]
-    fn every_product_gets_a_launch_that_fits(
-        element in prop::sample::select(ElementType::ALL.to_vec()),
-        shape in [0..34u32, 0..20, 0..20].prop_map(|[m, n, k]| [m, n.min(35 - m), k]).prop_flat_map(|powers| powers.map(|power| (1u64 << power)..=(1 << power) + 1)),
-        facts in prop::sample::select(Facts::NAMED.map(|(_, facts)| facts).to_vec()),
-        transposed in [prop::bool::ANY; 2],
-        permits_tf32 in prop::bool::ANY,
-    ) {
-        let problem = permitting(laid_out(element, shape, transposed), permits_tf32);
-        for launch in launches(problem, &planner(&facts, if shape[0] < 1 << 24 { GIB } else { 0 })) {
-            prop_assert!(facts.supports(launch.variant) && launch.ring.shared_bytes <= facts.shared_bytes);
-            prop_assert!((launch.cluster == [1; 3] || facts.capability >= 90) && launch.layers <= 65_535);
-            prop_assert!(!launch.variant.rounds_to_tf32() || (permits_tf32 && element == F32));
-            prop_assert!((1..=i32::MAX as u32).contains(&launch.blocks) && !launch.routes[..1].contains(&Route::Unused));
-        }
-    }
 }
 
 #[test]
