@@ -55,7 +55,7 @@ fn main() -> Result<()> {
     let calls = [
         ("f16 256³", repeated_call::<f16>(&gpu, 256)?),
         ("f16 2048³", repeated_call::<f16>(&gpu, 2048)?),
-        ("f32 1024³ (scratch and two launches)", repeated_call::<f32>(&gpu, 1024)?),
+        ("f32 1024³", repeated_call::<f32>(&gpu, 1024)?),
         ("f32 2048³", repeated_call::<f32>(&gpu, 2048)?),
         ("f16 2047³ (scratch and three launches)", repeated_call::<f16>(&gpu, 2047)?),
     ];
