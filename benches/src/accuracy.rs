@@ -32,9 +32,12 @@ impl Compensated {
 }
 
 /// For each of `results` of a plain product, the norm of its errors over that of the true values, on a sample of C.
-pub fn errors<T: Element, O: OutputOf<T>>(workload: &Workload<'_, T, O>, results: &[Vec<O>]) -> Vec<f64> {
+pub fn errors<T: Element, O: OutputOf<T>, const N: usize>(
+    workload: &Workload<'_, T, O>,
+    results: &[Vec<O>; N],
+) -> [f64; N] {
     let (mut rng, k) = (SmallRng::seed_from_u64(5), workload.shape.k);
-    let (mut squares, mut true_squares) = (vec![0.0; results.len()], 0.0);
+    let (mut squares, mut true_squares) = ([0.0; N], 0.0);
     for _ in 0..(MOST[1] / k).clamp(1, MOST[0]) {
         let index = rng.random_range(0..workload.old.len());
         let [re, im] = workload.factors(index).fold([Compensated::default(); 2], |[re, im], (a, b)| {
@@ -48,7 +51,7 @@ pub fn errors<T: Element, O: OutputOf<T>>(workload: &Workload<'_, T, O>, results
             *total += c64::new(re.distance(found.re), im.distance(found.im)).norm_sqr();
         }
     }
-    squares.into_iter().map(|total| (total / true_squares).sqrt()).collect()
+    squares.map(|total| (total / true_squares).sqrt())
 }
 
 /// A Markdown table of each shape's errors: ours, and cuBLAS's.

@@ -12,7 +12,7 @@ use crate::ElementType;
 pub enum Dialect {
     /// Rounds to `bf16` in integer arithmetic, and copies through registers, since Turing has no instruction for either.
     Turing,
-    /// The module as it is, but for one `f64` instruction that Ampere does in halves.
+    /// The module as it is, but for the `f64` instructions, which Ampere does in smaller pieces.
     Ampere,
     /// Enables the instructions that stand in comments: those for clusters of blocks, and those that let a kernel start
     /// before the stream's previous one ends.

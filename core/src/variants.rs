@@ -208,7 +208,7 @@ pub struct Variant {
     pub target: Target,
     /// Threads in a block.
     pub threads: u32,
-    /// The most dynamic shared memory that a launch asks for, in bytes.
+    /// The most dynamic shared memory that a block uses, in bytes.
     pub shared_bytes: u32,
     /// How many blocks are meant to share a multiprocessor.
     pub resident_blocks: u32,

@@ -70,6 +70,12 @@ impl Placement {
     /// Column-major, with no gaps.
     pub const TRANSPOSED: Self = Self { column_major: true, ..Self::DENSE };
 
+    /// A, B and C in the four layouts of a product: nn, tn, nt and tt.
+    pub const LAYOUTS: [[Self; 3]; 4] = {
+        let (n, t) = (Self::DENSE, Self::TRANSPOSED);
+        [[n, n, n], [t, n, n], [n, t, n], [t, t, n]]
+    };
+
     /// Whether no element is in two entries.
     pub(crate) fn keeps_entries_apart(&self) -> bool {
         !matches!(self.pitch, Pitch::Fixed(_)) && !matches!(self.batching, Batching::Grouped | Batching::Shared)

@@ -125,8 +125,7 @@ pub fn errors<T: Element, O: OutputOf<T>>(bench: &Bench, shape: &Shape) -> Resul
     let [mut ours, mut theirs] = [gpu.upload(&workload.old)?, gpu.upload(&workload.old)?];
     workload.run(inputs.each_ref(), &mut ours, [0; 3], gpu)?;
     bench.cublas.run(&workload, &inputs, &mut theirs, [0; 3])?;
-    let errors = accuracy::errors(&workload, &[ours.to_vec()?, theirs.to_vec()?]);
-    Ok([errors[0], errors[1]])
+    Ok(accuracy::errors(&workload, &[ours.to_vec()?, theirs.to_vec()?]))
 }
 
 /// Checks each contender's result, then replays their graphs in turn `rounds` times and takes the medians.

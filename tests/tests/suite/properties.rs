@@ -38,12 +38,10 @@ on_every_device! {
     }
 
     fn large_products_in_all_four_layouts(target) {
-        for layout in 0..4u32 {
-            let input = |bit: u32| if layout >> bit & 1 == 0 { Placement::DENSE } else { Placement::TRANSPOSED };
-            let element = [ElementType::F16, ElementType::Bf16][layout as usize % 2];
-            let placements = [input(0), input(1), Placement::DENSE];
+        for (layout, placements) in Placement::LAYOUTS.into_iter().enumerate() {
+            let element = [ElementType::F16, ElementType::Bf16][layout % 2];
             check(&Case { placements, ..Case::gemm(element, [2312, 2568, 200]) }, target);
-            let element = ElementType::ALL[2 + layout as usize];
+            let element = ElementType::ALL[2 + layout];
             check(&Case { placements, ..Case::gemm(element, [1160, 776, 72]) }, target);
         }
     }

@@ -289,9 +289,7 @@ fn with_no_scratch_allowed_none_is_taken() {
 #[ignore = "needs a Hopper GPU"]
 fn tf32_runs_on_wgmma_in_every_layout_and_never_unasked() {
     let target = Target::Resident(gpu());
-    for layout in 0..4 {
-        let input = |bit: u32| if layout >> bit & 1 == 0 { Placement::DENSE } else { Placement::TRANSPOSED };
-        let placements = [input(0), input(1), Placement::DENSE];
+    for placements in Placement::LAYOUTS {
         let case = Case { placements, data: Data::Random, ..Case::gemm(ElementType::F32, [1536, 1280, 512]) };
         let [unasked, asked] =
             [Precision::Full, Precision::Tf32].map(|precision| check(&Case { precision, ..case }, &target));

@@ -101,6 +101,15 @@ impl<'a> Model<'a> {
         bytes / MEMORY_BYTES / self.multiprocessors
     }
 
+    /// The bytes of A and of B that a step of depth `k` loads, as the time that they take counts them: at least `line` for
+    /// each line, and `straddling` times as many if it straddles the cache's.
+    fn step_bytes(&self, load: &Load, k: f64, along_k: [bool; 2], line: f64, straddling: f64) -> [f64; 2] {
+        [0, 1].map(|i| {
+            let (lines, len) = if along_k[i] { (load.lens[i], k) } else { (k, load.lens[i]) };
+            lines * (len * self.sizes[0]).max(line) * if load.straddles[i] { straddling } else { 1.0 }
+        })
+    }
+
     /// The copies of the indirect path. A's is repeated for each column of panels, unless it stays whole.
     pub fn copying(&self, indirect: &Indirect) -> f64 {
         let [entries, down, across] = indirect.counts(self.extent).map(|count| count as f64);
@@ -143,7 +152,7 @@ impl<'a> Model<'a> {
         panels * (overlap(clocks, traffic, if variant.pipeline.is_some() { 0.253 } else { 0.493 }) + after + reducing)
     }
 
-    /// A product on the kernel for tiny matrices, from the instructions that its threads issue.
+    /// A product on the kernel for tiny matrices.
     pub fn packing(&self, variant: &Variant, packed: &Packed) -> f64 {
         let (slabs, [m, n, _]) = (f64::from(packed.packing.slabs), variant.tile.map(f64::from));
         let items = slabs * packed.packing.threads.iter().map(|len| f64::from(len.value())).product::<f64>();

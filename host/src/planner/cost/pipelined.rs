@@ -32,11 +32,7 @@ impl Model<'_> {
         };
         let ([m, n, k], [down, across, deep]) = (variant.tile.map(f64::from), pipeline.team.warps.map(f64::from));
         let ([input, output, sum], warps) = (self.sizes, f64::from(pipeline.threads / WARP));
-        // A short line takes as long as one of some sectors.
-        let bytes = [0, 1].map(|i| {
-            let (lines, len) = if self.along_k[i] { (load.lens[i], k) } else { (k, load.lens[i]) };
-            lines * (len * input).max(77.9) * if load.straddles[i] { 1.32 } else { 1.0 }
-        });
+        let bytes = self.step_bytes(load, k, self.along_k, 77.9, 1.32);
         let copying = |i: usize| match load.is_aligned[i] && variant.family != Family::Fma {
             true => bytes[i] / 175.0,
             false => [m, n][i] * k * singly * if variant.input.is_complex() { 2.23 } else { 1.0 },

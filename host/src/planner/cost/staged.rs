@@ -52,11 +52,8 @@ impl Model<'_> {
         let ([m, n, k], [input, output, sum]) = (variant.tile.map(f64::from), self.sizes);
         let (sharers, resident) = (f64::from(cluster[2]), f64::from(variant.resident_blocks));
 
-        // The bytes that a step loads, as the time that they take counts them.
-        let bytes @ [a, b] = [0, 1].map(|i| {
-            let (lines, len) = if self.along_k[i] || variant.rounds_to_tf32() { (lens[i], k) } else { (k, lens[i]) };
-            lines * (len * input).max(rates.line) * if load.straddles[i] { rates.straddling } else { 1.0 }
-        });
+        let along_k = self.along_k.map(|along_k| along_k || variant.rounds_to_tf32());
+        let bytes @ [a, b] = self.step_bytes(load, k, along_k, rates.line, rates.straddling);
         let pairing = match cluster {
             [1, 1, _] => 0,
             [_, sharers_of_a, _] => 1 + usize::from((sharers_of_a > 1) != (self.extent[1] > self.extent[2])),

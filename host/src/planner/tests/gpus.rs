@@ -1,5 +1,7 @@
 //! What each generation of GPU is asked to run.
 
+use oxgemm_core::dialect::Dialect;
+use oxgemm_core::geometry::SYSTEM_BYTES;
 use proptest::prelude::{ProptestConfig, Strategy as _, prop, prop_assert, proptest};
 
 use super::*;
@@ -85,6 +87,10 @@ proptest! {
         let problem = permitting(laid_out(element, shape, transposed), permits_tf32);
         for launch in launches(problem, &planner(&facts, if shape[0] < 1 << 24 { GIB } else { 0 })) {
             prop_assert!(facts.supports(launch.variant) && launch.ring.shared_bytes <= facts.shared_bytes);
+            // Only a pipeline that starts early asks for more than it needs, to keep other blocks away.
+            let may_pad = launch.variant.pipeline.is_some() && facts.dialect() == Dialect::Clustered;
+            let padded = if may_pad { (facts.shared_bytes + SYSTEM_BYTES) / 2 } else { 0 };
+            prop_assert!(launch.ring.shared_bytes <= launch.variant.shared_bytes.max(padded));
             prop_assert!((launch.cluster == [1; 3] || facts.capability >= 90) && launch.layers <= 65_535);
             prop_assert!(!launch.variant.rounds_to_tf32() || (permits_tf32 && element == F32));
             prop_assert!((1..=i32::MAX as u32).contains(&launch.blocks) && !launch.routes[..1].contains(&Route::Unused));

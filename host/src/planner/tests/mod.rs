@@ -154,6 +154,7 @@ fn the_tile_is_as_wide_as_pays() {
         // A wider tile would leave multiprocessors idle.
         ([1024, 2048, 2048], 128),
         ([1024, 1024, 1024], 64),
+        ([512, 512, 512], 64),
         ([128, 128, 128], 32),
     ];
     for (shape, width) in table {
