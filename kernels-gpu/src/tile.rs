@@ -208,7 +208,7 @@ impl<const COLS: u32> SharedTile<COLS> {
     /// # Safety
     /// They must be in the tile, and `col` a multiple of `LEN`.
     pub unsafe fn load<S: Copy, const LEN: usize>(self, row: u32, col: u32) -> [S; LEN] {
-        shared::load(self.address::<S>(row, col))
+        shared::load_words(self.address::<S>(row, col))
     }
 
     /// Writes `LEN` neighbours in a row, at most 16 bytes.
@@ -216,6 +216,6 @@ impl<const COLS: u32> SharedTile<COLS> {
     /// # Safety
     /// As for [`SharedTile::load`].
     pub unsafe fn store<S: Copy, const LEN: usize>(self, row: u32, col: u32, values: [S; LEN]) {
-        shared::store(self.address::<S>(row, col), values);
+        shared::store_words(self.address::<S>(row, col), values);
     }
 }

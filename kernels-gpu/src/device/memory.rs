@@ -42,6 +42,15 @@ pub mod shared {
             }
             return transmute_copy(&d);
         }
+        load_words(at)
+    }
+
+    /// [`load`] in words of 32 bits, as global loads give them. If those were joined for a tile, `ptxas` would move each as
+    /// it arrives, and so wait for one input before it asks for the next.
+    ///
+    /// # Safety
+    /// As for [`load`].
+    pub unsafe fn load_words<P: Copy>(at: u32) -> P {
         let mut w = [0u32; 4];
         match size_of::<P>() {
             2 => asm!("ld.shared.u16 {}, [{}];", out(reg32) w[0], in(reg32) at),
@@ -75,6 +84,14 @@ pub mod shared {
             let d: [u64; 2] = transmute_copy(&value);
             return asm!("st.shared.v2.b64 [{}], {{{}, {}}};", in(reg32) at, in(reg64) d[0], in(reg64) d[1]);
         }
+        store_words(at, value);
+    }
+
+    /// [`store`], always in words of 32 bits.
+    ///
+    /// # Safety
+    /// As for [`store`].
+    pub unsafe fn store_words<P: Copy>(at: u32, value: P) {
         let w = words(&value);
         match size_of::<P>() {
             2 => asm!("st.shared.u16 [{}], {};", in(reg32) at, in(reg32) w[0]),
