@@ -95,8 +95,9 @@ impl Batch<'_> {
     pub fn offset(&self, entry: u64, size: u32) -> i64 {
         let (mut outer, mut offset) = (entry, 0);
         for axis in self.axes.iter().filter(|axis| axis.len > 1) {
-            offset += (outer % axis.len) as i64 * axis.stride * i64::from(size);
-            outer /= axis.len;
+            // The last axis needs no division, which would cost as much as a tiny entry.
+            let (within, beyond) = if outer < axis.len { (outer, 0) } else { (outer % axis.len, outer / axis.len) };
+            (offset, outer) = (offset + within as i64 * axis.stride * i64::from(size), beyond);
         }
         match self.list.map(|list| list.offsets) {
             Some(Offsets::OnHost(offsets, unit)) => {

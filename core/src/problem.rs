@@ -22,11 +22,13 @@ impl Axis {
     }
 
     /// A sort key that puts the axis to walk first, the one with the nearest distinct neighbours, first.
+    #[inline]
     pub fn spacing(self) -> u64 {
         if self.len == 1 { u64::MAX } else { self.stride.unsigned_abs().checked_sub(1).unwrap_or(u64::MAX - 1) }
     }
 
     /// One axis that walks `self` within `outer`, if the two are evenly spaced together.
+    #[inline]
     pub fn merged_with(self, outer: Self) -> Option<Self> {
         let len = self.len.checked_mul(outer.len)?;
         if self.len == 1 {
@@ -72,21 +74,25 @@ pub struct Operand<'a> {
 
 impl Operand<'_> {
     /// The same elements with rows and columns swapped.
+    #[inline]
     pub fn transposed(self) -> Self {
         Self { rows: self.cols, cols: self.rows, ..self }
     }
 
     /// The numbers of rows and of columns.
+    #[inline]
     pub fn shape(&self) -> [u64; 2] {
         [self.rows.len, self.cols.len]
     }
 
     /// The number of elements in all entries. Saturates.
+    #[inline]
     pub fn elements(&self) -> u64 {
         self.batch.entries().saturating_mul(self.rows.len).saturating_mul(self.cols.len)
     }
 
     /// Whether memory is best walked down a column rather than along a row.
+    #[inline]
     pub fn is_column_major(&self) -> bool {
         self.rows.spacing() < self.cols.spacing()
     }
@@ -176,6 +182,7 @@ impl<'a> Problem<'a> {
     }
 
     /// A and B, where the problem has them.
+    #[inline]
     pub fn inputs(&self) -> [Option<&Operand<'a>>; 2] {
         match &self.source {
             Source::Product { a, b, .. } => [Some(a), Some(b)],
@@ -219,6 +226,7 @@ impl<'a> Problem<'a> {
     }
 
     /// The `k` of a product.
+    #[inline]
     pub fn depth(&self) -> Option<u64> {
         match &self.source {
             Source::Product { a, .. } => Some(a.cols.len),
@@ -232,6 +240,7 @@ impl<'a> Problem<'a> {
     }
 
     /// The number of multiply-adds, counting one for each element of a sum. Saturates.
+    #[inline]
     pub fn work(&self) -> u64 {
         self.c.elements().saturating_mul(self.depth().unwrap_or(1))
     }
@@ -246,6 +255,7 @@ impl<'a> Problem<'a> {
     }
 
     /// The weights of the finished product or sum, and of C's old value.
+    #[inline]
     pub fn epilogue_weights(&self) -> Weights<Weight> {
         let alpha = match self.source {
             Source::Product { alpha, .. } => alpha,

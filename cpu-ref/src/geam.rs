@@ -1,40 +1,192 @@
-//! `C = x·A + y·B + beta·C`, in tiles small enough that a transposed input stays in cache.
+//! Sums. A term that is not contiguous rows of sums is made so, a block at a time, and then all are blended into C.
 
-use oxgemm_core::problem::Problem;
-use oxgemm_core::{Element, OutputOf};
+use std::fmt;
 
-use crate::Plan;
-use crate::plane::{Plane, extent, weights_of};
+use oxgemm_core::epilogue::Weights;
+use oxgemm_core::problem::{Operand, Problem, Source, Weight};
+use oxgemm_core::{ElementType, c64};
 
-/// A square where an input is transposed, and otherwise long rows.
-pub fn tile(problem: &Problem<'_>) -> [u32; 2] {
-    let transposes = problem.operands().any(|operand| operand.is_column_major());
-    let cols = problem.c.cols.len.min(if transposes { 64 } else { 2048 }) as u32;
-    [4096 / cols, cols]
+use crate::caches::Caches;
+use crate::grid::Grid;
+use crate::kernels::{Library, Mixture};
+use crate::matrix::{Matrix, even_piece, pieces, weight_of};
+use crate::simd::CACHE_LINE;
+use crate::threads::Threads;
+use crate::workspace::{Workspace, padded};
+
+/// How a sum is shared out.
+#[derive(Clone, Copy, Debug)]
+pub struct Plan {
+    grid: Grid,
+    streams: bool,
+    pub workers: usize,
 }
 
-/// # Safety
-/// As for [`crate::run`], and the inputs must hold `T` and C must hold `O`.
-pub unsafe fn run<T: Element, O: OutputOf<T>>(problem: &Problem<'_>, plan: &Plan) {
-    plan.for_each_tile(problem, |lines: &mut [Vec<T::Scalar>; 2], tile| {
-        let both = [problem.term_weights(), problem.epilogue_weights()];
-        // SAFETY: the caller's.
-        let [terms, weights] = both.map(|weights| unsafe { weights_of::<T::Scalar>(weights, tile.entry) });
-        let [rows, cols] = extent(&problem.c, tile, plan.tile);
-        let inputs = problem.inputs().map(|input| input.map(|input| Plane::<T>::new(input, tile)));
-        let c = Plane::<O>::new(&problem.c, tile);
-        lines.iter_mut().for_each(|line| line.resize(cols, T::Scalar::default()));
-        for row in 0..rows {
-            for (line, input) in lines.iter_mut().zip(&inputs) {
-                if let Some(input) = input {
-                    // SAFETY: the line is inside the input, which has C's shape.
-                    unsafe { input.read(row, 0, line) };
-                }
+/// The terms of `problem`, of which C's old value may be one. No call has three.
+fn terms<'p, 'a>(problem: &'p Problem<'a>) -> [(Weight, &'p Operand<'a>); 2] {
+    let (old, none) = ((problem.beta, &problem.c), (Weight::ZERO, &problem.c));
+    match &problem.source {
+        Source::Sum([Some(a), Some(b)]) => {
+            debug_assert_eq!(problem.beta, Weight::ZERO);
+            [(a.weight, &a.input), (b.weight, &b.input)]
+        }
+        Source::Sum([Some(only), None] | [None, Some(only)]) => [(only.weight, &only.input), old],
+        _ => [old, none],
+    }
+}
+
+/// The bytes between staged rows of so many `cols`. The shortest follow on without a gap, as thin transposes need.
+fn pitch(cols: usize, scalar: ElementType) -> usize {
+    let bytes = cols * scalar.size() as usize;
+    if cols < THIN { bytes } else { padded(bytes) }
+}
+
+/// The part of a sum of that `shape` that is staged at a time.
+fn block([rows, cols]: [usize; 2], scalar: ElementType, transposes: bool) -> [usize; 2] {
+    if rows * cols <= SMALL {
+        return [rows, cols];
+    }
+    let (Caches { first, second, .. }, size) = (Caches::get(), scalar.size() as usize);
+    // Memory is only fast in long runs, and a transpose needs those both ways.
+    let bytes = if transposes && rows.min(cols) > THIN { (second / 2).min(256 << 10) } else { first / 2 };
+    let (elements, unit) = (bytes / size, CACHE_LINE / size);
+    let widest = if transposes { (2 * elements.isqrt()).max(elements / rows) } else { elements };
+    let width = even_piece(cols, widest, unit).min(cols);
+    [even_piece(rows, bytes / pitch(width, scalar), if transposes { unit } else { 1 }).min(rows), width]
+}
+
+/// Whole rows of a sum of that `shape`, or whole columns if it has few rows, that come to about so many `elements`.
+fn lines([rows, cols]: [usize; 2], elements: usize) -> [usize; 2] {
+    let width = even_piece(cols, if rows <= THIN { elements / rows } else { elements }, 16).min(cols);
+    [(elements / width).clamp(rows.min(THIN), rows), width]
+}
+
+fn transposes(terms: &[Matrix; 2]) -> bool {
+    terms
+        .iter()
+        .any(|term| !term.has_contiguous_rows() && term.row_stride.unsigned_abs() < term.col_stride.unsigned_abs())
+}
+
+impl Plan {
+    pub fn new(problem: &Problem<'_>, threads: Threads<'_>) -> Self {
+        let (shape, terms) =
+            (problem.c.shape().map(|len| len as usize), terms(problem).map(|term| Matrix::new(term.1)));
+        let bytes =
+            problem.c.elements() as f64 * f64::from(problem.c.element.size()) * problem.operands().count() as f64;
+        let (scalar, is_thin) = (problem.c.element.scalar(), shape[0].min(shape[1]) <= THIN);
+        let block = if transposes(&terms) && !is_thin { block(shape, scalar, true) } else { lines(shape, 1 << 16) };
+        let workers = threads.worth(bytes / 12.0 + problem.c.batch.entries() as f64 * 100.0);
+        // Such a C would leave the caches anyway.
+        let streams = problem.beta == Weight::ZERO && bytes >= Caches::get().last as f64;
+        Self { grid: Grid { shape, block }, streams, workers }
+    }
+
+    /// # Safety
+    /// As for [`crate::Plan::run`].
+    pub unsafe fn run(&self, problem: &Problem<'_>, library: Library, threads: Threads<'_>) {
+        let ([x, y], scalar) = (terms(problem), problem.c.element.scalar());
+        threads.share(self.workers, problem.c.batch.entries() * self.grid.len(), &|tasks| {
+            for block in self.grid.blocks(tasks) {
+                let own = |operand| Matrix::entry(operand, block.plane).skip(block.corner[0], block.corner[1]);
+                let weights = Weights { alpha: x.0, beta: y.0 }.map(|weight| weight_of(weight, scalar, block.plane));
+                let terms = [own(x.1), own(y.1)];
+                add(library, Mixture { terms, weights, c: own(&problem.c), shape: block.shape, streams: self.streams });
             }
-            let [sums, second] = lines;
-            sums.iter_mut().zip(&*second).for_each(|(x, &y)| *x = terms.combine(*x, y));
-            // SAFETY: the line is inside C, and in no other tile.
-            unsafe { c.write(row, sums, weights) };
+        });
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}×{} blocks", self.grid.block[0], self.grid.block[1])
+    }
+}
+
+/// The elements that are never worth cutting up.
+const SMALL: usize = 1024;
+
+/// Up to this many rows or columns, each is a stream that the processor prefetches.
+const THIN: usize = 8;
+
+/// Computes `sum` on this thread.
+///
+/// # Safety
+/// As for [`Mixture`], but either weight may be zero, and the terms have any strides, and any type with C's sums.
+pub unsafe fn add(library: Library, mut sum: Mixture) {
+    if !sum.c.has_contiguous_rows()
+        && sum.c.row_stride.unsigned_abs() < sum.c.col_stride.unsigned_abs()
+        && sum.shape[0] > 1
+    {
+        (sum.terms, sum.c, sum.shape) =
+            (sum.terms.map(|term| term.transposed()), sum.c.transposed(), [sum.shape[1], sum.shape[0]]);
+    }
+    if !sum.weights.uses_first() {
+        (sum.terms[0], sum.weights) = (sum.terms[1], Weights { alpha: sum.weights.beta, beta: c64::ZERO });
+    }
+    let Mixture { terms, weights, c, shape: [rows, cols], streams } = sum;
+    let is_staged =
+        [weights.uses_first() && !terms[0].is_rows_of_sums(), weights.uses_second() && !terms[1].is_rows_of_sums()];
+    let blend = library.of(c.element).blend;
+    if is_staged == [false; 2] {
+        return blend(&sum);
+    }
+
+    let (scalar, is_copy) = (c.element.scalar(), weights == Weights { alpha: c64::ONE, beta: c64::ZERO });
+    let is_plain = is_copy && !terms[0].conjugate && c.is_rows_of_sums() && !terms[0].has_contiguous_rows();
+    if is_plain && (rows.min(cols) <= THIN || rows * cols <= SMALL) {
+        library.stage(terms[0], c, sum.shape);
+        return;
+    }
+    let [height, width] = block(sum.shape, scalar, transposes(&terms));
+    let pitch = pitch(width, scalar);
+    // The line after the last row takes what a copy writes past its end.
+    let bytes = (height * pitch).next_multiple_of(CACHE_LINE) + CACHE_LINE;
+    Workspace::Terms.lend(bytes * (usize::from(is_staged[0]) + usize::from(is_staged[1])), |room| {
+        for (row, rows) in pieces(rows, height) {
+            for (col, cols) in pieces(cols, width) {
+                let (mut terms, c, shape) =
+                    ([terms[0].skip(row, col), terms[1].skip(row, col)], c.skip(row, col), [rows, cols]);
+                for i in (0..2).filter(|&i| is_staged[i]) {
+                    terms[i] = library.stage(
+                        terms[i],
+                        Matrix::rows_at(room.add(if is_staged[0] { i * bytes } else { 0 }), scalar, pitch),
+                        shape,
+                    );
+                }
+                blend(&Mixture { terms, weights, c, shape, streams });
+            }
         }
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use oxgemm_core::{Element, c32};
+
+    use super::*;
+    use crate::InstructionSet;
+
+    /// A call streams only past the size of the last cache, which is too much for a test.
+    #[test]
+    fn streaming_changes_nothing_at_any_alignment() {
+        let ([rows, cols], pitch) = ([5, 37], 41);
+        let mut input: Vec<f32> = (0..2 * rows * cols).map(|i| i as f32).collect();
+        let x = Matrix::rows_at(input.as_mut_ptr().cast(), c32::ELEMENT_TYPE, cols * size_of::<c32>());
+        let weights = Weights { alpha: c64::new(2.0, -1.0), beta: c64::ZERO };
+        for (library, start) in InstructionSet::ALL
+            .into_iter()
+            .filter_map(Library::new)
+            .flat_map(|set| (0..16).map(move |start| (set, start)))
+        {
+            let [plain, streamed] = [false, true].map(|streams| {
+                let mut output = vec![-1f32; start + 2 * rows * pitch];
+                let c = Matrix::rows_at(output[start..].as_mut_ptr().cast(), x.element, pitch * size_of::<c32>());
+                // SAFETY: both buffers hold that shape.
+                unsafe { add(library, Mixture { terms: [x, x], weights, c, shape: [rows, cols], streams }) };
+                output
+            });
+            assert_eq!(plain[start..start + 4], [1.0, 2.0, 7.0, 4.0]);
+            assert_eq!(plain, streamed);
+        }
+    }
 }

@@ -2,75 +2,86 @@
 //!
 //! This crate is internal: it is exempt from oxgemm's compatibility promise. Depend on `oxgemm` instead.
 
+// Nearly every line works through pointers, so each function states its conditions once, and passes them on.
+#![allow(unsafe_op_in_unsafe_fn)]
+
+mod caches;
 mod geam;
 mod gemm;
-mod microkernel;
-mod plane;
+mod grid;
+mod kernels;
+mod matrix;
+mod product;
 pub mod reference;
+mod simd;
+mod threads;
+mod workspace;
+
+use std::fmt;
 
 use oxgemm_core::problem::{Problem, Source};
-use oxgemm_core::schedule::Tile;
-use oxgemm_core::with_types;
-use rayon::prelude::*;
 
-pub use crate::microkernel::InstructionSet;
+pub use crate::gemm::multiply_small;
+pub use crate::kernels::Library;
+pub use crate::matrix::Matrix;
+pub use crate::product::Product;
+pub use crate::simd::InstructionSet;
+pub use crate::threads::Threads;
 
-/// The multiply-adds, or elements of a sum, that are worth waking another thread for.
-const GRAIN: u64 = 1 << 17;
-
-/// How a problem is run. No choice here changes the order of a sum, except the instruction set.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Plan {
-    /// The rows and columns of C in one task.
-    pub tile: [u32; 2],
-    /// Whether tasks go to rayon's current pool.
-    pub parallel: bool,
-    /// The microkernel of a product.
-    pub instruction_set: InstructionSet,
+/// How a problem is run. It prints as a description.
+#[derive(Clone, Copy, Debug)]
+pub struct Plan<'p, 'a> {
+    problem: &'p Problem<'a>,
+    library: Library,
+    threads: Threads<'p>,
+    work: Work,
 }
 
-impl Plan {
-    /// Plans `problem`, whose C is not empty. `may_use_threads` permits rayon's current pool.
-    pub fn new(problem: &Problem<'_>, may_use_threads: bool) -> Self {
-        let tile = match problem.source {
-            Source::Product { .. } => gemm::TILE,
-            Source::Sum(_) => geam::tile(problem),
+#[derive(Clone, Copy, Debug)]
+enum Work {
+    Product(gemm::Plan),
+    Sum(geam::Plan),
+}
+
+impl<'p, 'a> Plan<'p, 'a> {
+    /// Plans `problem`, which must be normalised.
+    pub fn new(problem: &'p Problem<'a>, library: Library, threads: Threads<'p>) -> Self {
+        let work = match &problem.source {
+            Source::Product { a, b, .. } => Work::Product(gemm::Plan::new(problem, [a, b], library, threads)),
+            Source::Sum(_) => Work::Sum(geam::Plan::new(problem, threads)),
         };
-        Self { tile, parallel: may_use_threads && problem.work() >= 2 * GRAIN, instruction_set: InstructionSet::best() }
+        Self { problem, library, threads, work }
     }
 
-    /// Calls `work` for every tile of C, with a `Workspace` that one thread reuses.
-    fn for_each_tile<Workspace: Default>(&self, problem: &Problem<'_>, work: impl Fn(&mut Workspace, Tile) + Sync) {
-        let ([rows, cols], [height, width]) = (problem.c.shape(), self.tile.map(u64::from));
-        let (down, across) = (rows.div_ceil(height), cols.div_ceil(width));
-        let tiles = problem.c.batch.entries() * down * across;
-        let run = |workspace: &mut Workspace, index: usize| {
-            let (line, column) = (index as u64 / across, index as u64 % across);
-            work(workspace, Tile { entry: line / down, row: line % down * height, col: column * width });
-        };
-        if self.parallel && tiles > 1 {
-            let tiles_in_grain = GRAIN.div_ceil(problem.work() / tiles) as usize;
-            (0..tiles as usize).into_par_iter().with_min_len(tiles_in_grain).for_each_init(Workspace::default, run);
-        } else {
-            let mut workspace = Workspace::default();
-            (0..tiles as usize).for_each(|index| run(&mut workspace, index));
+    /// The threads that take part.
+    pub fn workers(&self) -> usize {
+        match self.work {
+            Work::Product(plan) => plan.workers,
+            Work::Sum(plan) => plan.workers,
+        }
+    }
+
+    /// Computes the problem.
+    ///
+    /// # Safety
+    /// Its shapes and batches must agree. Every element of every operand, and every stored weight, must be valid host
+    /// memory whose provenance is exposed. C's elements must be distinct, and nothing else may use them meanwhile.
+    pub unsafe fn run(&self) {
+        match (&self.work, &self.problem.source) {
+            (Work::Product(plan), Source::Product { a, b, .. }) => {
+                plan.run(self.problem, [a, b], self.library, self.threads)
+            }
+            (Work::Sum(plan), _) => plan.run(self.problem, self.library, self.threads),
+            (Work::Product(_), Source::Sum(_)) => unreachable!("a plan keeps its problem"),
         }
     }
 }
 
-/// Computes `problem`.
-///
-/// # Safety
-/// The shapes and batches must agree, and none be empty. Every element of every operand, and every stored weight, must be
-/// valid host memory whose provenance is exposed. C's elements must be distinct, and nothing else may use them meanwhile. The plan's
-/// instruction set must be [available](InstructionSet::is_available).
-pub unsafe fn run(problem: &Problem<'_>, plan: &Plan) {
-    let (input, output) = (problem.input_type(), problem.c.element);
-    // SAFETY: the types are the operands' own, and the caller vouches for the rest.
-    unsafe {
-        match &problem.source {
-            Source::Product { a, b, .. } => with_types!(input, output, gemm::run(problem, [a, b], plan)),
-            Source::Sum(_) => with_types!(input, output, geam::run(problem, plan)),
+impl fmt::Display for Plan<'_, '_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.work {
+            Work::Product(plan) => write!(f, "{}, {plan}", self.library.set()),
+            Work::Sum(plan) => write!(f, "{}, {plan}", self.library.set()),
         }
     }
 }

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::fmt;
 
 use oxgemm_core::problem::Problem;
+use oxgemm_cpu::Library;
 
 use crate::call::Call;
 use crate::device::sealed::Execute;
@@ -104,6 +105,11 @@ impl Execute<Host> for Auto {
             }
             result => result,
         }
+    }
+
+    #[inline]
+    fn shortcut(&self) -> Option<Library> {
+        self.cpu.shortcut().filter(|_| matches!(self.choice, Ok(Choice::PerCall | Choice::Cpu)))
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use oxgemm_core::problem::Problem;
-use oxgemm_cpu::InstructionSet;
+use oxgemm_cpu::{InstructionSet, Library};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::call::Call;
@@ -15,15 +15,17 @@ use crate::{Error, Host, Plan};
 const MOST_THREADS: usize = 256;
 
 /// Computes on the CPU's cores, through `rayon`. The result's bits do not depend on the number of threads.
-#[derive(Clone, Debug, Default)]
+///
+/// It uses AVX-512, AVX2 or NEON where the processor has them, with no compiler flag. The calling thread takes part in
+/// the work, and does small calls alone. A thread that has packed large matrices keeps up to 8 MB for its next call.
+#[derive(Clone, Debug)]
 pub struct Cpu {
     threads: Threads,
-    forced: Option<InstructionSet>,
+    library: Library,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 enum Threads {
-    #[default]
     CurrentPool,
     Caller,
     Own(Arc<ThreadPool>),
@@ -32,7 +34,7 @@ enum Threads {
 impl Cpu {
     /// Works in the rayon pool that each call is made from, which is the global one unless the caller installs another.
     pub fn new() -> Self {
-        Self::default()
+        Self { threads: Threads::CurrentPool, library: Library::best() }
     }
 
     /// Works in a pool of its own, which clones share.
@@ -49,49 +51,52 @@ impl Cpu {
                 pool.map_or(Threads::Caller, |pool| Threads::Own(Arc::new(pool)))
             }
         };
-        Self { threads, forced: None }
+        Self { threads, ..Self::new() }
     }
 
-    pub(crate) fn thread_count(&self) -> usize {
+    fn threads(&self) -> oxgemm_cpu::Threads<'_> {
         match &self.threads {
-            Threads::CurrentPool => rayon::current_num_threads(),
-            Threads::Caller => 1,
-            Threads::Own(pool) => pool.current_num_threads(),
+            Threads::CurrentPool => oxgemm_cpu::Threads::CurrentPool,
+            Threads::Caller => oxgemm_cpu::Threads::Caller,
+            Threads::Own(pool) => oxgemm_cpu::Threads::Pool(pool),
         }
     }
 
-    fn plan(&self, problem: &Problem<'_>) -> oxgemm_cpu::Plan {
-        let plan = oxgemm_cpu::Plan::new(problem, !matches!(self.threads, Threads::Caller));
-        oxgemm_cpu::Plan { instruction_set: self.forced.unwrap_or(plan.instruction_set), ..plan }
+    pub(crate) fn thread_count(&self) -> usize {
+        self.threads().count()
     }
 
     /// # Safety
     /// `problem` must be checked and normalised, and its operands in host memory that is borrowed for the call.
     pub(crate) unsafe fn run(&self, problem: &Problem<'_>) {
-        let plan = self.plan(problem);
-        // SAFETY: the caller's, and only an available instruction set is ever forced.
-        let run = || unsafe { oxgemm_cpu::run(problem, &plan) };
-        match &self.threads {
-            Threads::Own(pool) if plan.parallel => pool.install(run),
-            _ => run(),
-        }
+        // SAFETY: the caller's.
+        unsafe { oxgemm_cpu::Plan::new(problem, self.library, self.threads()).run() };
     }
 }
 
-/// `cpu` with its microkernel fixed, if the processor has that instruction set.
+impl Default for Cpu {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// `cpu` with the kernels of that instruction set, if the processor has it.
 pub fn force_instruction_set(cpu: Cpu, set: InstructionSet) -> Option<Cpu> {
-    set.is_available().then_some(Cpu { forced: Some(set), ..cpu })
+    Some(Cpu { library: Library::new(set)?, ..cpu })
 }
 
 impl Execute<Host> for Cpu {
     fn plan_call(&self, call: &Call<'_>) -> Result<Plan, Error> {
         let step = |problem: &Problem<'_>| {
-            let oxgemm_cpu::Plan { tile: [rows, cols], parallel, instruction_set } = self.plan(problem);
-            let kernel = problem.depth().map_or(String::new(), |_| format!(", {instruction_set} microkernel"));
-            let threads = Count(if parallel { self.thread_count() } else { 1 });
-            Plan::step(problem, format_args!("CPU, {rows}×{cols} tiles{kernel}, {threads}"))
+            let plan = oxgemm_cpu::Plan::new(problem, self.library, self.threads());
+            Plan::step(problem, format_args!("CPU, {plan}, {}", Count(plan.workers())))
         };
         Ok(Plan { steps: call.problem.iter().map(step).collect() })
+    }
+
+    #[inline]
+    fn shortcut(&self) -> Option<Library> {
+        Some(self.library)
     }
 
     fn run_call(&self, call: &Call<'_>) -> Result<(), Error> {

@@ -3,6 +3,8 @@
 use std::fmt::{Debug, Display};
 use std::sync::Arc;
 
+use oxgemm_cpu::Library;
+
 use crate::call::Call;
 use crate::{Error, Host, Plan};
 
@@ -20,13 +22,19 @@ pub trait Device<S = Host>: sealed::Execute<S> + Debug + Display + Send + Sync {
 impl<S, D: sealed::Execute<S> + Debug + Display + Send + Sync + ?Sized> Device<S> for D {}
 
 pub(crate) mod sealed {
-    use super::{Call, Error, Plan};
+    use super::{Call, Error, Library, Plan};
 
     pub trait Execute<S> {
         fn plan_call(&self, call: &Call<'_>) -> Result<Plan, Error>;
 
         /// The views that `call` came from are in memory `S`, and are borrowed until this returns.
         fn run_call(&self, call: &Call<'_>) -> Result<(), Error>;
+
+        /// The kernels that it would run every small product with, if those are the CPU's. `S` is then host memory.
+        #[inline]
+        fn shortcut(&self) -> Option<Library> {
+            None
+        }
     }
 }
 
@@ -39,6 +47,11 @@ macro_rules! pointers {
 
             fn run_call(&self, call: &Call<'_>) -> Result<(), Error> {
                 D::run_call(self, call)
+            }
+
+            #[inline]
+            fn shortcut(&self) -> Option<Library> {
+                D::shortcut(self)
             }
         }
     )*};

@@ -2,6 +2,7 @@
 
 use crate::call::Request;
 use crate::factor::Factor;
+use crate::shortcut::small_product;
 use crate::{Auto, Device, Element, Error, Host, MatMut, MatRef, OutputOf, Plan, Precision, Storage};
 
 /// `C = alpha·A·B + beta·C`, for one matrix or a batch. Alpha defaults to 1 and beta to 0.
@@ -87,7 +88,15 @@ impl<'a, T: Element, O: OutputOf<T>, S> Gemm<'a, T, O, S> {
     /// Computes C. With host views the result is in place on return; with GPU views the work is queued.
     ///
     /// Shapes or batches that disagree are an error, and C is then as it was.
+    #[inline]
     pub fn run<D: Device<S> + ?Sized>(self, device: &D) -> Result<(), Error> {
+        if let Some(library) = device.shortcut()
+            && let Some(product) = small_product([&self.a.view, &self.b.view, &self.c.view], [&self.alpha, &self.beta])
+        {
+            // SAFETY: the views are of host memory, and borrowed for the call.
+            unsafe { oxgemm_cpu::multiply_small(library, &product) };
+            return Ok(());
+        }
         self.request().check(|call| device.run_call(call))
     }
 
@@ -96,6 +105,7 @@ impl<'a, T: Element, O: OutputOf<T>, S> Gemm<'a, T, O, S> {
         self.request().check(|call| device.plan_call(call))
     }
 
+    #[inline]
     fn request(&self) -> Request<'a> {
         let inputs = [Some(self.a.view), Some(self.b.view)];
         Request { product: Some(self.precision), inputs, c: self.c.view, alpha: self.alpha, beta: self.beta }

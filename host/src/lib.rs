@@ -57,6 +57,7 @@ mod plan;
 #[cfg(feature = "gpu")]
 mod planner;
 mod precision;
+mod shortcut;
 mod storage;
 mod view;
 

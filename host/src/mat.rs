@@ -36,6 +36,7 @@ impl<T, S> Clone for MatRef<'_, T, S> {
 impl<T, S> Copy for MatRef<'_, T, S> {}
 
 impl<'a, T, S> MatRef<'a, T, S> {
+    #[inline]
     fn wrap(view: View<'a>) -> Self {
         Self { view, borrow: PhantomData }
     }
@@ -52,18 +53,21 @@ impl<'a, T, S> MatRef<'a, T, S> {
 
     /// The transpose.
     #[must_use]
+    #[inline]
     pub fn t(self) -> Self {
         Self::wrap(self.view.transposed())
     }
 
     /// The complex conjugate, which for real types is the view itself.
     #[must_use]
+    #[inline]
     pub fn conj(self) -> Self {
         Self::wrap(self.view.conjugated())
     }
 
     /// The conjugate transpose.
     #[must_use]
+    #[inline]
     pub fn h(self) -> Self {
         self.t().conj()
     }
@@ -76,6 +80,7 @@ impl<'a, T, S> MatRef<'a, T, S> {
 
 impl<'a, T: Element, S> MatRef<'a, T, S> {
     /// Views `data` through `layout`. An element outside `data` is an error.
+    #[inline(always)]
     pub fn new<D: Storage<T, S> + ?Sized>(data: &'a D, layout: Layout) -> Result<Self, Error> {
         View::within(data.lend_region(), T::ELEMENT_TYPE, layout, None).map(Self::wrap)
     }
@@ -121,6 +126,7 @@ impl<T: Element> MatRef<'_, T, Host> {
     ///
     /// # Safety
     /// The elements must lie in one allocation, and be initialised and unchanged for as long as the view is used.
+    #[inline(always)]
     pub unsafe fn from_raw_parts(ptr: *const T, layout: Layout) -> Result<Self, Error> {
         View::raw(ptr.expose_provenance() as u64, align_of::<T>(), T::ELEMENT_TYPE, layout).map(Self::wrap)
     }
@@ -159,6 +165,7 @@ impl<T: Element> MatRef<'_, T, OnGpu> {
 }
 
 impl<'a, T, S> MatMut<'a, T, S> {
+    #[inline]
     fn wrap(view: View<'a>) -> Self {
         Self { view, borrow: PhantomData }
     }
@@ -174,17 +181,20 @@ impl<'a, T, S> MatMut<'a, T, S> {
     }
 
     /// A shorter borrow of the same elements, so that this view can be used again after a call.
+    #[inline]
     pub fn reborrow(&mut self) -> MatMut<'_, T, S> {
         MatMut::wrap(self.view)
     }
 
     /// A read-only view of the same elements.
+    #[inline]
     pub fn as_ref(&self) -> MatRef<'_, T, S> {
         MatRef::wrap(self.view)
     }
 
     /// The transpose.
     #[must_use]
+    #[inline]
     pub fn t(self) -> Self {
         Self::wrap(self.view.transposed())
     }
@@ -207,6 +217,7 @@ impl<'a, T, S> MatMut<'a, T, S> {
 
 impl<'a, T: Element, S> MatMut<'a, T, S> {
     /// Views `data` through `layout`. An element outside `data`, or two in one place, is an error.
+    #[inline(always)]
     pub fn new<D: StorageMut<T, S> + ?Sized>(data: &'a mut D, layout: Layout) -> Result<Self, Error> {
         View::within(data.lend_region_mut(), T::ELEMENT_TYPE, layout, None)?.exclusive().map(Self::wrap)
     }
@@ -235,6 +246,7 @@ impl<T: Element> MatMut<'_, T, Host> {
     /// # Safety
     /// The elements must lie in one allocation, and nothing else may use them for as long as the view is used. If they
     /// are uninitialised, the view's first use must overwrite them without reading them: as C, with `beta = 0`.
+    #[inline(always)]
     pub unsafe fn from_raw_parts(ptr: *mut T, layout: Layout) -> Result<Self, Error> {
         View::raw(ptr.expose_provenance() as u64, align_of::<T>(), T::ELEMENT_TYPE, layout)?.exclusive().map(Self::wrap)
     }

@@ -11,6 +11,13 @@ use oxgemm_core::problem::{Axis, BATCH_AXES, Batch, Operand};
 use crate::error::{Error, error, require, try_filled};
 use crate::view::Described;
 
+/// Whether a matrix that lies within an address space is rows or columns that follow one another.
+#[inline(always)]
+pub fn is_plainly_apart([rows, cols]: [Axis; 2]) -> bool {
+    let follow = |lines: Axis, along: Axis| along.stride == 1 && lines.stride.unsigned_abs() >= along.len;
+    follow(rows, cols) || follow(cols, rows)
+}
+
 /// Refuses `operand` if two of its elements coincide. It must lie within an address space, and any list count elements.
 pub fn check(operand: &Operand<'_>) -> Result<(), Error> {
     if operand.elements() == 0 {

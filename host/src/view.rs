@@ -24,6 +24,7 @@ pub struct View<'a> {
 
 impl<'a> View<'a> {
     /// A view of `layout` within `region`, repeated at each of `list`'s offsets if there is one.
+    #[inline(always)]
     pub fn within(
         region: Region,
         element: ElementType,
@@ -31,47 +32,20 @@ impl<'a> View<'a> {
         list: Option<&'a [usize]>,
     ) -> Result<Self, Error> {
         let listed = list.map(|list| List::on_host(list, element.size()));
-        let (operand, reach) = place(region.address, element, layout, listed)?;
-        if let Some(Reach { low, high }) = reach {
-            let [lowest, highest] = listed.map_or([0; 2], |list| list.bounds.map(i128::from));
-            let (low, high) = (low.saturating_add(lowest), high.saturating_add(highest));
-            let len = region.len as i128;
-            require!(
-                low >= 0 && high < len,
-                OutOfBounds,
-                "{} reaches index {}{}, outside a buffer of {len} elements; {}",
-                Described(&operand),
-                if low < 0 { low } else { high },
-                list.map_or(String::new(), |list| culprit(list, low < 0)),
-                if low < 0 {
-                    "negative strides need `with_offset`"
-                } else {
-                    "check the layout, or use a longer buffer"
-                }
-            );
+        if list.is_some() || layout.plain_end().is_none_or(|end| end > region.len as u64) {
+            check_within(region.len, element, layout, list.zip(listed))?;
         }
-        Ok(Self { operand, stream: region.stream, members: None })
+        Ok(Self { operand: layout.operand(region.address, element, listed), stream: region.stream, members: None })
     }
 
     /// A view of `layout`, whose index 0 is at `address`, which must be a multiple of `alignment`.
+    #[inline(always)]
     pub fn raw(address: u64, alignment: usize, element: ElementType, layout: Layout) -> Result<Self, Error> {
-        let (operand, reach) = place(address, element, layout, None)?;
-        if let Some(Reach { low, high }) = reach {
-            require!(
-                address != 0 && address.is_multiple_of(alignment as u64),
-                InvalidArgument,
-                "address {address:#x} cannot hold {element}; it must be a multiple of {alignment}, and not null"
-            );
-            let byte = |index: i128| index.saturating_mul(element.size().into()).saturating_add(address.into());
-            let (first, end) = (byte(low), byte(high.saturating_add(1)));
-            require!(
-                first > 0 && end <= u64::MAX.into() && end - first <= isize::MAX as i128,
-                TooLarge,
-                "{} reaches indices {low} to {high} from {address:#x}, which no allocation can hold; check the layout",
-                Described(&operand)
-            );
+        let is_plain = |end: u64| (address | end) < 1 << 58 && address != 0 && address.is_multiple_of(alignment as u64);
+        if !layout.plain_end().is_some_and(is_plain) {
+            check_raw(address, alignment, element, layout)?;
         }
-        Ok(Self { operand, stream: None, members: None })
+        Ok(Self { operand: layout.operand(address, element, None), stream: None, members: None })
     }
 
     /// A view of `layout` at each of the `count` pointers at `address` on a GPU, which are multiples of `alignment`.
@@ -100,14 +74,28 @@ impl<'a> View<'a> {
     }
 
     /// The view, if no two of its elements coincide.
+    #[inline(always)]
     pub fn exclusive(self) -> Result<Self, Error> {
-        overlap::check(&self.operand).map(|()| self)
+        if !(self.is_single() && overlap::is_plainly_apart([self.operand.rows, self.operand.cols])) {
+            // A copy lets the view itself stay in registers.
+            overlap::check(&{ self.operand })?;
+        }
+        Ok(self)
     }
 
+    /// Whether it is one matrix, and no batch.
+    #[inline(always)]
+    pub fn is_single(&self) -> bool {
+        let Batch { axes: [first, second, third], list } = &self.operand.batch;
+        first.len == 1 && second.len == 1 && third.len == 1 && list.is_none() && self.members.is_none()
+    }
+
+    #[inline]
     pub fn transposed(self) -> Self {
         Self { operand: self.operand.transposed(), ..self }
     }
 
+    #[inline]
     pub fn conjugated(mut self) -> Self {
         self.operand.conjugate ^= self.operand.element.is_complex();
         self
@@ -123,6 +111,48 @@ impl<'a> View<'a> {
     }
 }
 
+/// Refuses `layout`, at each offset of any list, if it leaves a buffer of `len` elements.
+fn check_within(
+    len: usize,
+    element: ElementType,
+    layout: Layout,
+    list: Option<(&[usize], List<'_>)>,
+) -> Result<(), Error> {
+    let (list, listed) = list.unzip();
+    let (operand, Some(Reach { low, high })) = place(0, element, layout, listed)? else { return Ok(()) };
+    let [lowest, highest] = listed.map_or([0; 2], |list| list.bounds.map(i128::from));
+    let (low, high) = (low.saturating_add(lowest), high.saturating_add(highest));
+    require!(
+        low >= 0 && high < len as i128,
+        OutOfBounds,
+        "{} reaches index {}{}, outside a buffer of {len} elements; {}",
+        Described(&operand),
+        if low < 0 { low } else { high },
+        list.map_or(String::new(), |list| culprit(list, low < 0)),
+        if low < 0 { "negative strides need `with_offset`" } else { "check the layout, or use a longer buffer" }
+    );
+    Ok(())
+}
+
+/// Refuses `layout` at `address` if no allocation could hold it there.
+fn check_raw(address: u64, alignment: usize, element: ElementType, layout: Layout) -> Result<(), Error> {
+    let (operand, Some(Reach { low, high })) = place(address, element, layout, None)? else { return Ok(()) };
+    require!(
+        address != 0 && address.is_multiple_of(alignment as u64),
+        InvalidArgument,
+        "address {address:#x} cannot hold {element}; it must be a multiple of {alignment}, and not null"
+    );
+    let byte = |index: i128| index.saturating_mul(element.size().into()).saturating_add(address.into());
+    let (first, end) = (byte(low), byte(high.saturating_add(1)));
+    require!(
+        first > 0 && end <= u64::MAX.into() && end - first <= isize::MAX as i128,
+        TooLarge,
+        "{} reaches indices {low} to {high} from {address:#x}, which no allocation can hold; check the layout",
+        Described(&operand)
+    );
+    Ok(())
+}
+
 /// The operand for `layout` at `address`, and the indices that its strides reach unless it is empty.
 fn place(
     address: u64,
@@ -130,14 +160,13 @@ fn place(
     layout: Layout,
     list: Option<List<'_>>,
 ) -> Result<(Operand<'_>, Option<Reach>), Error> {
-    let Layout { rows, cols, offset, batch: axes, batch_axes } = layout;
+    let Layout { offset, batch: axes, batch_axes, .. } = layout;
     require!(
         batch_axes <= BATCH_AXES,
         TooLarge,
         "the layout has {batch_axes} batch axes, and the limit is {BATCH_AXES}; merge some, or use `at_offsets`"
     );
-    let mut operand = Operand { address, element, rows, cols, batch: Batch { axes, list }, conjugate: false };
-    operand.address = operand.address_at(offset as i64);
+    let operand = layout.operand(address, element, list);
     require!(
         operand.batch.entries() <= i64::MAX as u64,
         TooLarge,

@@ -1,0 +1,45 @@
+//! The sizes of the caches, from which blocks are cut.
+
+use std::sync::LazyLock;
+
+/// In bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Caches {
+    pub first: usize,
+    pub second: usize,
+    /// As much of the one that cores share as a call can count on.
+    pub last: usize,
+}
+
+impl Caches {
+    /// Those of this processor, asked for once. The bounds guard against what a virtual machine may say, and cap the
+    /// packing memory.
+    pub fn get() -> Self {
+        static CACHES: LazyLock<Caches> = LazyLock::new(|| Caches {
+            first: data_cache(1).unwrap_or(32 << 10).clamp(16 << 10, 128 << 10),
+            second: data_cache(2).unwrap_or(1 << 20).clamp(256 << 10, 2 << 20),
+            last: data_cache(3).unwrap_or(16 << 20).clamp(4 << 20, 32 << 20),
+        });
+        *CACHES
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+fn data_cache(level: u8) -> Option<usize> {
+    let mut caches = raw_cpuid::CpuId::new().get_cache_parameters()?;
+    let cache =
+        caches.find(|cache| cache.level() == level && cache.cache_type() != raw_cpuid::CacheType::Instruction)?;
+    Some(cache.sets() * cache.associativity() * cache.physical_line_partitions() * cache.coherency_line_size())
+}
+
+/// What Linux says. Other systems get the defaults.
+#[cfg(not(target_arch = "x86_64"))]
+fn data_cache(level: u8) -> Option<usize> {
+    (0..4).find_map(|index| {
+        let read = |name: &str| {
+            std::fs::read_to_string(format!("/sys/devices/system/cpu/cpu0/cache/index{index}/{name}")).ok()
+        };
+        (read("level")?.trim().parse() == Ok(level) && read("type")?.trim() != "Instruction").then_some(())?;
+        read("size")?.trim().strip_suffix('K')?.parse::<usize>().ok()?.checked_mul(1024)
+    })
+}

@@ -1,0 +1,49 @@
+//! Products of a few rows with a B whose columns are contiguous. B streams past once, and a piece of A stays near.
+
+use crate::caches::Caches;
+use crate::kernels::{Dots, Library};
+use crate::matrix::{Matrix, even_piece, pieces};
+use crate::product::Product;
+use crate::simd::CACHE_LINE;
+use crate::workspace::{Workspace, padded};
+
+/// The values of k that are taken at a time.
+pub fn depth(product: &Product) -> usize {
+    let ([m, _, k], size) = (product.lens, product.a.element.scalar().size() as usize);
+    even_piece(k, Caches::get().second / 4 / m / size, 2 * CACHE_LINE / size).min(k)
+}
+
+/// Sets C to `A·B`, whatever the weights.
+///
+/// # Safety
+/// The product's elements must be valid to use. Its C must be contiguous rows of sums, and its B contiguous columns.
+pub unsafe fn run(library: Library, product: &Product, most_depth: usize) {
+    let (&Product { a, b, c, lens: [m, n, k], .. }, kernels) = (product, library.of(product.b.element));
+    (0..m).for_each(|row| c.at(row, 0).write_bytes(0, n * c.element.size() as usize));
+    let height = even_piece(m, kernels.dot_rows, 1);
+    let width = kernels.inner[height - 1].most_cols;
+    // A copy is aligned, which repays it over many columns.
+    let packs_a = !a.is_rows_of_sums() || (m > 1 && n > 64);
+    let pitch = padded(most_depth * c.element.size() as usize);
+    Workspace::Panels.lend(if packs_a { m * pitch + CACHE_LINE } else { 0 }, |room| {
+        for (first, depth) in pieces(k, most_depth) {
+            let a = a.skip(0, first);
+            let a = if packs_a { library.stage(a, Matrix::rows_at(room, c.element, pitch), [m, depth]) } else { a };
+            for (col, cols) in pieces(n, width) {
+                let next = if col + cols < n { b.at(first, col + cols) } else { b.at(first + depth, 0) };
+                let b = b.skip(first, col);
+                let ahead = next.addr().wrapping_sub(b.corner.addr()) as isize;
+                for (row, rows) in pieces(m, height) {
+                    (kernels.inner[rows - 1].run)(&Dots {
+                        a: a.skip(row, 0),
+                        b,
+                        sums: c.skip(row, col),
+                        depth,
+                        cols,
+                        ahead,
+                    });
+                }
+            }
+        }
+    });
+}

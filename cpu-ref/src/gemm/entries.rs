@@ -1,0 +1,60 @@
+//! The products that a batch is made of.
+
+use oxgemm_core::problem::{Operand, Problem};
+
+use crate::matrix::{Matrix, weight_of};
+use crate::product::{Product, UNWEIGHTED};
+
+/// The entries of a batch of products.
+#[derive(Clone, Copy)]
+pub struct Entries<'p, 'a> {
+    problem: &'p Problem<'a>,
+    /// A, B and C of the product, or of its transpose.
+    operands: [&'p Operand<'a>; 3],
+    pub first: Product,
+    /// The bytes between neighbouring entries of each, if they are evenly spaced and weighted alike.
+    pub strides: Option<[isize; 3]>,
+}
+
+impl<'p, 'a> Entries<'p, 'a> {
+    /// Those of `problem` with these inputs, each as `Cᵀ = Bᵀ·Aᵀ` if it `transposes`.
+    ///
+    /// # Safety
+    /// Any stored weights must be readable.
+    pub unsafe fn new(problem: &'p Problem<'a>, [a, b]: [&'p Operand<'a>; 2], transposes: bool) -> Self {
+        let weights = problem.epilogue_weights().map(|weight| weight_of(weight, a.element.scalar(), 0));
+        let first = Product { weights, ..shape_of(problem, [a, b]) };
+        let (first, operands) =
+            if transposes { (first.transposed(), [b, a, &problem.c]) } else { (first, [a, b, &problem.c]) };
+        let stride =
+            |i: usize| Some((operands[i].batch.stride()? as isize).wrapping_mul(operands[i].element.size() as isize));
+        let strides = || Some([stride(0)?, stride(1)?, stride(2)?]).filter(|_| !problem.weighs_entries());
+        Self { problem, operands, first, strides: strides() }
+    }
+
+    /// Entry number `entry`, whose alpha may be zero.
+    ///
+    /// # Safety
+    /// It must exist, and any stored weights be readable.
+    #[inline(always)]
+    pub unsafe fn get(&self, entry: u64) -> Product {
+        let mut product = self.first;
+        for (i, matrix) in [&mut product.a, &mut product.b, &mut product.c].into_iter().enumerate() {
+            matrix.corner = match self.strides {
+                Some(strides) => matrix.corner.wrapping_offset(strides[i].wrapping_mul(entry as isize)),
+                None => Matrix::entry(self.operands[i], entry).corner,
+            };
+        }
+        if self.strides.is_none() {
+            product.weights =
+                self.problem.epilogue_weights().map(|weight| weight_of(weight, product.c.element.scalar(), entry));
+        }
+        product
+    }
+}
+
+/// A product with the shapes and strides of `problem`'s entries.
+pub fn shape_of(problem: &Problem<'_>, [a, b]: [&Operand<'_>; 2]) -> Product {
+    let lens = [a.rows.len, b.cols.len, a.cols.len].map(|len| len as usize);
+    Product { a: Matrix::new(a), b: Matrix::new(b), c: Matrix::new(&problem.c), lens, weights: UNWEIGHTED }
+}

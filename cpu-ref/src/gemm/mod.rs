@@ -1,0 +1,137 @@
+//! Products, cut into tasks that share nothing: a block of C, or for a deep product a part of k too.
+//!
+//! Only the blocks depend on the number of threads, and they change no element's arithmetic.
+
+mod blocked;
+mod dots;
+mod entries;
+mod lookahead;
+mod method;
+mod panels;
+mod small;
+mod sweep;
+mod tasks;
+
+use std::fmt;
+
+use oxgemm_core::c64;
+use oxgemm_core::epilogue::Weights;
+use oxgemm_core::problem::{Operand, Problem};
+
+use self::entries::{Entries, shape_of};
+pub use self::method::multiply_small;
+use self::method::{Method, finish};
+use self::tasks::{block, parts, sums_bytes};
+use crate::geam;
+use crate::grid::{Block, Grid};
+use crate::kernels::{Library, Mixture};
+use crate::matrix::Matrix;
+use crate::product::Product;
+use crate::threads::Threads;
+use crate::workspace::Workspace;
+
+/// How a product is computed and shared out.
+#[derive(Clone, Copy, Debug)]
+pub struct Plan {
+    /// Whether the rest is for `Cᵀ = Bᵀ·Aᵀ`.
+    transposes: bool,
+    method: Method,
+    grid: Grid,
+    /// The parts that k is split into, and the values in each but the last.
+    parts: usize,
+    part_depth: usize,
+    pub workers: usize,
+}
+
+impl Plan {
+    pub fn new(problem: &Problem<'_>, inputs: [&Operand<'_>; 2], library: Library, threads: Threads<'_>) -> Self {
+        let (product, entries) = (shape_of(problem, inputs), problem.c.batch.entries());
+        let (method, transposes) = Method::choose(library, &product);
+        let product = if transposes { product.transposed() } else { product };
+        let ([m, n, k], element) = (product.lens, product.a.element);
+
+        let lanes = library.of(element).lanes as f64 / if element.is_complex() { 2.0 } else { 1.0 };
+        let bytes = (m as f64 + n as f64) * k as f64 * f64::from(element.size())
+            + m as f64 * n as f64 * f64::from(element.size());
+        let workers = threads.worth(problem.work() as f64 / (2.0 * lanes) + entries as f64 * (bytes / 16.0 + 30.0));
+        if Product::is_small(product.lens.map(|len| len as u64)) {
+            let grid = Grid { shape: [m, n], block: [m, n] };
+            return Self { transposes, method, grid, parts: 1, part_depth: k, workers };
+        }
+        let part_depth = k.div_ceil(parts(method, &product, entries)).next_multiple_of(64);
+        let parts = k.div_ceil(part_depth);
+        let grid = Grid { shape: [m, n], block: block(library, method, &product, entries * parts as u64, workers) };
+        let workers = (workers as u64).min(entries * parts as u64 * grid.len()) as usize;
+        Self { transposes, method, grid, parts, part_depth, workers }
+    }
+
+    /// # Safety
+    /// As for [`crate::Plan::run`].
+    pub unsafe fn run(&self, problem: &Problem<'_>, inputs: [&Operand<'_>; 2], library: Library, threads: Threads<'_>) {
+        let (entries, count) = (Entries::new(problem, inputs, self.transposes), problem.c.batch.entries());
+        if self.parts > 1 {
+            return self.run_in_parts(&entries, count, library, threads);
+        }
+        let Entries { first, strides, .. } = &entries;
+        let is_plain = first.weights.uses_first() && first.c.is_rows_of_sums() && small::copies(first) == [false; 2];
+        if let (Method::Small, Some(strides), true) = (self.method, strides, is_plain) {
+            return threads.share(self.workers, count, &|own| small::run_batch(library, first, *strides, own));
+        }
+        threads.share(self.workers, count * self.grid.len(), &|tasks| {
+            for Block { plane, corner: [row, col], shape: [rows, cols] } in self.grid.blocks(tasks) {
+                let product = entries.get(plane);
+                let own = product.part([row, col, 0], [rows, cols, product.lens[2]]);
+                if own.weights.uses_first() {
+                    self.method.run(library, &own);
+                } else {
+                    finish(library, own.c, own.weights, own.c, [rows, cols]);
+                }
+            }
+        });
+    }
+
+    /// Keeps each part's sums apart, and then adds them in order.
+    ///
+    /// # Safety
+    /// As for [`Plan::run`].
+    unsafe fn run_in_parts(&self, entries: &Entries<'_, '_>, count: u64, library: Library, threads: Threads<'_>) {
+        let (Product { lens: [m, n, k], c, .. }, parts) = (entries.first, self.parts as u64);
+        let planes = (count * parts) as usize;
+        Workspace::Parts.lend(planes * sums_bytes(&entries.first, [m, n]), |room| {
+            let all = Matrix::rows_at(room, c.element.scalar(), sums_bytes(&entries.first, [1, n]));
+            threads.share(self.workers, count * parts * self.grid.len(), &|tasks| {
+                for Block { plane, corner: [row, col], shape: [rows, cols] } in self.grid.blocks(tasks) {
+                    let (product, first) = (entries.get(plane / parts), (plane % parts) as usize * self.part_depth);
+                    if product.weights.uses_first() {
+                        let own = product.part([row, col, first], [rows, cols, self.part_depth.min(k - first)]);
+                        self.method.sum(library, &own, all.skip(plane as usize * m + row, col));
+                    }
+                }
+            });
+            for entry in 0..count {
+                let (Product { c, weights, .. }, sums) =
+                    (entries.get(entry), all.skip((entry * parts) as usize * m, 0));
+                for part in (1..self.parts).filter(|_| weights.uses_first()) {
+                    let (terms, weights) =
+                        ([sums, sums.skip(part * m, 0)], Weights { alpha: c64::ONE, beta: c64::ONE });
+                    geam::add(library, Mixture { terms, weights, c: sums, shape: [m, n], streams: false });
+                }
+                finish(library, sums, weights, c, [m, n]);
+            }
+        });
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { method, grid: Grid { block: [rows, cols], .. }, .. } = self;
+        write!(f, "{method}, {rows}×{cols} blocks")?;
+        if self.transposes {
+            f.write_str(" of the transpose")?;
+        }
+        if self.parts > 1 {
+            write!(f, ", k in {} parts", self.parts)?;
+        }
+        Ok(())
+    }
+}

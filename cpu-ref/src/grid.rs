@@ -1,0 +1,67 @@
+//! C, cut into the blocks that tasks own.
+
+use std::ops::Range;
+
+/// Blocks of one size over each of several planes, numbered along their rows.
+#[derive(Clone, Copy, Debug)]
+pub struct Grid {
+    pub shape: [usize; 2],
+    pub block: [usize; 2],
+}
+
+/// One block of a [`Grid`].
+#[derive(Clone, Copy)]
+pub struct Block {
+    pub plane: u64,
+    pub corner: [usize; 2],
+    pub shape: [usize; 2],
+}
+
+impl Grid {
+    fn counts(&self) -> [u64; 2] {
+        [0, 1].map(|axis| self.shape[axis].div_ceil(self.block[axis]) as u64)
+    }
+
+    /// The blocks in a plane.
+    pub fn len(&self) -> u64 {
+        self.counts().iter().product()
+    }
+
+    /// The blocks with these numbers. Only the first costs a division, since a block may be a 3×3 matrix.
+    #[inline]
+    pub fn blocks(self, numbers: Range<u64>) -> impl Iterator<Item = Block> {
+        let ([down, across], Self { shape, block }) = (self.counts(), self);
+        let (line, col) = (numbers.start / across, (numbers.start % across) as usize * block[1]);
+        let (mut plane, mut corner) = (line / down, [(line % down) as usize * block[0], col]);
+        numbers.map(move |_| {
+            let own = Block {
+                plane,
+                corner,
+                shape: [block[0].min(shape[0] - corner[0]), block[1].min(shape[1] - corner[1])],
+            };
+            corner[1] += own.shape[1];
+            if corner[1] == shape[1] {
+                corner = [corner[0] + own.shape[0], 0];
+            }
+            if corner[0] == shape[0] {
+                (plane, corner) = (plane + 1, [0, 0]);
+            }
+            own
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_range_continues_the_walk_from_the_start() {
+        let grid = Grid { shape: [5, 7], block: [2, 3] };
+        let walk =
+            |numbers| grid.blocks(numbers).map(|block| (block.plane, block.corner, block.shape)).collect::<Vec<_>>();
+        let all = walk(0..2 * grid.len());
+        assert_eq!((all.len(), all[8], all[9]), (18, (0, [4, 6], [1, 1]), (1, [0, 0], [2, 3])));
+        assert!((0..18).all(|first| walk(first..18) == all[first as usize..]));
+    }
+}

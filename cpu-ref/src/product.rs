@@ -1,0 +1,61 @@
+//! One product, or a block of one.
+
+use oxgemm_core::c64;
+use oxgemm_core::epilogue::Weights;
+
+use crate::matrix::Matrix;
+
+/// The weights that leave the first term as it is, and drop the second.
+pub const UNWEIGHTED: Weights<c64> = Weights { alpha: c64::ONE, beta: c64::ZERO };
+
+/// `c = alpha·a·b + beta·c`. No side is empty, and alpha is not zero.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Product {
+    pub a: Matrix,
+    pub b: Matrix,
+    pub c: Matrix,
+    /// m, n and k.
+    pub lens: [usize; 3],
+    pub weights: Weights<c64>,
+}
+
+impl Product {
+    /// Whether products of these sides stay in the caches without blocks, and are not worth a second thread.
+    #[inline]
+    pub fn is_small(lens: [u64; 3]) -> bool {
+        let [m, n, k] = lens;
+        (m.wrapping_sub(1) | n.wrapping_sub(1) | k.wrapping_sub(1)) < 256 && m * n * k <= 1 << 18
+    }
+
+    /// The product that computes `Cᵀ` in the same memory.
+    #[inline]
+    #[must_use]
+    pub fn transposed(&self) -> Self {
+        let (Self { a, b, c, weights, .. }, [m, n, k]) = (self, self.lens);
+        Self { a: b.transposed(), b: a.transposed(), c: c.transposed(), lens: [n, m, k], weights: *weights }
+    }
+
+    /// The part with these `lens`, from a first row, column and value of k on.
+    #[inline]
+    pub(crate) fn part(&self, [row, col, first]: [usize; 3], lens: [usize; 3]) -> Self {
+        Self {
+            a: self.a.skip(row, first),
+            b: self.b.skip(first, col),
+            c: self.c.skip(row, col),
+            lens,
+            weights: self.weights,
+        }
+    }
+
+    /// Whether C becomes just `A·B`.
+    #[inline]
+    pub(crate) fn is_unweighted(&self) -> bool {
+        self.weights == UNWEIGHTED
+    }
+
+    /// The product alone, in place of whatever `sums` holds.
+    pub(crate) fn summed_in(&self, sums: Matrix) -> Self {
+        Self { c: sums, weights: UNWEIGHTED, ..*self }
+    }
+}

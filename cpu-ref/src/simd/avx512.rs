@@ -1,0 +1,143 @@
+//! Thirty-two registers of 512 bits.
+//!
+//! Transposes are AVX2's: sixteen lines a power of two apart would not fit in one set of the first-level cache.
+
+use std::arch::x86_64::*;
+
+use oxgemm_core::{Element, ElementType};
+
+use super::{Kernel, Lines, Vector, arithmetic, avx2};
+
+pub fn is_available() -> bool {
+    avx2::is_available()
+        && is_x86_feature_detected!("avx512f")
+        && is_x86_feature_detected!("avx512bw")
+        && is_x86_feature_detected!("avx512vl")
+}
+
+#[inline(always)]
+fn mask(lanes: usize) -> u16 {
+    ((1u32 << lanes) - 1) as u16
+}
+
+#[inline(always)]
+unsafe fn widen<T: Element>(bits: __m256i) -> __m512 {
+    match T::ELEMENT_TYPE {
+        ElementType::F16 => _mm512_cvtph_ps(bits),
+        _ => _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(bits))),
+    }
+}
+
+/// Rounds to nearest, ties to even, and keeps a NaN a NaN.
+#[inline(always)]
+unsafe fn round<T: Element>(values: __m512) -> __m256i {
+    if T::ELEMENT_TYPE == ElementType::F16 {
+        return _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(values);
+    }
+    let (bits, is_nan) = (_mm512_castps_si512(values), _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(values, values));
+    let is_odd = _mm512_and_si512(_mm512_srli_epi32::<16>(bits), _mm512_set1_epi32(1));
+    let rounded = _mm512_add_epi32(bits, _mm512_add_epi32(is_odd, _mm512_set1_epi32(0x7fff)));
+    let words = _mm512_mask_or_epi32(rounded, is_nan, bits, _mm512_set1_epi32(0x40_0000));
+    _mm512_cvtepi32_epi16(_mm512_srli_epi32::<16>(words))
+}
+
+// SAFETY: the constants are true, and no method touches more than it names.
+unsafe impl Vector for __m512 {
+    const LANES: usize = 16;
+    const REGISTERS: usize = 32;
+    const SIDE: usize = __m256::SIDE;
+
+    #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512vl")]
+    unsafe fn run<K: Kernel>(job: &K::Job) {
+        K::run::<Self>(job);
+    }
+
+    arithmetic! {
+        fn pairs(even: f64, odd: f64) -> Self =
+            _mm512_mask_blend_ps(0xaaaa, _mm512_set1_ps(even as f32), _mm512_set1_ps(odd as f32));
+        fn broadcast(at: *const u8) -> Self = _mm512_set1_ps(*at.cast());
+        fn stream(self, at: *mut u8) = _mm512_stream_ps(at.cast(), self);
+        fn add(self, other: Self) -> Self = _mm512_add_ps(self, other);
+        fn mul(self, other: Self) -> Self = _mm512_mul_ps(self, other);
+        fn plus_product(self, a: Self, b: Self) -> Self = _mm512_fmadd_ps(a, b, self);
+        fn swap_pairs(self) -> Self = _mm512_permute_ps::<0b10_11_00_01>(self);
+        fn add_total_to(self, at: *mut u8) = *at.cast::<f32>() += _mm512_reduce_add_ps(self);
+        fn transpose(from: Lines, to: Lines, counts: [usize; 2]) = __m256::transpose(from, to, counts);
+    }
+
+    #[inline(always)]
+    unsafe fn load<T: Element>(at: *const u8) -> Self {
+        match size_of::<T>() {
+            2 => widen::<T>(_mm256_loadu_si256(at.cast())),
+            _ => _mm512_loadu_ps(at.cast()),
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store<T: Element>(self, at: *mut u8) {
+        match size_of::<T>() {
+            2 => _mm256_storeu_si256(at.cast(), round::<T>(self)),
+            _ => _mm512_storeu_ps(at.cast(), self),
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_first<T: Element>(at: *const u8, lanes: usize) -> Self {
+        match size_of::<T>() {
+            2 => widen::<T>(_mm256_maskz_loadu_epi16(mask(lanes), at.cast())),
+            _ => _mm512_maskz_loadu_ps(mask(lanes), at.cast()),
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store_first<T: Element>(self, at: *mut u8, lanes: usize) {
+        match size_of::<T>() {
+            2 => _mm256_mask_storeu_epi16(at.cast(), mask(lanes), round::<T>(self)),
+            _ => _mm512_mask_storeu_ps(at.cast(), mask(lanes), self),
+        }
+    }
+}
+
+// SAFETY: as above.
+unsafe impl Vector for __m512d {
+    const LANES: usize = 8;
+    const REGISTERS: usize = 32;
+    const SIDE: usize = __m256d::SIDE;
+
+    #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512vl")]
+    unsafe fn run<K: Kernel>(job: &K::Job) {
+        K::run::<Self>(job);
+    }
+
+    arithmetic! {
+        fn pairs(even: f64, odd: f64) -> Self = _mm512_mask_blend_pd(0xaa, _mm512_set1_pd(even), _mm512_set1_pd(odd));
+        fn broadcast(at: *const u8) -> Self = _mm512_set1_pd(*at.cast());
+        fn stream(self, at: *mut u8) = _mm512_stream_pd(at.cast(), self);
+        fn add(self, other: Self) -> Self = _mm512_add_pd(self, other);
+        fn mul(self, other: Self) -> Self = _mm512_mul_pd(self, other);
+        fn plus_product(self, a: Self, b: Self) -> Self = _mm512_fmadd_pd(a, b, self);
+        fn swap_pairs(self) -> Self = _mm512_permute_pd::<0x55>(self);
+        fn add_total_to(self, at: *mut u8) = *at.cast::<f64>() += _mm512_reduce_add_pd(self);
+        fn transpose(from: Lines, to: Lines, counts: [usize; 2]) = __m256d::transpose(from, to, counts);
+    }
+
+    #[inline(always)]
+    unsafe fn load<T: Element>(at: *const u8) -> Self {
+        _mm512_loadu_pd(at.cast())
+    }
+
+    #[inline(always)]
+    unsafe fn store<T: Element>(self, at: *mut u8) {
+        _mm512_storeu_pd(at.cast(), self);
+    }
+
+    #[inline(always)]
+    unsafe fn load_first<T: Element>(at: *const u8, lanes: usize) -> Self {
+        _mm512_maskz_loadu_pd(mask(lanes) as u8, at.cast())
+    }
+
+    #[inline(always)]
+    unsafe fn store_first<T: Element>(self, at: *mut u8, lanes: usize) {
+        _mm512_mask_storeu_pd(at.cast(), mask(lanes) as u8, self);
+    }
+}

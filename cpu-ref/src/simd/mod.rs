@@ -1,0 +1,202 @@
+//! The vectors that every kernel is written over, and the instruction sets that have them.
+//!
+//! # Safety
+//! Every unsafe function here needs a processor with the instruction set, and leave to use the memory that it names.
+
+#![expect(clippy::missing_safety_doc, reason = "stated above")]
+
+#[cfg(target_arch = "x86_64")]
+pub mod avx2;
+#[cfg(target_arch = "x86_64")]
+pub mod avx512;
+mod hints;
+#[cfg(target_arch = "aarch64")]
+pub mod neon;
+pub mod plain;
+
+use std::fmt;
+use std::mem::{MaybeUninit, zeroed};
+
+use oxgemm_core::Element;
+
+pub use self::hints::{CACHE_LINE, end_streaming, opaque, prefetch, prefetch_for_later};
+
+/// The instruction sets that have kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InstructionSet {
+    /// x86-64 with AVX-512 F, BW and VL.
+    Avx512,
+    /// x86-64 with AVX2, FMA and F16C.
+    Avx2,
+    /// 64-bit Arm.
+    Neon,
+    /// Whatever the compiler makes of plain Rust.
+    Plain,
+}
+
+impl InstructionSet {
+    /// Every set, the fastest first.
+    pub const ALL: [Self; 4] = [Self::Avx512, Self::Avx2, Self::Neon, Self::Plain];
+
+    /// Whether this processor has the set.
+    pub fn is_available(self) -> bool {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512 => avx512::is_available(),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2 => avx2::is_available(),
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon => std::arch::is_aarch64_feature_detected!("neon"),
+            other => other == Self::Plain,
+        }
+    }
+}
+
+impl fmt::Display for InstructionSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Avx512 => "AVX-512",
+            Self::Avx2 => "AVX2",
+            Self::Neon => "NEON",
+            Self::Plain => "plain Rust",
+        })
+    }
+}
+
+/// Code that is written once, and compiled for each [`Vector`] by [`Vector::run`].
+pub trait Kernel {
+    /// Its arguments.
+    type Job;
+
+    /// # Safety
+    /// The conditions of the job, and those of [`Vector`]. All that this calls must be inlined, to get the instruction set.
+    unsafe fn run<V: Vector>(job: &Self::Job);
+}
+
+/// A register of `f32` or of `f64`. Complex numbers take two neighbouring lanes.
+///
+/// Memory holds some element type `T` whose sums have such lanes. So a lane takes `align_of::<T>()` bytes there, and
+/// 16-bit ones are widened and rounded on their way.
+///
+/// # Safety
+/// An implementation's constants must be true, and no method may touch more memory than it names.
+pub unsafe trait Vector: Copy {
+    /// The numbers in a register.
+    const LANES: usize;
+    /// The processor's number of such registers.
+    const REGISTERS: usize;
+    /// The rows and columns that [`Vector::transpose`] moves.
+    const SIDE: usize;
+
+    /// Runs a kernel, compiled with the instruction set.
+    unsafe fn run<K: Kernel>(job: &K::Job);
+
+    /// `even` and `odd` in turn.
+    unsafe fn pairs(even: f64, odd: f64) -> Self;
+
+    /// One number of the lanes' own type, in every lane.
+    unsafe fn broadcast(at: *const u8) -> Self;
+
+    unsafe fn load<T: Element>(at: *const u8) -> Self;
+    unsafe fn store<T: Element>(self, at: *mut u8);
+
+    /// Stores past the caches, where the processor can. The address must be aligned, and [`end_streaming`] must follow.
+    #[inline(always)]
+    unsafe fn stream(self, at: *mut u8) {
+        at.cast::<Self>().write(self);
+    }
+
+    /// Loads fewer than all lanes, and clears the rest.
+    #[inline(always)]
+    unsafe fn load_first<T: Element>(at: *const u8, lanes: usize) -> Self {
+        load_through_memory::<Self, T>(at, lanes)
+    }
+
+    /// Stores fewer than all lanes.
+    #[inline(always)]
+    unsafe fn store_first<T: Element>(self, at: *mut u8, lanes: usize) {
+        let mut all = MaybeUninit::<Self>::uninit();
+        self.store::<T>(all.as_mut_ptr().cast());
+        copy_short::<Self, T>(all.as_ptr().cast(), at, lanes);
+    }
+
+    unsafe fn add(self, other: Self) -> Self;
+    unsafe fn mul(self, other: Self) -> Self;
+
+    /// `self + a·b`, fused where the instruction set can.
+    unsafe fn plus_product(self, a: Self, b: Self) -> Self;
+
+    /// Swaps each even lane with the next.
+    unsafe fn swap_pairs(self) -> Self;
+
+    /// Adds the sum of the lanes to a number of their own type.
+    unsafe fn add_total_to(self, at: *mut u8);
+
+    /// Transposes a square of lane-sized values, bit for bit. It reads the first `counts[0]` lines, with the last standing
+    /// in for any more, and writes the first `counts[1]`, in order.
+    unsafe fn transpose(from: Lines, to: Lines, counts: [usize; 2]);
+}
+
+/// Evenly spaced addresses.
+#[derive(Clone, Copy)]
+pub struct Lines {
+    first: *mut u8,
+    pitch: isize,
+}
+
+impl Lines {
+    #[inline(always)]
+    pub fn new(first: *mut u8, pitch: isize) -> Self {
+        Self { first, pitch }
+    }
+
+    #[inline(always)]
+    pub fn line(self, number: usize) -> *mut u8 {
+        self.first.wrapping_offset(self.pitch.wrapping_mul(number as isize))
+    }
+}
+
+/// Stores `vectors` as the lines from `first` on, as far as they are among the first `count`.
+#[inline(always)]
+unsafe fn store_lines<V: Vector, T: Element, const LEN: usize>(
+    vectors: [V; LEN],
+    to: Lines,
+    first: usize,
+    count: usize,
+) {
+    for (line, vector) in (first..).zip(&vectors) {
+        if line < count {
+            vector.store::<T>(to.line(line));
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn load_through_memory<V: Vector, T: Element>(at: *const u8, lanes: usize) -> V {
+    let mut all: V = zeroed();
+    copy_short::<V, T>(at, (&raw mut all).cast(), lanes);
+    V::load::<T>((&raw const all).cast())
+}
+
+/// Copies fewer than all lanes, in pieces of constant size. A call of `memcpy` would spill every vector register.
+#[inline(always)]
+unsafe fn copy_short<V: Vector, T>(from: *const u8, to: *mut u8, lanes: usize) {
+    let mut done = 0;
+    for shift in (0..V::LANES.ilog2()).rev() {
+        if lanes >> shift & 1 == 1 {
+            from.add(done).copy_to_nonoverlapping(to.add(done), align_of::<T>() << shift);
+            done += align_of::<T>() << shift;
+        }
+    }
+}
+
+/// Defines [`Vector`]'s arithmetic, each method as one expression.
+macro_rules! arithmetic {
+    ($(fn $name:ident($($argument:ident $(: $type:ty)?),*) $(-> $result:ty)? = $body:expr;)*) => {$(
+        #[inline(always)]
+        unsafe fn $name($($argument $(: $type)?),*) $(-> $result)? {
+            $body
+        }
+    )*};
+}
+use arithmetic;

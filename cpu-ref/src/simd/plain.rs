@@ -1,0 +1,68 @@
+//! Arrays of 128 bits, which the compiler vectorises as the target allows.
+
+use oxgemm_core::{Element, ElementType, Scalar, bf16, f16};
+
+use super::{Kernel, Lines, Vector, arithmetic};
+
+/// A value as another type of the same sums, through a conversion that the compiler folds.
+#[inline(always)]
+fn cast<From: Scalar, To: Scalar>(value: From) -> To {
+    To::from_coefficient(value.to_coefficient())
+}
+
+/// As [`std::array::from_fn`], which is not always inlined.
+#[inline(always)]
+fn from_fn<R: Element, const LANES: usize>(of: impl Fn(usize) -> R) -> [R; LANES] {
+    let mut lanes = [R::default(); LANES];
+    for (i, lane) in lanes.iter_mut().enumerate() {
+        *lane = of(i);
+    }
+    lanes
+}
+
+// SAFETY: the constants are true, and no method touches more than it names.
+unsafe impl<R: Scalar, const LANES: usize> Vector for [R; LANES] {
+    const LANES: usize = LANES;
+    const REGISTERS: usize = 16;
+    const SIDE: usize = LANES;
+
+    unsafe fn run<K: Kernel>(job: &K::Job) {
+        K::run::<Self>(job);
+    }
+
+    arithmetic! {
+        fn pairs(even: f64, odd: f64) -> Self = from_fn(|i| R::scalar([even, odd][i % 2]));
+        fn broadcast(at: *const u8) -> Self = [*at.cast(); LANES];
+        fn add(self, other: Self) -> Self = from_fn(|i| self[i] + other[i]);
+        fn mul(self, other: Self) -> Self = from_fn(|i| self[i] * other[i]);
+        fn plus_product(self, a: Self, b: Self) -> Self = from_fn(|i| self[i] + a[i] * b[i]);
+        fn swap_pairs(self) -> Self = from_fn(|i| self[i ^ 1]);
+        fn add_total_to(self, at: *mut u8) = *at.cast() = self.into_iter().fold(*at.cast::<R>(), |sum, lane| sum + lane);
+    }
+
+    #[inline(always)]
+    unsafe fn load<T: Element>(at: *const u8) -> Self {
+        match T::ELEMENT_TYPE {
+            ElementType::F16 => from_fn(|i| cast(at.cast::<f16>().add(i).read().to_f32_const())),
+            ElementType::Bf16 => from_fn(|i| cast(f32::from_bits(u32::from(at.cast::<u16>().add(i).read()) << 16))),
+            _ => at.cast::<Self>().read_unaligned(),
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store<T: Element>(self, at: *mut u8) {
+        match T::ELEMENT_TYPE {
+            ElementType::F16 => at.cast::<[f16; LANES]>().write(from_fn(|i| f16::from_f32_const(cast(self[i])))),
+            ElementType::Bf16 => at.cast::<[bf16; LANES]>().write(from_fn(|i| bf16::from_f32(cast(self[i])))),
+            _ => at.cast::<Self>().write_unaligned(self),
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn transpose(from: Lines, to: Lines, [inputs, outputs]: [usize; 2]) {
+        for j in 0..outputs {
+            let line: Self = from_fn(|i| from.line(i.min(inputs - 1)).cast::<R>().add(j).read_unaligned());
+            line.store::<R>(to.line(j));
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Each instruction set, forced through each way of computing.
+
+use oxgemm::{Cpu, Element, Geam, Layout, MatMut, MatRef, OutputOf, bf16, c32, c64, f16};
+use oxgemm_core::ElementType::{self, Bf16, C64, F16, F32, F64};
+use oxgemm_cpu::InstructionSet;
+use oxgemm_tests::strategies::{Inputs, Space};
+use oxgemm_tests::{Case, Data, Pitch, Placement, Target, check, check_all};
+
+use super::{Operands, with_every_set};
+
+/// Runs the cases of `space` on each set, and fails unless each of `wanted` is in some plan.
+fn force(space: Space, cases: u32, wanted: &[&str]) {
+    for (set, cpu) in with_every_set(&Cpu::new()) {
+        let plans = check_all(Space { degenerate: false, ..space.clone() }.cases(), cases, &Target::host(cpu));
+        assert!(plans.iter().all(|plan| plan.contains(&set.to_string()) || plan == "nothing to do"));
+        // Fewer cases were asked for than it takes to reach them all.
+        for words in wanted.iter().filter(|_| plans.len() >= cases as usize) {
+            assert!(plans.iter().any(|plan| plan.contains(words)), "no plan for {set} has `{words}`");
+        }
+    }
+}
+
+/// A machine that is meant to cover some sets names them in `OXGEMM_TEST_SETS`, so that a missing one cannot pass.
+#[test]
+fn the_processor_has_those_that_it_should() {
+    let found: Vec<String> = with_every_set(&Cpu::new()).map(|(set, _)| set.to_string()).collect();
+    assert_eq!(found.last(), Some(&InstructionSet::Plain.to_string()));
+    assert!(Operands::<f32>::new("nnn", 1, [2; 3]).multiply(&Cpu::new()).1.contains(&found[0]));
+    for set in std::env::var("OXGEMM_TEST_SETS").iter().flat_map(|sets| sets.split(',')) {
+        assert!(found.iter().any(|name| name == set), "{set} is not among {found:?}");
+    }
+}
+
+#[test]
+fn products() {
+    force(Space { most: [200, 300, 90], ..Space::gemm() }, 250, &["tiles,", "with B packed", "with A and B packed"]);
+}
+
+#[test]
+fn small_products() {
+    force(Space { most: [20, 70, 40], most_entries: 2, ..Space::gemm() }, 600, &["tiles,"]);
+}
+
+#[test]
+fn skinny_products() {
+    let wanted = ["dot products", "nothing packed", "with A packed", "of the transpose"];
+    for most in [[20, 400, 400], [400, 20, 400]] {
+        force(
+            Space { most, least_depth: 100, most_entries: 2, inputs_are: Inputs::InLines, ..Space::gemm() },
+            100,
+            &wanted,
+        );
+    }
+}
+
+#[test]
+fn deep_products() {
+    let space = Space { most: [18, 18, 3000], least_depth: 4000, inputs_are: Inputs::Dense, ..Space::gemm() };
+    force(space, 60, &["parts", "dot products", "tiles"]);
+}
+
+#[test]
+fn sums() {
+    force(Space::geam(), 300, &["add", "scale"]);
+    force(Space::geam().tiny(), 100, &[]);
+    (0..2).for_each(|long| force(Space::geam().thin(long), 150, &[]));
+}
+
+#[test]
+fn products_of_several_blocks_each_way() {
+    let [plain, turned] = [Placement::DENSE, Placement::TRANSPOSED];
+    let paged = Placement { pitch: Pitch::Padded(1024 - 600), ..plain };
+    let cases: [(ElementType, [usize; 3], [Placement; 3]); 6] = [
+        // Just small enough for the naive oracle, which vouches for the one that judges the rest.
+        (C64, [19, 530, 400], [plain; 3]),
+        (F64, [19, 400, 550], [plain; 3]),
+        (F32, [520, 700, 600], [paged, plain, plain]),
+        (F64, [130, 600, 700], [turned, turned, plain]),
+        (F16, [700, 900, 30], [plain, turned, plain]),
+        (Bf16, [70, 700, 900], [turned, plain, turned]),
+    ];
+    for (_, cpu) in with_every_set(&Cpu::with_threads(1)) {
+        let target = Target::host(cpu);
+        for (element, lens, placements) in cases {
+            let case = Case { placements, alpha: c64::new(2.0, -1.0), beta: 0.5.into(), ..Case::gemm(element, lens) };
+            check(&case, &target);
+        }
+        check(&Case { data: Data::Random, placements: [turned, plain, plain], ..Case::geam(F32, [700, 900]) }, &target);
+    }
+}
+
+fn convert<T: Element, O: OutputOf<T>>(values: &[T], cpu: &Cpu) -> Vec<O> {
+    let (mut converted, line) = (vec![O::default(); values.len()], Layout::row_major(1, values.len()));
+    Geam::copy(MatRef::new(values, line).unwrap(), MatMut::new(&mut converted, line).unwrap()).run(cpu).unwrap();
+    converted
+}
+
+#[test]
+fn sixteen_bit_conversions_are_those_of_the_half_crate() {
+    macro_rules! check_type {
+        ($type:ty, $cpu:expr) => {{
+            let same = |x: f32, y: f32| x.to_bits() == y.to_bits() || (x.is_nan() && y.is_nan());
+            let all: Vec<$type> = (0..=u16::MAX).map(<$type>::from_bits).collect();
+            let wide = convert::<$type, f32>(&all, $cpu);
+            assert!(all.iter().zip(&wide).all(|(narrow, &wide)| same(narrow.to_f32(), wide)));
+            // Each tie and its neighbours, and the NaNs whose payload would be dropped or would carry.
+            let ties = wide.windows(2).map(|pair| (pair[0] / 2.0 + pair[1] / 2.0).to_bits());
+            let ties = ties.chain([0x7f80_0002, 0x7fff_ffff, 0xffff_fffe, 0x477f_f000, 0x7f7f_8000]);
+            let near: Vec<f32> =
+                ties.flat_map(|bits| [-1, 0, 1].map(|step| f32::from_bits(bits.wrapping_add_signed(step)))).collect();
+            for (&value, narrow) in near.iter().zip(convert::<f32, $type>(&near, $cpu)) {
+                assert!(
+                    same(narrow.to_f32(), <$type>::from_f32(value).to_f32()),
+                    "{:#x} became {narrow}",
+                    value.to_bits()
+                );
+            }
+        }};
+    }
+    for (_, cpu) in with_every_set(&Cpu::with_threads(1)) {
+        check_type!(f16, &cpu);
+        check_type!(bf16, &cpu);
+    }
+}
+
+#[test]
+fn the_shortcut_for_small_products_gives_the_bits_of_their_plans() {
+    fn compare<T: Element>(cpu: &Cpu) {
+        for layout in ["nnn", "ntn", "tnn", "ttt", "nnt"] {
+            for lens in [[1; 3], [4; 3], [7, 19, 5], [1, 40, 64], [40, 1, 64], [2, 70, 200], [64; 3]] {
+                let operands = Operands::<T>::new(layout, 1, lens);
+                // A stored alpha takes the whole way.
+                let (mut c, alpha) = (operands.buffers[2].clone(), [T::scalar(0.3)]);
+                operands.call(&mut c).alphas(&alpha).run(cpu).unwrap();
+                assert!(c == operands.multiply(cpu).0, "{layout} {lens:?}");
+            }
+        }
+    }
+    for (_, cpu) in with_every_set(&Cpu::new()) {
+        compare::<bf16>(&cpu);
+        compare::<f32>(&cpu);
+        compare::<c32>(&cpu);
+    }
+}

@@ -1,0 +1,66 @@
+//! Threads change no bit, and stay within the caller's pool.
+
+use std::mem::MaybeUninit;
+
+use oxgemm::{Cpu, Element, Gemm, Layout, MatMut, MatRef, c32, f16};
+use rayon::prelude::*;
+
+use super::{Operands, with_every_set};
+
+#[test]
+fn bits_do_not_depend_on_the_number_of_threads() {
+    fn compare<T: Element>(layout: &str, entries: usize, lens: [usize; 3], method: &str) {
+        let operands = Operands::<T>::new(layout, entries, lens);
+        let alone: Vec<_> = with_every_set(&Cpu::with_threads(1)).map(|(_, cpu)| operands.multiply(&cpu)).collect();
+        assert!(alone.iter().all(|(_, plan)| plan.contains(method) && plan.ends_with("1 thread")), "{}", alone[0].1);
+        for threads in [2, 3, 7] {
+            for ((_, cpu), (expected, _)) in with_every_set(&Cpu::with_threads(threads)).zip(&alone) {
+                let (found, plan) = operands.multiply(&cpu);
+                assert!(found == *expected && plan.ends_with("threads"), "{plan}");
+            }
+        }
+    }
+    compare::<f32>("ntn", 1, [250, 300, 800], "B packed");
+    compare::<f16>("tnn", 2, [150, 200, 300], "A and B packed");
+    compare::<c32>("ntn", 1, [3, 1001, 700], "dot products");
+    compare::<f32>("nnn", 1, [2, 5000, 600], "nothing packed");
+    compare::<f32>("ntn", 1, [33, 700, 700], "of the transpose");
+    compare::<f64>("tnn", 1, [16, 16, 50_000], "parts");
+    compare::<f32>("ntn", 3, [5, 7, 100_000], "parts");
+    compare::<f64>("nnn", 3000, [8; 3], "tiles,");
+}
+
+#[test]
+fn works_inside_the_callers_pool() {
+    // A thread that waits in a deep product holds its partial sums, and meanwhile steals another of these calls.
+    let products = [[300, 300, 300], [60, 60, 20_000]].map(|lens| Operands::<f32>::new("ntn", 1, lens));
+    let expected = products.each_ref().map(|operands| operands.multiply(&Cpu::with_threads(1)).0);
+    let (pool, other) = (rayon::ThreadPoolBuilder::new().num_threads(3).build().unwrap(), Cpu::with_threads(2));
+    pool.install(|| {
+        (0..24).into_par_iter().for_each(|i| {
+            let (cpu, threads) = if i % 3 == 0 { (other.clone(), "2 threads") } else { (Cpu::new(), "3 threads") };
+            let (found, plan) = products[i % 2].multiply(&cpu);
+            assert!(found == expected[i % 2] && plan.ends_with(threads), "{plan}");
+        });
+    });
+}
+
+#[test]
+fn threads_write_interleaved_columns_of_uninitialised_memory() {
+    let mut c = vec![MaybeUninit::<f64>::uninit(); 300 * 600];
+    let start = c.as_mut_ptr().cast::<f64>();
+    std::thread::scope(|scope| {
+        for parity in 0..2 {
+            let layout = Layout::strided(300, 300, 600, 2).with_offset(parity);
+            // SAFETY: the two views share no element, and each is overwritten.
+            let own = unsafe { MatMut::from_raw_parts(start, layout) }.unwrap();
+            scope.spawn(move || {
+                let value = [parity as f64 + 1.0];
+                let a = MatRef::new(&value, Layout::strided(300, 10, 0, 0)).unwrap();
+                Gemm::new(a, a.t(), own).run(&Cpu::new()).unwrap();
+            });
+        }
+    });
+    // SAFETY: all of it has been written.
+    assert!(c.iter().enumerate().all(|(i, value)| unsafe { value.assume_init() } == [10.0, 40.0][i % 2]));
+}
