@@ -3,7 +3,7 @@
 use criterion::{BenchmarkId, Criterion, Throughput};
 use oxgemm::{Cpu, Element, f16};
 use oxgemm_benches::shapes::{Operation, Shape};
-use oxgemm_benches::workload::Workload;
+use oxgemm_benches::workload::{Rounds, Workload};
 
 /// Square problems: on the CPU, on the GPU with the data there already, and on the GPU from host memory.
 fn group<T: Element>(criterion: &mut Criterion, op: Operation, layout: &str, sides: &[usize]) {
@@ -24,7 +24,7 @@ fn group<T: Element>(criterion: &mut Criterion, op: Operation, layout: &str, sid
             let mut c = workload.old.clone();
             let run = |c: &mut Vec<T>| workload.run(workload.inputs.each_ref(), c, [0; 3], device).unwrap();
             run(&mut c);
-            workload.verify(&c, false).unwrap();
+            workload.verify(&c, Rounds::Once).unwrap();
             group.bench_function(BenchmarkId::new(name, side), |bencher| bencher.iter(|| run(&mut c)));
         };
         on_host_views("cpu", &Cpu::new());
@@ -35,7 +35,7 @@ fn group<T: Element>(criterion: &mut Criterion, op: Operation, layout: &str, sid
             let mut c = gpu.upload(&workload.old).unwrap();
             let run = |c: &mut oxgemm::GpuBuffer<T>| workload.run(inputs.each_ref(), c, [0; 3], gpu).unwrap();
             run(&mut c);
-            workload.verify(&c.to_vec().unwrap(), false).unwrap();
+            workload.verify(&c.to_vec().unwrap(), Rounds::Once).unwrap();
             group.bench_function(BenchmarkId::new("gpu", side), |bencher| {
                 bencher.iter(|| {
                     run(&mut c);

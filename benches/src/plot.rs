@@ -74,6 +74,7 @@ mod tests {
                 ours: 3e-6 + operations / 7e14,
                 peer: Some(("cuBLAS", 3e-6 + operations / 2e14)),
                 streaming: None,
+                peak: None,
                 trials: vec![],
             }
         };

@@ -50,6 +50,11 @@ pub fn element_type(name: &str) -> Result<ElementType> {
 }
 
 impl Shape {
+    /// Whether its class is one of the CPU's.
+    pub fn is_for_cpu(&self) -> bool {
+        self.class.starts_with("cpu")
+    }
+
     /// Whether input number `input` is stored transposed.
     pub fn is_transposed(&self, input: usize) -> bool {
         self.layout.as_bytes().get(input) == Some(&b't')

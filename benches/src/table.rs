@@ -16,6 +16,8 @@ pub struct Row {
     pub peer: Option<(&'static str, f64)>,
     /// For a sum on a GPU, its streaming bandwidth in bytes a second.
     pub streaming: Option<f64>,
+    /// On a CPU, its peak in operations a second.
+    pub peak: Option<f64>,
     /// Ours with other plans forced.
     pub trials: Vec<f64>,
 }
@@ -56,6 +58,10 @@ pub fn render(rows: &[Row], trials: &[String]) -> String {
             class[0].shape.class,
             summary.unwrap_or_default() + &share.unwrap_or_default()
         );
+        if class[0].peak.is_some() {
+            text += &cpu_rows(class);
+            continue;
+        }
         let _ = writeln!(text, "| shape | µs | {unit} | TB/s | peer µs | ratio |{names}");
         let _ = writeln!(text, "|---|{}", "--:|".repeat(5 + trials.len()));
         for row @ Row { shape, operations, bytes, ours, peer, trials, .. } in class {
@@ -83,6 +89,24 @@ pub fn render(rows: &[Row], trials: &[String]) -> String {
     text
 }
 
+/// The table of a class on the CPU, where times run from nanoseconds up, and peers differ from row to row.
+fn cpu_rows(class: &[Row]) -> String {
+    let figure = |value: f64| format!("{value:.*}", decimals(value) + usize::from(value < 0.1));
+    let mut text = "| shape | µs | GFLOP/s | of peak | GB/s | fastest peer | its µs | ratio |\n".to_owned();
+    text += "|---|--:|--:|--:|--:|---|--:|--:|\n";
+    for &Row { ref shape, operations, bytes, ours, peer, peak, .. } in class {
+        let rate = peak.filter(|_| operations > 0.0).map_or("– | –".into(), |peak| {
+            format!("{} | {:.0}%", figure(operations / ours / 1e9), 100.0 * operations / ours / peak)
+        });
+        let versus = peer.map_or("– | – | –".into(), |(name, time)| {
+            format!("{name} | {} | {:.2}", figure(time * 1e6), time / ours)
+        });
+        let _ =
+            writeln!(text, "| {shape} | {} | {rate} | {} | {versus} |", figure(ours * 1e6), figure(bytes / ours / 1e9));
+    }
+    text + "\n"
+}
+
 /// The decimals that show three digits of a figure from 1 up.
 fn decimals(figure: f64) -> usize {
     [100.0, 10.0, 1.0].into_iter().filter(|&bound| figure < bound).count()
@@ -96,7 +120,16 @@ mod tests {
     #[test]
     fn a_class_shows_its_geometric_mean_and_its_worst() {
         let shape = select(BUILT_IN, 1, &[]).unwrap().remove(0);
-        let plain = Row { shape, operations: 5e8, bytes: 2e6, ours: 1e-6, peer: None, streaming: None, trials: vec![] };
+        let plain = Row {
+            shape,
+            operations: 5e8,
+            bytes: 2e6,
+            ours: 1e-6,
+            peer: None,
+            streaming: None,
+            peak: None,
+            trials: vec![],
+        };
         let row = |time: Option<f64>| Row { peer: time.map(|time| ("cuBLAS", time)), ..plain.clone() };
         let sum = render(
             &[Row { operations: 0.0, streaming: Some(4e12), peer: Some(("PyTorch", 3e-6)), ..plain.clone() }],
@@ -106,6 +139,8 @@ mod tests {
             sum.contains("3.000, 50% of the 4.00 TB/s of streaming\n") && sum.contains("| 50% | 2.00 | PyTorch 3.0 |"),
             "{sum}"
         );
+        let on_cpu = render(&[Row { peak: Some(1e15), peer: Some(("faer", 2e-8)), ..plain.clone() }], &[]);
+        assert!(on_cpu.contains("| 1.00 | 500000 | 50% | 2000 | faer | 0.0200 | 0.02 |"), "{on_cpu}");
         let text = render(&[row(Some(0.5e-6)), row(Some(8e-6)), row(None)], &[]);
         assert!(text.starts_with("### `half`: mean 2.000, worst 0.500, 1 of 2 below 0.8\n"), "{text}");
         assert!(text.contains("| 1.0 | 500 | 2.00 | 8.0 | 8.000 |\n") && text.contains("| – | – |"), "{text}");

@@ -29,6 +29,17 @@ pub fn exact<T: Element>(element: T) -> c64 {
     element.widen_to_scalar().to_coefficient()
 }
 
+/// When a library rounds to C's type.
+#[derive(Clone, Copy, Debug)]
+pub enum Rounds {
+    /// At the very end.
+    Once,
+    /// Also before it adds the old C.
+    BeforeBeta,
+    /// Also after each block of k.
+    AlongK,
+}
+
 /// A shape, with random data in host memory.
 pub struct Workload<'a, T, O> {
     /// What is computed.
@@ -104,8 +115,8 @@ impl<'a, T: Element, O: OutputOf<T>> Workload<'a, T, O> {
 
     /// Compares the ends of `result`, and a sample between them, with the naive reference.
     ///
-    /// TF32 is allowed where the shape says so. A peer may also round the product before it adds the old C.
-    pub fn verify(&self, result: &[O], is_peer: bool) -> Result<()> {
+    /// TF32 is allowed where the shape says so.
+    pub fn verify(&self, result: &[O], rounds: Rounds) -> Result<()> {
         let k = self.shape.k;
         let mut rng = SmallRng::seed_from_u64(4);
         let samples = (0..(4_000_000 / k.max(1)).min(200)).map(|_| rng.random_range(0..result.len()));
@@ -118,10 +129,11 @@ impl<'a, T: Element, O: OutputOf<T>> Workload<'a, T, O> {
                 Operation::Copy => (Expected::element(input(0)), (0.0, c64::ZERO)),
             };
             let expected = Expected::weighted([(c64::ONE, first), (second.0.into(), Expected::element(second.1))]);
-            let shortcut = match (self.shape.precision(), is_peer && self.beta != 0.0) {
+            let shortcut = match (self.shape.precision(), rounds) {
                 (Precision::Tf32, _) => 1e-3 * expected.magnitude,
-                (_, true) => 1e-2 * (first.value.norm() + expected.value.norm()),
-                (_, false) => 0.0,
+                (_, Rounds::AlongK) if size_of::<O>() == 2 => 1e-2 * expected.magnitude,
+                (_, Rounds::BeforeBeta) if self.beta != 0.0 => 1e-2 * (first.value.norm() + expected.value.norm()),
+                _ => 0.0,
             };
             let rounded = (exact(result[index]) - expected.value).norm() < shortcut;
             ensure!(

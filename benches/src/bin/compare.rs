@@ -11,7 +11,9 @@ use oxgemm_benches::shapes::{self, Shape, element_type};
 use oxgemm_benches::table::{self, Row};
 use oxgemm_core::{ElementType, with_types};
 
-/// Times classes of shapes on the GPU beside cuBLAS, and those named cpu* on the CPU. Every result is checked first.
+/// Times classes of shapes on the GPU beside cuBLAS, and those named cpu* on the CPU beside its peers.
+///
+/// Every result is checked first. The CPU's Rust peers need feature `cpu-peers`.
 #[derive(Parser)]
 struct Options {
     /// The classes to run: those of the list, `random`, `sizes` or `accuracy` [default: the whole list]
@@ -49,6 +51,12 @@ struct Options {
     /// Plans and loads our kernels as this GPU would: t4, a100, rtx4090, h100, b200 or rtx5090
     #[arg(long)]
     like: Option<String>,
+    /// The threads of every contender on the CPU [default: one for each core]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+    /// OpenBLAS's shared library [default: libopenblas.so.0, if the system finds it]
+    #[arg(long)]
+    openblas: Option<PathBuf>,
     /// Shows each product's error beside cuBLAS's, in place of times
     #[arg(long, conflicts_with_all = ["plot", "beta", "torch", "trials"])]
     errors: bool,
@@ -93,9 +101,10 @@ fn show_errors(_: &[Shape], _: &Options) -> Result<()> {
     anyhow::bail!("errors are measured on a GPU; build with `--features gpu`")
 }
 
-/// The devices, which are opened when a shape first needs them.
+/// The devices that the shapes need. The GPU is opened by the first that does.
 #[derive(Default)]
 struct Devices {
+    cpu: Option<oxgemm_benches::cpu::Bench>,
     #[cfg(feature = "gpu")]
     gpu: Option<oxgemm_benches::gpu::Bench>,
     descriptions: Vec<String>,
@@ -104,9 +113,9 @@ struct Devices {
 impl Devices {
     fn measure(&mut self, shape: &Shape, options: &Options) -> Result<Row> {
         let ([input, output], beta, rounds) = (options.types(shape)?, options.beta, usize::from(options.rounds));
-        if shape.class.starts_with("cpu") {
-            self.descriptions.push(oxgemm::Cpu::new().to_string());
-            return with_types!(input, output, oxgemm_benches::cpu::measure(shape, beta, rounds));
+        if let Some(bench) = self.cpu.as_ref().filter(|_| shape.is_for_cpu()) {
+            self.descriptions.push(bench.describe());
+            return with_types!(input, output, oxgemm_benches::cpu::measure(bench, shape, beta, rounds));
         }
         #[cfg(not(feature = "gpu"))]
         anyhow::bail!("class `{}` runs on a GPU; build with `--features gpu`", shape.class);
@@ -134,6 +143,11 @@ fn main() -> Result<()> {
     }
 
     let (mut devices, mut rows) = (Devices::default(), Vec::new());
+    if shapes.iter().any(Shape::is_for_cpu) {
+        let threads = options.threads.map(usize::from);
+        // SAFETY: this is still the only thread.
+        devices.cpu = Some(unsafe { oxgemm_benches::cpu::Bench::new(threads, options.openblas.as_deref()) }?);
+    }
     let (start_line, end_line) = if stderr().is_terminal() { ("\r\x1b[K", "") } else { ("", "\n") };
     let outcome: Result<()> = shapes.iter().try_for_each(|shape| {
         eprint!("{start_line}[{}/{}] {}: {shape}{end_line}", rows.len() + 1, shapes.len(), shape.class);

@@ -18,7 +18,7 @@ use self::graph::Graph;
 use self::torch::Torch;
 use crate::shapes::{Operation, Shape};
 use crate::table::Row;
-use crate::workload::Workload;
+use crate::workload::{Rounds, Workload};
 use crate::{accuracy, median};
 
 /// A replay lasts about this long, so that starting it is a small part.
@@ -162,11 +162,10 @@ fn time<T: Element, O: OutputOf<T>>(
         sets.c.write(0, &workload.old)?;
         call(contender, &mut sets, 0)?;
         sets.c.read(0, &mut result)?;
-        workload.verify(&result, contender.is_none()).context(if contender.is_some() {
-            "oxgemm is wrong"
-        } else {
-            "cuBLAS is wrong"
-        })?;
+        match contender {
+            Some(_) => workload.verify(&result, Rounds::Once).context("oxgemm is wrong")?,
+            None => workload.verify(&result, Rounds::BeforeBeta).context("cuBLAS is wrong")?,
+        }
     }
 
     let mut graphs = Vec::new();
@@ -201,6 +200,7 @@ fn time<T: Element, O: OutputOf<T>>(
         ours,
         peer,
         streaming: None,
+        peak: None,
         trials: times,
     })
 }

@@ -1,0 +1,205 @@
+//! Times a shape on the CPU, beside the libraries that a user would otherwise pick.
+
+#[cfg(feature = "cpu-peers")]
+mod crates;
+mod openblas;
+mod peak;
+mod peer;
+
+use std::hint::black_box;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use oxgemm::{Cpu, Element, Geam, Gemm, Layout, MatMut, MatRef, OutputOf, f16};
+use oxgemm_core::ElementType;
+
+use self::openblas::OpenBlas;
+use self::peer::{Call, Peer};
+use crate::median;
+use crate::shapes::{Operation, Shape};
+use crate::table::Row;
+use crate::workload::{Rounds, Workload};
+
+/// How long a contender is timed for in each round.
+const ROUND_SECONDS: f64 = 4e-3;
+
+/// Lets the last contender's threads stop spinning.
+const PAUSE: Duration = Duration::from_millis(3);
+
+/// The contenders, all with the same number of threads.
+pub struct Bench {
+    cpu: Cpu,
+    threads: usize,
+    peers: Vec<Box<dyn Peer>>,
+    description: String,
+}
+
+impl Bench {
+    /// Uses every core unless told how many `threads`. Without a path, OpenBLAS is a peer if the system finds it.
+    ///
+    /// # Safety
+    /// No other thread may be using the environment, through which two peers are told their threads.
+    pub unsafe fn new(threads: Option<usize>, openblas: Option<&Path>) -> Result<Self> {
+        let threads = threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+        // OpenBLAS's threads would otherwise spin for a tenth of a second, into the next contender's turn.
+        let settings =
+            [("MATMUL_NUM_THREADS", threads), ("OPENBLAS_NUM_THREADS", threads), ("OPENBLAS_THREAD_TIMEOUT", 22)];
+        for (name, value) in settings {
+            // SAFETY: the caller's.
+            unsafe { std::env::set_var(name, value.to_string()) };
+        }
+        rayon::ThreadPoolBuilder::new().num_threads(threads).build_global()?;
+        let cpu = if threads == 1 { Cpu::with_threads(1) } else { Cpu::new() };
+
+        let (mut peers, mut names): (Vec<Box<dyn Peer>>, _) = (Vec::new(), Vec::new());
+        #[cfg(feature = "cpu-peers")]
+        peers.extend(crates::all());
+        names.extend(peers.iter().map(|peer| peer.name().to_owned()));
+        if let Some(library) = OpenBlas::load(openblas)? {
+            names.push(library.describe());
+            peers.push(Box::new(library));
+        }
+        let names = if names.is_empty() { "no peer".into() } else { names.join(", ") };
+        let description = format!("{cpu} with {}, beside {names}", oxgemm_cpu::Library::best().set());
+        Ok(Self { cpu, threads, peers, description })
+    }
+
+    /// The processor and the peers.
+    pub fn describe(&self) -> String {
+        self.description.clone()
+    }
+}
+
+/// A way to make a number of calls, and the seconds that each took in every round.
+struct Contender<'a> {
+    name: &'static str,
+    run: Box<dyn FnMut(usize) -> Result<()> + 'a>,
+    calls: usize,
+    samples: Vec<f64>,
+}
+
+impl<'a> Contender<'a> {
+    /// Checks what `run` leaves in a C of its own, and finds how many calls make a round.
+    fn new<T: Element, O: OutputOf<T>>(
+        name: &'static str,
+        workload: &Workload<'_, T, O>,
+        rounds: Rounds,
+        run: impl Fn(&mut [O], usize) -> Result<()> + 'a,
+    ) -> Result<Self> {
+        let mut c = workload.old.clone();
+        run(&mut c, 1)?;
+        workload.verify(&c, rounds).with_context(|| format!("{name} is wrong"))?;
+        let mut own = Self { name, run: Box::new(move |calls| run(&mut c, calls)), calls: 1, samples: Vec::new() };
+        while own.time()? * (own.calls as f64) < ROUND_SECONDS / 2.0 {
+            own.calls *= 3;
+        }
+        Ok(own)
+    }
+
+    fn time(&mut self) -> Result<f64> {
+        let start = Instant::now();
+        (self.run)(self.calls)?;
+        Ok(start.elapsed().as_secs_f64() / self.calls as f64)
+    }
+}
+
+/// Makes our call as a user would, views and all, with sizes that the compiler does not know.
+fn run_ours<T: Element, O: OutputOf<T>>(
+    workload: &Workload<'_, T, O>,
+    c: &mut [O],
+    calls: usize,
+    cpu: &Cpu,
+) -> Result<()> {
+    let (shape, [a, b], beta) = (workload.shape, &workload.inputs, T::scalar(workload.beta));
+    if shape.batch > 1 {
+        return (0..calls).try_for_each(|_| workload.run([a, b], &mut &mut *c, [0; 3], cpu));
+    }
+    let lines = peer::lines(shape);
+    for _ in 0..calls {
+        let [a_at, b_at, c_at] = black_box(&lines);
+        let layout =
+            |&([rows, cols], [down, along]): &([usize; 2], [isize; 2])| Layout::strided(rows, cols, down, along);
+        let (a, c) = (MatRef::new(a, layout(a_at))?, MatMut::new(&mut *c, layout(c_at))?);
+        match shape.op {
+            Operation::Gemm => Gemm::new(a, MatRef::new(b, layout(b_at))?, c).beta(beta).run(cpu),
+            Operation::Geam => Geam::new(a, MatRef::new(b, layout(b_at))?, c).run(cpu),
+            Operation::Copy => Geam::copy(a, c).run(cpu),
+        }?;
+    }
+    Ok(())
+}
+
+/// Each peer that has the operation, where `O` is `T`. One that could lose by using threads also runs without.
+fn peers<'a, T: Element, O: OutputOf<T>>(
+    bench: &'a Bench,
+    workload: &'a Workload<'a, T, O>,
+) -> Result<Vec<Contender<'a>>> {
+    let (shape, mut contenders) = (workload.shape, Vec::new());
+    let is_brief = workload.operations() < 1e8 || shape.m.min(shape.n) <= 16;
+    for peer in bench.peers.iter().filter(|peer| peer.supports(shape.op, T::ELEMENT_TYPE)) {
+        let alone = (bench.threads > 1 && is_brief && peer.takes_threads()).then_some(1);
+        for threads in [bench.threads].into_iter().chain(alone) {
+            let run = move |c: &mut [O], calls: usize| {
+                // SAFETY: the buffers have the workload's shape, and the peer its operation.
+                unsafe { Call::new(workload, c, threads).repeat(&**peer, calls) };
+                Ok(())
+            };
+            contenders.push(Contender::new(peer.name(), workload, Rounds::AlongK, run)?);
+        }
+    }
+    Ok(contenders)
+}
+
+/// Checks each contender's result, and then lets them take turns for that many `rounds`.
+pub fn measure<T: Element, O: OutputOf<T>>(bench: &Bench, shape: &Shape, beta: f64, rounds: usize) -> Result<Row> {
+    let workload = Workload::<T, O>::new(shape, beta);
+    let ours = |c: &mut [O], calls| run_ours(&workload, c, calls, &bench.cpu);
+    // No peer has `bf16` or a C of another type, so they get the nearest call that they have.
+    let (in_f16, alike);
+    let mut contenders = if T::ELEMENT_TYPE == ElementType::Bf16 {
+        in_f16 = Workload::<f16, f16>::new(shape, beta);
+        peers(bench, &in_f16)?
+    } else if T::ELEMENT_TYPE == O::ELEMENT_TYPE {
+        peers(bench, &workload)?
+    } else {
+        alike = Workload::<T, T>::new(shape, beta);
+        peers(bench, &alike)?
+    };
+    contenders.push(Contender::new("oxgemm", &workload, Rounds::Once, ours)?);
+
+    let mut peak: f64 = 0.0;
+    for round in 0..rounds {
+        // One that is far behind cannot be the fastest peer.
+        let best = |contender: &Contender<'_>| contender.samples.iter().copied().fold(f64::MAX, f64::min);
+        let fastest = contenders.iter().rev().skip(1).map(best).fold(f64::MAX, f64::min);
+        contenders.retain(|contender| round < 2 || contender.name == "oxgemm" || best(contender) < 1.5 * fastest);
+        let count = contenders.len();
+        for turn in 0..count {
+            let contender = &mut contenders[(round + turn) % count];
+            if bench.threads > 1 {
+                std::thread::sleep(PAUSE);
+            }
+            // The first call wakes its threads, and brings its memory back into the caches.
+            if contender.calls > 1 || contender.samples.first().is_none_or(|&seconds| seconds < 0.02) {
+                (contender.run)(1)?;
+            }
+            let seconds = contender.time()?;
+            contender.samples.push(seconds);
+        }
+        peak = peak.max(peak::single_precision(bench.threads));
+    }
+    let mut times: Vec<_> =
+        contenders.into_iter().map(|contender| (contender.name, median(contender.samples))).collect();
+    let (_, ours) = times.pop().context("oxgemm was not timed")?;
+    Ok(Row {
+        shape: shape.clone(),
+        operations: workload.operations(),
+        bytes: workload.bytes() as f64,
+        ours,
+        peer: times.into_iter().min_by(|one, other| one.1.total_cmp(&other.1)),
+        streaming: None,
+        peak: Some(peak * 4.0 / align_of::<T::Scalar>() as f64),
+        trials: Vec::new(),
+    })
+}
