@@ -12,7 +12,8 @@ sanitize)
     export PROPTEST_CASES=${PROPTEST_CASES:-3}
     exec compute-sanitizer --tool "${1:-memcheck}" --error-exitcode 1 "$here/suite" --ignored variants::
     ;;
-compare | overhead | quickstart) exec "$here/$task" "$@" ;;
+compare | overhead | hosted | quickstart) exec "$here/$task" "$@" ;;
+tune) exec "$here/oxgemm-tune" "$@" ;;
 criterion) exec "$here/devices" --bench "$@" ;;
 *)
     cat <<'USAGE'
@@ -20,6 +21,8 @@ usage: run test [FILTER]      the whole suite, on the CPU and the GPU
        run sanitize [TOOL]    a short run of every kernel under compute-sanitizer (memcheck)
        run compare [CLASS..]  speed or errors beside cuBLAS; see --help
        run overhead           the host's time for a call, and the time to a first result
+       run hosted             products in host memory, and the choices of Auto
+       run tune ARGUMENTS     the tuner; see --help
        run criterion [FILTER] the GPU against the CPU
        run quickstart         the example
 USAGE

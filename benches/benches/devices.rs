@@ -22,7 +22,7 @@ fn group<T: Element>(criterion: &mut Criterion, op: Operation, layout: &str, sid
 
         let mut on_host_views = |name: &str, device: &dyn oxgemm::Device| {
             let mut c = workload.old.clone();
-            let run = |c: &mut Vec<T>| workload.run(workload.inputs.each_ref(), c, [0; 3], device).unwrap();
+            let run = |c: &mut Vec<T>| workload.run(workload.inputs.each_ref(), c, [0; 3], None, device).unwrap();
             run(&mut c);
             workload.verify(&c, Rounds::Once).unwrap();
             group.bench_function(BenchmarkId::new(name, side), |bencher| bencher.iter(|| run(&mut c)));
@@ -33,7 +33,7 @@ fn group<T: Element>(criterion: &mut Criterion, op: Operation, layout: &str, sid
             on_host_views("gpu-from-host", gpu);
             let inputs = workload.inputs.each_ref().map(|input| gpu.upload(input).unwrap());
             let mut c = gpu.upload(&workload.old).unwrap();
-            let run = |c: &mut oxgemm::GpuBuffer<T>| workload.run(inputs.each_ref(), c, [0; 3], gpu).unwrap();
+            let run = |c: &mut oxgemm::GpuBuffer<T>| workload.run(inputs.each_ref(), c, [0; 3], None, gpu).unwrap();
             run(&mut c);
             workload.verify(&c.to_vec().unwrap(), Rounds::Once).unwrap();
             group.bench_function(BenchmarkId::new("gpu", side), |bencher| {

@@ -72,7 +72,13 @@ mod tests {
     fn errors_below_the_precision_of_f64_are_seen() {
         let shape = select("class,op,type,layout,batch,m,n,k\nx,gemm,f64,nn,1,1,1,2", 1, &[]).unwrap().remove(0);
         let tiny = 2f64.powi(-70);
-        let workload = Workload { shape: &shape, beta: 0.0, inputs: [vec![1.0, tiny], vec![4.0, 4.0]], old: vec![0.0] };
+        let workload = Workload {
+            shape: &shape,
+            beta: 0.0,
+            inputs: [vec![1.0, tiny], vec![4.0, 4.0]],
+            old: vec![0.0],
+            bias: None,
+        };
         assert_eq!(errors(&workload, &[vec![4.0], vec![5.0]]), [tiny, 0.25]);
     }
 }

@@ -7,13 +7,13 @@ use oxgemm::Precision;
 use oxgemm_core::ElementType;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// The project's own list.
 pub const BUILT_IN: &str = include_str!("../shapes.csv");
 
 /// What a row computes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Operation {
     /// `C = A·B`
@@ -25,7 +25,7 @@ pub enum Operation {
 }
 
 /// One row. Matrices are row-major, and a `t` in `layout` marks an input that is stored transposed.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 #[allow(missing_docs)]
 pub struct Shape {
     pub class: String,
@@ -103,7 +103,8 @@ impl fmt::Display for Shape {
     }
 }
 
-fn product(class: &str, type_name: &str, layout: &str, [m, n, k]: [usize; 3]) -> Shape {
+/// One product.
+pub fn product(class: &str, type_name: &str, layout: &str, [m, n, k]: [usize; 3]) -> Shape {
     Shape {
         class: class.into(),
         op: Operation::Gemm,

@@ -1,7 +1,9 @@
 //! A shape with data: how to run it, and how to check the result.
 
 use anyhow::{Result, ensure};
-use oxgemm::{Device, Element, Geam, Gemm, Layout, MatMut, MatRef, OutputOf, Precision, Storage, StorageMut, c64};
+use oxgemm::{
+    Activation, Device, Element, Geam, Gemm, Layout, MatMut, MatRef, OutputOf, Precision, Storage, StorageMut, c64,
+};
 use oxgemm_core::Scalar;
 use oxgemm_cpu::reference::Expected;
 use rand::rngs::SmallRng;
@@ -34,7 +36,7 @@ pub fn exact<T: Element>(element: T) -> c64 {
 pub enum Rounds {
     /// At the very end.
     Once,
-    /// Also before it adds the old C.
+    /// Also before it adds the old C or a bias.
     BeforeBeta,
     /// Also after each block of k.
     AlongK,
@@ -50,6 +52,8 @@ pub struct Workload<'a, T, O> {
     pub inputs: [Vec<T>; 2],
     /// C's old value.
     pub old: Vec<O>,
+    /// A bias for each column. Where there is one, `GeluTanh` follows it.
+    pub bias: Option<Vec<O>>,
 }
 
 impl<'a, T: Element, O: OutputOf<T>> Workload<'a, T, O> {
@@ -57,7 +61,13 @@ impl<'a, T: Element, O: OutputOf<T>> Workload<'a, T, O> {
     pub fn new(shape: &'a Shape, beta: f64) -> Self {
         let [a, b, c] = shape.lens();
         let beta = if shape.op == Operation::Gemm { beta } else { 0.0 };
-        Self { shape, beta, inputs: [random(a, 1), random(b, 2)], old: random(c, 3) }
+        Self { shape, beta, inputs: [random(a, 1), random(b, 2)], old: random(c, 3), bias: None }
+    }
+
+    /// The same with a bias and an activation, if it is a product.
+    #[must_use]
+    pub fn fused(self) -> Self {
+        Self { bias: (self.shape.op == Operation::Gemm).then(|| random(self.shape.n, 5)), ..self }
     }
 
     /// The floating-point operations in one call.
@@ -72,12 +82,13 @@ impl<'a, T: Element, O: OutputOf<T>> Workload<'a, T, O> {
         inputs + size_of_val(&self.old[..]) * if self.beta == 0.0 { 1 } else { 2 }
     }
 
-    /// Makes the call on copies of A, B and C that start at `offsets` in their buffers.
+    /// Makes the call on copies of A, B and C that start at `offsets` in their buffers, and on a copy of any bias.
     pub fn run<S>(
         &self,
         [a, b]: [&impl Storage<T, S>; 2],
         c: &mut impl StorageMut<O, S>,
         offsets: [usize; 3],
+        bias: Option<MatRef<'_, O, S>>,
         device: &dyn Device<S>,
     ) -> Result<()> {
         let [a_at, b_at, c_at] = [0, 1, 2].map(|operand| {
@@ -88,7 +99,11 @@ impl<'a, T: Element, O: OutputOf<T>> Workload<'a, T, O> {
         let (a, b, c) = (MatRef::new(a, a_at)?, MatRef::new(b, b_at)?, MatMut::new(c, c_at)?);
         Ok(match self.shape.op {
             Operation::Gemm => {
-                Gemm::new(a, b, c).beta(T::scalar(self.beta)).precision(self.shape.precision()).run(device)
+                let plain = Gemm::new(a, b, c).beta(T::scalar(self.beta)).precision(self.shape.precision());
+                match bias {
+                    None => plain.run(device),
+                    Some(bias) => plain.bias(bias).activation(Activation::GeluTanh).run(device),
+                }
             }
             Operation::Geam => Geam::new(a, b, c).run(device),
             Operation::Copy => Geam::copy(a, c).run(device),
@@ -129,10 +144,16 @@ impl<'a, T: Element, O: OutputOf<T>> Workload<'a, T, O> {
                 Operation::Copy => (Expected::element(input(0)), (0.0, c64::ZERO)),
             };
             let expected = Expected::weighted([(c64::ONE, first), (second.0.into(), Expected::element(second.1))]);
+            let expected = self.bias.as_ref().map_or(expected, |bias| {
+                let terms = [expected, Expected::element(exact(bias[j]))].map(|term| (c64::ONE, term));
+                Expected::weighted(terms).activated(Activation::GeluTanh)
+            });
             let shortcut = match (self.shape.precision(), rounds) {
                 (Precision::Tf32, _) => 1e-3 * expected.magnitude,
                 (_, Rounds::AlongK) if size_of::<O>() == 2 => 1e-2 * expected.magnitude,
-                (_, Rounds::BeforeBeta) if self.beta != 0.0 => 1e-2 * (first.value.norm() + expected.value.norm()),
+                (_, Rounds::BeforeBeta) if self.beta != 0.0 || self.bias.is_some() => {
+                    1e-2 * (first.value.norm() + expected.value.norm())
+                }
                 _ => 0.0,
             };
             let rounded = (exact(result[index]) - expected.value).norm() < shortcut;

@@ -1,4 +1,4 @@
-//! The small edits that fit one module of PTX to each generation of GPU, and to `bf16`, as the host loads it.
+//! The small edits that fit one module of PTX to each generation of GPU, to `bf16` and to a recipe, as the host loads it.
 
 use alloc::borrow::Cow;
 use alloc::format;
@@ -6,6 +6,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use crate::ElementType;
+use crate::fusion::Recipe;
 
 /// A way to load a module. Modules are written for Ampere, unless they are for Hopper alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,6 +23,8 @@ pub enum Dialect {
 impl Dialect {
     /// Starts a line that only [`Dialect::Clustered`] runs.
     pub const MARKER: &str = "//sm_90:";
+    /// Ends a line that sets a register to the [`Recipe`].
+    pub const RECIPE: &str = "0;//recipe";
 
     /// The richest dialect for a compute capability and a driver, numbered as in [`Target`](crate::variants::Target).
     pub const fn of(capability: u32, driver: u32) -> Self {
@@ -33,11 +36,12 @@ impl Dialect {
         }
     }
 
-    /// `module` in this dialect, for inputs of type `input`.
-    pub fn translate(self, module: &str, input: ElementType) -> String {
+    /// `module` in this dialect, for inputs of type `input`, and with an epilogue that follows `recipe`.
+    pub fn translate(self, module: &str, input: ElementType, recipe: Recipe) -> String {
+        let module = module.replace(Self::RECIPE, &format!("{};", recipe.0));
         let retyped = (input == ElementType::Bf16).then(|| module.replace(".f16", ".bf16"));
         let mut text = String::with_capacity(module.len());
-        for line in retyped.as_deref().unwrap_or(module).lines() {
+        for line in retyped.as_deref().unwrap_or(&module).lines() {
             text += &match (self, line, operands(line, "cvt.f32.bf16 ", ";")) {
                 (_, _, Some((to, from))) => format!("mov.b32 {to},{{0,{from}}};").into(),
                 (Self::Turing, ..) => for_turing(line),
@@ -121,18 +125,26 @@ mod tests {
     #[test]
     fn each_generation_gets_what_it_can_run() {
         let module = ".version 7.0\n.target sm_80\n//sm_90:griddepcontrol.wait;\ncvt.rn.bf16.f32 %rs1,%r2;\n";
-        let [turing, ampere, old_driver, clustered] = [(75, 13000), (89, 13000), (90, 12020), (120, 12080)]
-            .map(|(capability, driver)| Dialect::of(capability, driver).translate(module, ElementType::F32));
+        let [turing, ampere, old_driver, clustered] =
+            [(75, 13000), (89, 13000), (90, 12020), (120, 12080)].map(|(capability, driver)| {
+                Dialect::of(capability, driver).translate(module, ElementType::F32, Recipe::PLAIN)
+            });
         assert!(turing.contains("sm_75\n//") && !turing.contains("bf16") && turing.contains("%rs1,x;"), "{turing}");
         assert_eq!([ampere, old_driver], [module; 2]);
         assert!(clustered.starts_with(".version 8.1\n.target sm_90\ngriddepcontrol.wait;\ncvt.rn"), "{clustered}");
     }
 
     #[test]
+    fn the_recipe_becomes_a_constant() {
+        let text = Dialect::Ampere.translate("mov.u32 r1,0;//recipe\n", ElementType::F32, Recipe(773));
+        assert_eq!(text, "mov.u32 r1,773;\n");
+    }
+
+    #[test]
     fn turing_copies_through_registers() {
         let module = "cp.async.cg.shared.global [%r1],[%rd2],16;\ncp.async.wait_all;\n";
         let copy = "{.reg .b32 w,x,y,z; ld.global.v4.b32 {w,x,y,z},[%rd2]; st.shared.v4.b32 [%r1],{w,x,y,z};}\n\n";
-        assert_eq!(Dialect::Turing.translate(module, ElementType::F32), copy);
+        assert_eq!(Dialect::Turing.translate(module, ElementType::F32, Recipe::PLAIN), copy);
     }
 
     #[test]
@@ -142,15 +154,15 @@ mod tests {
         };
         let whole = product("m16n8k4", "%c0,%c1,%c2,%c3", "%a0,%a1") + "\n";
         let halves = product("m8n8k4", "%c0,%c1", "%a0") + &product("m8n8k4", "%c2,%c3", "%a1") + "\n";
-        assert_eq!(Dialect::Ampere.translate(&whole, ElementType::F64), halves);
-        assert_eq!(Dialect::Clustered.translate(&whole, ElementType::F64), whole);
+        assert_eq!(Dialect::Ampere.translate(&whole, ElementType::F64, Recipe::PLAIN), halves);
+        assert_eq!(Dialect::Clustered.translate(&whole, ElementType::F64, Recipe::PLAIN), whole);
     }
 
     #[test]
     fn a_module_for_f16_becomes_one_for_bf16() {
         let module = "cvt.f32.f16 %r1,%rs1;\ncvt.rn.f16x2.f32 %r3,%r2,%r1;\n";
-        assert_eq!(Dialect::Ampere.translate(module, ElementType::F16), module);
-        let retyped = Dialect::Ampere.translate(module, ElementType::Bf16);
+        assert_eq!(Dialect::Ampere.translate(module, ElementType::F16, Recipe::PLAIN), module);
+        let retyped = Dialect::Ampere.translate(module, ElementType::Bf16, Recipe::PLAIN);
         assert_eq!(retyped, "mov.b32 %r1,{0,%rs1};\ncvt.rn.bf16x2.f32 %r3,%r2,%r1;\n");
     }
 }

@@ -176,7 +176,7 @@ real_and_complex!(f32, F32, C32);
 real_and_complex!(f64, F64, C64);
 
 /// An [`Element`] type as a value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(u32)]
 #[allow(missing_docs)]
 pub enum ElementType {

@@ -4,7 +4,9 @@
 
 #![cfg_attr(not(test), no_std)]
 
+pub mod activation;
 pub mod batch;
+pub mod dither;
 pub mod divisor;
 #[cfg(not(target_arch = "nvptx64"))]
 extern crate alloc;
@@ -13,6 +15,7 @@ extern crate alloc;
 pub mod dialect;
 pub mod element;
 pub mod epilogue;
+pub mod fusion;
 pub mod geometry;
 pub mod packing;
 pub mod params;

@@ -1,5 +1,6 @@
 //! What the host passes to a kernel. Every kernel takes the same [`Params`], so a new setting is a new field.
 
+use crate::dither::Dither;
 use crate::divisor::Divisor;
 use crate::epilogue::Weights;
 use crate::geometry::Ring;
@@ -135,7 +136,8 @@ impl Matrix {
     }
 }
 
-/// What happens to the finished sums: `C = alpha·sums + beta·C`.
+/// What happens to the finished sums: `C = alpha·sums + beta·C`, and the steps of the module's
+/// [`Recipe`](crate::fusion::Recipe).
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Epilogue {
@@ -145,6 +147,12 @@ pub struct Epilogue {
     pub c: Matrix,
     /// C's element type.
     pub output: ElementType,
+    /// What beta multiplies in a fused recipe, which may be C.
+    pub addend: Matrix,
+    /// The bias, if the recipe has one.
+    pub bias: Matrix,
+    /// The counters, if the recipe dithers.
+    pub dither: Dither,
 }
 
 /// A kernel's parameters.

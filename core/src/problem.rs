@@ -2,6 +2,7 @@
 
 pub use crate::batch::{BATCH_AXES, Batch};
 use crate::epilogue::Weights;
+use crate::fusion::Fusion;
 use crate::{ElementType, c64};
 
 /// A number of positions, and the distance between two neighbours in elements.
@@ -166,19 +167,26 @@ pub enum Source<'a> {
     Sum([Option<Term<'a>>; 2]),
 }
 
-/// `C = source + beta·C`, which covers every form of GEMM and GEAM.
+/// `C = source + beta·C`, and whatever is fused with that, which covers every form of GEMM and GEAM.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[allow(missing_docs)]
 pub struct Problem<'a> {
     pub source: Source<'a>,
     pub beta: Weight,
     pub c: Operand<'a>,
+    pub fusion: Fusion<'a>,
 }
 
 impl<'a> Problem<'a> {
+    /// A problem with nothing fused.
+    #[inline]
+    pub fn plain(source: Source<'a>, beta: Weight, c: Operand<'a>) -> Self {
+        Self { source, beta, c, fusion: Fusion::NONE }
+    }
+
     /// Copies `from` into `to`.
     pub fn copy(from: Operand<'a>, to: Operand<'a>) -> Self {
-        Self { source: Source::Sum([Some(Term { weight: Weight::ONE, input: from }), None]), beta: Weight::ZERO, c: to }
+        Self::plain(Source::Sum([Some(Term { weight: Weight::ONE, input: from }), None]), Weight::ZERO, to)
     }
 
     /// A and B, where the problem has them.
@@ -190,18 +198,31 @@ impl<'a> Problem<'a> {
         }
     }
 
-    /// The inputs, and then C.
-    pub fn operands(&self) -> impl Iterator<Item = &Operand<'a>> {
-        self.inputs().into_iter().flatten().chain([&self.c])
+    /// A, B, the addend, the bias and C, where the problem has them.
+    #[inline]
+    pub fn roles(&self) -> [Option<&Operand<'a>>; 5] {
+        let [a, b] = self.inputs();
+        [a, b, self.fusion.addend.as_ref(), self.fusion.bias.as_ref(), Some(&self.c)]
     }
 
-    /// The inputs, and then C.
+    /// Those of the [roles](Problem::roles) that it has.
+    pub fn operands(&self) -> impl Iterator<Item = &Operand<'a>> {
+        self.roles().into_iter().flatten()
+    }
+
+    /// As [`Problem::operands`].
     pub fn operands_mut(&mut self) -> impl Iterator<Item = &mut Operand<'a>> {
-        let inputs = match &mut self.source {
+        let [a, b] = match &mut self.source {
             Source::Product { a, b, .. } => [Some(a), Some(b)],
             Source::Sum(terms) => terms.each_mut().map(|term| term.as_mut().map(|term| &mut term.input)),
         };
-        inputs.into_iter().flatten().chain([&mut self.c])
+        [a, b, self.fusion.addend.as_mut(), self.fusion.bias.as_mut(), Some(&mut self.c)].into_iter().flatten()
+    }
+
+    /// What beta multiplies.
+    #[inline]
+    pub fn addend(&self) -> &Operand<'a> {
+        self.fusion.addend.as_ref().unwrap_or(&self.c)
     }
 
     /// Alpha or the weights of the terms, and then beta.
@@ -271,6 +292,7 @@ impl<'a> Problem<'a> {
             core::mem::swap(a, b);
         }
         self.operands_mut().for_each(|operand| *operand = operand.transposed());
+        self.fusion.dither = self.fusion.dither.map(|dither| dither.transposed());
         self
     }
 }

@@ -7,6 +7,7 @@ use oxgemm_core::problem::{Operand, Problem, Source, Weight};
 use oxgemm_core::{ElementType, c64};
 
 use crate::caches::Caches;
+use crate::ending::finish;
 use crate::grid::Grid;
 use crate::kernels::{Library, Mixture};
 use crate::matrix::{Matrix, even_piece, pieces, weight_of};
@@ -22,9 +23,9 @@ pub struct Plan {
     pub workers: usize,
 }
 
-/// The terms of `problem`, of which C's old value may be one. No call has three.
+/// The terms of `problem`, of which the addend may be one. No call has three.
 fn terms<'p, 'a>(problem: &'p Problem<'a>) -> [(Weight, &'p Operand<'a>); 2] {
-    let (old, none) = ((problem.beta, &problem.c), (Weight::ZERO, &problem.c));
+    let (old, none) = ((problem.beta, problem.addend()), (Weight::ZERO, &problem.c));
     match &problem.source {
         Source::Sum([Some(a), Some(b)]) => {
             debug_assert_eq!(problem.beta, Weight::ZERO);
@@ -90,7 +91,8 @@ impl Plan {
                 let own = |operand| Matrix::entry(operand, block.plane).skip(block.corner[0], block.corner[1]);
                 let weights = Weights { alpha: x.0, beta: y.0 }.map(|weight| weight_of(weight, scalar, block.plane));
                 let terms = [own(x.1), own(y.1)];
-                add(library, Mixture { terms, weights, c: own(&problem.c), shape: block.shape, streams: self.streams });
+                let sum = Mixture { terms, weights, c: own(&problem.c), shape: block.shape, streams: self.streams };
+                finish(library, &problem.fusion, block, sum);
             }
         });
     }
@@ -132,6 +134,10 @@ pub unsafe fn add(library: Library, mut sum: Mixture) {
     }
 
     let (scalar, is_copy) = (c.element.scalar(), weights == Weights { alpha: c64::ONE, beta: c64::ZERO });
+    if is_copy && terms[0].element == c.element && terms[0].has_contiguous_rows() && c.has_contiguous_rows() {
+        // These are 16-bit elements, which need not be widened.
+        return (0..rows).for_each(|row| terms[0].at(row, 0).copy_to(c.at(row, 0), cols * c.element.size() as usize));
+    }
     let is_plain = is_copy && !terms[0].conjugate && c.is_rows_of_sums() && !terms[0].has_contiguous_rows();
     if is_plain && (rows.min(cols) <= THIN || rows * cols <= SMALL) {
         library.stage(terms[0], c, sum.shape);

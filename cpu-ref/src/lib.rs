@@ -6,6 +6,7 @@
 #![allow(unsafe_op_in_unsafe_fn)]
 
 mod caches;
+mod ending;
 mod geam;
 mod gemm;
 mod grid;

@@ -1,5 +1,8 @@
 //! The oracle: one element at a time, in `f64`, sharing no arithmetic with the fast paths.
 
+use std::f64::consts::{PI, SQRT_2};
+
+use oxgemm_core::activation::Activation;
 use oxgemm_core::{ElementType, c64};
 
 /// What one element of C should be.
@@ -41,9 +44,29 @@ impl Expected {
         sum
     }
 
-    /// Whether `found`, of type `output`, is as near as sums of `depth` terms in its scalar type and one rounding
-    /// allow.
+    /// The `activation` of a real element. None is steeper than 1.13, and each has a few roundings of its own.
+    #[must_use]
+    pub fn activated(self, activation: Activation) -> Self {
+        let x = self.value.re;
+        let logistic = |z: f64| 1.0 / (1.0 + (-z).exp());
+        let value = match activation {
+            Activation::Gelu => x * libm::erfc(-x / SQRT_2) / 2.0,
+            // This is (1 + tanh z)/2, which would cancel.
+            Activation::GeluTanh => x * logistic(2.0 * (2.0 / PI).sqrt() * (x + 0.044715 * x.powi(3))),
+            Activation::Silu => x * logistic(x),
+            _ => return Self { value: x.max(0.0).into(), ..self },
+        };
+        Self { value: value.into(), magnitude: 1.13 * self.magnitude + x.abs() }
+    }
+
+    /// Whether `found`, of type `output`, is as near as sums of `depth` terms in its scalar type and one rounding to the
+    /// nearest allow.
     pub fn admits(&self, found: c64, output: ElementType, depth: usize) -> bool {
+        self.admits_within(found, output, depth, 0.5)
+    }
+
+    /// The same, for a rounding that may be off by so many `spacings` of the type.
+    pub fn admits_within(&self, found: c64, output: ElementType, depth: usize, spacings: f64) -> bool {
         let epsilon = |element: ElementType| match element {
             ElementType::F16 => 2f64.powi(-10),
             ElementType::Bf16 => 2f64.powi(-7),
@@ -53,7 +76,7 @@ impl Expected {
         let summing = 2.0 * (depth as f64 + 4.0).sqrt() * epsilon(output.scalar()) * self.magnitude;
         // Below 2⁻¹⁴, `f16` is subnormal and its spacing shrinks no further.
         let smallest = if output == ElementType::F16 { 2f64.powi(-14) } else { 0.0 };
-        let rounding = epsilon(output) / 2.0 * (size(self.value) + summing).max(smallest);
+        let rounding = epsilon(output) * spacings * (size(self.value) + summing).max(smallest);
         size(found - self.value) <= summing + rounding
     }
 }

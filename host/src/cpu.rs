@@ -62,6 +62,11 @@ impl Cpu {
         }
     }
 
+    #[cfg(feature = "gpu")]
+    pub(crate) fn library(&self) -> Library {
+        self.library
+    }
+
     pub(crate) fn thread_count(&self) -> usize {
         self.threads().count()
     }

@@ -7,6 +7,8 @@ use std::fmt;
 pub struct Error {
     kind: ErrorKind,
     message: Box<str>,
+    /// Whether a call on host views had already written some of C.
+    pub(crate) wrote_c: bool,
 }
 
 /// The kinds of [`Error`], for a program to act on.
@@ -29,6 +31,8 @@ pub enum ErrorKind {
     OutOfMemory,
     /// The driver reported another failure.
     Driver,
+    /// A tuning file or a list of shapes cannot be read or written, or is damaged.
+    File,
 }
 
 impl Error {
@@ -39,7 +43,13 @@ impl Error {
 
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: fmt::Arguments<'_>) -> Self {
-        Self { kind, message: message.to_string().into() }
+        Self { kind, message: message.to_string().into(), wrote_c: false }
+    }
+
+    /// The same failure, in a call that had already written some of C.
+    #[cfg(feature = "gpu")]
+    pub(crate) fn after_writing(self) -> Self {
+        Self { wrote_c: true, ..Self::new(ErrorKind::Driver, format_args!("{self}. Some of C was already written")) }
     }
 }
 

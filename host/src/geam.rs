@@ -1,9 +1,9 @@
 //! Sums, copies, transposes and scaling.
 
-use crate::call::Request;
+use crate::call::{Request, Settings};
 use crate::error::require;
 use crate::factor::Factor;
-use crate::{Auto, Device, Element, Error, Host, MatMut, MatRef, OutputOf, Plan, Storage};
+use crate::{Auto, Device, Element, Error, Host, MatMut, MatRef, OutputOf, Plan, Rounding, Storage};
 
 /// `C = alpha·A + beta·B`, for one matrix or a batch, and the forms of it in which B is C itself.
 ///
@@ -27,12 +27,13 @@ pub struct Geam<'a, T: Element, O = T, S = Host> {
     c: MatMut<'a, O, S>,
     alpha: Option<Factor>,
     beta: Factor,
+    settings: Settings<'a>,
 }
 
 impl<'a, T: Element, S> Geam<'a, T, T, S> {
     /// `C = beta·C`. Beta defaults to 1, and zero fills C with zeros. Setting alpha is an error from `run`.
     pub fn scale(c: MatMut<'a, T, S>) -> Self {
-        Self { a: None, b: None, c, alpha: None, beta: Factor::ONE }
+        Self { a: None, b: None, c, alpha: None, beta: Factor::ONE, settings: Settings::NONE }
     }
 }
 
@@ -44,7 +45,7 @@ impl<'a, T: Element, O: OutputOf<T>, S> Geam<'a, T, O, S> {
 
     /// `C = alpha·A + beta·C`. Both default to 1.
     pub fn update(a: MatRef<'a, T, S>, c: MatMut<'a, O, S>) -> Self {
-        Self { a: Some(a), b: None, c, alpha: None, beta: Factor::ONE }
+        Self { a: Some(a), b: None, c, alpha: None, beta: Factor::ONE, settings: Settings::NONE }
     }
 
     /// `C = alpha·A`: [`update`](Self::update), with beta defaulting to 0.
@@ -78,6 +79,26 @@ impl<'a, T: Element, O: OutputOf<T>, S> Geam<'a, T, O, S> {
         Self { beta: Factor::Stored(values.lend_region()), ..self }
     }
 
+    /// Sets how a 16-bit C is rounded, which is to the nearest number unless set.
+    ///
+    /// ```
+    /// use oxgemm::{Cpu, Geam, Layout, MatMut, MatRef, Rounding, bf16};
+    ///
+    /// // Rounded to the nearest, each of these updates would be lost.
+    /// let (step, mut weights, row) = ([0.001f32; 1000], [bf16::ONE; 1000], Layout::row_major(1, 1000));
+    /// for seed in 0..100 {
+    ///     let update = Geam::update(MatRef::new(&step, row)?, MatMut::new(&mut weights, row)?);
+    ///     update.rounding(Rounding::Stochastic { seed }).run(&Cpu::new())?;
+    /// }
+    /// let mean = weights.iter().map(|weight| weight.to_f32()).sum::<f32>() / 1000.0;
+    /// assert!((mean - 1.1).abs() < 0.005);
+    /// # Ok::<(), oxgemm::Error>(())
+    /// ```
+    pub fn rounding(mut self, rounding: Rounding) -> Self {
+        self.settings.rounding = rounding;
+        self
+    }
+
     /// Computes C. With host views the result is in place on return; with GPU views the work is queued.
     ///
     /// Shapes or batches that disagree are an error, and C is then as it was.
@@ -90,14 +111,15 @@ impl<'a, T: Element, O: OutputOf<T>, S> Geam<'a, T, O, S> {
         self.request()?.check(|call| device.plan_call(call))
     }
 
-    fn request(&self) -> Result<Request<'a>, Error> {
+    fn request(&self) -> Result<Request<'_, 'a>, Error> {
         require!(
             self.a.is_some() || self.alpha.is_none(),
             InvalidArgument,
             "`Geam::scale` has no A for alpha to multiply; set its factor with `.beta()`"
         );
-        let inputs = [self.a, self.b].map(|input| input.map(|input| input.view));
-        Ok(Request { product: None, inputs, c: self.c.view, alpha: self.alpha.unwrap_or(Factor::ONE), beta: self.beta })
+        let inputs = [&self.a, &self.b].map(|input| input.as_ref().map(|input| &input.view));
+        let (alpha, settings) = (self.alpha.unwrap_or(Factor::ONE), &self.settings);
+        Ok(Request { product: None, inputs, c: &self.c.view, alpha, beta: self.beta, settings })
     }
 }
 

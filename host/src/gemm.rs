@@ -1,9 +1,11 @@
 //! Matrix products.
 
-use crate::call::Request;
+use crate::call::{Request, Settings};
 use crate::factor::Factor;
 use crate::shortcut::small_product;
-use crate::{Auto, Device, Element, Error, Host, MatMut, MatRef, OutputOf, Plan, Precision, Storage};
+use crate::{
+    Activation, Auto, Device, Element, Error, Host, MatMut, MatRef, OutputOf, Plan, Precision, Rounding, Storage,
+};
 
 /// `C = alpha·A·B + beta·C`, for one matrix or a batch. Alpha defaults to 1 and beta to 0.
 ///
@@ -16,6 +18,21 @@ use crate::{Auto, Device, Element, Error, Host, MatMut, MatRef, OutputOf, Plan, 
 /// let a = MatRef::new(&a, square)?;
 /// Gemm::new(a, a, MatMut::new(&mut c, square)?).alpha(0.5).beta(1.0).run(&Cpu::new())?;
 /// assert_eq!(c, [10.0; 4]);
+/// # Ok::<(), oxgemm::Error>(())
+/// ```
+///
+/// Further settings make it `C = activation(alpha·A·B + beta·addend + bias)`, still in one pass and with one rounding:
+///
+/// ```
+/// use oxgemm::{Activation, Auto, Gemm, Layout, MatMut, MatRef};
+///
+/// let (x, weights, bias, mut y) = ([1.0f32, 2.0], [1.0, -1.0, 1.0, -1.0], [0.5, 0.5], [0.0; 2]);
+/// let row = Layout::row_major(1, 2);
+/// Gemm::new(MatRef::new(&x, row)?, MatRef::new(&weights, Layout::row_major(2, 2))?, MatMut::new(&mut y, row)?)
+///     .bias(MatRef::new(&bias, row)?)
+///     .activation(Activation::Relu)
+///     .run(&Auto::new())?;
+/// assert_eq!(y, [3.5, 0.0]);
 /// # Ok::<(), oxgemm::Error>(())
 /// ```
 ///
@@ -34,14 +51,15 @@ pub struct Gemm<'a, T: Element, O = T, S = Host> {
     b: MatRef<'a, T, S>,
     c: MatMut<'a, O, S>,
     alpha: Factor,
-    beta: Factor,
+    beta: Option<Factor>,
     precision: Precision,
+    settings: Settings<'a>,
 }
 
 impl<'a, T: Element, O: OutputOf<T>, S> Gemm<'a, T, O, S> {
     /// Multiplies the m×k `a` by the k×n `b` into the m×n `c`.
     pub fn new(a: MatRef<'a, T, S>, b: MatRef<'a, T, S>, c: MatMut<'a, O, S>) -> Self {
-        Self { a, b, c, alpha: Factor::ONE, beta: Factor::ZERO, precision: Precision::Full }
+        Self { a, b, c, alpha: Factor::ONE, beta: None, precision: Precision::Full, settings: Settings::NONE }
     }
 
     /// Sets the factor of the product. With zero, A and B are not read.
@@ -49,9 +67,9 @@ impl<'a, T: Element, O: OutputOf<T>, S> Gemm<'a, T, O, S> {
         Self { alpha: Factor::fixed(alpha), ..self }
     }
 
-    /// Sets the factor of C's old value. With zero, that value is not read.
+    /// Sets the factor of C's old value, or of the [addend](Self::addend). With zero, that value is not read.
     pub fn beta(self, beta: T::Scalar) -> Self {
-        Self { beta: Factor::fixed(beta), ..self }
+        Self { beta: Some(Factor::fixed(beta)), ..self }
     }
 
     /// As [`alpha`](Self::alpha), with one value for the whole batch or one for each entry, stored where the views are.
@@ -67,7 +85,33 @@ impl<'a, T: Element, O: OutputOf<T>, S> Gemm<'a, T, O, S> {
     /// A GPU reads them when the call's turn comes, so earlier work in the stream may write them. Another number of values
     /// is an error from `run`. This and `beta` replace each other.
     pub fn betas<D: Storage<T::Scalar, S> + ?Sized>(self, values: &'a D) -> Self {
-        Self { beta: Factor::Stored(values.lend_region()), ..self }
+        Self { beta: Some(Factor::Stored(values.lend_region())), ..self }
+    }
+
+    /// Has beta multiply this m×n matrix in place of C's old value, which is then not read. Beta now defaults to 1.
+    pub fn addend(mut self, addend: MatRef<'a, O, S>) -> Self {
+        self.settings.addend = Some(addend.view);
+        self
+    }
+
+    /// Adds a 1×n row to each row of the result, or an m×1 column to each column. Any other shape is an error from `run`.
+    ///
+    /// Like any input, it has one batch entry or as many as C.
+    pub fn bias(mut self, bias: MatRef<'a, O, S>) -> Self {
+        self.settings.bias = Some(bias.view);
+        self
+    }
+
+    /// Applies a function to each element, after the bias. With a complex type that is an error from `run`.
+    pub fn activation(mut self, activation: Activation) -> Self {
+        self.settings.activation = Some(activation);
+        self
+    }
+
+    /// Sets how a 16-bit C is rounded, which is to the nearest number unless set.
+    pub fn rounding(mut self, rounding: Rounding) -> Self {
+        self.settings.rounding = rounding;
+        self
     }
 
     /// Sets how many bits of A and B must be kept, which is all of them unless set.
@@ -91,7 +135,9 @@ impl<'a, T: Element, O: OutputOf<T>, S> Gemm<'a, T, O, S> {
     #[inline]
     pub fn run<D: Device<S> + ?Sized>(self, device: &D) -> Result<(), Error> {
         if let Some(library) = device.shortcut()
-            && let Some(product) = small_product([&self.a.view, &self.b.view, &self.c.view], [&self.alpha, &self.beta])
+            && self.settings.are_none()
+            && let factors = [&self.alpha, self.beta.as_ref().unwrap_or(&Factor::ZERO)]
+            && let Some(product) = small_product([&self.a.view, &self.b.view, &self.c.view], factors)
         {
             // SAFETY: the views are of host memory, and borrowed for the call.
             unsafe { oxgemm_cpu::multiply_small(library, &product) };
@@ -106,9 +152,10 @@ impl<'a, T: Element, O: OutputOf<T>, S> Gemm<'a, T, O, S> {
     }
 
     #[inline]
-    fn request(&self) -> Request<'a> {
-        let inputs = [Some(self.a.view), Some(self.b.view)];
-        Request { product: Some(self.precision), inputs, c: self.c.view, alpha: self.alpha, beta: self.beta }
+    fn request(&self) -> Request<'_, 'a> {
+        let (inputs, alpha, settings) = ([Some(&self.a.view), Some(&self.b.view)], self.alpha, &self.settings);
+        let beta = self.beta.unwrap_or(if settings.addend.is_some() { Factor::ONE } else { Factor::ZERO });
+        Request { product: Some(self.precision), inputs, c: &self.c.view, alpha, beta, settings }
     }
 }
 

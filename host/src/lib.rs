@@ -1,6 +1,6 @@
 //! Dense matrix products and sums, on an NVIDIA GPU where there is one and on every CPU core where not.
 //!
-//! - [`Gemm`]: `C = alpha·A·B + beta·C`
+//! - [`Gemm`]: `C = alpha·A·B + beta·C`, or with all its settings `C = activation(alpha·A·B + beta·addend + bias)`
 //! - [`Geam`]: `C = alpha·A + beta·B`
 //!
 //! ```
@@ -32,13 +32,15 @@
 //!
 //! # Features
 //!
-//! - `gpu` adds `Gpu` and `GpuBuffer`. On x86-64 Linux it builds with no CUDA toolkit if `CUDA_LIBRARY_PATH=/` is set,
+//! - `gpu` adds `Gpu`, `GpuBuffer` and `Tuning`. On x86-64 Linux it builds with no CUDA toolkit if `CUDA_LIBRARY_PATH=/` is set,
 //!   and the program starts with no driver. Other systems need the toolkit.
 //! - `link-driver` links the driver as usual. A program needs it if it also calls the driver through its own `cust`.
 
 mod auto;
 mod call;
 mod cpu;
+#[cfg(feature = "gpu")]
+mod cut;
 mod device;
 mod error;
 mod factor;
@@ -57,10 +59,14 @@ mod plan;
 #[cfg(feature = "gpu")]
 mod planner;
 mod precision;
+mod rounding;
 mod shortcut;
 mod storage;
+#[cfg(feature = "gpu")]
+mod tuning;
 mod view;
 
+pub use oxgemm_core::activation::Activation;
 pub use oxgemm_core::{Element, OutputOf, bf16, c32, c64, f16};
 
 pub use crate::auto::Auto;
@@ -75,7 +81,10 @@ pub use crate::layout::Layout;
 pub use crate::mat::{MatMut, MatRef};
 pub use crate::plan::Plan;
 pub use crate::precision::Precision;
+pub use crate::rounding::Rounding;
 pub use crate::storage::{Host, OnGpu, Storage, StorageMut};
+#[cfg(feature = "gpu")]
+pub use crate::tuning::{Shape, Tuning, TuningReport};
 
 /// Hooks for this project's tests and benchmarks. They are internal, and exempt from the compatibility promise.
 #[doc(hidden)]

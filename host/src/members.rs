@@ -57,9 +57,8 @@ pub fn join<'a>(members: &'a [View<'a>], element: ElementType) -> Result<View<'a
     Ok(View { operand: first, stream, members: Some(members) })
 }
 
-/// The address of each of `members`, if there are any.
-pub fn addresses(members: Option<&[View<'_>]>) -> Result<Vec<usize>, Error> {
-    let Some(members) = members else { return Ok(Vec::new()) };
+/// The address of each of `members`.
+pub fn addresses(members: &[View<'_>]) -> Result<Vec<usize>, Error> {
     let mut addresses: Vec<usize> = try_filled(members.len(), "to list the views")?;
     addresses.iter_mut().zip(members).for_each(|(address, member)| *address = member.operand.address as usize);
     Ok(addresses)
@@ -79,7 +78,7 @@ pub fn operand<'a>(view: &View<'a>, addresses: &'a [usize]) -> Operand<'a> {
 ///
 /// Complex views can lie half an element apart. Those are left to the promise that made them.
 pub fn check_apart(members: &[View<'_>]) -> Result<(), Error> {
-    let (Some(View { operand, .. }), mut offsets) = (members.first(), addresses(Some(members))?) else { return Ok(()) };
+    let (Some(View { operand, .. }), mut offsets) = (members.first(), addresses(members)?) else { return Ok(()) };
     let (size, lowest) = (operand.element.size(), offsets.iter().copied().min().unwrap_or(0));
     if offsets.iter().any(|address| !(address - lowest).is_multiple_of(size as usize)) {
         return Ok(());

@@ -18,12 +18,19 @@ pub fn normalise(mut problem: Problem<'_>) -> Option<Problem<'_>> {
         },
         product => product,
     };
-    if problem.source == Source::Sum([None, None]) && problem.beta == Weight::ONE {
+    if problem.beta == Weight::ZERO {
+        problem.fusion.addend = None;
+    }
+    if matches!(problem.source, Source::Sum([None, None])) && problem.beta == Weight::ONE && problem.fusion.is_none() {
         return None;
     }
 
     problem.operands_mut().for_each(simplify_axes);
     problem = with_row_major_c(problem);
+    // Each element's random bits go with its entry, row and column.
+    if problem.fusion.dither.is_some() {
+        return Some(problem);
+    }
     problem = batch_as_rows(problem).map_or(problem, with_row_major_c);
     Some(as_one_line(problem).unwrap_or(problem))
 }

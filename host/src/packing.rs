@@ -15,9 +15,18 @@ pub fn packed<'a>(operand: &Operand<'a>) -> Option<(Operand<'a>, u64)> {
 
 /// As [`packed`], in the orientation that `column_major` gives.
 pub fn packed_as<'a>(operand: &Operand<'a>, column_major: bool) -> Option<(Operand<'a>, u64)> {
+    laid_out(operand, column_major, 16)
+}
+
+/// As [`packed_as`], with no gaps between short lines, so that dense ones are copied as one.
+pub fn packed_tightly<'a>(operand: &Operand<'a>, column_major: bool) -> Option<(Operand<'a>, u64)> {
+    laid_out(operand, column_major, 1)
+}
+
+fn laid_out<'a>(operand: &Operand<'a>, column_major: bool, short_alignment: u64) -> Option<(Operand<'a>, u64)> {
     let (lines, size) = (if column_major { operand.transposed() } else { *operand }, u64::from(operand.element.size()));
     let line_bytes = lines.cols.len.checked_mul(size)?;
-    let pitch = line_bytes.checked_next_multiple_of(if line_bytes > 256 { 128 } else { 16 })?;
+    let pitch = line_bytes.checked_next_multiple_of(if line_bytes > 256 { 128 } else { short_alignment })?;
     let (plane, entries) = (pitch.checked_mul(lines.rows.len)?, operand.batch.entries());
     let bytes = plane.checked_mul(entries).filter(|&bytes| bytes < 1 << 60)?;
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use oxgemm_core::fusion::Fusion;
 use oxgemm_core::problem::{Problem, Source};
 
 /// What a call would do, from a builder's `plan`. It prints one step to a line.
@@ -25,7 +26,15 @@ impl Plan {
             entries => format!("{entries} of "),
         };
         let ([m, n], input, output) = (problem.c.shape(), problem.input_type(), problem.c.element);
-        format!("{verb} {batch}{m}×{n}{depth}, {input} → {output}: {how}")
+        let Fusion { addend, bias, activation, dither } = problem.fusion;
+        let fused = [
+            addend.map(|_| ", addend".into()),
+            bias.map(|_| ", bias".into()),
+            activation.map(|activation| format!(", {activation:?}")),
+            dither.map(|_| ", stochastic rounding".into()),
+        ];
+        let fused: String = fused.into_iter().flatten().collect();
+        format!("{verb} {batch}{m}×{n}{depth}, {input} → {output}{fused}: {how}")
     }
 }
 

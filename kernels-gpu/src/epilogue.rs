@@ -10,6 +10,7 @@ use oxgemm_core::{Element, ElementType, Scalar, bf16, f16};
 use crate::device::arithmetic::DeviceElement;
 use crate::device::memory::{global, shared};
 use crate::device::thread::opaque;
+use crate::fusion::{Fusion, Places};
 use crate::tile::{IN_FLIGHT, Round, Runs, SharedTile, Window};
 
 /// Calls `$runs.$method` for C's type, `$output`. Only the types that `$input` may be written as are compiled in.
@@ -105,6 +106,7 @@ pub fn output_size<T: Element>(epilogue: &Epilogue) -> u32 {
 #[derive(Clone, Copy)]
 pub struct Ending<T: Element> {
     pub weights: Weights<T::Scalar>,
+    pub fusion: Fusion,
     output: ElementType,
     size: u32,
 }
@@ -112,15 +114,17 @@ pub struct Ending<T: Element> {
 impl<T: DeviceElement> Ending<T> {
     /// # Safety
     /// As for [`weights_of`].
-    pub unsafe fn new(epilogue: &Epilogue, entry: impl FnOnce() -> u64) -> Self {
-        Self {
-            weights: weights_of(&epilogue.weights, entry),
-            output: epilogue.output,
-            size: output_size::<T>(epilogue),
-        }
+    pub unsafe fn new(epilogue: &Epilogue, entry: impl Fn() -> u64) -> Self {
+        let (weights, size) = (weights_of(&epilogue.weights, &entry), output_size::<T>(epilogue));
+        Self { weights, fusion: Fusion::new(epilogue, entry, size), output: epilogue.output, size }
     }
 
-    /// Sets some runs of `c` to `alpha·sums + beta·C`, in C's type.
+    /// The same ending, for code that a fused recipe never reaches.
+    pub fn without_fusion(self) -> Self {
+        Self { fusion: Fusion::PLAIN, ..self }
+    }
+
+    /// Sets the runs `c`, which lie at `places`, to `alpha·sums + beta·C` and what is fused with that, in C's type.
     ///
     /// # Safety
     /// Each run must be wholly inside the entry or outside it. It must be aligned if `vector`, and one element if not.
@@ -128,9 +132,12 @@ impl<T: DeviceElement> Ending<T> {
         self,
         sums: impl FnOnce() -> [[T::Scalar; LEN]; COUNT],
         c: &Runs<COUNT>,
+        places: Places,
         vector: bool,
     ) {
-        let results = combine(self.weights, sums, || in_output_type!(T, self.output, c.read(vector)));
+        let old = || self.fusion.old(c, places, |runs| in_output_type!(T, self.output, runs.read(vector)));
+        let mut results = combine(self.weights, sums, old);
+        self.fusion.finish(&mut results, c, places);
         in_output_type!(T, self.output, c.write(&results, vector));
     }
 }
@@ -148,7 +155,7 @@ pub struct Slab<X> {
 }
 
 impl<X: Sums> Slab<X> {
-    /// Writes `alpha·sums + beta·C` in C's type, for inputs of type `T` with runs of `RUN`.
+    /// Writes the `ending` of the sums to C, for inputs of type `T` with runs of `RUN`.
     ///
     /// # Safety
     /// The whole team must call this, with all of the sums visible to it. The window must be on the ending's entry of C.
@@ -161,8 +168,8 @@ impl<X: Sums> Slab<X> {
         }
     }
 
-    /// [`Slab::write`], with lean copies of its loops for the commonest call: no beta, a C of type `O`, and most columns
-    /// inside.
+    /// [`Slab::write`], with lean copies of its loops for the commonest call: no beta, nothing fused, a C of type `O`,
+    /// and most columns inside.
     ///
     /// # Safety
     /// As for [`Slab::write`].
@@ -170,8 +177,9 @@ impl<X: Sums> Slab<X> {
         let (Weights { alpha, .. }, output, [_, cols]) = (ending.weights, O::ELEMENT_TYPE, self.c.clip(0, self.cols));
         // The size tells, and `O` is `f16` for both 16-bit types.
         let is_plain = ending.weights.uses_first() && !ending.weights.uses_second() && ending.size == output.size();
-        let plain = Ending::<T> { weights: Weights { alpha, beta: Default::default() }, output, size: output.size() };
-        if !is_plain || 4 * cols <= self.cols {
+        let weights = Weights { alpha, beta: Default::default() };
+        let plain = Ending::<T> { weights, fusion: Fusion::PLAIN, output, size: output.size() };
+        if !is_plain || ending.fusion.recipe.is_fused() || 4 * cols <= self.cols {
             self.write::<T, RUN>(ending);
         } else if self.c.vectorised && cols.is_multiple_of(RUN as u32) {
             self.write_columns::<T, RUN>(plain, true);
@@ -199,7 +207,12 @@ impl<X: Sums> Slab<X> {
             let lap = (IN_FLIGHT as i64 * i64::from(down * ending.size)).wrapping_mul(self.c.row_stride);
             while row < opaque(inside[0]) {
                 runs.inside = from_fn(|i| round(row).is_inside(i));
-                ending.write::<LEN, IN_FLIGHT>(|| self.sums.read(&round(row)), &runs, vector);
+                ending.write::<LEN, IN_FLIGHT>(
+                    || self.sums.read(&round(row)),
+                    &runs,
+                    self.c.places(&round(row)),
+                    vector,
+                );
                 runs.addresses = runs.addresses.map(|address| address.wrapping_add_signed(lap));
                 row += IN_FLIGHT as u32 * down;
                 if IN_FLIGHT as u32 * down >= self.rows {
@@ -229,7 +242,8 @@ impl<X: Sums> Slab<X> {
             let mut col = self.thread * LEN as u32 % width;
             loop {
                 let round = Round::new([row, col], step, [self.rows, self.cols], inside);
-                ending.write::<LEN, IN_FLIGHT>(|| self.sums.read(&round), &self.c.runs(&round, ending.size), VECTOR);
+                let (runs, places) = (self.c.runs(&round, ending.size), self.c.places(&round));
+                ending.write::<LEN, IN_FLIGHT>(|| self.sums.read(&round), &runs, places, VECTOR);
                 col += across;
                 if team * if self.rows == 1 { IN_FLIGHT as u32 } else { 1 } >= self.cols || col >= opaque(inside[1]) {
                     break;

@@ -35,6 +35,8 @@ mod entries;
 #[cfg(target_arch = "nvptx64")]
 mod epilogue;
 #[cfg(target_arch = "nvptx64")]
+mod fusion;
+#[cfg(target_arch = "nvptx64")]
 mod hopper;
 #[cfg(target_arch = "nvptx64")]
 mod mma;

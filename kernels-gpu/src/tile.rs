@@ -9,6 +9,7 @@ use oxgemm_core::schedule::Tile;
 use crate::device::arithmetic::DeviceElement;
 use crate::device::memory::{global, shared};
 use crate::device::stream::wait_for_previous_kernel;
+use crate::fusion::Places;
 use crate::layout::tile_offset;
 
 /// The address of one of `matrix`'s entries. A kernel may ask before it has waited for its predecessor.
@@ -113,6 +114,8 @@ pub struct Window {
     /// The address of the entry, and the elements from there to the corner.
     address: u64,
     offset: i64,
+    /// The corner's row and column.
+    corner: [u64; 2],
     pub row_stride: i64,
     pub col_stride: i64,
     /// The rows and columns, or enough of them for any tile.
@@ -130,19 +133,30 @@ impl Window {
         let within = corner.row as i64 * matrix.row_stride + corner.col as i64 * matrix.col_stride;
         let shape =
             [rows - corner.row, cols - corner.col].map(|len| if len >> 32 == 0 { len as u32 } else { u32::MAX });
-        Self { offset: within, ..Self::at(matrix, shape, entry_address(matrix, corner.entry)) }
+        let entry = Self::at(matrix, shape, entry_address(matrix, corner.entry));
+        Self { offset: within, corner: [corner.row, corner.col], ..entry }
     }
 
     /// The window of that shape on the entry at `address`.
     pub fn at(matrix: &Matrix, [rows, cols]: [u32; 2], address: u64) -> Self {
         let Matrix { row_stride, col_stride, access, .. } = *matrix;
-        Self { address, offset: 0, row_stride, col_stride, rows, cols, vectorised: access == Access::Vector }
+        Self {
+            address,
+            offset: 0,
+            corner: [0; 2],
+            row_stride,
+            col_stride,
+            rows,
+            cols,
+            vectorised: access == Access::Vector,
+        }
     }
 
     /// The window without its first `rows` and `cols`.
     pub fn skip(self, rows: u32, cols: u32) -> Self {
         Self {
             offset: self.offset + i64::from(rows) * self.row_stride + i64::from(cols) * self.col_stride,
+            corner: [self.corner[0] + u64::from(rows), self.corner[1] + u64::from(cols)],
             rows: self.rows.saturating_sub(rows),
             cols: self.cols.saturating_sub(cols),
             ..self
@@ -179,6 +193,11 @@ impl Window {
     pub fn address<T>(&self, row: u32, col: u32) -> u64 {
         let bytes = |elements: i64| (elements * size_of::<T>() as i64) as u64;
         self.address + bytes(self.offset) + bytes(i64::from(row) * self.row_stride + i64::from(col) * self.col_stride)
+    }
+
+    /// Where a round's runs lie in the entry.
+    pub fn places(&self, round: &Round) -> Places {
+        Places { first: self.skip(round.first[0], round.first[1]).corner, step: round.step }
     }
 
     /// Where a round's runs lie, for elements of `size` bytes.

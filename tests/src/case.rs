@@ -3,7 +3,8 @@
 use oxgemm::{Device, Element, Error, Geam, Gemm, MatMut, MatRef, OutputOf, Plan, Precision, Storage, c64};
 use oxgemm_core::{ElementType, Scalar};
 
-use crate::Placement;
+use crate::placement::Placed;
+use crate::{Batching, Bias, Fused, Placement};
 
 /// The builder that a case goes through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +57,7 @@ pub struct Case {
     pub given: [Given; 2],
     /// What a product permits.
     pub precision: Precision,
+    pub fused: Fused,
     pub data: Data,
     pub seed: u64,
 }
@@ -75,6 +77,7 @@ impl Case {
             beta: c64::ZERO,
             given: [Given::Plain; 2],
             precision: Precision::Full,
+            fused: Fused::default(),
             data: Data::Integers,
             seed: 1,
         }
@@ -89,6 +92,15 @@ impl Case {
     pub fn shapes(&self) -> [[usize; 2]; 3] {
         let Self { m, n, k, .. } = *self;
         if self.operation == Operation::Gemm { [[m, k], [k, n], [m, n]] } else { [[m, n]; 3] }
+    }
+
+    /// Where A, B, C, the addend and the bias lie. One that is not set is a single element.
+    pub(crate) fn placed(&self) -> [Placed; 5] {
+        let [a, b, c] = [0, 1, 2].map(|i| (self.placements[i], self.shapes()[i]));
+        let addend = self.fused.addend.map(|placement| (placement, c.1));
+        let bias = self.fused.bias.map(|(bias, at)| (at, if bias == Bias::Row { [1, self.n] } else { [self.m, 1] }));
+        let unset = (Placement { batching: Batching::Shared, ..Placement::DENSE }, [1, 1]);
+        [a, b, c, addend.unwrap_or(unset), bias.unwrap_or(unset)].map(|(at, shape)| at.resolve(shape, self.batch))
     }
 
     /// An entry's alpha and beta, as the input type sees them.
@@ -108,14 +120,16 @@ impl Case {
         })
     }
 
-    /// The weights that A, B and C's old value have in an entry of the result.
-    pub(crate) fn weights(&self, entry: usize) -> [c64; 3] {
-        let [alpha, beta] = self.scalars(entry);
+    /// The weights that A, B, C's old value, the addend and the bias have in an entry of the result.
+    pub(crate) fn weights(&self, entry: usize) -> [c64; 5] {
+        let ([alpha, beta], none) = (self.scalars(entry), c64::ZERO);
+        let bias = if self.fused.bias.is_some() { c64::ONE } else { none };
         match self.operation {
-            Operation::Gemm => [alpha, alpha, beta],
-            Operation::Geam => [alpha, beta, c64::ZERO],
-            Operation::Update => [alpha, c64::ZERO, beta],
-            Operation::Scale => [c64::ZERO, c64::ZERO, beta],
+            Operation::Gemm if self.fused.addend.is_some() => [alpha, alpha, none, beta, bias],
+            Operation::Gemm => [alpha, alpha, beta, none, bias],
+            Operation::Geam => [alpha, beta, none, none, none],
+            Operation::Update => [alpha, none, beta, none, none],
+            Operation::Scale => [none, none, beta, none, none],
         }
     }
 
@@ -124,13 +138,14 @@ impl Case {
         &self,
         [a, b]: [MatRef<'_, T, S>; 2],
         c: MatMut<'_, O, S>,
+        [addend, bias]: [MatRef<'_, O, S>; 2],
         [alphas, betas]: &[impl Storage<T::Scalar, S>; 2],
         device: &dyn Device<S>,
     ) -> Result<Plan, Error> {
         let [alpha, beta] = [self.alpha, self.beta].map(T::Scalar::from_coefficient);
         macro_rules! plan_and_run {
             ($builder:expr) => {{
-                let builder = $builder.beta(beta);
+                let builder = $builder.beta(beta).rounding(self.fused.rounding);
                 let builder = if self.given[1] == Given::Plain { builder } else { builder.betas(betas) };
                 let is_plain = self.given[0] == Given::Plain || self.operation == Operation::Scale;
                 let builder = if is_plain { builder } else { builder.alphas(alphas) };
@@ -139,7 +154,12 @@ impl Case {
             }};
         }
         match self.operation {
-            Operation::Gemm => plan_and_run!(Gemm::new(a, b, c).alpha(alpha).precision(self.precision)),
+            Operation::Gemm => {
+                let mut gemm = Gemm::new(a, b, c).alpha(alpha).precision(self.precision);
+                gemm = if self.fused.addend.is_some() { gemm.addend(addend) } else { gemm };
+                gemm = if self.fused.bias.is_some() { gemm.bias(bias) } else { gemm };
+                plan_and_run!(self.fused.activation.into_iter().fold(gemm, Gemm::activation))
+            }
             Operation::Geam => plan_and_run!(Geam::new(a, b, c).alpha(alpha)),
             Operation::Update => plan_and_run!(Geam::update(a, c).alpha(alpha)),
             Operation::Scale => plan_and_run!(Geam::scale(c)),

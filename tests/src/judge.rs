@@ -2,8 +2,10 @@
 
 use std::cell::{OnceCell, RefCell};
 
-use oxgemm::{Element, OutputOf, Precision, c64};
+use oxgemm::{Activation, Element, OutputOf, Precision, Rounding, c64};
+use oxgemm_core::dither::{Dither, round_stochastically};
 use oxgemm_core::{ElementType, Scalar, with_types};
+use oxgemm_cpu::reference::Expected;
 use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngSeed, TestCaseError, TestRunner};
 use rand::rngs::SmallRng;
@@ -79,9 +81,26 @@ fn fill<T: Element>(
     (buffer, values)
 }
 
+/// Whether `found` may stand at that entry, row and column. Where the sums are exact, so is their stochastic rounding.
+fn is_right<O: Element>(case: &Case, found: O, expected: Expected, place: [usize; 3]) -> bool {
+    let is_exact = case.data == Data::Integers && matches!(case.fused.activation, None | Some(Activation::Relu));
+    match case.fused.rounding {
+        Rounding::Stochastic { seed } if size_of::<O>() == 2 && is_exact => {
+            let counter = Dither::new(seed).skip(place.map(|index| index as u64)).first;
+            let rounded = round_stochastically(expected.value.re as f32, O::ELEMENT_TYPE, counter);
+            found == from_c64(f64::from(rounded).into())
+        }
+        Rounding::Stochastic { .. } if size_of::<O>() == 2 => {
+            expected.admits_within(to_c64(found), O::ELEMENT_TYPE, case.k, 1.0)
+        }
+        _ if is_exact => found == from_c64(expected.value),
+        _ => expected.admits(to_c64(found), O::ELEMENT_TYPE, case.k),
+    }
+}
+
 fn judge_as<T: Element, O: OutputOf<T>>(case: &Case, target: &Target) -> Result<String, String> {
     let entries: usize = case.batch.iter().product();
-    let placed = [0, 1, 2].map(|i| case.placements[i].resolve(case.shapes()[i], case.batch));
+    let placed = case.placed();
     let mut rng = SmallRng::seed_from_u64(case.seed);
     let mut part = || match case.data {
         Data::Integers => f64::from(rng.random_range(-3..=3)),
@@ -93,16 +112,19 @@ fn judge_as<T: Element, O: OutputOf<T>>(case: &Case, target: &Target) -> Result<
     };
     // Whatever has weight zero must not be read, so it holds NaN.
     let is_unread = |operand: usize, entry: usize| case.weights(entry)[operand] == c64::ZERO;
-    let is_never_read = [0, 1, 2].map(|operand| (0..entries.min(5)).all(|entry| is_unread(operand, entry)));
+    let is_never_read = [0, 1, 2, 3, 4].map(|operand| (0..entries.min(5)).all(|entry| is_unread(operand, entry)));
     let mut value = |operand: usize, entry: usize| {
-        let is_own = case.placements[operand].keeps_entries_apart();
+        let is_own = placed[operand].keeps_entries_apart;
         if is_never_read[operand] || (is_own && is_unread(operand, entry)) { POISON } else { c64::new(part(), part()) }
     };
     let (a, a_values) = fill::<T>(&placed[0], entries, POISON, |entry| value(0, entry));
     let (b, b_values) = fill::<T>(&placed[1], entries, POISON, |entry| value(1, entry));
     let (mut c, old_values) = fill::<O>(&placed[2], entries, GUARD, |entry| value(2, entry));
+    let (addend, addend_values) = fill::<O>(&placed[3], entries, POISON, |entry| value(3, entry));
+    let (bias, bias_values) = fill::<O>(&placed[4], entries, POISON, |entry| value(4, entry));
 
-    let plan = target.run(case, &placed, [&a, &b], &mut c).map_err(|error| error.to_string())?.to_string();
+    let plan =
+        target.run(case, &placed, [&a, &b], &mut c, [&addend, &bias]).map_err(|error| error.to_string())?.to_string();
 
     let guard = from_c64::<O>(GUARD);
     let rounds = plan.contains("TF32");
@@ -111,15 +133,11 @@ fn judge_as<T: Element, O: OutputOf<T>>(case: &Case, target: &Target) -> Result<
     }
     let [a_values, b_values] =
         [a_values, b_values].map(|values| if rounds { oracle::in_tf32(&values) } else { values });
-    let expected = oracle::expected(case, &[a_values, b_values, old_values]);
+    let expected = oracle::expected(case, &[a_values, b_values, old_values, addend_values, bias_values]);
     for (position, (index, expected)) in placed[2].indices(entries).zip(expected).enumerate() {
         let found = std::mem::replace(&mut c[index], guard);
-        let right = match case.data {
-            Data::Integers => found == from_c64(expected.value),
-            Data::Random => expected.admits(to_c64(found), O::ELEMENT_TYPE, case.k),
-        };
-        if !right {
-            let (entry, row, col) = (position / case.n / case.m, position / case.n % case.m, position % case.n);
+        let (entry, row, col) = (position / case.n / case.m, position / case.n % case.m, position % case.n);
+        if !is_right(case, found, expected, [entry, row, col]) {
             return Err(format!(
                 "entry {entry} has {found:?} at ({row}, {col}), not {}, after: {plan}",
                 expected.value

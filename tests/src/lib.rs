@@ -3,6 +3,7 @@
 //! This crate is internal: it is exempt from oxgemm's compatibility promise.
 
 mod case;
+mod fused;
 mod judge;
 mod oracle;
 mod placement;
@@ -11,6 +12,7 @@ mod target;
 mod views;
 
 pub use crate::case::{Case, Data, Given, Operation};
+pub use crate::fused::{Bias, Fused};
 pub use crate::judge::{check, check_all, from_c64, to_c64};
 pub use crate::placement::{Batching, Pitch, Placement};
 pub use crate::target::Target;

@@ -3,7 +3,7 @@
 use oxgemm::{Cpu, Element, Gemm, Layout, MatMut, MatRef, c64};
 use oxgemm_cpu::reference::Expected;
 
-use crate::{Case, Operation};
+use crate::{Bias, Case, Operation};
 
 /// Above this many multiply-adds in one entry, the rayon implementation stands in for the naive one that it is tested
 /// by.
@@ -16,8 +16,8 @@ pub fn in_tf32(values: &[c64]) -> Vec<c64> {
     values.iter().map(|value| f64::from(f32::from_bits(round((value.re as f32).to_bits()))).into()).collect()
 }
 
-/// Every element of C, from the elements of A, B and the old C. All go entry by entry and row by row.
-pub fn expected(case: &Case, [a, b, old]: &[Vec<c64>; 3]) -> Vec<Expected> {
+/// Every element of C, from the elements of A, B, the old C, the addend and the bias. All go entry by entry and row by row.
+pub fn expected(case: &Case, [a, b, old, addend, bias]: &[Vec<c64>; 5]) -> Vec<Expected> {
     let weight = |operand: usize, i: usize| case.weights(i / (case.m * case.n))[operand];
     let old_term = |i: usize| (weight(2, i), Expected::element(old[i]));
     if case.operation != Operation::Gemm {
@@ -34,11 +34,15 @@ pub fn expected(case: &Case, [a, b, old]: &[Vec<c64>; 3]) -> Vec<Expected> {
         let (values, magnitudes) = (multiply(case, a, b), multiply(case, &sizes(a), &sizes(b)));
         values.into_iter().zip(magnitudes).map(|(value, magnitude)| Expected { value, magnitude }).collect()
     };
-    products
-        .into_iter()
-        .enumerate()
-        .map(|(i, product)| Expected::weighted([(weight(0, i), product), old_term(i)]))
-        .collect()
+    let finish = |(i, product): (usize, Expected)| {
+        let addend = case.fused.addend.map(|_| (weight(3, i), Expected::element(addend[i])));
+        let bias =
+            case.fused.bias.map(|(shape, _)| bias[if shape == Bias::Row { i / (m * n) * n + i % n } else { i / n }]);
+        let terms = [(weight(0, i), product), old_term(i)].into_iter().chain(addend);
+        let sum = Expected::weighted(terms.chain(bias.map(|bias| (c64::ONE, Expected::element(bias)))));
+        case.fused.activation.map_or(sum, |activation| sum.activated(activation))
+    };
+    products.into_iter().enumerate().map(finish).collect()
 }
 
 fn multiply<T: Element>(case: &Case, a: &[T], b: &[T]) -> Vec<T> {

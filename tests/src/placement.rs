@@ -76,11 +76,6 @@ impl Placement {
         [[n, n, n], [t, n, n], [n, t, n], [t, t, n]]
     };
 
-    /// Whether no element is in two entries.
-    pub(crate) fn keeps_entries_apart(&self) -> bool {
-        !matches!(self.pitch, Pitch::Fixed(_)) && !matches!(self.batching, Batching::Grouped | Batching::Shared)
-    }
-
     pub(crate) fn resolve(&self, [rows, cols]: [usize; 2], counts: [usize; 3]) -> Placed {
         let (len, lines) = if self.column_major { (rows, cols) } else { (cols, rows) };
         let line = len.max(1) * self.step.unsigned_abs().max(1);
@@ -126,6 +121,8 @@ impl Placement {
             len,
             conjugate: self.conjugate,
             batching: self.batching,
+            keeps_entries_apart: !matches!(self.pitch, Pitch::Fixed(_))
+                && !matches!(self.batching, Batching::Grouped | Batching::Shared),
         }
     }
 }
@@ -140,6 +137,8 @@ pub struct Placed {
     pub len: usize,
     pub conjugate: bool,
     pub batching: Batching,
+    /// Whether no element is in two entries.
+    pub keeps_entries_apart: bool,
 }
 
 impl Placed {

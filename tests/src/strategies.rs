@@ -1,11 +1,13 @@
 //! Random cases.
 
-use oxgemm::{Precision, c64};
+use oxgemm::{Precision, Rounding, c64};
 use oxgemm_core::ElementType;
+use oxgemm_core::activation::ACTIVATIONS;
+use proptest::option;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::{Batching, Case, Data, Given, Operation, Pitch, Placement};
+use crate::{Batching, Bias, Case, Data, Fused, Given, Operation, Pitch, Placement};
 
 /// How inputs may lie in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,11 +117,50 @@ impl Space {
                 beta,
                 given,
                 precision: self.precision,
+                fused: Fused::default(),
                 data,
                 seed,
             },
         )
     }
+
+    /// The cases, each with any of the fused settings.
+    pub fn fused_cases(self) -> impl Strategy<Value = Case> {
+        let bias = option::of((select(vec![Bias::Row, Bias::Column]), placement(true)));
+        let rounding =
+            prop_oneof![Just(Rounding::Nearest), any::<u64>().prop_map(|seed| Rounding::Stochastic { seed })];
+        (self.cases(), option::of(placement(true)), bias, option::of(select(&ACTIVATIONS[..])), rounding).prop_map(
+            |(case, addend, bias, activation, rounding)| with(case, Fused { addend, bias, activation, rounding }),
+        )
+    }
+
+    /// The cases with these `types` and the settings of `like`, placed in any way.
+    ///
+    /// A GPU compiles a kernel for each combination, so this keeps to one: beta is zero just where there is no addend, and
+    /// the bias goes the same way through C's memory.
+    pub fn cases_like(self, types: [ElementType; 2], like: Fused) -> impl Strategy<Value = Case> {
+        (self.cases(), placement(true), placement(true)).prop_map(move |(case, addend, bias)| {
+            let is_turned = case.placements[2].column_major;
+            let shape = |shape: Bias| if (shape == Bias::Row) == is_turned { Bias::Column } else { Bias::Row };
+            let (addend, bias) = (like.addend.map(|_| addend), like.bias.map(|(own, _)| (shape(own), bias)));
+            let (beta, given) = match addend {
+                Some(_) => (if case.beta == c64::ZERO { c64::ONE } else { case.beta }, case.given),
+                None => (c64::ZERO, [case.given[0], Given::Plain]),
+            };
+            with(Case { types, beta, given, ..case }, Fused { addend, bias, ..like })
+        })
+    }
+}
+
+/// `case` with those of the `fused` settings that it can take.
+fn with(case: Case, mut fused: Fused) -> Case {
+    if case.operation != Operation::Gemm {
+        fused = Fused { rounding: fused.rounding, ..Fused::default() };
+    }
+    fused.activation = fused.activation.filter(|_| !case.types[0].is_complex());
+    // Sums of integers stay exact, but no longer fit in 16 bits.
+    let factor = if fused.rounding == Rounding::Nearest { 1.0 } else { 513.0 / 512.0 };
+    Case { fused, alpha: case.alpha * factor, beta: case.beta * factor, ..case }
 }
 
 /// A length: tiny, a multiple of 8, next to a tile's edge, or anything.

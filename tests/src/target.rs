@@ -1,6 +1,6 @@
 //! A device, and the memory that the operands are in.
 
-use oxgemm::{Device, Element, Error, OutputOf, Plan};
+use oxgemm::{Device, Element, Error, Geam, Layout, MatMut, MatRef, OutputOf, Plan, Rounding};
 
 use crate::Case;
 use crate::placement::Placed;
@@ -31,24 +31,55 @@ impl Target {
         Self::Host(Box::new(device))
     }
 
+    /// `values`, as a matrix of so many `cols`, in type `O`.
+    ///
+    /// # Panics
+    /// If the call fails.
+    pub fn round<O: OutputOf<f32>>(&self, values: &[f32], cols: usize, rounding: Rounding) -> Vec<O> {
+        let (layout, mut c) = (Layout::row_major(values.len() / cols, cols), vec![O::default(); values.len()]);
+        let mut run = || match self {
+            Self::Host(device) => {
+                Geam::copy(MatRef::new(values, layout)?, MatMut::new(&mut c, layout)?).rounding(rounding).run(device)
+            }
+            #[cfg(feature = "gpu")]
+            Self::Resident(gpu) => {
+                let (a, mut result) = (gpu.upload(values)?, gpu.upload(&c)?);
+                Geam::copy(MatRef::new(&a, layout)?, MatMut::new(&mut result, layout)?).rounding(rounding).run(gpu)?;
+                result.read(0, &mut c)
+            }
+        };
+        run().unwrap();
+        c
+    }
+
     pub(crate) fn run<T: Element, O: OutputOf<T>>(
         &self,
         case: &Case,
-        placed: &[Placed; 3],
+        placed: &[Placed; 5],
         [a, b]: [&[T]; 2],
         c: &mut [O],
+        [addend, bias]: [&[O]; 2],
     ) -> Result<Plan, Error> {
         let scalars = case.stored::<T::Scalar>();
         match self {
             Self::Host(device) => {
-                let addresses = [a.as_ptr().cast::<u8>(), b.as_ptr().cast(), c.as_mut_ptr().cast()];
+                let addresses = [
+                    a.as_ptr().cast::<u8>(),
+                    b.as_ptr().cast(),
+                    c.as_mut_ptr().cast(),
+                    addend.as_ptr().cast(),
+                    bias.as_ptr().cast(),
+                ];
                 let sites =
                     addresses.map(|address| Site { address: address.expose_provenance() as u64, pointers: None });
-                with_views(placed, sites, [a, b], c, |inputs, c| case.run(inputs, c, &scalars, device))
+                with_views(placed, sites, [a, b], c, [addend, bias], |inputs, c, fused| {
+                    case.run(inputs, c, fused, &scalars, device)
+                })
             }
             #[cfg(feature = "gpu")]
             Self::Resident(gpu) => {
                 let (a, b, mut result) = (gpu.upload(a)?, gpu.upload(b)?, gpu.upload(c)?);
+                let (addend, bias) = (gpu.upload(addend)?, gpu.upload(bias)?);
                 let (scalars, mut arrays) = ([gpu.upload(&scalars[0])?, gpu.upload(&scalars[1])?], Vec::new());
                 let mut site = |address: u64, placed: &Placed, size: usize| -> Result<Site, Error> {
                     let pointers = placed.list.iter().flatten().map(|offset| address + (offset * size) as u64);
@@ -60,9 +91,12 @@ impl Target {
                     site(a.raw_ptr(), &placed[0], size_of::<T>())?,
                     site(b.raw_ptr(), &placed[1], size_of::<T>())?,
                     site(result.raw_ptr(), &placed[2], size_of::<O>())?,
+                    site(addend.raw_ptr(), &placed[3], size_of::<O>())?,
+                    site(bias.raw_ptr(), &placed[4], size_of::<O>())?,
                 ];
-                let plan =
-                    with_views(placed, sites, [&a, &b], &mut result, |inputs, c| case.run(inputs, c, &scalars, gpu))?;
+                let plan = with_views(placed, sites, [&a, &b], &mut result, [&addend, &bias], |inputs, c, fused| {
+                    case.run(inputs, c, fused, &scalars, gpu)
+                })?;
                 result.read(0, c).map(|()| plan)
             }
         }

@@ -81,13 +81,14 @@ impl Memory for OnGpu {
     }
 }
 
-/// Calls `then` with the views of A, B and C, whose buffers are at `sites`.
+/// Calls `then` with the views of A and B, of C, and of the addend and the bias, whose buffers are at `sites`.
 pub fn with_views<T: Element, O: Element, S: Memory, R>(
-    placed: &[Placed; 3],
-    sites: [Site; 3],
+    placed: &[Placed; 5],
+    sites: [Site; 5],
     inputs: [&(impl Storage<T, S> + ?Sized); 2],
     c: &mut (impl StorageMut<O, S> + ?Sized),
-    then: impl FnOnce([MatRef<'_, T, S>; 2], MatMut<'_, O, S>) -> Result<R, Error>,
+    fused: [&(impl Storage<O, S> + ?Sized); 2],
+    then: impl FnOnce([MatRef<'_, T, S>; 2], MatMut<'_, O, S>, [MatRef<'_, O, S>; 2]) -> Result<R, Error>,
 ) -> Result<R, Error> {
     // `members` keeps the separate views, if there are any.
     macro_rules! view {
@@ -107,9 +108,15 @@ pub fn with_views<T: Element, O: Element, S: Memory, R>(
             }
         }};
     }
-    let (a_members, b_members, mut c_members);
+    let (a_members, b_members, mut c_members, addend_members, bias_members);
     let a = view!(MatRef, view, pointed, 0, inputs[0], size_of::<T>(), a_members, &);
     let b = view!(MatRef, view, pointed, 1, inputs[1], size_of::<T>(), b_members, &);
     let c = view!(MatMut, view_mut, pointed_mut, 2, c, size_of::<O>(), c_members, &mut);
-    then([(a, &placed[0]), (b, &placed[1])].map(|(view, placed)| if placed.conjugate { view.conj() } else { view }), c)
+    let addend = view!(MatRef, view, pointed, 3, fused[0], size_of::<O>(), addend_members, &);
+    let bias = view!(MatRef, view, pointed, 4, fused[1], size_of::<O>(), bias_members, &);
+    then([shown(a, &placed[0]), shown(b, &placed[1])], c, [shown(addend, &placed[3]), shown(bias, &placed[4])])
+}
+
+fn shown<'a, T: Element, S>(view: MatRef<'a, T, S>, placed: &Placed) -> MatRef<'a, T, S> {
+    if placed.conjugate { view.conj() } else { view }
 }

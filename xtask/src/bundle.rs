@@ -14,11 +14,13 @@ const MOST_BYTES: u64 = 40_000_000;
 const SCRIPT: &str = "xtask/run-bundle.sh";
 
 /// Each executable's target name, which it keeps in the bundle, and the flag that selects it.
-const EXECUTABLES: [(&str, &str); 5] = [
+const EXECUTABLES: [(&str, &str); 7] = [
     ("suite", "--test"),
     ("quickstart", "--example"),
     ("compare", "--bin"),
     ("overhead", "--bin"),
+    ("hosted", "--bin"),
+    ("oxgemm-tune", "--bin"),
     ("devices", "--bench"),
 ];
 

@@ -3,6 +3,7 @@
 //! This crate is internal: it is exempt from oxgemm's compatibility promise.
 
 mod bundle;
+mod compact;
 mod module;
 mod ptx;
 mod ptxas;

@@ -67,8 +67,9 @@ fn compile() -> Result<String> {
 /// Brings the committed PTX up to date, or with `check` fails if it is not.
 pub fn generate(check: bool) -> Result<()> {
     let all = compile()?;
-    let modules: Vec<(PathBuf, String)> = VARIANTS
-        .iter()
+    let library = module::library(&all)?;
+    let mut modules: Vec<(PathBuf, String)> = VARIANTS
+        .par_iter()
         .map(|variant| {
             Ok((Path::new(COMMITTED).join(variant.name).with_extension("ptx"), module::extract(&all, variant)?))
         })
@@ -77,14 +78,15 @@ pub fn generate(check: bool) -> Result<()> {
     let reports: Vec<Result<String>> = VARIANTS
         .par_iter()
         .zip(&modules)
-        .map(|(variant, (_, text))| ptxas::check(variant, text, Path::new(WORK)))
+        .map(|(variant, (_, text))| ptxas::check(variant, text, &library, Path::new(WORK)))
         .collect();
     for report in &reports {
         println!("{}", report.as_ref().map_or_else(|error| format!("{error:#}"), String::clone));
     }
     ensure!(reports.iter().all(Result::is_ok), "ptxas refused some kernels; they are in {WORK}");
+    modules.push((Path::new(COMMITTED).join("functions.ptx"), library));
     let bytes: usize = modules.iter().map(|(_, text)| text.len()).sum();
-    println!("{} kernels, {bytes} bytes of PTX", modules.len());
+    println!("{} kernels, {bytes} bytes of PTX", VARIANTS.len());
     ensure!(bytes <= MOST_BYTES, "the PTX has outgrown {MOST_BYTES} bytes");
 
     let stale = |path: &Path| format!("{} is stale: run `cargo xtask ptx` and commit the result", path.display());

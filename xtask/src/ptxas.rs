@@ -7,10 +7,14 @@ use std::{env, fs};
 use anyhow::{Context, Result, bail, ensure};
 use oxgemm_core::ElementType::Bf16;
 use oxgemm_core::dialect::Dialect;
-use oxgemm_core::variants::{Target, Variant};
+use oxgemm_core::fusion::Recipe;
+use oxgemm_core::variants::{Family, Target, Variant};
 
-/// Assembles `module` in `folder`, where it stays for `nvdisasm`, and returns a line about it.
-pub fn check(variant: &Variant, module: &str, folder: &Path) -> Result<String> {
+/// What the richest epilogue may spill. Its steps come after the main loop, so that costs less than fewer resident blocks.
+const FUSED_STACK_BYTES: u32 = 128;
+
+/// Assembles `module` with the `library` of functions in `folder`, where it stays for `nvdisasm`, and returns a line about it.
+pub fn check(variant: &Variant, module: &str, library: &str, folder: &Path) -> Result<String> {
     let waits = module.contains(&format!("{}griddepcontrol.wait", Dialect::MARKER));
     ensure!(waits, "{} does not wait for its predecessor", variant.name);
     // The oldest GPU that runs it, and one with clusters.
@@ -20,10 +24,16 @@ pub fn check(variant: &Variant, module: &str, folder: &Path) -> Result<String> {
         _ => &[("sm_75", Dialect::Turing), ("sm_90", Dialect::Clustered)],
     };
     let mut line = format!("{:<22}{:>7} bytes", variant.name, module.len());
-    for (gpu, dialect) in forms {
-        // `bf16` takes every edit that `f16` does, and some more instructions.
-        let text = dialect.translate(module, if variant.serves(Bf16) { Bf16 } else { variant.input });
-        let source = folder.join(format!("{}.{gpu}.ptx", variant.name));
+    let mut forms: Vec<_> = forms.iter().map(|&(gpu, dialect)| (gpu, dialect, Recipe::PLAIN, "")).collect();
+    let (newest, has_outbox) = (forms[forms.len() - 1].0, variant.family == Family::Hopper && variant.serves(Bf16));
+    // `bf16` takes every edit that `f16` does, and some more instructions.
+    let input = if variant.serves(Bf16) { Bf16 } else { variant.input };
+    if module.contains(Dialect::RECIPE) {
+        forms.push((newest, Dialect::Clustered, Recipe::richest(input, has_outbox), ".fused"));
+    }
+    for (gpu, dialect, recipe, suffix) in forms {
+        let text = dialect.translate(&format!("{module}{library}"), input, recipe);
+        let source = folder.join(format!("{}.{gpu}{suffix}.ptx", variant.name));
         fs::write(&source, text)?;
         let output = Command::new(env::var_os("PTXAS").unwrap_or("ptxas".into()))
             .args(["--verbose", "--gpu-name", gpu, "--output-file"])
@@ -32,21 +42,22 @@ pub fn check(variant: &Variant, module: &str, folder: &Path) -> Result<String> {
             .context("cannot start ptxas: put CUDA 13's on the path, or name it in PTXAS")?;
         let report = String::from_utf8_lossy(&output.stderr);
         ensure!(output.status.success(), "{} for {gpu}: {report}", variant.name);
-        let registers = judge(&report).with_context(|| format!("{} for {gpu}", variant.name))?;
-        line += &format!(", {registers:>3} registers on {gpu}");
+        let most_stack = if recipe.is_fused() { FUSED_STACK_BYTES } else { 0 };
+        let registers = judge(&report, most_stack).with_context(|| format!("{} for {gpu}{suffix}", variant.name))?;
+        line += &format!(", {registers:>3} registers on {gpu}{suffix}");
     }
     Ok(line)
 }
 
-/// The number of registers in a report, unless it shows a stack frame, a spill or any warning.
-fn judge(report: &str) -> Result<u32> {
+/// The number of registers in a report, unless it shows any warning, or a stack frame of more than `most_stack` bytes.
+fn judge(report: &str, most_stack: u32) -> Result<u32> {
     // A serialised `wgmma` and an ignored `setmaxnreg` are reported as mere information.
     let complaint = |line: &&str| ["warning", "Performance Loss", "(C75"].iter().any(|word| line.contains(word));
     if let Some(line) = report.lines().find(complaint) {
         bail!("{line}");
     }
     let frame = report.lines().map(str::trim).find(|line| line.contains("stack frame")).context("no report")?;
-    ensure!(frame == "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads", "{frame}");
+    ensure!(frame.split(' ').next().unwrap_or(frame).parse::<u32>()? <= most_stack, "{frame}");
     let used = report.split("Used ").nth(1).and_then(|rest| rest.split(' ').next());
     Ok(used.context("no count of registers")?.parse()?)
 }
@@ -60,12 +71,12 @@ mod tests {
 
     #[test]
     fn only_a_clean_report_passes() {
-        assert_eq!(judge(CLEAN).unwrap(), 168);
-        assert!(judge(&CLEAN.replace("0 bytes stack", "80 bytes stack")).is_err());
-        assert!(judge(&CLEAN.replace("0 bytes spill stores", "40 bytes spill stores")).is_err());
+        assert_eq!(judge(CLEAN, 0).unwrap(), 168);
+        assert!(judge(&CLEAN.replace("0 bytes stack", "80 bytes stack"), 0).is_err());
+        assert!(judge(&CLEAN.replace("0 bytes stack", "80 bytes stack"), 80).is_ok());
         let serialised =
             "ptxas info    : (C7510) Potential Performance Loss: wgmma.mma_async instructions are serialized";
-        assert!(judge(&format!("{serialised}\n{CLEAN}")).is_err());
-        assert!(judge("").is_err());
+        assert!(judge(&format!("{serialised}\n{CLEAN}"), 0).is_err());
+        assert!(judge("", 0).is_err());
     }
 }

@@ -39,6 +39,9 @@ struct Options {
     /// The weight of C's old value in products
     #[arg(long, default_value_t = 0.0)]
     beta: f64,
+    /// Adds a bias and GeluTanh to products on the GPU, and takes cuBLASLt as the peer
+    #[arg(long)]
+    fused: bool,
     /// C's type [default: the inputs']
     #[arg(long, value_parser = element_type)]
     output: Option<ElementType>,
@@ -57,8 +60,11 @@ struct Options {
     /// OpenBLAS's shared library [default: libopenblas.so.0, if the system finds it]
     #[arg(long)]
     openblas: Option<PathBuf>,
+    /// Writes the chosen shapes to this CSV file, which oxgemm-tune reads, and times nothing
+    #[arg(long)]
+    list: Option<PathBuf>,
     /// Shows each product's error beside cuBLAS's, in place of times
-    #[arg(long, conflicts_with_all = ["plot", "beta", "torch", "trials"])]
+    #[arg(long, conflicts_with_all = ["plot", "beta", "fused", "torch", "trials"])]
     errors: bool,
 }
 
@@ -124,7 +130,7 @@ impl Devices {
             let bench = self.gpu.take().map_or_else(|| options.open_gpu(), Ok)?;
             let bench = self.gpu.insert(bench);
             self.descriptions.push(bench.describe()?);
-            with_types!(input, output, oxgemm_benches::gpu::measure(bench, shape, beta, rounds))
+            with_types!(input, output, oxgemm_benches::gpu::measure(bench, shape, beta, options.fused, rounds))
         }
     }
 }
@@ -138,6 +144,11 @@ fn main() -> Result<()> {
     let mut shapes = shapes::select(&csv, options.seed, &options.classes)?;
     shapes.retain(|shape| options.types.is_empty() || options.types.contains(&shape.type_name));
     ensure!(!shapes.is_empty(), "no shape is of those classes and types");
+    if let Some(path) = &options.list {
+        let mut list = csv::Writer::from_path(path).with_context(|| format!("cannot write {}", path.display()))?;
+        shapes.iter().try_for_each(|shape| list.serialize(shape))?;
+        return Ok(list.flush()?);
+    }
     if options.errors {
         return show_errors(&shapes, &options);
     }

@@ -113,7 +113,7 @@ fn run_ours<T: Element, O: OutputOf<T>>(
 ) -> Result<()> {
     let (shape, [a, b], beta) = (workload.shape, &workload.inputs, T::scalar(workload.beta));
     if shape.batch > 1 {
-        return (0..calls).try_for_each(|_| workload.run([a, b], &mut &mut *c, [0; 3], cpu));
+        return (0..calls).try_for_each(|_| workload.run([a, b], &mut &mut *c, [0; 3], None, cpu));
     }
     let lines = peer::lines(shape);
     for _ in 0..calls {

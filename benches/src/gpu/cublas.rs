@@ -11,7 +11,7 @@ use crate::shapes::{Operation, Shape};
 use crate::workload::Workload;
 
 /// What NVIDIA recommends for Hopper.
-const WORKSPACE_BYTES: usize = 32 << 20;
+pub const WORKSPACE_BYTES: usize = 32 << 20;
 
 /// cuBLAS reads a complex scalar as aligned to its whole size, which `Complex` is not.
 #[repr(align(16))]

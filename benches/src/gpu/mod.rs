@@ -1,6 +1,7 @@
 //! Times a shape on the GPU, beside cuBLAS and PyTorch.
 
 mod cublas;
+mod cublas_lt;
 mod graph;
 mod torch;
 
@@ -10,10 +11,11 @@ use anyhow::{Context, Result, ensure};
 use cudarc::driver::CudaContext;
 use cudarc::driver::sys::CUdevice_attribute;
 use oxgemm::oxgemm_internal::{Facts, Forced, force, impersonate};
-use oxgemm::{Element, Gpu, GpuBuffer, OutputOf};
+use oxgemm::{Element, Gpu, GpuBuffer, Layout, MatRef, OutputOf};
 use oxgemm_core::variants::VARIANTS;
 
 use self::cublas::Cublas;
+use self::cublas_lt::CublasLt;
 use self::graph::Graph;
 use self::torch::Torch;
 use crate::shapes::{Operation, Shape};
@@ -88,7 +90,7 @@ fn streaming(bench: &mut Bench) -> Result<f64> {
     }
     let (class, type_name, layout) = (String::new(), "f32".into(), "nn".into());
     let shape = Shape { class, op: Operation::Geam, type_name, layout, batch: 1, m: 1 << 13, n: 1 << 13, k: 0 };
-    let Row { bytes, ours, peer, .. } = time::<f32, f32>(bench, &shape, 0.0, 9, &[])?;
+    let Row { bytes, ours, peer, .. } = time(bench, &Workload::<f32, f32>::new(&shape, 0.0), 9, &[])?;
     Ok(*bench.streaming.insert(bytes / peer.map_or(ours, |(_, time)| time.min(ours))))
 }
 
@@ -123,27 +125,37 @@ pub fn errors<T: Element, O: OutputOf<T>>(bench: &Bench, shape: &Shape) -> Resul
     let (workload, gpu) = (Workload::<T, O>::new(shape, 0.0), &bench.gpu);
     let inputs = [gpu.upload(&workload.inputs[0])?, gpu.upload(&workload.inputs[1])?];
     let [mut ours, mut theirs] = [gpu.upload(&workload.old)?, gpu.upload(&workload.old)?];
-    workload.run(inputs.each_ref(), &mut ours, [0; 3], gpu)?;
+    workload.run(inputs.each_ref(), &mut ours, [0; 3], None, gpu)?;
     bench.cublas.run(&workload, &inputs, &mut theirs, [0; 3])?;
     Ok(accuracy::errors(&workload, &[ours.to_vec()?, theirs.to_vec()?]))
 }
 
 /// Checks each contender's result, then replays their graphs in turn `rounds` times and takes the medians.
-pub fn measure<T: Element, O: OutputOf<T>>(bench: &mut Bench, shape: &Shape, beta: f64, rounds: usize) -> Result<Row> {
+///
+/// A product that `is_fused` has a bias and `GeluTanh`, and its peer is cuBLASLt.
+pub fn measure<T: Element, O: OutputOf<T>>(
+    bench: &mut Bench,
+    shape: &Shape,
+    beta: f64,
+    is_fused: bool,
+    rounds: usize,
+) -> Result<Row> {
     let streaming = (shape.op != Operation::Gemm).then(|| streaming(bench)).transpose()?;
     let trials = bench.trials.iter().map(|trial| parse_trial(trial, T::ELEMENT_TYPE)).collect::<Result<Vec<_>>>()?;
-    Ok(Row { streaming, ..time::<T, O>(bench, shape, beta, rounds, &trials)? })
+    let workload = Workload::<T, O>::new(shape, beta);
+    Ok(Row { streaming, ..time(bench, &if is_fused { workload.fused() } else { workload }, rounds, &trials)? })
 }
 
 fn time<T: Element, O: OutputOf<T>>(
     bench: &mut Bench,
-    shape: &Shape,
-    beta: f64,
+    workload: &Workload<'_, T, O>,
     rounds: usize,
     trials: &[Forced],
 ) -> Result<Row> {
-    let workload = Workload::<T, O>::new(shape, beta);
-    let mut sets = Sets::new(bench, &workload)?;
+    let (shape, mut sets) = (workload.shape, Sets::new(bench, workload)?);
+    let bias = workload.bias.as_ref().map(|bias| bench.gpu.upload(bias)).transpose()?;
+    let fused_peer = bias.as_ref().map(|bias| CublasLt::new(&bench.gpu, workload, bias)).transpose()?;
+    let bias = bias.as_ref().map(|bias| MatRef::new(bias, Layout::row_major(1, shape.n))).transpose()?;
     // `None` stands for cuBLAS.
     let mut contenders = vec![Some(bench.gpu.clone())];
     contenders.extend(trials.iter().map(|&forced| Some(force(&bench.gpu, forced))));
@@ -152,9 +164,10 @@ fn time<T: Element, O: OutputOf<T>>(
 
     let call = |contender: &Option<Gpu>, sets: &mut Sets<T, O>, number: usize| {
         let offsets = sets.pitches.map(|pitch| pitch * (number % sets.count));
-        match contender {
-            Some(gpu) => workload.run(sets.inputs.each_ref(), &mut sets.c, offsets, gpu),
-            None => bench.cublas.run(&workload, &sets.inputs, &mut sets.c, offsets),
+        match (contender, &fused_peer) {
+            (Some(gpu), _) => workload.run(sets.inputs.each_ref(), &mut sets.c, offsets, bias, gpu),
+            (None, Some(peer)) => peer.run(workload, &sets.inputs, &mut sets.c, offsets),
+            (None, None) => bench.cublas.run(workload, &sets.inputs, &mut sets.c, offsets),
         }
     };
     let mut result = workload.old.clone();
@@ -189,7 +202,7 @@ fn time<T: Element, O: OutputOf<T>>(
     }
     let mut times: Vec<f64> = graphs.into_iter().map(|(_, _, samples)| median(samples)).collect();
     let (cublas, ours) = (times.pop_if(|_| has_peer), times.remove(0));
-    let is_plain = workload.beta == 0.0 && T::ELEMENT_TYPE == O::ELEMENT_TYPE;
+    let is_plain = workload.beta == 0.0 && bias.is_none() && T::ELEMENT_TYPE == O::ELEMENT_TYPE;
     let torch = bench.torch.as_mut().filter(|_| is_plain).map(|torch| torch.measure(shape, sets.count, rounds));
     let peers = [("cuBLAS", cublas), ("PyTorch", torch.transpose()?)];
     let peer = peers.into_iter().filter_map(|(name, time)| Some((name, time?))).min_by(|a, b| a.1.total_cmp(&b.1));

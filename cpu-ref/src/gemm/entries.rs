@@ -1,7 +1,12 @@
 //! The products that a batch is made of.
 
+use oxgemm_core::c64;
+use oxgemm_core::epilogue::Weights;
 use oxgemm_core::problem::{Operand, Problem};
 
+use crate::ending;
+use crate::grid::Block;
+use crate::kernels::{Library, Mixture};
 use crate::matrix::{Matrix, weight_of};
 use crate::product::{Product, UNWEIGHTED};
 
@@ -9,6 +14,7 @@ use crate::product::{Product, UNWEIGHTED};
 #[derive(Clone, Copy)]
 pub struct Entries<'p, 'a> {
     problem: &'p Problem<'a>,
+    transposes: bool,
     /// A, B and C of the product, or of its transpose.
     operands: [&'p Operand<'a>; 3],
     pub first: Product,
@@ -29,7 +35,7 @@ impl<'p, 'a> Entries<'p, 'a> {
         let stride =
             |i: usize| Some((operands[i].batch.stride()? as isize).wrapping_mul(operands[i].element.size() as isize));
         let strides = || Some([stride(0)?, stride(1)?, stride(2)?]).filter(|_| !problem.weighs_entries());
-        Self { problem, operands, first, strides: strides() }
+        Self { problem, transposes, operands, first, strides: strides() }
     }
 
     /// Entry number `entry`, whose alpha may be zero.
@@ -50,6 +56,22 @@ impl<'p, 'a> Entries<'p, 'a> {
                 self.problem.epilogue_weights().map(|weight| weight_of(weight, product.c.element.scalar(), entry));
         }
         product
+    }
+
+    /// Finishes a `block` of an entry of C from its `sums`, which are not read if alpha is zero.
+    ///
+    /// # Safety
+    /// The block must exist, and be this thread's alone. Both it and the sums lie as the products do.
+    pub unsafe fn finish(&self, library: Library, mut block: Block, weights: Weights<c64>, mut sums: Matrix) {
+        if self.transposes {
+            block.corner.reverse();
+            block.shape.reverse();
+            sums = sums.transposed();
+        }
+        let (problem, [row, col]) = (self.problem, block.corner);
+        let [old, c] = [problem.addend(), &problem.c].map(|operand| Matrix::entry(operand, block.plane).skip(row, col));
+        let sum = Mixture { terms: [sums, old], weights, c, shape: block.shape, streams: false };
+        ending::finish(library, &problem.fusion, block, sum);
     }
 }
 

@@ -2,9 +2,6 @@
 
 use std::fmt;
 
-use oxgemm_core::c64;
-use oxgemm_core::epilogue::Weights;
-
 use super::blocked::Blocked;
 use super::{dots, small};
 use crate::geam;
@@ -94,12 +91,24 @@ impl Method {
     /// As for [`Method::run`].
     #[inline(never)]
     unsafe fn run_through_sums(&self, library: Library, product: &Product) {
+        let Product { c, weights, lens: [m, n, _], .. } = *product;
+        self.with_sums(library, product, |sums| {
+            geam::add(library, Mixture { terms: [sums, c], weights, c, shape: [m, n], streams: false });
+        });
+    }
+
+    /// Lends `finish` the sums `A·B`.
+    ///
+    /// # Safety
+    /// As for [`Method::run`].
+    #[inline(always)]
+    pub unsafe fn with_sums(&self, library: Library, product: &Product, finish: impl Fn(Matrix)) {
         let ([m, n, _], scalar) = (product.lens, product.c.element.scalar());
         let pitch = padded(n * scalar.size() as usize);
         Workspace::Sums.lend(m * pitch, |room| {
             let sums = Matrix::rows_at(room, scalar, pitch);
             self.sum(library, product, sums);
-            finish(library, sums, product.weights, product.c, [m, n]);
+            finish(sums);
         });
     }
 
@@ -113,14 +122,6 @@ impl Method {
             _ => self.run(library, &product.summed_in(sums)),
         }
     }
-}
-
-/// The epilogue: `c = alpha·sums + beta·c`, rounded once.
-///
-/// # Safety
-/// As for [`geam::add`].
-pub unsafe fn finish(library: Library, sums: Matrix, weights: Weights<c64>, c: Matrix, shape: [usize; 2]) {
-    geam::add(library, Mixture { terms: [sums, c], weights, c, shape, streams: false });
 }
 
 /// Computes a [small](Product::is_small) product with a row-major C, as a [`Plan`](crate::Plan) would, but without one.

@@ -19,8 +19,8 @@ use oxgemm_core::epilogue::Weights;
 use oxgemm_core::problem::{Operand, Problem};
 
 use self::entries::{Entries, shape_of};
+use self::method::Method;
 pub use self::method::multiply_small;
-use self::method::{Method, finish};
 use self::tasks::{block, parts, sums_bytes};
 use crate::geam;
 use crate::grid::{Block, Grid};
@@ -60,7 +60,8 @@ impl Plan {
         }
         let part_depth = k.div_ceil(parts(method, &product, entries)).next_multiple_of(64);
         let parts = k.div_ceil(part_depth);
-        let grid = Grid { shape: [m, n], block: block(library, method, &product, entries * parts as u64, workers) };
+        let block = block(library, method, &product, !problem.fusion.is_none(), entries * parts as u64, workers);
+        let grid = Grid { shape: [m, n], block };
         let workers = (workers as u64).min(entries * parts as u64 * grid.len()) as usize;
         Self { transposes, method, grid, parts, part_depth, workers }
     }
@@ -72,19 +73,22 @@ impl Plan {
         if self.parts > 1 {
             return self.run_in_parts(&entries, count, library, threads);
         }
-        let Entries { first, strides, .. } = &entries;
-        let is_plain = first.weights.uses_first() && first.c.is_rows_of_sums() && small::copies(first) == [false; 2];
+        let (Entries { first, strides, .. }, is_fused) = (&entries, !problem.fusion.is_none());
+        let is_plain =
+            !is_fused && first.weights.uses_first() && first.c.is_rows_of_sums() && small::copies(first) == [false; 2];
         if let (Method::Small, Some(strides), true) = (self.method, strides, is_plain) {
             return threads.share(self.workers, count, &|own| small::run_batch(library, first, *strides, own));
         }
         threads.share(self.workers, count * self.grid.len(), &|tasks| {
-            for Block { plane, corner: [row, col], shape: [rows, cols] } in self.grid.blocks(tasks) {
+            for block @ Block { plane, corner: [row, col], shape: [rows, cols] } in self.grid.blocks(tasks) {
                 let product = entries.get(plane);
                 let own = product.part([row, col, 0], [rows, cols, product.lens[2]]);
-                if own.weights.uses_first() {
-                    self.method.run(library, &own);
+                if !own.weights.uses_first() {
+                    entries.finish(library, block, own.weights, own.c);
+                } else if is_fused {
+                    self.method.with_sums(library, &own, |sums| entries.finish(library, block, own.weights, sums));
                 } else {
-                    finish(library, own.c, own.weights, own.c, [rows, cols]);
+                    self.method.run(library, &own);
                 }
             }
         });
@@ -109,14 +113,13 @@ impl Plan {
                 }
             });
             for entry in 0..count {
-                let (Product { c, weights, .. }, sums) =
-                    (entries.get(entry), all.skip((entry * parts) as usize * m, 0));
+                let (weights, sums) = (entries.get(entry).weights, all.skip((entry * parts) as usize * m, 0));
                 for part in (1..self.parts).filter(|_| weights.uses_first()) {
                     let (terms, weights) =
                         ([sums, sums.skip(part * m, 0)], Weights { alpha: c64::ONE, beta: c64::ONE });
                     geam::add(library, Mixture { terms, weights, c: sums, shape: [m, n], streams: false });
                 }
-                finish(library, sums, weights, c, [m, n]);
+                entries.finish(library, Block { plane: entry, corner: [0; 2], shape: [m, n] }, weights, sums);
             }
         });
     }

@@ -28,8 +28,15 @@ pub fn parts(method: Method, product: &Product, entries: u64) -> usize {
     1 << (k / least_depth).min(MOST_TASKS / entries / blocks.max(1)).min(room).max(1).ilog2()
 }
 
-/// The block of C that gets `planes` of them done soonest by `workers`.
-pub fn block(library: Library, method: Method, product: &Product, planes: u64, workers: usize) -> [usize; 2] {
+/// The block of C that gets `planes` of them done soonest by `workers`. A product that `is_fused` never adds up in C.
+pub fn block(
+    library: Library,
+    method: Method,
+    product: &Product,
+    is_fused: bool,
+    planes: u64,
+    workers: usize,
+) -> [usize; 2] {
     let ([m, n, _], [height, width]) = (product.lens, library.of(product.a.element).tile());
     // What a task spends on each of its rows and on each of its columns, in elements of C.
     let packing = 16 * library.of(product.a.element).vectors;
@@ -50,8 +57,11 @@ pub fn block(library: Library, method: Method, product: &Product, planes: u64, w
     let mut best = (f64::MAX, [m, n]);
     for across in least_across..(least_across + most_cuts).min(n.div_ceil(units[1]) + 1) {
         let cols = n.div_ceil(across).next_multiple_of(units[1]).min(n);
-        let most_rows =
-            if method.needs_sums(product) { Workspace::Sums.most_bytes() / sums_bytes(product, [1, cols]) } else { m };
+        let most_rows = if is_fused || method.needs_sums(product) {
+            Workspace::Sums.most_bytes() / sums_bytes(product, [1, cols])
+        } else {
+            m
+        };
         let least_down = if most_rows >= m { 1 } else { m.div_ceil(even_piece(m, most_rows, units[0])) };
         for down in
             least_down..(least_down + most_cuts.div_ceil(across - least_across + 1)).min(m.div_ceil(units[0]) + 1)

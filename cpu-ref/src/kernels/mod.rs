@@ -12,6 +12,7 @@ mod factor;
 mod gather;
 mod inner;
 mod outer;
+mod polish;
 
 use oxgemm_core::{Element, ElementType, bf16, c32, c64, f16};
 
@@ -20,6 +21,7 @@ pub use self::copy::Transfer;
 use self::factor::parts;
 pub use self::inner::Dots;
 pub use self::outer::{Errands, Tile};
+pub use self::polish::Results;
 use crate::matrix::Matrix;
 use crate::simd::{InstructionSet, Vector};
 
@@ -44,6 +46,7 @@ pub struct Kernels {
     pub copy_rows: unsafe fn(&Transfer),
     pub gather: unsafe fn(&Transfer),
     pub blend: unsafe fn(&Mixture),
+    pub polish: unsafe fn(&Results),
 }
 
 /// A kernel for some rows of dot products.
@@ -111,6 +114,7 @@ impl Kernels {
             copy_rows: V::run::<copy::CopyRows<T>>,
             gather: Bits::run::<gather::Gather<T>>,
             blend: V::run::<blend::Blend<T>>,
+            polish: V::run::<polish::Polish<T>>,
         }
     }
 
@@ -179,6 +183,12 @@ impl Library {
     /// The instruction set.
     pub fn set(self) -> InstructionSet {
         self.set
+    }
+
+    /// The multiply-adds of that type that a core with two vector units does in a clock.
+    pub fn multiply_adds(self, element: ElementType) -> f64 {
+        let is_fused = self.set != InstructionSet::Plain;
+        self.of(element).lanes as f64 * if element.is_complex() { 1.0 } else { 2.0 } * if is_fused { 1.0 } else { 0.5 }
     }
 
     /// The kernels that read or write `element`.

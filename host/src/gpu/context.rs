@@ -1,12 +1,13 @@
 //! What all users of one GPU share: its primary context, its facts and its loaded kernels.
 
 use std::marker::PhantomData;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, PoisonError, RwLock};
 use std::{fmt, ptr};
 
 use cust::module::Module;
 use cust::sys::{CUcontext, CUdevice_attribute as Attribute, CUfunction, CUfunction_attribute};
 use oxgemm_core::dialect::Dialect;
+use oxgemm_core::fusion::Recipe;
 use oxgemm_core::variants::{Target, VARIANTS, Variant};
 use oxgemm_core::{ElementType, variant_table};
 
@@ -23,6 +24,11 @@ macro_rules! embedded_ptx {
 }
 variant_table!(embedded_ptx);
 
+/// The functions that the modules declare.
+const FUNCTIONS: &str = include_str!("../../ptx/functions.ptx");
+
+static OPEN: Mutex<Vec<&Context>> = Mutex::new(Vec::new());
+
 /// One GPU. It is never dropped, because captured graphs may refer to its kernels for as long as the process lives.
 pub struct Context {
     pub ordinal: usize,
@@ -30,10 +36,20 @@ pub struct Context {
     pub facts: Facts,
     /// The bytes of memory that it has in all.
     pub memory: usize,
+    /// The bytes in its L2 cache.
+    pub cache_bytes: u64,
     pub device: cust::device::Device,
     primary: cust::context::Context,
-    /// Each variant in each dialect, for its own type and for `bf16`. Only tests load more than one dialect.
-    kernels: [[[OnceLock<Kernel>; 2]; 3]; VARIANTS.len()],
+    /// The forms of each variant that have been used.
+    kernels: [RwLock<Vec<(Form, Kernel)>>; VARIANTS.len()],
+}
+
+/// What a variant's module is edited for as it is loaded.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Form {
+    pub input: ElementType,
+    pub dialect: Dialect,
+    pub recipe: Recipe,
 }
 
 /// Each kernel is a module of its own, so the driver compiles only those that are used.
@@ -71,7 +87,6 @@ fn current_context() -> Result<CUcontext, Error> {
 impl Context {
     /// The context of GPU `ordinal`, which is opened on first use.
     pub fn get(ordinal: usize) -> Result<&'static Self, Error> {
-        static OPEN: Mutex<Vec<&Context>> = Mutex::new(Vec::new());
         let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(context) = open.iter().find(|context| context.ordinal == ordinal) {
             return Ok(context);
@@ -79,6 +94,11 @@ impl Context {
         let context = Box::leak(Box::new(Self::open(ordinal)?));
         open.push(context);
         Ok(context)
+    }
+
+    /// Whether [`Context::get`] would find it open. While another thread is opening a GPU, the answer is no.
+    pub fn is_open(ordinal: usize) -> bool {
+        OPEN.try_lock().is_ok_and(|open| open.iter().any(|context| context.ordinal == ordinal))
     }
 
     fn open(ordinal: usize) -> Result<Self, Error> {
@@ -127,10 +147,21 @@ impl Context {
             "{name} has no stream-ordered memory pools with this driver, and oxgemm needs them; use `Cpu`"
         );
 
+        let cache_bytes = attribute(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?.into();
+
         // cust makes the context current as it retains it.
         let _callers = Current { restore: Some(current_context()?), this_thread: PhantomData };
         let primary = cust::context::Context::new(device).map_err(during("opening the GPU's context"))?;
-        Ok(Self { ordinal, name, facts, memory, device, primary, kernels: std::array::from_fn(|_| Default::default()) })
+        Ok(Self {
+            ordinal,
+            name,
+            facts,
+            memory,
+            cache_bytes,
+            device,
+            primary,
+            kernels: std::array::from_fn(|_| Default::default()),
+        })
     }
 
     pub fn raw(&self) -> CUcontext {
@@ -147,31 +178,30 @@ impl Context {
         Ok(Current { restore, this_thread: PhantomData })
     }
 
-    /// The entry point of `variant` for inputs of type `input`, which is loaded on first use.
-    pub fn kernel(
-        &self,
-        variant: &'static Variant,
-        input: ElementType,
-        dialect: Dialect,
-        _: &Current,
-    ) -> Result<CUfunction, Error> {
+    /// The entry point of `variant` in a `form`, which is loaded on first use.
+    pub fn kernel(&self, variant: &'static Variant, form: Form, _: &Current) -> Result<CUfunction, Error> {
         static LOADING: [Mutex<()>; VARIANTS.len()] = [const { Mutex::new(()) }; VARIANTS.len()];
-        let slot = &self.kernels[variant.index()][dialect as usize][usize::from(input != variant.input)];
-        if let Some(kernel) = slot.get() {
-            return Ok(kernel.function);
+        let forms = &self.kernels[variant.index()];
+        let find = || {
+            let forms = forms.read().unwrap_or_else(PoisonError::into_inner);
+            forms.iter().find(|(loaded, _)| *loaded == form).map(|(_, kernel)| kernel.function)
+        };
+        if let Some(function) = find() {
+            return Ok(function);
         }
         // Threads that all want a new kernel at once wait for one of them to compile it.
         let _turn = LOADING[variant.index()].lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(kernel) = slot.get() {
-            return Ok(kernel.function);
+        if let Some(function) = find() {
+            return Ok(function);
         }
-        let ptx = dialect.translate(PTX[variant.index()], input);
+        let ptx = form.dialect.translate(&[PTX[variant.index()], FUNCTIONS].concat(), form.input, form.recipe);
         let module = Module::from_ptx(ptx, &[]).map_err(during("compiling a kernel"))?;
         let function = module.get_function(variant.name).map_err(during("finding a kernel"))?.to_raw();
         let attribute = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
         // SAFETY: the function is loaded.
         unsafe { call!(cuFuncSetAttribute(function, attribute, self.facts.shared_bytes as i32)) }?;
-        Ok(slot.get_or_init(|| Kernel { function, _module: module }).function)
+        forms.write().unwrap_or_else(PoisonError::into_inner).push((form, Kernel { function, _module: module }));
+        Ok(function)
     }
 }
 

@@ -9,6 +9,7 @@ use oxgemm_core::problem::{Batch, Operand, Problem};
 use oxgemm_core::supply::{Supplies, Supply};
 use oxgemm_core::variants::Family;
 
+use super::context::{Context, Form};
 use super::driver::{LaunchAttribute, LaunchConfig, call, encode_tensor_map, launch_kernel_ex};
 use super::lists::Lists;
 use super::stream::Queue;
@@ -33,6 +34,19 @@ pub unsafe fn run(
     })
 }
 
+/// Loads the kernels of `strategy` ahead of their use.
+pub fn load_kernels(context: &Context, strategy: &Strategy<'_>) -> Result<(), Error> {
+    let (current, dialect) = (context.enter()?, strategy.facts().dialect());
+    let mut steps = strategy.steps(0, 0);
+    steps.try_for_each(|(step, launch)| {
+        context.kernel(launch.variant, form(&step, &launch, dialect), &current).map(drop)
+    })
+}
+
+fn form(problem: &Problem<'_>, launch: &Launch, dialect: Dialect) -> Form {
+    Form { input: problem.input_type(), dialect, recipe: launch.recipe }
+}
+
 /// # Safety
 /// As for [`run`], for one step.
 unsafe fn queue_kernel(
@@ -43,7 +57,7 @@ unsafe fn queue_kernel(
     lists: &Lists<'_>,
 ) -> Result<(), Error> {
     let (context, stream) = (queue.stream.context, queue.stream.raw());
-    let kernel = context.kernel(launch.variant, problem.input_type(), dialect, &queue.current)?;
+    let kernel = context.kernel(launch.variant, form(problem, launch, dialect), &queue.current)?;
     let (mut maps, mut packing, mut params) = (tensor_maps(launch)?, launch.packing, params(problem, launch, lists));
     let mut supplies = launch.variant.pipeline.map(|pipeline| {
         Supplies([Supply::new(&pipeline, 0, &params.a.transposed()), Supply::new(&pipeline, 1, &params.b)])
@@ -95,6 +109,7 @@ fn params(problem: &Problem<'_>, launch: &Launch, lists: &Lists<'_>) -> Params {
     // An input that is absent has weight zero and is never read, so any operand can fill its place.
     let [a, b] = problem.inputs().map(|input| input.unwrap_or(&problem.c));
     let [a, b, c] = std::array::from_fn(|i| matrix([a, b, &problem.c][i], &launch.routes[i], lists));
+    let fused = |operand: &Option<Operand<'_>>| operand.as_ref().map_or(c, |it| matrix(it, &Route::Scalar, lists));
     Params {
         m: problem.c.rows.len,
         n: problem.c.cols.len,
@@ -107,7 +122,14 @@ fn params(problem: &Problem<'_>, launch: &Launch, lists: &Lists<'_>) -> Params {
         a,
         b,
         terms: problem.term_weights().map(Into::into),
-        epilogue: Epilogue { weights: problem.epilogue_weights().map(Into::into), c, output: problem.c.element },
+        epilogue: Epilogue {
+            weights: problem.epilogue_weights().map(Into::into),
+            c,
+            output: problem.c.element,
+            addend: fused(&problem.fusion.addend),
+            bias: fused(&problem.fusion.bias),
+            dither: problem.fusion.dither.unwrap_or_default(),
+        },
     }
 }
 

@@ -13,16 +13,15 @@ use crate::error::{Error, try_filled};
 
 /// The lists of a problem's operands, in bytes, one after another in scratch.
 pub struct Lists<'a> {
-    /// The offsets of A, B and C that the host holds, each with its unit.
-    lists: [(&'a [usize], u32); 3],
+    /// The offsets of each role that the host holds, each with its unit.
+    lists: [(&'a [usize], u32); 5],
     scratch: Option<Scratch<'a>>,
 }
 
 impl<'a> Lists<'a> {
     /// Queues the copy, which does not need the caller's slices afterwards.
     pub fn upload(queue: &'a Queue<'a>, problem: &Problem<'a>) -> Result<Self, Error> {
-        let [a, b] = problem.inputs();
-        let lists = [a, b, Some(&problem.c)].map(|operand| match operand.and_then(|operand| operand.batch.list) {
+        let lists = problem.roles().map(|operand| match operand.and_then(|operand| operand.batch.list) {
             Some(List { offsets: Offsets::OnHost(offsets, unit), .. }) => (offsets, unit),
             _ => (&[][..], 0),
         });

@@ -3,12 +3,14 @@
 mod buffer;
 mod context;
 mod driver;
+mod event;
 #[cfg(forward_driver)]
 mod forwarders;
 mod launch;
 mod lists;
 mod staging;
 mod stream;
+pub mod trials;
 
 use std::ffi::c_void;
 use std::fmt;
@@ -18,18 +20,24 @@ use oxgemm_core::problem::Problem;
 
 pub use self::buffer::GpuBuffer;
 use self::context::Context;
-use self::staging::Staging;
+use self::staging::{Staging, voyage};
 use self::stream::{DEFAULT_SCRATCH_BYTES, Queue, Stream};
-use crate::call::Call;
+use crate::call::{Call, NAMES};
 use crate::device::sealed::Execute;
 use crate::error::{error, require};
-use crate::planner::{Facts, Forced, Planner, Strategy};
-use crate::{Element, Error, ErrorKind, Host, OnGpu, Plan};
+use crate::planner::{Facts, Forced, Planner, Strategy, Table};
+use crate::tuning::Model;
+use crate::{Element, Error, ErrorKind, Host, OnGpu, Plan, Tuning};
+
+/// The cap on the copies of host views, unless the user sets another or the GPU has less than twice as much.
+const DEFAULT_STAGING_BYTES: u64 = 4 << 30;
+/// A GPU that cannot spare this much for them counts as full.
+const LEAST_STAGING_BYTES: u64 = 1 << 20;
 
 /// An NVIDIA GPU of compute capability 7.5 or later, with one stream. Needs feature `gpu`.
 ///
 /// It runs calls on views of its own [`GpuBuffer`]s by queueing them on the stream, and calls on host views by copying
-/// there and back. Clones share the stream, and may be used from many threads.
+/// there and back, in panels, so that they may be larger than its memory. Clones share the stream, and may be used from many threads.
 ///
 /// It works in the device's primary context, which it keeps for the life of the process, and leaves each thread's
 /// current context as it found it. Each kernel is compiled by the driver on its first use, and cached by the driver on
@@ -51,23 +59,28 @@ use crate::{Element, Error, ErrorKind, Host, OnGpu, Plan};
 pub struct Gpu {
     stream: Arc<Stream>,
     planner: Planner,
+    staging_limit: u64,
+    tuned: Arc<Table>,
 }
 
 impl Gpu {
     /// Opens GPU number `ordinal` with a new stream. With no driver or no such GPU, the error says what to do.
+    ///
+    /// If the environment variable `OXGEMM_TUNING` is set, it names a [`Tuning`] file to use. One that is missing or
+    /// damaged is an error.
     pub fn new(ordinal: usize) -> Result<Self, Error> {
-        Stream::create(Context::get(ordinal)?).map(Self::on)
+        Self::on(Stream::create(Context::get(ordinal)?)?)
     }
 
     /// Works on the caller's stream, a `CUstream` or `cudaStream_t`. Null is the legacy default stream.
     ///
-    /// The per-thread stream, and one outside that GPU's primary context, are errors.
+    /// The per-thread stream, and one outside that GPU's primary context, are errors. It reads `OXGEMM_TUNING` as [`Gpu::new`] does.
     ///
     /// # Safety
     /// `stream` must be valid, and outlive every clone and every buffer of the `Gpu`.
     pub unsafe fn from_raw_stream(ordinal: usize, stream: *mut c_void) -> Result<Self, Error> {
         // SAFETY: the caller's.
-        unsafe { Stream::borrow(Context::get(ordinal)?, stream.cast()) }.map(Self::on)
+        Self::on(unsafe { Stream::borrow(Context::get(ordinal)?, stream.cast()) }?)
     }
 
     /// The stream, for ordering other work with this `Gpu`'s or for capturing a graph.
@@ -96,7 +109,7 @@ impl Gpu {
     ///
     /// Scratch holds padded copies of misaligned inputs, and partial sums. A product whose copies exceed the cap is
     /// done in panels, or else by a slower kernel that needs none, as it also is if the GPU cannot spare the memory.
-    /// The cap does not cover the copies of host views, or of listed offsets.
+    /// The cap does not cover listed offsets, or the copies of host views: see [`Gpu::with_staging_limit`].
     ///
     /// The result shares this `Gpu`'s stream and buffers. Clones made earlier keep their own cap.
     #[must_use]
@@ -110,14 +123,57 @@ impl Gpu {
         self.planner.scratch_limit as usize
     }
 
-    fn on(stream: Stream) -> Self {
-        let planner =
-            Planner { facts: stream.context.facts, scratch_limit: DEFAULT_SCRATCH_BYTES, forced: Forced::default() };
-        Self { stream: Arc::new(stream), planner }
+    /// Caps the GPU's memory that one call takes for copies of host views. Unless set, that is 4 GiB or half of the memory,
+    /// whichever is less.
+    ///
+    /// Larger operands go in smaller panels, and may then be sent more than once. So they do if the GPU cannot spare the
+    /// memory. A cap too low for an element of each operand, a few kilobytes, is an error from `run`.
+    ///
+    /// The result shares this `Gpu`'s stream and buffers. Clones made earlier keep their own cap.
+    #[must_use]
+    pub fn with_staging_limit(mut self, bytes: usize) -> Self {
+        self.staging_limit = bytes as u64;
+        self
+    }
+
+    /// The cap that [`Gpu::with_staging_limit`] sets.
+    pub fn staging_limit(&self) -> usize {
+        self.staging_limit as usize
+    }
+
+    /// Uses the plans that `tuning` has for this model of GPU, in place of any that it used before.
+    ///
+    /// The result shares this `Gpu`'s stream and buffers. Clones made earlier keep their own plans.
+    #[must_use]
+    pub fn with_tuning(self, tuning: &Tuning) -> Self {
+        Self { tuned: Arc::new(tuning.table(&self.model())), ..self }
+    }
+
+    fn on(stream: Stream) -> Result<Self, Error> {
+        let Context { facts, memory, .. } = *stream.context;
+        let planner = Planner { facts, scratch_limit: DEFAULT_SCRATCH_BYTES, forced: Forced::default() };
+        let staging_limit = DEFAULT_STAGING_BYTES.min(memory as u64 / 2);
+        let gpu = Self { stream: Arc::new(stream), planner, staging_limit, tuned: Arc::default() };
+        Ok(gpu.with_tuning(&Tuning::from_environment()?))
+    }
+
+    /// What a tuning file knows this GPU by.
+    pub(crate) fn model(&self) -> Model {
+        let Facts { capability, multiprocessors, .. } = self.planner.facts;
+        Model { name: self.stream.context.name.clone(), capability, multiprocessors }
+    }
+
+    pub(crate) fn facts(&self) -> &Facts {
+        &self.planner.facts
+    }
+
+    /// Whether this process has opened GPU `ordinal`, so that another `Gpu` on it costs little.
+    pub(crate) fn is_open(ordinal: usize) -> bool {
+        Context::is_open(ordinal)
     }
 
     fn plan<'a>(&self, planner: &Planner, problem: &Problem<'a>) -> Result<Strategy<'a>, Error> {
-        planner.plan(problem).ok_or_else(|| {
+        self.tuned.plan(planner, problem).or_else(|| planner.plan(problem)).ok_or_else(|| {
             let [m, n] = problem.c.shape();
             error!(TooLarge, "no kernel on {self} takes a {m}×{n} result of {}; use the CPU", problem.c.element)
         })
@@ -132,7 +188,8 @@ impl Gpu {
         let panels =
             Some(strategy.panels()).filter(|&panels| panels > 1).map(|panels| format!("in each of {panels} panels:"));
         let steps = strategy.steps(0, 0).map(|(step, launch)| Plan::step(&step, launch));
-        Ok(scratch.into_iter().chain(panels).chain(steps).collect())
+        let tuned = self.tuned.plan(&self.planner, problem).map(|_| "follow the tuned plan".to_owned());
+        Ok(tuned.into_iter().chain(scratch).chain(panels).chain(steps).collect())
     }
 
     /// Plans a problem in the GPU's memory, takes its scratch, and queues it.
@@ -157,7 +214,7 @@ impl Gpu {
 
     fn check_streams(&self, call: &Call<'_>) -> Result<(), Error> {
         let own = self.stream.id();
-        for (name, stream) in ["A", "B", "C", "`alphas`", "`betas`"].into_iter().zip(call.streams) {
+        for (name, stream) in NAMES.into_iter().zip(call.streams) {
             let stream = stream.unwrap_or(own);
             require!(
                 stream == own,
@@ -201,10 +258,13 @@ impl Execute<OnGpu> for Gpu {
 impl Execute<Host> for Gpu {
     fn plan_call(&self, call: &Call<'_>) -> Result<Plan, Error> {
         let Some(problem) = &call.problem else { return Ok(Plan::default()) };
-        let staging = Staging::new(problem)?;
-        let (there, back) = staging.traffic();
+        let staging = Staging::new(problem, self.staging_limit)?;
+        let ([there, back], count) = (staging.traffic(), staging.steps());
         let mut steps = vec![format!("copy {there} bytes to the GPU")];
-        steps.extend(self.describe(&staging.problem_at(0))?);
+        steps.extend((count > 1).then(|| format!("meanwhile, in {count} steps that hold {} bytes:", staging.bytes())));
+        for staged in staging.problems(0, 0) {
+            steps.extend(self.describe(&staged)?);
+        }
         steps.push(format!("copy {back} bytes back"));
         Ok(Plan { steps })
     }
@@ -212,8 +272,17 @@ impl Execute<Host> for Gpu {
     fn run_call(&self, call: &Call<'_>) -> Result<(), Error> {
         let Some(problem) = &call.problem else { return Ok(()) };
         let queue = self.stream.enter_uncaptured("a call on host views")?;
-        // SAFETY: a `Call` is checked, and this one's views are of host memory. The staged problem is in scratch.
-        unsafe { Staging::new(problem)?.run(&queue, |staged| self.compute(&queue, staged)) }
+        let mut staging = Staging::new(problem, self.staging_limit)?;
+        let scratch = loop {
+            match queue.scratch(staging.bytes() as usize) {
+                Err(why) if why.kind() == ErrorKind::OutOfMemory && staging.bytes() > LEAST_STAGING_BYTES => {
+                    staging = Staging::new(problem, staging.bytes() / 2)?;
+                }
+                scratch => break scratch?,
+            }
+        };
+        // SAFETY: a `Call` is checked, and this one's views are of host memory. The staged problems are in scratch.
+        unsafe { voyage::run(&staging, &queue, scratch.address, |staged| self.compute(&queue, staged)) }
     }
 }
 

@@ -6,8 +6,8 @@ use oxgemm_core::problem::Problem;
 use oxgemm_core::schedule::Schedule;
 use oxgemm_core::variants::{Family, Variant};
 
-use super::indirect::extent;
 use super::{Indirect, Planner, strategy};
+use crate::cut::extent;
 
 /// The most blocks along a grid's x.
 pub const MOST_BLOCKS: u32 = i32::MAX as u32;

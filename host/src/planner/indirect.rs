@@ -1,8 +1,9 @@
 //! The indirect path: inputs that the fastest kernels cannot read are copied to padded scratch first, in panels if need be.
 
-use oxgemm_core::problem::{Axis, Operand, Problem, Source, Weight};
+use oxgemm_core::problem::{Operand, Problem};
 
 use super::Tensor;
+use crate::cut::{cut, extent};
 use crate::packing::{ALIGNMENT, packed_as};
 
 /// Panels start at multiples of this many rows and columns, which keeps every operand as aligned as it was.
@@ -17,11 +18,6 @@ pub struct Indirect {
     pub along_k: bool,
     /// The entries, rows and columns of C in a panel.
     pub panel: [u64; 3],
-}
-
-/// The entries, rows and columns of C.
-pub fn extent(problem: &Problem<'_>) -> [u64; 3] {
-    [problem.c.batch.entries(), problem.c.rows.len, problem.c.cols.len]
 }
 
 /// The layout that input number `input` gets in scratch, and the bytes that it takes.
@@ -76,28 +72,4 @@ impl Indirect {
     pub fn counts(&self, extent: [u64; 3]) -> [u64; 3] {
         [0, 1, 2].map(|axis| extent[axis].div_ceil(self.panel[axis]))
     }
-}
-
-/// The part of a product that computes up to `len` entries, rows and columns of C from `start` on.
-pub fn cut<'a>(problem: &Problem<'a>, start: [u64; 3], len: [u64; 3]) -> Problem<'a> {
-    let (mut part, whole) = (*problem, extent(problem));
-    let narrow = |operand: &mut Operand<'a>, along: usize, axis: for<'o> fn(&'o mut Operand<'a>) -> &'o mut Axis| {
-        // An input with one entry serves every panel.
-        if len[along] < whole[along] && axis(operand).len > 1 {
-            axis(operand).len = len[along].min(whole[along] - start[along]);
-            let skipped = start[along] as i64 * axis(operand).stride;
-            operand.address = operand.address_at(skipped);
-        }
-    };
-    part.operands_mut().for_each(|operand| narrow(operand, 0, |operand| &mut operand.batch.axes[0]));
-    for weight in part.weights_mut() {
-        if let Weight::Stored { address, per_entry: true } = weight {
-            *address += start[0] * u64::from(problem.c.element.scalar().size());
-        }
-    }
-    if let Source::Product { a, b, .. } = &mut part.source {
-        [a, &mut part.c].into_iter().for_each(|operand| narrow(operand, 1, |operand| &mut operand.rows));
-        [b, &mut part.c].into_iter().for_each(|operand| narrow(operand, 2, |operand| &mut operand.cols));
-    }
-    part
 }

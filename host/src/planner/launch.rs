@@ -3,6 +3,7 @@
 use std::fmt;
 
 use oxgemm_core::dialect::Dialect;
+use oxgemm_core::fusion::Recipe;
 use oxgemm_core::geometry::{Hopper, Mma, REDUCE_BYTES, Ring, SYSTEM_BYTES};
 use oxgemm_core::packing::Packing;
 use oxgemm_core::params::Access;
@@ -31,6 +32,8 @@ pub struct Launch {
     pub alongside: bool,
     /// How A, B and C are reached.
     pub routes: [Route; 3],
+    /// The steps of the epilogue.
+    pub recipe: Recipe,
 }
 
 impl Launch {
@@ -86,6 +89,7 @@ impl Launch {
             layers: layers as u32,
             alongside: false,
             routes,
+            recipe: Recipe::of(problem, matches!(routes[2], Route::Tma(_) | Route::Peeled)),
         }
     }
 }

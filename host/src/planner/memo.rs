@@ -11,8 +11,8 @@ use crate::packing::ALIGNMENT;
 const CAPACITY: usize = 64;
 
 /// All that a choice depends on: A, B and C with no more of each address than its alignment, whether TF32 is
-/// permitted, and the planner.
-type Key = ([Operand<'static>; 3], bool, Planner);
+/// permitted and anything fused, and the planner.
+type Key = ([Operand<'static>; 3], [bool; 2], Planner);
 
 pub type Choice = (Candidate, Indirect);
 
@@ -27,7 +27,10 @@ fn key(planner: &Planner, problem: &Problem<'_>) -> Option<Key> {
         let (address, Batch { axes, list }) = (address % ALIGNMENT, batch);
         list.is_none().then_some(Operand { address, element, rows, cols, batch: Batch { axes, list: None }, conjugate })
     };
-    Some(([detached(a)?, detached(b)?, detached(&problem.c)?], problem.permits_tf32(), *planner))
+    // Uneven entries of a fused operand rule out some panels.
+    problem.fusion.addend.iter().chain(&problem.fusion.bias).try_for_each(|fused| fused.batch.stride().map(drop))?;
+    let flags = [problem.permits_tf32(), problem.fusion.is_none()];
+    Some(([detached(a)?, detached(b)?, detached(&problem.c)?], flags, *planner))
 }
 
 /// What `choose` gives for a product, without calling it if this thread has lately planned the same one.

@@ -14,6 +14,7 @@ mod route;
 mod strategy;
 #[cfg(test)]
 mod tests;
+mod tuned;
 
 use std::num::NonZeroU32;
 
@@ -22,15 +23,17 @@ use oxgemm_core::params::Access;
 use oxgemm_core::problem::Problem;
 use oxgemm_core::variants::{Family, Target, VARIANTS, Variant};
 
-use self::candidate::Candidate;
+pub use self::candidate::Candidate;
 pub use self::facts::Facts;
-use self::indirect::{Indirect, extent};
+use self::indirect::Indirect;
 pub use self::launch::Launch;
 use self::packed::Packed;
 pub use self::route::{Route, Tensor};
 pub use self::strategy::Strategy;
+pub use self::tuned::{Pick, Table};
+use crate::cut::extent;
 
-/// Choices that a test or a benchmark makes for the planner. Each holds wherever it gives a valid plan.
+/// Choices that a test, a benchmark or a tuned plan makes for the planner. Each holds wherever it gives a valid plan.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Forced {
     /// The kernel.
@@ -66,7 +69,32 @@ impl Planner {
         Some(Strategy::new(self, problem, candidate, indirect))
     }
 
+    /// Every way to run a normalised problem that is worth a thought, with an estimate that ranks it among them.
+    pub fn options(&self, problem: &Problem<'_>) -> Vec<(Pick, f64)> {
+        let mut options = Vec::new();
+        let mut add =
+            |candidate, indirect: &Indirect, estimate| options.push((Pick::new(candidate, indirect), estimate));
+        match problem.depth() {
+            Some(_) => self.each_product(problem, add),
+            None => self.sums(problem, 1).for_each(|(sum, work)| add(sum, &Indirect::none(problem), work as f64)),
+        }
+        options
+    }
+
     fn for_product(&self, problem: &Problem<'_>) -> Option<memo::Choice> {
+        let mut best = None;
+        self.each_product(problem, |candidate, indirect, clocks| {
+            let strays = self.forced.copies.is_some_and(|copies| copies != (indirect.bytes() > 0));
+            let rank = (self.disobeys(&candidate), strays, clocks);
+            if best.as_ref().is_none_or(|(best_rank, _)| rank < *best_rank) {
+                best = Some((rank, (candidate, *indirect)));
+            }
+        });
+        best.map(|(_, choice)| choice)
+    }
+
+    /// Calls `consider` with each candidate for a product, its path, and its clocks.
+    fn each_product(&self, problem: &Problem<'_>, mut consider: impl FnMut(Candidate, &Indirect, f64)) {
         let to_tensors = |along_k: bool| Indirect::to_tensors(problem, along_k, self.scratch_limit);
         let (in_place, aligned) = (Indirect::none(problem), to_tensors(false));
         let for_tf32 = problem.permits_tf32().then(|| to_tensors(true)).flatten();
@@ -83,34 +111,31 @@ impl Planner {
             _ => [None; 2],
         };
         let model = cost::Model::new(problem, &self.facts);
-        let mut best = None;
         let ways = self
             .variants(problem)
             .flat_map(|variant| paths(variant).into_iter().flatten().map(move |path| (variant, path)));
         for (variant, indirect) in ways {
-            let mut consider = |candidate: Candidate, clocks: f64| {
-                let strays = self.forced.copies.is_some_and(|copies| copies != (indirect.bytes() > 0));
-                let rank = (self.disobeys(&candidate), strays, clocks);
-                if best.as_ref().is_none_or(|(best_rank, _, _)| rank < *best_rank) {
-                    best = Some((rank, candidate, indirect));
-                }
-            };
             if variant.family != Family::Tiny {
                 let copying = model.copying(indirect);
                 Candidate::for_each(self, problem, variant, indirect, |candidate| {
-                    consider(candidate, copying + model.multiplying(&candidate, indirect));
+                    consider(candidate, indirect, copying + model.multiplying(&candidate, indirect));
                 });
             } else if let Some(packed) = Packed::new(problem, variant, self) {
-                consider(Candidate::plain(variant), model.packing(variant, &packed));
+                consider(Candidate::plain(variant), indirect, model.packing(variant, &packed));
             }
         }
-        best.map(|(_, candidate, indirect)| (candidate, *indirect))
     }
 
     /// The kernel for a problem with no product: a GEAM, or the sum of the several `parts` that a split product left.
     fn for_sum(&self, problem: &Problem<'_>, parts: u32) -> Option<Candidate> {
+        let best = self.sums(problem, parts).min_by_key(|(candidate, work)| (self.disobeys(candidate), *work));
+        best.map(|(candidate, _)| candidate)
+    }
+
+    /// The candidates for such a problem, each with its work.
+    fn sums(&self, problem: &Problem<'_>, parts: u32) -> impl Iterator<Item = (Candidate, u64)> {
         let of_parts = parts > 1;
-        let can_run = |candidate: &Candidate| {
+        let can_run = move |candidate: &Candidate| {
             let suits = match candidate.variant.family {
                 Family::Realign => !of_parts && route::is_realignment(problem),
                 Family::Stream | Family::Transpose | Family::Packed => !of_parts,
@@ -119,10 +144,8 @@ impl Planner {
             };
             suits && (candidate.variant.family == Family::Packed || candidate.fits_grid(extent(problem)))
         };
-        let candidates =
-            self.variants(problem).map(|variant| Candidate { parts, ..Candidate::plain(variant) }).filter(can_run);
-        let ranked = candidates.filter_map(|candidate| Some((candidate, cost::summing(&candidate, problem, self)?)));
-        ranked.min_by_key(|(candidate, work)| (self.disobeys(candidate), *work)).map(|(candidate, _)| candidate)
+        let candidates = self.variants(problem).map(move |variant| Candidate { parts, ..Candidate::plain(variant) });
+        candidates.filter(can_run).filter_map(|candidate| Some((candidate, cost::summing(&candidate, problem, self)?)))
     }
 
     fn variants(&self, problem: &Problem<'_>) -> impl Iterator<Item = &'static Variant> {

@@ -7,7 +7,7 @@ use oxgemm_core::variants::Variant;
 
 use super::Planner;
 use super::candidate::MOST_BLOCKS;
-use super::indirect::extent;
+use crate::cut::extent;
 
 /// The most bytes in a sum's tile. Larger ones leave too few blocks to wait for memory in turn.
 const SUM_BYTES: u32 = 32 * 1024;
@@ -132,6 +132,7 @@ fn lay_out(problem: &Problem<'_>, slab: [u32; 3], axis: usize) -> ([Passage; 3],
             size: if is_c { operand.element.scalar().size() } else { size },
             unit: if is_c { run_len(operand.element) } else { CHUNK / size },
             is_padded: k.is_some(),
+            may_be_wide: !is_c || problem.fusion.is_none(),
             merges_entries: !(is_c && problem.weighs_entries()),
         };
         // In a product, k takes the place of A's columns and of B's rows.
@@ -158,6 +159,8 @@ struct Holding {
     unit: u32,
     /// Whether lines and entries that would start in the same banks are a chunk further apart.
     is_padded: bool,
+    /// Whether it may move in wide units. Fused steps need the row and column of each element.
+    may_be_wide: bool,
     /// Whether a unit may span entries.
     merges_entries: bool,
 }
@@ -209,7 +212,7 @@ fn passage(operand: &Operand<'_>, [entries, rows, cols]: [u32; 3], holding: Hold
         divides(operand.address as i64) && divides(apart.wrapping_mul(entries.into()))
     };
     let lines_are_aligned = merged.is_multiple_of(holding.unit) && (axes[1].0 == 1 || divides(down));
-    let is_wide = ordered.cols.is_contiguous() && lines_are_aligned && slabs_are_aligned;
+    let is_wide = holding.may_be_wide && ordered.cols.is_contiguous() && lines_are_aligned && slabs_are_aligned;
     axes[0] = (if is_wide { merged / holding.unit } else { 0 }, unit_bytes.into(), holding.unit * holding.size);
 
     let strides = if operand.is_column_major() { [holding.size, pitch, plane] } else { [pitch, holding.size, plane] };

@@ -97,11 +97,14 @@ fn rows_are_aligned(operand: &Operand<'_>, elements: u32) -> bool {
         && operand.rows.stride % i64::from(elements) == 0
 }
 
-/// Vectors, if every run of the operand's lines is contiguous and aligned, and `widest` allows them.
+/// Whether every run along the operand's rows is contiguous and aligned.
+fn has_runs(operand: &Operand<'_>) -> bool {
+    operand.cols.is_contiguous() && rows_are_aligned(operand, run_len(operand.element))
+}
+
+/// Vectors, if the operand's lines have runs, and `widest` allows them.
 fn by_threads(operand: &Operand<'_>, widest: Access) -> Route {
-    let lines = operand.in_memory_order();
-    let has_runs = lines.cols.is_contiguous() && rows_are_aligned(&lines, run_len(operand.element));
-    if widest >= Access::Vector && has_runs { Route::Vector } else { Route::Scalar }
+    if widest >= Access::Vector && has_runs(&operand.in_memory_order()) { Route::Vector } else { Route::Scalar }
 }
 
 /// Chunks, if the operand's lines are contiguous and aligned, and `widest` allows them.
@@ -124,11 +127,19 @@ pub fn is_realignment(problem: &Problem<'_>) -> bool {
         && rows_are_aligned(c, 16 / c.element.size())
 }
 
-/// The Hopper kernel's outbox takes plain 16-bit results, in contiguous rows, from blocks that have all of k.
+/// Whether the Hopper kernel's outbox can take what is added to the sums: it loads aligned pairs of columns.
+fn adds_in_pairs(problem: &Problem<'_>) -> bool {
+    let has_pairs =
+        |term: &Operand<'_>| term.cols.stride == 1 && term.cols.len.is_multiple_of(2) && rows_are_aligned(term, 2);
+    let suits_bias = |bias: Operand<'_>| if bias.rows.stride == 0 { has_pairs(&bias) } else { bias.cols.stride == 0 };
+    (problem.beta == Weight::ZERO || has_pairs(problem.addend())) && problem.fusion.bias.is_none_or(suits_bias)
+}
+
+/// The outbox takes 16-bit results that are rounded to the nearest, in contiguous rows, from blocks that have all of k.
 fn by_outbox(problem: &Problem<'_>, cluster: [u32; 3], widest: Access) -> Option<Route> {
     let c = &problem.c;
-    let is_plain =
-        problem.beta == Weight::ZERO && c.element == problem.input_type() && c.element.size() == 2 && cluster[2] == 1;
+    let is_half = c.element == problem.input_type() && c.element.size() == 2;
+    let is_plain = is_half && cluster[2] == 1 && problem.fusion.dither.is_none() && adds_in_pairs(problem);
     // A TMA store can write on to the next multiple of 16 bytes, so rows must end on one.
     let whole_rows = (c.cols.len * u64::from(c.element.size())).is_multiple_of(Tensor::ALIGNMENT);
     let tensor = || (widest == Access::Tma && whole_rows).then(|| Tensor::new(c, false)).flatten();
@@ -154,5 +165,7 @@ pub fn for_family(family: Family, problem: &Problem<'_>, cluster: [u32; 3], wide
         (Some(input), _) => by_threads(input, widest),
     });
     let outbox = (family == Family::Hopper).then(|| by_outbox(problem, cluster, widest)).flatten();
+    // The addend is read in the runs that C is written in.
+    let widest = if problem.fusion.addend.as_ref().is_none_or(has_runs) { widest } else { Access::Scalar };
     [a, b, outbox.unwrap_or_else(|| by_threads(&problem.c, widest))]
 }

@@ -1,10 +1,11 @@
 //! The planner's choice, and the steps that it unfolds into.
 
-use oxgemm_core::problem::{Axis, Batch, Operand, Problem, Source, Term, Weight};
+use oxgemm_core::problem::{Axis, Batch, Operand, Problem};
 use oxgemm_core::variants::Family;
 
-use super::indirect::{copy_of, cut, extent};
-use super::{Candidate, Facts, Indirect, Launch, Planner};
+use super::indirect::copy_of;
+use super::{Candidate, Facts, Indirect, Launch, Pick, Planner};
+use crate::cut::{by_way_of, cut, extent};
 use crate::normalise::normalise;
 use crate::packing::packed;
 
@@ -34,6 +35,11 @@ impl<'a> Strategy<'a> {
     pub fn scratch_bytes(&self) -> u64 {
         let partials = (self.candidate.parts > 1).then(|| partials(&self.problem, self.candidate.parts)).flatten();
         self.indirect.bytes() + partials.map_or(0, |(_, bytes)| bytes)
+    }
+
+    /// The choices that were made.
+    pub fn pick(&self) -> Pick {
+        Pick::new(self.candidate, &self.indirect)
     }
 
     /// The GPU that the plan is for.
@@ -79,10 +85,8 @@ impl<'a> Strategy<'a> {
     fn divert_to_partials(&self, product: &mut Problem<'a>, address: u64) -> Option<(Problem<'a>, Launch)> {
         let parts = Some(self.candidate.parts).filter(|&parts| parts > 1)?;
         let sums = Operand { address, ..partials(product, parts)?.0 };
-        let Source::Product { alpha, .. } = &mut product.source else { return None };
-        let source = Source::Sum([Some(Term { weight: *alpha, input: sums }), None]);
-        let reduction = Problem { source, beta: product.beta, c: product.c };
-        (*alpha, product.beta, product.c) = (Weight::ONE, Weight::ZERO, sums);
+        let reduction;
+        [*product, reduction] = by_way_of(product, sums)?;
         self.sum(reduction, parts)
     }
 

@@ -9,6 +9,7 @@ pub mod ampere;
 pub mod arithmetic;
 pub mod cluster;
 pub mod memory;
+pub mod outlined;
 pub mod stream;
 pub mod thread;
 pub mod tma;

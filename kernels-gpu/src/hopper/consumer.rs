@@ -8,7 +8,9 @@ use oxgemm_core::params::{Access, Params};
 use super::Block;
 use super::outbox::Outbox;
 use super::ring::{Corner, Stage};
+use super::terms::Terms;
 use crate::device::arithmetic::DeviceElement;
+use crate::device::outlined::recipe;
 use crate::device::thread::{lane, opaque, sync_warp};
 use crate::device::wgmma::{self, Accumulator, Wgmma};
 use crate::epilogue::Ending;
@@ -100,12 +102,18 @@ where
     let mut outbox = Outbox::<N>::new(params, block.maps[2], staging.address);
     let steps = block.slice(block.locate(block.first_tile())).1.len() as u32;
     let mut walk = Walk { stage, previous: stage, step: 0, first, producer, tells };
+    let by_outbox = block.is_half()
+        && if recipe().is_fused() { recipe().uses_outbox() } else { params.epilogue.c.access >= Access::Peeled };
+    let mut next = block.first_tile();
     loop {
+        if by_outbox && recipe().uses_beta() {
+            Terms::<N>::warm(params, block.locate(next), warp);
+        }
         walk.step = 0;
         loop {
             // Once the tensor cores are busy, the last tile's results leave at no cost.
             walk.multiply::<T, N>(&mut sums, params, opaque(if outbox.is_empty() { steps } else { walk.step + 1 }));
-            outbox.send_panel();
+            outbox.send_piece();
             if walk.step == steps {
                 break;
             }
@@ -113,23 +121,24 @@ where
         outbox.send_rest();
         let (index, corner) = walk.previous.posted();
         let corner = Corner { row: corner.row + warp * STRIP_ROWS, ..corner };
+        let ending = Ending::<T>::new(&params.epilogue, || params.schedule.entry(index));
+        let terms = if by_outbox { Terms::<N>::fetch(params, &ending.fusion, corner) } else { zeroed() };
         sums.finish();
         sync_warp();
         walk.release(true);
 
-        let ending = Ending::<T>::new(&params.epilogue, || params.schedule.entry(index));
-        let is_last = block.tile_after(index).is_none();
-        if block.is_half() && params.epilogue.c.access >= Access::Peeled {
-            outbox.fill(&mut sums, ending.weights.alpha, corner);
+        let following = block.tile_after(index);
+        if by_outbox {
+            terms.add_to(&mut sums, &ending);
+            outbox.fill(&sums, corner);
         } else {
             let c = Window::at(&params.epilogue.c, [params.m as u32, params.n as u32], corner.entry);
             staging.write::<T, f32, N>(&sums, params, block.may_share_k(), c.skip(corner.row, corner.col), ending);
             // Shows the compiler that the outbox's registers were free meanwhile.
             outbox = Outbox::new(params, block.maps[2], staging.address);
         }
-        if is_last {
-            break;
-        }
+        let Some(index) = following else { break };
+        next = index;
     }
     outbox.close();
 }

@@ -12,6 +12,7 @@ mod consumer;
 mod outbox;
 mod producer;
 mod ring;
+mod terms;
 
 use core::ops::Range;
 

@@ -3,6 +3,9 @@
 //! Rounded sums take half the registers, so a warp can keep one tile's while it starts on the next. They then leave a
 //! panel at a time, through the warp's own staging area, while the tensor cores work. The copy engine takes them from
 //! there if C is aligned, and otherwise the warp does.
+//!
+//! An activation takes as long as several steps, and needs the sums unrounded. So only the first half of them is activated
+//! between two tiles. The same registers keep the second half, which is activated and leaves a square at a time.
 
 use core::array::from_fn;
 use core::mem::zeroed;
@@ -14,17 +17,19 @@ use oxgemm_core::params::{Access, EntryAxes, Params};
 use super::ring::Corner;
 use crate::device::cluster::elect_one;
 use crate::device::memory::{global, shared};
-use crate::device::thread::{lane, sync_warp};
+use crate::device::outlined::{activate_quickly, recipe};
+use crate::device::thread::{lane, opaque, opaque_each_time, sync_warp};
 use crate::device::tma::{Map, fence_shared_writes, wait_for_stores};
 use crate::device::wgmma::{Accumulator, round_pair, store_matrix};
 use crate::layout::line_offset;
 use crate::span::{SPAN, Span};
 
-/// A warp's 16×`N` rounded results.
+/// A warp's 16×`N` results.
 pub struct Outbox<'a, const N: u32> {
     params: &'a Params,
-    pairs: [u32; 64],
-    /// The panels that have left.
+    /// Pairs of results, or half of the sums that await an activation.
+    words: [u32; 64],
+    /// The squares of 16 columns that have been staged.
     sent: u32,
     corner: Corner,
     map: Map,
@@ -35,56 +40,110 @@ pub struct Outbox<'a, const N: u32> {
 
 impl<'a, const N: u32> Outbox<'a, N> {
     const PANEL: u32 = panel(N);
-    const PANELS: u32 = N / Self::PANEL;
+    const SQUARES: u32 = N / 16;
+    const PANEL_SQUARES: u32 = Self::PANEL / 16;
 
     /// An empty outbox.
     pub fn new(params: &'a Params, map: Map, staging: u32) -> Self {
         // SAFETY: zero is a valid `u32`.
-        let pairs = unsafe { zeroed() };
-        Self { params, pairs, sent: Self::PANELS, corner: Corner::default(), map, staging, half: 0 }
+        let words = unsafe { zeroed() };
+        Self { params, words, sent: Self::SQUARES, corner: Corner::default(), map, staging, half: 0 }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.sent == Self::PANELS
+        self.sent == Self::SQUARES
     }
 
-    /// Scales and rounds `sums`, whose first belongs at `corner`.
+    /// Takes `sums`, whose first belongs at `corner`, and which lack only their activation and rounding.
     ///
     /// # Safety
-    /// The outbox must be empty. C must be planned for the outbox, so beta is zero.
-    pub unsafe fn fill(&mut self, sums: &mut Accumulator<N>, alpha: f32, corner: Corner) {
-        if alpha != 1.0 {
-            for i in 0..N as usize / 2 {
-                sums.0[i] = if alpha == 0.0 { 0.0 } else { alpha * sums.0[i] };
+    /// The whole warp must call this together, with the outbox empty. C must be planned for the outbox.
+    pub unsafe fn fill(&mut self, sums: &Accumulator<N>, corner: Corner) {
+        (self.corner, self.sent) = (corner, 0);
+        let words = N as usize / 4;
+        if recipe().activation().is_none() {
+            for i in 0..words {
+                self.words[i] = round_pair(sums.0[2 * i], sums.0[2 * i + 1]);
+            }
+            return;
+        }
+        for i in 0..words {
+            self.words[i] = sums.0[i].to_bits();
+        }
+        while opaque(self.sent) < Self::SQUARES / 2 {
+            if self.stage_square() {
+                self.dispatch();
             }
         }
-        for i in 0..N as usize / 4 {
-            self.pairs[i] = round_pair(sums.0[2 * i], sums.0[2 * i + 1]);
+        for i in 0..words {
+            self.words[i] = sums.0[words + i].to_bits();
         }
-        (self.corner, self.sent) = (corner, 0);
     }
 
-    /// Sends the next panel, if one is left.
+    /// Sends as much as a step has time for, if anything is left.
     ///
     /// # Safety
     /// The whole warp must call this together.
-    pub unsafe fn send_panel(&mut self) {
-        if self.is_empty() {
-            return;
+    pub unsafe fn send_piece(&mut self) {
+        if !self.is_empty() && if recipe().activation().is_some() { self.stage_square() } else { self.stage_panel() } {
+            self.dispatch();
         }
-        let slot = self.staging + self.half;
+    }
+
+    /// Where this lane stores a square of the panel that is being staged.
+    fn slot(&self, square: u32, lane: u32) -> u32 {
+        self.staging + self.half + line_offset(lane % 16, square * 16 + lane / 16 * 8, Self::PANEL)
+    }
+
+    /// Stages the next panel of rounded results, and returns `true`.
+    ///
+    /// # Safety
+    /// The whole warp must call this together, with a panel left.
+    unsafe fn stage_panel(&mut self) -> bool {
         let lane = lane();
         wait_for_stores::<1>();
         sync_warp();
         unroll!(P in [0 1 2 3 4 5 6] {
-            if self.sent == P && P < Self::PANELS {
-                for square in 0..Self::PANEL / 16 {
-                    let to = slot + line_offset(lane % 16, square * 16 + lane / 16 * 8, Self::PANEL);
-                    store_matrix(to, from_fn(|i| self.pairs[(P * Self::PANEL / 4 + square * 4) as usize + i]));
+            if self.sent == P * Self::PANEL_SQUARES && P < N / Self::PANEL {
+                for square in 0..Self::PANEL_SQUARES {
+                    let first = 4 * (P * Self::PANEL_SQUARES + square) as usize;
+                    store_matrix(self.slot(square, lane), from_fn(|i| self.words[first + i]));
                 }
             }
         });
-        let (c, row, col) = (&self.params.epilogue.c, self.corner.row, self.corner.col + self.sent * Self::PANEL);
+        self.sent += Self::PANEL_SQUARES;
+        true
+    }
+
+    /// Activates and stages the next square of sums, and returns whether that ends a panel.
+    ///
+    /// # Safety
+    /// The whole warp must call this together, with a square left.
+    unsafe fn stage_square(&mut self) -> bool {
+        let (own, mut sums) = (self.sent % (Self::SQUARES / 2), zeroed::<[u32; 8]>());
+        unroll!(SQUARE in [0 1 2 3 4 5 6 7] {
+            if own == SQUARE && SQUARE < Self::SQUARES / 2 {
+                sums = from_fn(|i| opaque_each_time(self.words[8 * SQUARE as usize + i]));
+            }
+        });
+        let results = sums.map(|sum| activate_quickly(f32::from_bits(sum)));
+        let square = self.sent % Self::PANEL_SQUARES;
+        if square == 0 {
+            wait_for_stores::<1>();
+            sync_warp();
+        }
+        store_matrix(self.slot(square, lane()), from_fn(|i| round_pair(results[2 * i], results[2 * i + 1])));
+        self.sent += 1;
+        square + 1 == Self::PANEL_SQUARES
+    }
+
+    /// Sends the panel that has just been staged.
+    ///
+    /// # Safety
+    /// The whole warp must call this together.
+    unsafe fn dispatch(&mut self) {
+        let slot = self.staging + self.half;
+        let (c, row, col) = (&self.params.epilogue.c, self.corner.row, self.corner.col + 16 * self.sent - Self::PANEL);
         if c.access == Access::Peeled {
             sync_warp();
             self.write_peeled(row, col);
@@ -98,7 +157,6 @@ impl<'a, const N: u32> Outbox<'a, N> {
             }
         }
         self.half ^= Hopper::STAGING_BYTES / 2;
-        self.sent += 1;
     }
 
     /// Writes the newest panel to C from `row` and `col` on, with two lanes to a row.
@@ -116,7 +174,7 @@ impl<'a, const N: u32> Outbox<'a, N> {
         if cols == 0 || row + line >= *m as u32 {
             return;
         }
-        let (is_first, is_last) = (self.sent == 0, self.sent + 1 == Self::PANELS || col + cols == *n as u32);
+        let (is_first, is_last) = (self.sent == Self::PANEL_SQUARES, self.is_empty() || col + cols == *n as u32);
         // Places count from one sector before the panel.
         let (lowest, end) = (if is_first { SECTOR } else { 0 }, SECTOR + cols);
         let offset = i64::from(row + line) * epilogue.c.row_stride + i64::from(col);
@@ -156,7 +214,7 @@ impl<'a, const N: u32> Outbox<'a, N> {
     /// The whole warp must call this together.
     pub unsafe fn send_rest(&mut self) {
         while !self.is_empty() {
-            self.send_panel();
+            self.send_piece();
         }
     }
 

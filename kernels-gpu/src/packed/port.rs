@@ -10,8 +10,10 @@ use oxgemm_core::params::{Epilogue, Matrix};
 use super::Group;
 use crate::device::arithmetic::DeviceElement;
 use crate::device::memory::{global, shared, shared_base};
+use crate::device::outlined::recipe;
 use crate::device::thread::{opaque, opaque_each_time, sync_threads, thread_idx_x};
 use crate::epilogue::Ending;
+use crate::fusion::Places;
 use crate::tile::{IN_FLIGHT, Runs, entry_address};
 
 /// One operand's part of a group.
@@ -158,10 +160,20 @@ impl<'a> Port<'a> {
         }
     }
 
+    /// Where element number `unit` of a slab of C lies in its entry.
+    fn places(&self, unit: u32, slab: u32) -> Places {
+        let (Group { packing, corner, .. }, [col, row, _]) = (self.group, self.passage.narrow.place(unit));
+        let skipped = |axis: u32| if packing.axis == axis { slab * packing.slab_len.value() } else { 0 };
+        Places {
+            first: [corner.row + u64::from(row + skipped(1)), corner.col + u64::from(col + skipped(2))],
+            step: [0; 2],
+        }
+    }
+
     /// Finishes C from `sums`, for inputs of type `T` with runs of `RUN`, in rounds of `COUNT` slabs.
     ///
     /// # Safety
-    /// This must be the group's port on `epilogue.c`, and the sums ready.
+    /// This must be the group's port on `epilogue.c`, and the sums ready. With a fused recipe it must have no wide walk.
     pub unsafe fn drain<T: DeviceElement, const RUN: usize, const COUNT: usize>(
         &self,
         epilogue: &Epilogue,
@@ -182,8 +194,9 @@ impl<'a> Port<'a> {
         sums: impl SlabSums<T::Scalar>,
     ) {
         let Group { packing, corner, .. } = self.group;
-        // The runs of a round share the branches on their weights, so they must share the weights.
-        let count = if packing.weighs_slabs { 1 } else { COUNT as u32 };
+        // The runs of a round share the branches on their weights, so they must share the weights. A fused
+        // recipe takes one element at a time.
+        let count = if packing.weighs_slabs || recipe().is_fused() { 1 } else { COUNT as u32 };
         let mut unit = thread_idx_x();
         while unit < opaque(if WIDE { self.passage.wide.units } else { self.passage.narrow.units }) {
             let (strand, mut first) = (self.strand::<WIDE>(unit), 0);
@@ -195,7 +208,9 @@ impl<'a> Port<'a> {
                 // A walk merges entries only if they are weighted alike.
                 let entry = || corner.entry + u64::from(strand.entry + first * packing.entry_step());
                 let read = || sums.read(&offsets, from_fn(slab), entry);
-                Ending::<T>::new(epilogue, entry).write::<LEN, COUNT>(read, &c, WIDE);
+                let ending = Ending::<T>::new(epilogue, entry);
+                let ending = if WIDE { ending.without_fusion() } else { ending };
+                ending.write::<LEN, COUNT>(read, &c, self.places(unit, first), WIDE);
                 first += count;
             }
             unit += PORTABLE_THREADS;

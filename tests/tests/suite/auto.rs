@@ -4,57 +4,121 @@ use std::process::Command;
 
 use oxgemm::{Auto, Geam, Gemm, Layout, MatMut, MatRef};
 
+struct Printer;
+
+impl log::Log for Printer {
+    fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
+        metadata.target() == "oxgemm::auto"
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        if self.enabled(record.metadata()) {
+            print!("{}: {}; ", record.level(), record.args());
+        }
+    }
+
+    fn flush(&self) {}
+}
+
 /// Not a test by itself: `outcomes` runs it with an environment, and reads what it prints.
 #[test]
 #[ignore = "run by the other tests, in a process of its own"]
 fn child() {
-    for side in [2, 2048] {
+    log::set_logger(&Printer).map(|()| log::set_max_level(log::LevelFilter::Debug)).unwrap();
+    let sides = std::env::var("SIDES").unwrap_or("2".into());
+    for side in sides.split(' ').map(|side| side.parse::<usize>().unwrap()) {
         let (a, mut c) = (vec![1.0f32; side * side], vec![0.0; side * side]);
         let square = Layout::row_major(side, side);
         let a = MatRef::new(&a, square).unwrap();
-        let call = Gemm::new(a, a, MatMut::new(&mut c, square).unwrap());
-        let plan = call.plan(&Auto::new()).map(|plan| plan.to_string().replace('\n', "; "));
-        let ran = call.run(&Auto::new());
+        print!("\noutcome: ");
+        let ran = Gemm::new(a, a, MatMut::new(&mut c, square).unwrap()).run(&Auto::new());
         assert!(c.iter().all(|&value| value == if ran.is_ok() { side as f32 } else { 0.0 }));
-        println!("\noutcome: {}", ran.and(plan).unwrap_or_else(|error| format!("{:?}: {error}", error.kind())));
+        println!("{}", ran.map_or_else(|error| format!("{:?}: {error}", error.kind()), |()| "done".into()));
     }
 }
 
-/// What becomes of a small product and of a large one.
-fn outcomes(setting: &str, hide_gpus: bool) -> [String; 2] {
+/// The log and the end of square products of these `sides`, on one thread.
+fn outcomes(sides: &str, environment: &[(&str, &str)]) -> Vec<String> {
     let mut command = Command::new(std::env::current_exe().unwrap());
-    command.args(["auto::child", "--exact", "--ignored", "--nocapture"]).env("OXGEMM_DEVICE", setting);
-    command.env("RAYON_NUM_THREADS", "2").envs(hide_gpus.then_some(("CUDA_VISIBLE_DEVICES", "")));
-    let output = command.output().unwrap();
+    command.args(["auto::child", "--exact", "--ignored", "--nocapture"]).env_remove("OXGEMM_DEVICE");
+    let output = command.env("SIDES", sides).env("RAYON_NUM_THREADS", "1").envs(environment.to_vec()).output().unwrap();
     assert!(output.status.success(), "{output:?}");
     let text = String::from_utf8(output.stdout).unwrap();
-    let lines: Vec<String> = text.lines().filter_map(|line| line.strip_prefix("outcome: ")).map(String::from).collect();
-    lines.try_into().unwrap()
+    text.lines().filter_map(|line| line.strip_prefix("outcome: ")).map(String::from).collect()
 }
+
+#[track_caller]
+fn assert_outcomes(sides: &str, environment: &[(&str, &str)], words: &[&str]) {
+    let found = outcomes(sides, environment);
+    assert!(
+        found.len() == words.len() && found.iter().zip(words).all(|(text, words)| text.contains(words)),
+        "{found:#?}"
+    );
+}
+
+const NO_GPU: (&str, &str) = ("CUDA_VISIBLE_DEVICES", "");
 
 #[test]
 fn with_no_gpu_the_cpu_does_the_work() {
-    assert!(outcomes("", true).iter().all(|plan| plan.contains("CPU")));
+    let small = "DEBUG: multiply 2×2×2, f32 → f32: on the CPU, since";
+    let large = if cfg!(feature = "gpu") { "no GPU can be used" } else { "feature `gpu` is off" };
+    assert_outcomes("2 3500", &[NO_GPU], &[small, large]);
 }
 
 #[test]
 fn the_environment_can_ask_for_the_cpu() {
-    assert!(outcomes(" CPU", false).iter().all(|plan| plan.contains("CPU")));
+    assert_outcomes("2 1000", &[("OXGEMM_DEVICE", " CPU")], &["on the CPU, since OXGEMM_DEVICE says so; done"; 2]);
 }
 
 #[test]
 fn asking_for_a_missing_gpu_or_an_unknown_device_is_an_error() {
-    assert!(outcomes("gpu", true).iter().all(|error| error.starts_with("NoGpu: OXGEMM_DEVICE=gpu, but")));
-    assert!(outcomes("tpu", true).iter().all(|error| error.starts_with("InvalidArgument: OXGEMM_DEVICE is \"tpu\"")));
+    assert_outcomes("2 0", &[("OXGEMM_DEVICE", "gpu"), NO_GPU], &["NoGpu: OXGEMM_DEVICE=gpu, but"; 2]);
+    assert_outcomes("2 0", &[("OXGEMM_DEVICE", "tpu")], &["InvalidArgument: OXGEMM_DEVICE is \"tpu\""; 2]);
+}
+
+#[cfg(feature = "gpu")]
+#[test]
+fn the_driver_starts_only_once_it_would_have_paid() {
+    let found = outcomes(&["1500"; 12].join(" "), &[NO_GPU]);
+    assert!(found[0].contains("less than its start takes") && found[11].contains("no GPU can be used"), "{found:#?}");
 }
 
 #[cfg(feature = "gpu")]
 #[test]
 #[ignore = "needs a GPU"]
 fn only_large_products_go_to_the_gpu_unless_asked() {
-    let [small, large] = outcomes("", false);
-    assert!(small.contains("CPU") && large.contains("GPU kernel"), "{small}\n{large}");
-    assert!(outcomes("gpu", false).iter().all(|plan| plan.contains("GPU kernel")));
+    assert_outcomes("1000 3500 1000 64", &[], &["on the CPU", "on the GPU", "on the GPU", "on the CPU"]);
+    assert_outcomes("2", &[("OXGEMM_DEVICE", "gpu")], &["on the GPU"]);
+}
+
+#[cfg(feature = "gpu")]
+#[test]
+#[ignore = "needs a GPU"]
+fn if_the_gpu_fails_first_the_cpu_takes_over() {
+    let no_kernels = [("CUDA_DISABLE_PTX_JIT", "1"), ("CUDA_CACHE_DISABLE", "1"), ("OXGEMM_DEVICE", "gpu")];
+    let [found] = &outcomes("3500", &no_kernels[..2])[..] else { panic!("there is one call") };
+    assert!(found.contains("WARN: the CPU takes over") && found.ends_with("done"), "{found}");
+    assert_outcomes("2", &no_kernels, &["compiling a kernel failed"]);
+}
+
+#[cfg(feature = "gpu")]
+#[test]
+#[ignore = "needs a GPU"]
+fn a_tuning_file_that_cannot_be_used_is_an_error() {
+    assert_outcomes(
+        "2 3500",
+        &[("OXGEMM_TUNING", "/dev/null")],
+        &["done", "File: OXGEMM_TUNING: tuning file /dev/null, line 1"],
+    );
+}
+
+#[cfg(feature = "gpu")]
+#[test]
+fn sums_stay_on_the_cpu() {
+    let (side, one) = (4096, [1.0f32]);
+    let (a, mut c) = (MatRef::new(&one, Layout::strided(side, side, 0, 0)).unwrap(), vec![0.0; side * side]);
+    let plan = Geam::copy(a, MatMut::new(&mut c, Layout::row_major(side, side)).unwrap()).plan(&Auto::new());
+    assert!(plan.unwrap().to_string().contains("CPU"));
 }
 
 #[test]

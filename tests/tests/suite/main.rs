@@ -6,10 +6,15 @@ mod cpu;
 #[cfg(feature = "gpu")]
 mod dialects;
 mod edges;
+mod fusion;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod properties;
 mod refusals;
+#[cfg(feature = "gpu")]
+mod staging;
+#[cfg(feature = "gpu")]
+mod tuning;
 #[cfg(feature = "gpu")]
 mod variants;
 mod views;

@@ -11,8 +11,8 @@ use oxgemm_core::geometry::{PORTABLE_THREADS, REDUCE_TOGETHER, reduce_groups};
 use oxgemm_core::problem::{Operand, Problem};
 use oxgemm_core::variants::{Family, Variant};
 
-use super::indirect::extent;
 use super::{Candidate, Facts, Indirect, Packed, Planner};
+use crate::cut::extent;
 
 /// One multiprocessor's share of the bandwidth of memory, of the L2 cache, and of partial sums, in bytes a clock.
 const MEMORY_BYTES: f64 = 18.8;
@@ -90,8 +90,8 @@ impl<'a> Model<'a> {
                 * if input.is_complex() { 4.0 } else { 1.0 },
             alignments: [a, b, &problem.c].map(alignment),
             along_k: [!a.is_column_major(), b.is_column_major()],
-            bytes: problem
-                .operands()
+            bytes: [a, b, &problem.c]
+                .iter()
                 .map(|operand| operand.elements() as f64 * f64::from(operand.element.size()))
                 .sum(),
         }
@@ -190,7 +190,7 @@ pub fn summing(candidate: &Candidate, problem: &Problem<'_>, planner: &Planner) 
             return Some(packed.tiles(extent).saturating_mul(tile));
         }
         Family::Realign => 1,
-        Family::Stream if problem.operands().any(|operand| operand.is_column_major()) => 32,
+        Family::Stream if problem.inputs().into_iter().flatten().any(Operand::is_column_major) => 32,
         Family::Stream => 4,
         _ => 8,
     };

@@ -1,6 +1,7 @@
 //! What each generation of GPU is asked to run.
 
 use oxgemm_core::dialect::Dialect;
+use oxgemm_core::fusion::Recipe;
 use oxgemm_core::geometry::SYSTEM_BYTES;
 use proptest::prelude::{ProptestConfig, Strategy as _, prop, prop_assert, proptest};
 
@@ -53,9 +54,10 @@ fn no_gpu_is_offered_an_instruction_that_it_lacks() {
         let newer = since.iter().filter(|(capability, _)| *capability > facts.capability).flat_map(|(_, words)| *words);
         let lacking: Vec<_> = newer.chain(HOPPER_ALONE.iter().filter(|_| facts.capability != 90)).collect();
         for variant in VARIANTS.iter().filter(|variant| facts.supports(variant)) {
-            let path = format!("{}/ptx/{}.ptx", env!("CARGO_MANIFEST_DIR"), variant.name);
+            let read =
+                |name| std::fs::read_to_string(format!("{}/ptx/{name}.ptx", env!("CARGO_MANIFEST_DIR"))).unwrap();
             let input = if variant.serves(Bf16) { Bf16 } else { variant.input };
-            let module = facts.dialect().translate(&std::fs::read_to_string(path).unwrap(), input);
+            let module = facts.dialect().translate(&(read(variant.name) + &read("functions")), input, Recipe::PLAIN);
             let code = module.lines().filter(|line| !line.starts_with("//")).collect::<Vec<_>>().join("\n");
             let target = code.split_once(".target sm_").unwrap().1[..2].parse::<u32>().unwrap();
             assert!(target <= facts.capability, "{} on {name}", variant.name);

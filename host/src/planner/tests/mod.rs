@@ -32,7 +32,7 @@ fn laid_out(element: ElementType, shape: [u64; 3], transposed: [bool; 2]) -> [Op
 }
 
 fn permitting([a, b, c]: [Operand<'_>; 3], permits_tf32: bool) -> Problem<'_> {
-    Problem { source: Source::Product { alpha: Weight::ONE, a, b, permits_tf32 }, beta: Weight::ZERO, c }
+    Problem::plain(Source::Product { alpha: Weight::ONE, a, b, permits_tf32 }, Weight::ZERO, c)
 }
 
 fn product(operands: [Operand<'_>; 3]) -> Problem<'_> {

@@ -60,6 +60,19 @@ fn deep_products() {
 }
 
 #[test]
+fn fused_steps() {
+    let deep = Space { most: [18, 18, 1000], least_depth: 2000, inputs_are: Inputs::Dense, ..Space::gemm() };
+    let skinny = Space { most: [400, 20, 200], least_depth: 100, inputs_are: Inputs::InLines, ..Space::gemm() };
+    let spaces =
+        [(Space { most: [200, 300, 50], ..Space::gemm() }, 200), (deep, 30), (skinny, 50), (Space::geam(), 100)];
+    for (_, cpu) in with_every_set(&Cpu::new()) {
+        for (space, cases) in spaces.clone() {
+            check_all(space.fused_cases(), cases, &Target::host(cpu.clone()));
+        }
+    }
+}
+
+#[test]
 fn sums() {
     force(Space::geam(), 300, &["add", "scale"]);
     force(Space::geam().tiny(), 100, &[]);

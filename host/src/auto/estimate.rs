@@ -1,0 +1,56 @@
+//! How long a product in host memory takes on each device, from round figures. They only have to find the crossing.
+
+use std::sync::LazyLock;
+
+use oxgemm_core::ElementType;
+use oxgemm_core::problem::Problem;
+
+use crate::Cpu;
+use crate::planner::Facts;
+
+/// A core's clocks a second, less what packing takes, and the bytes that it streams.
+const CORE_CLOCKS: f64 = 2.2e9;
+const CORE_BYTES: f64 = 10e9;
+/// The bytes a second that a thread packs into pinned memory, and that all together get across the link.
+const PACKED_BYTES: f64 = 6e9;
+const LINK_BYTES: f64 = 20e9;
+/// The seconds of a call on the GPU with nothing to copy or to multiply.
+pub const ROUND_TRIP: f64 = 100e-6;
+/// A multiprocessor's clocks a second, less what a kernel loses.
+const GPU_CLOCKS: f64 = 1.3e9;
+
+/// The bytes that must be read and written.
+fn bytes(problem: &Problem<'_>) -> f64 {
+    let distinct = |len: u64, stride: i64| if stride == 0 { 1.0 } else { len as f64 };
+    let each = problem.operands().map(|it| {
+        let matrix = distinct(it.rows.len, it.rows.stride) * distinct(it.cols.len, it.cols.stride);
+        it.batch.entries() as f64 * matrix * f64::from(it.element.size())
+    });
+    each.sum()
+}
+
+/// The seconds on so many `threads` of `cpu`.
+pub fn on_cpu(problem: &Problem<'_>, cpu: &Cpu, threads: usize) -> f64 {
+    // Two threads of one core share its multipliers.
+    static CORES: LazyLock<usize> = LazyLock::new(num_cpus::get_physical);
+    let cores = if threads == 1 { 1 } else { threads.min(*CORES) };
+    let multiplying = problem.work() as f64 / cpu.library().multiply_adds(problem.input_type()) / CORE_CLOCKS;
+    (multiplying / cores as f64).max(bytes(problem) / CORE_BYTES / threads as f64)
+}
+
+/// The seconds of the copies to a GPU and back.
+pub fn copying(problem: &Problem<'_>, threads: usize) -> f64 {
+    ROUND_TRIP + bytes(problem) / LINK_BYTES.min(PACKED_BYTES * threads as f64)
+}
+
+/// The seconds of the product itself on that GPU.
+pub fn multiplying(problem: &Problem<'_>, facts: &Facts) -> f64 {
+    let input = problem.input_type();
+    let each_clock = match input {
+        ElementType::F16 | ElementType::Bf16 if facts.capability >= 80 => 512.0,
+        ElementType::F64 | ElementType::C64 => 128.0 / f64::from(facts.f64_ratio.max(1)),
+        _ => 128.0,
+    };
+    let rate = each_clock * f64::from(facts.multiprocessors) * GPU_CLOCKS;
+    problem.work() as f64 * if input.is_complex() { 4.0 } else { 1.0 } / rate
+}

@@ -1,0 +1,150 @@
+//! The device that picks one of the others for each call.
+
+#[cfg(feature = "gpu")]
+mod estimate;
+#[cfg(feature = "gpu")]
+mod weigh;
+
+use std::ffi::OsStr;
+use std::fmt;
+
+use oxgemm_core::problem::Problem;
+use oxgemm_cpu::Library;
+
+#[cfg(feature = "gpu")]
+use self::weigh::{faster_gpu, shared_gpu};
+use crate::call::Call;
+use crate::device::sealed::Execute;
+use crate::error::error;
+use crate::{Cpu, Device, Error, Host, Plan};
+
+/// The target of the records that go to the `log` crate.
+const LOG_TARGET: &str = "oxgemm::auto";
+
+/// Picks a device for each call on host views: GPU 0 for a product large enough to repay the transfers, and otherwise,
+/// or with no GPU, the [`Cpu`]. Sums always stay on the CPU.
+///
+/// Starting the driver takes about half a second. So unless the process has opened that GPU, products stay on the CPU until
+/// they would together have saved as much. The two devices add in different orders, so a call that is repeated may then
+/// change in its last bits.
+///
+/// If the GPU fails before any of C is written, the CPU does the call. The [`log`] crate gets a warning of that, and each
+/// decision with its reason at level `Debug`, under the target `oxgemm::auto`.
+///
+/// The environment variable `OXGEMM_DEVICE`, read by [`Auto::new`], overrides the choice with `cpu` or `gpu`. With
+/// `gpu` and no GPU, or with any other value but `auto`, `run` returns an error. So it does when it wants the
+/// GPU, if `OXGEMM_TUNING` names a file that cannot be used.
+#[derive(Clone, Debug)]
+pub struct Auto {
+    choice: Result<Choice, Error>,
+    cpu: Cpu,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Choice {
+    PerCall,
+    Cpu,
+    Gpu,
+}
+
+/// What a device is picked for. Planning leaves no trace on later decisions.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Intent {
+    Plan,
+    Run,
+}
+
+impl Choice {
+    fn parse(value: &OsStr) -> Result<Self, Error> {
+        match value.to_string_lossy().trim().to_ascii_lowercase().as_str() {
+            "" | "auto" => Ok(Self::PerCall),
+            "cpu" => Ok(Self::Cpu),
+            "gpu" => Ok(Self::Gpu),
+            _ => Err(error!(InvalidArgument, "OXGEMM_DEVICE is {value:?}; set it to `cpu` or `gpu`, or unset it")),
+        }
+    }
+}
+
+impl Auto {
+    /// Never fails, and does not start the driver: the first call that wants a GPU does.
+    pub fn new() -> Self {
+        let choice = std::env::var_os("OXGEMM_DEVICE").map_or(Ok(Choice::PerCall), |value| Choice::parse(&value));
+        Self { choice, cpu: Cpu::new() }
+    }
+
+    /// The GPU, if the call should go there.
+    fn pick(&self, call: &Call<'_>, intent: Intent) -> Result<Option<&dyn Device>, Error> {
+        let (name, gpu) = match (self.choice.clone()?, &call.problem) {
+            (Choice::PerCall, None) => return Ok(None),
+            (Choice::PerCall, Some(problem)) => return faster_gpu(problem, &self.cpu, intent),
+            (Choice::Cpu, _) => ("CPU", None),
+            (Choice::Gpu, _) => {
+                let asked = |why: Error| Error::new(why.kind(), format_args!("OXGEMM_DEVICE=gpu, but {why}"));
+                ("GPU", Some(shared_gpu().map_err(asked)?))
+            }
+        };
+        call.problem.iter().for_each(|problem| decide(problem, name, format_args!("OXGEMM_DEVICE says so")));
+        Ok(gpu)
+    }
+}
+
+/// Logs that `problem` goes to a `device`.
+fn decide(problem: &Problem<'_>, device: &str, reason: fmt::Arguments<'_>) {
+    log::debug!(target: LOG_TARGET, "{}", Plan::step(problem, format_args!("on the {device}, since {reason}")));
+}
+
+#[cfg(not(feature = "gpu"))]
+fn shared_gpu() -> Result<&'static dyn Device, Error> {
+    Err(error!(NoGpu, "oxgemm was built without GPU support; turn on its feature `gpu`"))
+}
+
+#[cfg(not(feature = "gpu"))]
+fn faster_gpu(problem: &Problem<'_>, _: &Cpu, _: Intent) -> Result<Option<&'static dyn Device>, Error> {
+    decide(problem, "CPU", format_args!("feature `gpu` is off"));
+    Ok(None)
+}
+
+impl Default for Auto {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Execute<Host> for Auto {
+    fn plan_call(&self, call: &Call<'_>) -> Result<Plan, Error> {
+        match self.pick(call, Intent::Plan)?.map(|gpu| gpu.plan_call(call)) {
+            Some(outcome) if outcome.is_ok() || self.choice == Ok(Choice::Gpu) => outcome,
+            _ => self.cpu.plan_call(call),
+        }
+    }
+
+    fn run_call(&self, call: &Call<'_>) -> Result<(), Error> {
+        match self.pick(call, Intent::Run)?.map(|gpu| gpu.run_call(call)) {
+            None => self.cpu.run_call(call),
+            Some(Err(why)) if !why.wrote_c && self.choice == Ok(Choice::PerCall) => {
+                log::warn!(target: LOG_TARGET, "the CPU takes over a call, since the GPU failed: {why}");
+                self.cpu.run_call(call)
+            }
+            Some(outcome) => outcome,
+        }
+    }
+
+    #[inline]
+    fn shortcut(&self) -> Option<Library> {
+        // The shortcut makes no decision to log.
+        self.cpu.shortcut().filter(|_| {
+            log::max_level() < log::Level::Debug && matches!(self.choice, Ok(Choice::PerCall | Choice::Cpu))
+        })
+    }
+}
+
+impl fmt::Display for Auto {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.choice {
+            Ok(Choice::PerCall) => write!(f, "{} or GPU 0, whichever suits the call", self.cpu),
+            Ok(Choice::Cpu) => write!(f, "{}, set by OXGEMM_DEVICE", self.cpu),
+            Ok(Choice::Gpu) => write!(f, "GPU 0, set by OXGEMM_DEVICE"),
+            Err(error) => write!(f, "no device: {error}"),
+        }
+    }
+}

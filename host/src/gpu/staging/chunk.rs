@@ -1,0 +1,99 @@
+//! The pieces in which a panel passes through pinned memory, and the CPU's copies between that and the user's.
+//!
+//! The CPU's GEAM touches the elements alone, so any strides work, and C's gaps may be another thread's.
+
+use oxgemm_core::batch::List;
+use oxgemm_core::problem::{Axis, Batch, Operand, Problem};
+
+use super::cargo::Panel;
+use crate::Cpu;
+use crate::cut::narrow;
+use crate::normalise::normalise;
+
+/// The most entries in a chunk, which bounds the list of their addresses.
+const MOST_ENTRIES: u64 = 1 << 16;
+
+/// A part of a panel that is one range of bytes on the GPU.
+#[derive(Clone, Copy)]
+pub struct Chunk<'a> {
+    /// The part, with lines as its rows.
+    part: Panel<'a>,
+    /// Its layout within the range.
+    packed: Operand<'a>,
+    /// The range, within the panel's.
+    pub offset: u64,
+    pub bytes: usize,
+}
+
+/// The chunks of `panel`, in order, each of at most `most_bytes`.
+pub fn chunks(mut panel: Panel<'_>, most_bytes: u64) -> impl Iterator<Item = Chunk<'_>> {
+    let (mut whole, _) = panel.layout().expect("the panel has a slot");
+    if panel.host.is_column_major() {
+        (panel.host, whole) = (panel.host.transposed(), whole.transposed());
+        panel.start.swap(1, 2);
+        panel.len.swap(1, 2);
+    }
+    let size = u64::from(whole.element.size());
+    let strides = [whole.batch.axes[0], whole.rows, whole.cols].map(|axis| axis.stride as u64 * size);
+    let mut most = [0, 1, 2].map(|axis| (most_bytes / strides[axis].max(1)).clamp(1, panel.len[axis]));
+    if panel.host.batch.stride().is_none() {
+        most[0] = most[0].min(MOST_ENTRIES);
+    }
+    let counts = [0, 1, 2].map(|axis| panel.len[axis].div_ceil(most[axis]));
+    (0..counts.iter().product()).map(move |number| {
+        let place = [number / counts[2] / counts[1], number / counts[2] % counts[1], number % counts[2]];
+        let first = [0, 1, 2].map(|axis| place[axis] * most[axis]);
+        let len = [0, 1, 2].map(|axis| most[axis].min(panel.len[axis] - first[axis]));
+        let mut packed = whole;
+        [packed.batch.axes[0].len, packed.rows.len, packed.cols.len] = len;
+        Chunk {
+            part: Panel { start: [0, 1, 2].map(|axis| panel.start[axis] + first[axis]), len, ..panel },
+            packed,
+            offset: (0..3).map(|axis| first[axis] * strides[axis]).sum(),
+            bytes: ((0..3).map(|axis| (len[axis] - 1) * strides[axis]).sum::<u64>() + size) as usize,
+        }
+    })
+}
+
+impl Chunk<'_> {
+    /// Gathers the elements at address `to`.
+    ///
+    /// # Safety
+    /// They must be readable, and the chunk's bytes there writable.
+    pub unsafe fn pack(&self, to: u64) {
+        // SAFETY: the caller's.
+        self.with_elements(|elements| unsafe { copy(elements, Operand { address: to, ..self.packed }) });
+    }
+
+    /// The reverse of [`Chunk::pack`].
+    ///
+    /// # Safety
+    /// The elements must be C's, and the chunk's bytes at `from` readable.
+    pub unsafe fn unpack(&self, from: u64) {
+        // SAFETY: the caller's.
+        self.with_elements(|elements| unsafe { copy(Operand { address: from, ..self.packed }, elements) });
+    }
+
+    fn with_elements(&self, then: impl FnOnce(Operand<'_>)) {
+        let addresses: Vec<usize>;
+        let Panel { mut host, start, len } = self.part;
+        if host.batch.stride().is_some() {
+            narrow(&mut host, |operand| &mut operand.batch.axes[0], start[0], len[0]);
+        } else if len[0] < host.batch.entries() {
+            addresses = (start[0]..start[0] + len[0]).map(|entry| host.entry_address(entry) as usize).collect();
+            (host.address, host.batch) = (0, Batch { axes: [Axis::UNIT; 3], list: Some(List::on_host(&addresses, 1)) });
+        }
+        narrow(&mut host, |operand| &mut operand.rows, start[1], len[1]);
+        narrow(&mut host, |operand| &mut operand.cols, start[2], len[2]);
+        then(host);
+    }
+}
+
+/// # Safety
+/// The operands must have the same shape and entries, and be valid in host memory. `to` must not overlap anything.
+unsafe fn copy(from: Operand<'_>, to: Operand<'_>) {
+    if let Some(problem) = normalise(Problem::copy(from, to)) {
+        // SAFETY: the caller's.
+        unsafe { Cpu::new().run(&problem) };
+    }
+}

@@ -1,0 +1,182 @@
+//! Plans that were timed on a GPU, and their file.
+
+mod format;
+mod list;
+mod shape;
+#[cfg(test)]
+mod tests;
+
+use std::fmt::Display;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::num::NonZeroU32;
+use std::path::Path;
+use std::time::Duration;
+
+use oxgemm_core::variants::VARIANTS;
+
+use self::format::{Entry, Section};
+pub use self::shape::Shape;
+use crate::Gpu;
+use crate::error::{Error, error};
+use crate::gpu::trials;
+use crate::planner::{Candidate, Pick, Table};
+
+/// The fastest plans for some [`Shape`]s, for each model of GPU that they were timed on. Needs feature `gpu`.
+///
+/// A [`Gpu`] picks its plans from estimates. With [`Gpu::with_tuning`], or a file named by `OXGEMM_TUNING`, it takes
+/// these instead, for calls with a tuned shape's types, sizes, orientations and alignment. Nothing is timed or written
+/// unasked. The command `oxgemm-tune` makes a file from a list of shapes.
+///
+/// A plan that is not valid for a call is ignored, as are those for other GPUs and for kernels that this release lacks.
+/// Another plan may add in another order, so tuning can change the last bits of a result.
+///
+/// ```no_run
+/// use oxgemm::{Gpu, Tuning};
+///
+/// let (gpu, mut tuning) = (Gpu::new(0)?, Tuning::new());
+/// for tokens in [1, 16, 128] {
+///     let report = tuning.tune(&gpu, &format!("bf16 nt {tokens}x4096x4096").parse()?)?;
+///     println!("{:?} in place of {:?}", report.tuned, report.untuned);
+/// }
+/// tuning.save("tuning.toml")?;
+///
+/// let gpu = gpu.with_tuning(&Tuning::load("tuning.toml")?);
+/// # Ok::<(), oxgemm::Error>(())
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tuning {
+    sections: Vec<Section>,
+}
+
+/// What [`Tuning::tune`] found for one shape. Needs feature `gpu`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TuningReport {
+    /// The number of plans that were checked and timed.
+    pub plans: usize,
+    /// The time of a call with the plan that the estimates pick.
+    pub untuned: Duration,
+    /// The time with the fastest.
+    pub tuned: Duration,
+}
+
+/// What tells one kind of GPU from another. Slices of one GPU differ in their multiprocessors.
+pub struct Model {
+    pub name: String,
+    pub capability: u32,
+    pub multiprocessors: u32,
+}
+
+impl Tuning {
+    /// No plans.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Reads a file that [`save`](Self::save) wrote, in this release or an earlier one.
+    ///
+    /// A damaged file, or one in a later release's format, is an error that gives its line.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
+        read(path.as_ref(), "tuning file", format::parse).map(|sections| Self { sections })
+    }
+
+    /// Writes all the plans, those that this GPU and release ignore too, in place of any file at `path`.
+    ///
+    /// A reader sees the old file or the new one, whole. After an error the old one is as it was.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        let path = path.as_ref();
+        replace(path, &format::print(&self.sections))
+            .map_err(|why| error!(File, "cannot write the tuning file {}: {why}; check its folder", path.display()))
+    }
+
+    /// Times the plans for `shape` on `gpu`, within its scratch limit, and keeps the fastest in place of any earlier one.
+    ///
+    /// It leaves out plans that are estimated to be several times slower than the best. Each result is checked, and a
+    /// wrong one is an error. It needs room on the GPU for the operands, a second C and some hundred megabytes, and
+    /// other work there spoils the times. The first shape of a type also compiles many kernels.
+    pub fn tune(&mut self, gpu: &Gpu, shape: &Shape) -> Result<TuningReport, Error> {
+        let (pick, report) =
+            trials::run(gpu, shape).map_err(|why| Error::new(why.kind(), format_args!("tuning {shape}: {why}")))?;
+        self.keep(gpu.model(), *shape, pick);
+        Ok(report)
+    }
+
+    fn keep(&mut self, model: Model, shape: Shape, Pick { candidate, copies }: Pick) {
+        let count = |count: u32| NonZeroU32::new(count).unwrap_or(NonZeroU32::MIN);
+        let Candidate { variant, cluster, parts } = candidate;
+        let entry =
+            Entry { shape, kernel: variant.name.into(), cluster: cluster.map(count), parts: count(parts), copies };
+        // Of two entries for a shape, the later counts.
+        let Some(Section { plans, .. }) = self.sections.iter_mut().rfind(|section| section.is_for(&model)) else {
+            let Model { name, capability, multiprocessors } = model;
+            return self.sections.push(Section { name, capability, multiprocessors, plans: vec![entry] });
+        };
+        plans.retain(|earlier| earlier.shape != shape);
+        plans.push(entry);
+    }
+
+    /// The file that `OXGEMM_TUNING` names, or no plans.
+    pub(crate) fn from_environment() -> Result<Self, Error> {
+        let Some(path) = std::env::var_os("OXGEMM_TUNING").filter(|path| !path.is_empty()) else {
+            return Ok(Self::new());
+        };
+        Self::load(path).map_err(|why| Error::new(why.kind(), format_args!("OXGEMM_TUNING: {why}")))
+    }
+
+    /// The plans for `model` whose kernels exist.
+    pub(crate) fn table(&self, model: &Model) -> Table {
+        let mut table = Table::default();
+        for Entry { shape, kernel, cluster, parts, copies } in
+            self.sections.iter().filter(|section| section.is_for(model)).flat_map(|section| &section.plans)
+        {
+            let Some(variant) = VARIANTS.iter().find(|variant| variant.name == kernel) else {
+                log::info!("the tuned plan for {shape} is skipped: this release has no kernel {kernel}");
+                continue;
+            };
+            let candidate = Candidate { variant, cluster: cluster.map(u32::from), parts: parts.get() };
+            table.insert(&shape.problem([0; 3]), Pick { candidate, copies: *copies });
+        }
+        table
+    }
+}
+
+/// What is wrong with a text, and on which line.
+#[derive(Debug)]
+struct Fault {
+    line: usize,
+    message: String,
+}
+
+impl Fault {
+    fn new(line: usize, message: impl Display) -> Self {
+        Self { line, message: message.to_string() }
+    }
+}
+
+/// What `parse` makes of the text in a file, which errors call a `kind`.
+fn read<T>(path: &Path, kind: &str, parse: fn(&str) -> Result<T, Fault>) -> Result<T, Error> {
+    let name = path.display();
+    let bytes = fs::read(path).map_err(|why| error!(File, "cannot read the {kind} {name}: {why}; check the path"))?;
+    let parsed = match str::from_utf8(&bytes) {
+        Ok(text) => parse(text.trim_start_matches('\u{FEFF}')),
+        Err(why) => {
+            let line = bytes[..why.valid_up_to()].split(|&byte| byte == b'\n').count();
+            Err(Fault::new(line, "this is not UTF-8 text; save it as that"))
+        }
+    };
+    parsed.map_err(|Fault { line, message }| error!(File, "{kind} {name}, line {line}: {message}"))
+}
+
+/// Writes `text` beside the file that `path` leads to, and then renames it to that.
+fn replace(path: &Path, text: &str) -> io::Result<()> {
+    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let folder = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
+    let mut new = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
+    if let Ok(old) = fs::metadata(&path) {
+        new.as_file().set_permissions(old.permissions())?;
+    }
+    new.write_all(text.as_bytes())?;
+    new.as_file().sync_all()?;
+    new.persist(path).map(drop).map_err(|failure| failure.error)
+}

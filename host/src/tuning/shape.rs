@@ -1,0 +1,180 @@
+//! A call to tune, and its one-line text.
+
+use std::fmt;
+use std::str::FromStr;
+
+use oxgemm_core::ElementType;
+use oxgemm_core::problem::{Axis, Batch, Operand, Problem, Source, Term, Weight};
+
+use crate::call::MOST_WORK;
+use crate::error::{Error, error, require};
+use crate::normalise::normalise;
+
+/// The types, layout and sizes of a call to [tune](crate::Tuning). Needs feature `gpu`.
+///
+/// It is parsed from, and prints as, one line:
+///
+/// | text | call |
+/// |---|---|
+/// | `bf16 nt 128x4096x1024` | a product with m, n and k |
+/// | `f16->f32 nn 64 of 32x32x32` | a batch of 64 products with an `f32` result |
+/// | `tf32 tn 512x512x512` | `f32`, with [`Precision::Tf32`](crate::Precision::Tf32) |
+/// | `f64 tn 300x200 sum` | `C = A + B`, with m and n |
+/// | `f32 t 300x200 copy` | `C = A` |
+///
+/// Matrices are dense and row-major, and a `t` marks an input that is stored transposed. A call with a column-major C
+/// counts as `Cᵀ = Bᵀ·Aᵀ`, so all-column-major `m×n×k` is `nn` with m and n swapped.
+///
+/// ```
+/// let shape: oxgemm::Shape = "BF16 nt 128×4096×1024".parse()?;
+/// assert_eq!(shape.to_string(), "bf16 nt 128x4096x1024");
+/// # Ok::<(), oxgemm::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Shape {
+    operation: Operation,
+    /// The inputs', and C's.
+    pub(crate) types: [ElementType; 2],
+    permits_tf32: bool,
+    transposed: [bool; 2],
+    /// The entries, m, n and k, which is 1 in a sum.
+    sizes: [u64; 4],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Operation {
+    Product,
+    Sum,
+    Copy,
+}
+
+/// The parts of a shape as a person wrote them, in lower case. Those that are empty take their defaults.
+pub(super) struct Fields<'a> {
+    pub operation: &'a str,
+    pub types: [&'a str; 2],
+    pub layout: &'a str,
+    pub sizes: [&'a str; 4],
+}
+
+fn element_type(name: &str) -> Result<ElementType, Error> {
+    let known = ElementType::ALL.into_iter().find(|element| element.to_string() == name);
+    known.or((name == "tf32").then_some(ElementType::F32)).ok_or_else(|| {
+        error!(InvalidArgument, "there is no type `{name}`; choose from f16, bf16, f32, tf32, f64, c32 and c64")
+    })
+}
+
+fn size(name: &str, text: &str) -> Result<u64, Error> {
+    text.parse()
+        .ok()
+        .filter(|&size| size > 0)
+        .ok_or_else(|| error!(InvalidArgument, "{name} is `{text}`; write a whole number from 1 up, in digits alone"))
+}
+
+impl Fields<'_> {
+    pub fn parse(&self) -> Result<Shape, Error> {
+        let operation = match self.operation {
+            "" | "gemm" => Operation::Product,
+            "geam" | "sum" => Operation::Sum,
+            "copy" => Operation::Copy,
+            other => return Err(error!(InvalidArgument, "there is no operation `{other}`; choose gemm, geam or copy")),
+        };
+        let input = element_type(self.types[0])?;
+        let output = if self.types[1].is_empty() { input } else { element_type(self.types[1])? };
+        require!(
+            input.may_output(output),
+            InvalidArgument,
+            "{input} inputs cannot give {output}; use {input} for both"
+        );
+
+        let (layout, inputs) = (self.layout, if operation == Operation::Copy { 1 } else { 2 });
+        require!(
+            layout.is_empty() || (layout.len() == inputs && layout.chars().all(|letter| "nt".contains(letter))),
+            InvalidArgument,
+            "the layout is `{layout}`; write an `n` or a `t` for each input, such as `{}`",
+            &"tn"[..inputs]
+        );
+        let ([entries, m, n, k], is_product) = (self.sizes, operation == Operation::Product);
+        let entries = if entries.is_empty() { 1 } else { size("the batch", entries)? };
+        let sizes = [entries, size("m", m)?, size("n", n)?, if is_product { size("k", k)? } else { 1 }];
+        let work = sizes.into_iter().fold(1, u64::saturating_mul);
+        require!(work <= MOST_WORK, TooLarge, "that is more than 2⁵⁶ multiply-adds; check the sizes");
+        let transposed = [0, 1].map(|input| layout.as_bytes().get(input) == Some(&b't'));
+        let permits_tf32 = is_product && self.types[0] == "tf32";
+        Ok(Shape { operation, types: [input, output], permits_tf32, transposed, sizes })
+    }
+}
+
+impl FromStr for Shape {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let lower = text.to_lowercase();
+        let words: Vec<&str> = lower.split_whitespace().collect();
+        let (words, operation) = match &words[..] {
+            [rest @ .., last @ ("sum" | "copy")] => (rest, *last),
+            all => (all, ""),
+        };
+        let unlike = || error!(InvalidArgument, "`{text}` is not a shape; write one like `bf16 nt 8 of 128x4096x1024`");
+        let (types, layout, entries, sizes) = match *words {
+            [types, layout, sizes] => (types, layout, "", sizes),
+            [types, layout, entries, "of", sizes] => (types, layout, entries, sizes),
+            _ => return Err(unlike()),
+        };
+        let sizes = match (&sizes.split(['x', '×']).collect::<Vec<_>>()[..], operation) {
+            (&[m, n, k], "") => [entries, m, n, k],
+            (&[m, n], "sum" | "copy") => [entries, m, n, ""],
+            _ => return Err(unlike()),
+        };
+        let types = types.split_once("->").unwrap_or((types, "")).into();
+        let shape = Fields { operation, types, layout, sizes }.parse();
+        shape.map_err(|why| Error::new(why.kind(), format_args!("in shape `{text}`, {why}")))
+    }
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { operation, types: [input, output], sizes: [entries, m, n, k], .. } = *self;
+        let input_name = if self.permits_tf32 { "tf32".into() } else { input.to_string() };
+        let output_name = if output == input { String::new() } else { format!("->{output}") };
+        let batch = if entries == 1 { String::new() } else { format!("{entries} of ") };
+        let [a, b] = self.transposed.map(|is_transposed| if is_transposed { 't' } else { 'n' });
+        write!(f, "{input_name}{output_name} {a}")?;
+        match operation {
+            Operation::Product => write!(f, "{b} {batch}{m}x{n}x{k}"),
+            Operation::Sum => write!(f, "{b} {batch}{m}x{n} sum"),
+            Operation::Copy => write!(f, " {batch}{m}x{n} copy"),
+        }
+    }
+}
+
+impl Shape {
+    /// A, B and C at address zero. A copy's B has one element.
+    pub(crate) fn operands(&self) -> [Operand<'static>; 3] {
+        let [entries, m, n, k] = self.sizes;
+        let sizes = match self.operation {
+            Operation::Product => [[entries, m, k], [entries, k, n], [entries, m, n]],
+            Operation::Sum => [[entries, m, n]; 3],
+            Operation::Copy => [[entries, m, n], [1; 3], [entries, m, n]],
+        };
+        [0, 1, 2].map(|role| {
+            let [entries, rows, cols] = sizes[role];
+            let strides = if self.transposed.get(role) == Some(&true) { [1, rows] } else { [cols, 1] };
+            let axis = |len: u64, stride: u64| Axis { len, stride: stride as i64 };
+            let (element, batch) = (self.types[role / 2], Batch::strided(axis(entries, rows * cols)));
+            let (rows, cols) = (axis(rows, strides[0]), axis(cols, strides[1]));
+            Operand { address: 0, element, rows, cols, batch, conjugate: false }
+        })
+    }
+
+    /// The normalised call, with A, B and C at these addresses.
+    pub(crate) fn problem(&self, addresses: [u64; 3]) -> Problem<'static> {
+        let [a, b, c] = [0, 1, 2].map(|role| Operand { address: addresses[role], ..self.operands()[role] });
+        let term = |input| Some(Term { weight: Weight::ONE, input });
+        let source = match self.operation {
+            Operation::Product => Source::Product { alpha: Weight::ONE, a, b, permits_tf32: self.permits_tf32 },
+            Operation::Sum => Source::Sum([term(a), term(b)]),
+            Operation::Copy => Source::Sum([term(a), None]),
+        };
+        normalise(Problem::plain(source, Weight::ZERO, c)).expect("no shape is empty")
+    }
+}
