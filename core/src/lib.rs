@@ -17,6 +17,8 @@ pub mod element;
 pub mod epilogue;
 pub mod fusion;
 pub mod geometry;
+#[cfg(not(target_arch = "nvptx64"))]
+pub mod inline;
 pub mod packing;
 pub mod params;
 pub mod pipeline;

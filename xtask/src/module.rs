@@ -2,36 +2,35 @@
 
 use anyhow::{Context, Result, ensure};
 use oxgemm_core::dialect::Dialect;
+use oxgemm_core::inline;
 use oxgemm_core::params::TensorMaps;
 use oxgemm_core::variants::{Family, Variant};
-use regex_lite::{Captures, Regex};
+use regex_lite::Regex;
 
 use crate::compact::compact;
 
 const NOTICE: &str = "// Generated from kernels-gpu by `cargo xtask ptx`. Do not edit.\n";
 
-/// A function that kernels call from `asm!`.
-struct Function {
-    name: String,
-    signature: String,
-    body: String,
-}
-
-fn functions(all: &str) -> Result<Vec<Function>> {
-    // Once they are not visible, the driver drops those that a recipe does not call.
-    let start = Regex::new(r"\.visible (\.func [^)]*\) (\w+))\(")?;
-    let function = |found: Captures<'_>| {
-        let (signature, body) = definition(&all[found.get(1).map_or(0, |it| it.start())..]).context("no body")?;
-        let short = |text: &str| Ok::<_, anyhow::Error>(compact(text)?.replace(&format!("{}_param_", &found[2]), "a"));
-        Ok(Function { name: found[2].into(), signature: short(signature)?.replace('\n', ""), body: short(body)? })
-    };
-    start.captures_iter(all).map(function).collect()
-}
-
-/// The definitions of the functions, which follow every module when it is loaded.
+/// The functions that kernels call from `asm!`, as the blocks that [`inline::expand`] puts in place of the calls.
 pub fn library(all: &str) -> Result<String> {
-    let define = |Function { signature, body, .. }| format!("{signature}\n{{\n{body}}}\n");
-    Ok(functions(all)?.into_iter().map(define).fold(NOTICE.into(), |text: String, function| text + &function))
+    let start = Regex::new(r"\.visible \.func +\(\.param \.(b\d+) func_retval0\) (\w+)\(")?;
+    let load = Regex::new(r"ld\.param\.(b\d+) (\w+),\[\w+_param_(\d)\];")?;
+    let end = Regex::new(r"st\.param\.(b\d+) \[func_retval0\],(\w+);\nret;\n$")?;
+    let mut library = NOTICE.to_owned();
+    for found in start.captures_iter(all) {
+        let (heading, [bits, name]) = found.extract();
+        let body = all.split_once(heading).and_then(|(_, rest)| definition(rest)).context("no body")?.1;
+        let body = compact(body)?;
+        // The body's registers hide the caller's of the same names, so values pass through a scope in between.
+        let mut between = format!(".reg .{bits} out;");
+        for (_, [bits, _, number]) in load.captures_iter(&body).map(|found| found.extract()) {
+            between += &format!(" .reg .{bits} in{number}; mov.{bits} in{number},#{};", number.parse::<u32>()? + 1);
+        }
+        let body = end.replace(&load.replace_all(&body, "mov.$1 $2,in$3;"), "mov.$1 out,$2;\n").into_owned();
+        ensure!(!body.contains("param") && !body.contains("ret;"), "{name} does not return in one place");
+        library += &format!("{}{name}\n{{{between}\n{{\n{body}}}\nmov.{bits} #0,out;}}\n", inline::DEFINE);
+    }
+    Ok(library)
 }
 
 /// The module for `variant`, with what rustc cannot write: its target, launch bounds and parameter alignment.
@@ -41,9 +40,6 @@ pub fn extract(all: &str, variant: &Variant) -> Result<String> {
     ensure!(is_inlined, "a call in the PTX was not inlined, or a panic is reachable");
     let start = all.find(&format!(".visible .entry {name}(")).with_context(|| format!("{name} has no entry point"))?;
     let (signature, body) = definition(&all[start..]).with_context(|| format!("{name} has no body"))?;
-
-    let called = functions(all)?.into_iter().filter(|function| body.contains(&format!(" {},", function.name)));
-    let functions: String = called.map(|function| function.signature + ";\n").collect();
 
     let mut signature = signature.to_owned();
     if variant.family == Family::Hopper {
@@ -57,7 +53,7 @@ pub fn extract(all: &str, variant: &Variant) -> Result<String> {
     Ok(format!(
         "{NOTICE}.version {}\n.target {}\n.address_size 64\n\
          .extern .shared .align 1024 .b8 smem[];\n\
-         {functions}{signature}\n.maxntid {threads}, 1, 1\n{only_if_clustered}.minnctapersm {resident_blocks}\n{{\n{}}}\n",
+         {signature}\n.maxntid {threads}, 1, 1\n{only_if_clustered}.minnctapersm {resident_blocks}\n{{\n{}}}\n",
         target.ptx_version,
         target.name,
         compact(body)?,

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use oxgemm_core::ElementType::Bf16;
 use oxgemm_core::dialect::Dialect;
 use oxgemm_core::fusion::Recipe;
+use oxgemm_core::inline;
 use oxgemm_core::variants::{Family, Target, Variant};
 
 /// What the richest epilogue may spill. Its steps come after the main loop, so that costs less than fewer resident blocks.
@@ -32,7 +33,7 @@ pub fn check(variant: &Variant, module: &str, library: &str, folder: &Path) -> R
         forms.push((newest, Dialect::Clustered, Recipe::richest(input, has_outbox), ".fused"));
     }
     for (gpu, dialect, recipe, suffix) in forms {
-        let text = dialect.translate(&format!("{module}{library}"), input, recipe);
+        let text = dialect.translate(&inline::expand(module, library, recipe), input, recipe);
         let source = folder.join(format!("{}.{gpu}{suffix}.ptx", variant.name));
         fs::write(&source, text)?;
         let output = Command::new(env::var_os("PTXAS").unwrap_or("ptxas".into()))

@@ -9,7 +9,7 @@ use cust::sys::{CUcontext, CUdevice_attribute as Attribute, CUfunction, CUfuncti
 use oxgemm_core::dialect::Dialect;
 use oxgemm_core::fusion::Recipe;
 use oxgemm_core::variants::{Target, VARIANTS, Variant};
-use oxgemm_core::{ElementType, variant_table};
+use oxgemm_core::{ElementType, inline, variant_table};
 
 use super::driver::{call, during};
 use crate::error::{Error, require};
@@ -24,7 +24,7 @@ macro_rules! embedded_ptx {
 }
 variant_table!(embedded_ptx);
 
-/// The functions that the modules declare.
+/// The functions that the modules call.
 const FUNCTIONS: &str = include_str!("../../ptx/functions.ptx");
 
 static OPEN: Mutex<Vec<&Context>> = Mutex::new(Vec::new());

@@ -1,6 +1,5 @@
-//! The arithmetic of fused results, as functions that `ptxas` inlines and LLVM does not.
-//!
-//! An epilogue needs each for every element that a thread holds. As calls they take a line of PTX apiece.
+//! The arithmetic of fused results, as calls that LLVM cannot inline. Each takes one line of PTX until the host loads the
+//! module, when `oxgemm_core::inline` writes it out.
 
 use core::arch::asm;
 

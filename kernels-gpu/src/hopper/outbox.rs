@@ -42,6 +42,8 @@ impl<'a, const N: u32> Outbox<'a, N> {
     const PANEL: u32 = panel(N);
     const SQUARES: u32 = N / 16;
     const PANEL_SQUARES: u32 = Self::PANEL / 16;
+    /// The squares that are activated between two tiles: the first half, in whole panels.
+    const EARLY: u32 = (N / Self::PANEL).div_ceil(2) * Self::PANEL_SQUARES;
 
     /// An empty outbox.
     pub fn new(params: &'a Params, map: Map, staging: u32) -> Self {
@@ -60,23 +62,23 @@ impl<'a, const N: u32> Outbox<'a, N> {
     /// The whole warp must call this together, with the outbox empty. C must be planned for the outbox.
     pub unsafe fn fill(&mut self, sums: &Accumulator<N>, corner: Corner) {
         (self.corner, self.sent) = (corner, 0);
-        let words = N as usize / 4;
         if recipe().activation().is_none() {
-            for i in 0..words {
+            for i in 0..N as usize / 4 {
                 self.words[i] = round_pair(sums.0[2 * i], sums.0[2 * i + 1]);
             }
             return;
         }
-        for i in 0..words {
-            self.words[i] = sums.0[i].to_bits();
+        let early = 8 * Self::EARLY as usize;
+        for i in 0..early / 2 {
+            self.words[i] = round_pair(activate_quickly(sums.0[2 * i]), activate_quickly(sums.0[2 * i + 1]));
         }
-        while opaque(self.sent) < Self::SQUARES / 2 {
-            if self.stage_square() {
-                self.dispatch();
-            }
+        while opaque(self.sent) < Self::EARLY {
+            self.stage_panel(Self::EARLY);
+            self.dispatch();
         }
-        for i in 0..words {
-            self.words[i] = sums.0[words + i].to_bits();
+        // Were the last word set here another than above, LLVM would put both in local memory.
+        for i in 0..N as usize / 4 {
+            self.words[i] = if early + i < N as usize / 2 { sums.0[early + i].to_bits() } else { 0 };
         }
     }
 
@@ -85,7 +87,8 @@ impl<'a, const N: u32> Outbox<'a, N> {
     /// # Safety
     /// The whole warp must call this together.
     pub unsafe fn send_piece(&mut self) {
-        if !self.is_empty() && if recipe().activation().is_some() { self.stage_square() } else { self.stage_panel() } {
+        let activates = recipe().activation().is_some();
+        if !self.is_empty() && if activates { self.stage_square() } else { self.stage_panel(Self::SQUARES) } {
             self.dispatch();
         }
     }
@@ -95,16 +98,16 @@ impl<'a, const N: u32> Outbox<'a, N> {
         self.staging + self.half + line_offset(lane % 16, square * 16 + lane / 16 * 8, Self::PANEL)
     }
 
-    /// Stages the next panel of rounded results, and returns `true`.
+    /// Stages the next panel, of the first so many `squares`, which must be rounded, and returns `true`.
     ///
     /// # Safety
     /// The whole warp must call this together, with a panel left.
-    unsafe fn stage_panel(&mut self) -> bool {
+    unsafe fn stage_panel(&mut self, squares: u32) -> bool {
         let lane = lane();
         wait_for_stores::<1>();
         sync_warp();
         unroll!(P in [0 1 2 3 4 5 6] {
-            if self.sent == P * Self::PANEL_SQUARES && P < N / Self::PANEL {
+            if self.sent == P * Self::PANEL_SQUARES && P * Self::PANEL_SQUARES < squares {
                 for square in 0..Self::PANEL_SQUARES {
                     let first = 4 * (P * Self::PANEL_SQUARES + square) as usize;
                     store_matrix(self.slot(square, lane), from_fn(|i| self.words[first + i]));
@@ -120,9 +123,9 @@ impl<'a, const N: u32> Outbox<'a, N> {
     /// # Safety
     /// The whole warp must call this together, with a square left.
     unsafe fn stage_square(&mut self) -> bool {
-        let (own, mut sums) = (self.sent % (Self::SQUARES / 2), zeroed::<[u32; 8]>());
+        let mut sums = zeroed::<[u32; 8]>();
         unroll!(SQUARE in [0 1 2 3 4 5 6 7] {
-            if own == SQUARE && SQUARE < Self::SQUARES / 2 {
+            if self.sent == Self::EARLY + SQUARE && Self::EARLY + SQUARE < Self::SQUARES {
                 sums = from_fn(|i| opaque_each_time(self.words[8 * SQUARE as usize + i]));
             }
         });
