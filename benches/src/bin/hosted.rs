@@ -83,10 +83,16 @@ fn choices<T: Element>(gpu: &Gpu, most: usize) -> Result<f64> {
     let sides = (4..usize::BITS - 1).flat_map(|power| [2 << (power - 1), 3 << (power - 1)]);
     sides.take_while(|&side| side <= most).try_fold(0.0, |worst: f64, side| {
         let shape = square(&T::ELEMENT_TYPE.to_string(), side);
-        let (workload, rounds) = (Workload::<T, T>::new(&shape, 0.0), if side > 2048 { 1 } else { 5 });
+        let (workload, rounds) = (Workload::<T, T>::new(&shape, 0.0), if side > 2048 { 2 } else { 5 });
         let devices: [&dyn Device; 3] = [&Cpu::new(), gpu, &Auto::new()];
-        let [cpu, gpu, auto] = devices.map(|device| on_host(&workload, device, rounds).map(|seconds| seconds * 1e6));
-        let (cpu, gpu, auto) = (cpu?, gpu?, auto?);
+        // The better of two turns, since the machine's speed drifts. One that is far behind gets no second.
+        let mut best = [f64::INFINITY; 3];
+        for place in (0..3).chain(0..3) {
+            if best[place].is_infinite() || best.iter().all(|&other| best[place] < 3.0 * other) {
+                best[place] = best[place].min(on_host(&workload, devices[place], rounds)? * 1e6);
+            }
+        }
+        let [cpu, gpu, auto] = best;
         println!("| {shape} | {cpu:.1} | {gpu:.1} | {auto:.1} | {:.2} |", auto / cpu.min(gpu));
         Ok(worst.max(auto / cpu.min(gpu)))
     })

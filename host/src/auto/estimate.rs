@@ -11,11 +11,14 @@ use crate::planner::Facts;
 /// A core's clocks a second, less what packing takes, and the bytes that it streams.
 const CORE_CLOCKS: f64 = 2.2e9;
 const CORE_BYTES: f64 = 10e9;
-/// The bytes a second that a thread packs into pinned memory, and that all together get across the link.
+/// What is left of a core's speed when several share a product.
+const SHARED_SPEED: f64 = 0.6;
+/// The bytes a second that a thread packs into pinned memory, and that all together get across the link in a call of some
+/// megabytes, where the crossing is.
 const PACKED_BYTES: f64 = 6e9;
-const LINK_BYTES: f64 = 20e9;
+const LINK_BYTES: f64 = 11e9;
 /// The seconds of a call on the GPU with nothing to copy or to multiply.
-pub const ROUND_TRIP: f64 = 100e-6;
+pub const ROUND_TRIP: f64 = 35e-6;
 /// A multiprocessor's clocks a second, less what a kernel loses.
 const GPU_CLOCKS: f64 = 1.3e9;
 
@@ -33,9 +36,9 @@ fn bytes(problem: &Problem<'_>) -> f64 {
 pub fn on_cpu(problem: &Problem<'_>, cpu: &Cpu, threads: usize) -> f64 {
     // Two threads of one core share its multipliers.
     static CORES: LazyLock<usize> = LazyLock::new(num_cpus::get_physical);
-    let cores = if threads == 1 { 1 } else { threads.min(*CORES) };
+    let cores = if threads == 1 { 1.0 } else { (threads.min(*CORES) as f64 * SHARED_SPEED).max(1.0) };
     let multiplying = problem.work() as f64 / cpu.library().multiply_adds(problem.input_type()) / CORE_CLOCKS;
-    (multiplying / cores as f64).max(bytes(problem) / CORE_BYTES / threads as f64)
+    (multiplying / cores).max(bytes(problem) / CORE_BYTES / threads as f64)
 }
 
 /// The seconds of the copies to a GPU and back.

@@ -129,12 +129,18 @@ impl Context {
         };
         let major = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
         let minor = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        let memory_clock = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?;
+        let bus_bits = attribute(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?;
+        let clock = attribute(Attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?;
+        // The bus moves data twice in a clock. A GPU that shares the host's memory may report no figures.
+        let memory_bytes = 2.0 * f64::from(bus_bits / 8) * f64::from(memory_clock) / f64::from(clock.max(1));
         let facts = Facts {
             capability: major * 10 + minor,
             driver,
             multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
             shared_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
             f64_ratio: attribute(Attribute::CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO)?,
+            memory_bytes: (memory_bytes as u32).max(64),
         };
         require!(
             facts.capability >= Target::PORTABLE.capabilities[0],
@@ -194,7 +200,8 @@ impl Context {
         if let Some(function) = find() {
             return Ok(function);
         }
-        let ptx = form.dialect.translate(&[PTX[variant.index()], FUNCTIONS].concat(), form.input, form.recipe);
+        let ptx = inline::expand(PTX[variant.index()], FUNCTIONS, form.recipe);
+        let ptx = form.dialect.translate(&ptx, form.input, form.recipe);
         let module = Module::from_ptx(ptx, &[]).map_err(during("compiling a kernel"))?;
         let function = module.get_function(variant.name).map_err(during("finding a kernel"))?.to_raw();
         let attribute = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;

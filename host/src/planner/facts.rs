@@ -16,17 +16,19 @@ pub struct Facts {
     pub shared_bytes: u32,
     /// How many times faster `f32` arithmetic is than `f64`.
     pub f64_ratio: u32,
+    /// The most bytes that its memory moves in one of the multiprocessors' clocks.
+    pub memory_bytes: u32,
 }
 
 /// Some GPUs as NVIDIA describes them, for tests and benchmarks. A real one is always asked.
 #[allow(missing_docs)]
 impl Facts {
-    pub const T4: Self = Self::of(75, 11040, 40, 64, 32);
-    pub const A100: Self = Self::of(80, 12000, 108, 163, 2);
-    pub const RTX_4090: Self = Self::of(89, 12040, 128, 99, 64);
-    pub const H100: Self = Self::of(90, 13000, 132, 227, 2);
-    pub const B200: Self = Self::of(100, 13000, 148, 227, 2);
-    pub const RTX_5090: Self = Self::of(120, 12080, 170, 99, 64);
+    pub const T4: Self = Self::of(75, 11040, 40, 64, 32, 201);
+    pub const A100: Self = Self::of(80, 12000, 108, 163, 2, 1446);
+    pub const RTX_4090: Self = Self::of(89, 12040, 128, 99, 64, 400);
+    pub const H100: Self = Self::of(90, 13000, 132, 227, 2, 1693);
+    pub const B200: Self = Self::of(100, 13000, 148, 227, 2, 3900);
+    pub const RTX_5090: Self = Self::of(120, 12080, 170, 99, 64, 744);
     pub const NAMED: [(&str, Self); 6] = [
         ("t4", Self::T4),
         ("a100", Self::A100),
@@ -36,8 +38,8 @@ impl Facts {
         ("rtx5090", Self::RTX_5090),
     ];
 
-    const fn of(capability: u32, driver: u32, multiprocessors: u32, shared_kib: u32, f64_ratio: u32) -> Self {
-        Self { capability, driver, multiprocessors, shared_bytes: shared_kib * 1024, f64_ratio }
+    const fn of(capability: u32, driver: u32, count: u32, shared_kib: u32, f64_ratio: u32, memory_bytes: u32) -> Self {
+        Self { capability, driver, multiprocessors: count, shared_bytes: shared_kib * 1024, f64_ratio, memory_bytes }
     }
 }
 

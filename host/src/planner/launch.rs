@@ -12,7 +12,7 @@ use oxgemm_core::schedule::{Schedule, Split};
 use oxgemm_core::variants::{Family, Variant};
 
 use super::candidate::MOST_BLOCKS;
-use super::{Candidate, Packed, Planner, Route, route};
+use super::{Candidate, Facts, Packed, Planner, Route, route};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Launch {
@@ -94,11 +94,17 @@ impl Launch {
     }
 }
 
+/// Whether `blocks` that each take up to `steps` let the next kernel start at once.
+///
+/// The blocks of several waiting kernels pile up unevenly, which only a small grid does not mind.
+pub fn admits_early(facts: &Facts, blocks: u32, steps: u32) -> bool {
+    steps <= Hopper::OVERLAP && blocks <= facts.multiprocessors / 4
+}
+
 /// The shared memory for `blocks` that each take up to `steps`, and reach A by route `a`.
 fn ring(planner: &Planner, candidate: Candidate, problem: &Problem<'_>, a: &Route, blocks: u32, steps: u32) -> Ring {
     let (Candidate { variant, cluster, parts }, multiprocessors) = (candidate, planner.facts.multiprocessors);
-    // The blocks of several waiting kernels pile up unevenly, which only a small grid does not mind.
-    let admits_early = steps <= Hopper::OVERLAP && blocks <= multiprocessors / 4;
+    let admits_early = admits_early(&planner.facts, blocks, steps);
     if let Some(pipeline) = variant.pipeline {
         let (mut ring, turns) = (pipeline.ring(steps), blocks.div_ceil(multiprocessors));
         // Blocks that start early go wherever there is room. So leave none for more than an even share.

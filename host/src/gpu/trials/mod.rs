@@ -19,6 +19,9 @@ use crate::{Shape, TuningReport};
 /// Plans that are estimated at more than this many times the best are left out.
 const MOST_ESTIMATE: f64 = 4.0;
 const FINALISTS: usize = 4;
+/// What taking and freeing scratch adds to a call in a graph. The trials take theirs once, since graphs that own memory
+/// are slow to start in turn.
+const SCRATCH_SECONDS: f64 = 1e-6;
 
 /// How plans are timed: by the median of so many `replays` of calls that last about so many `seconds`.
 struct Race {
@@ -114,6 +117,7 @@ impl Track<'_> {
             samples[place].push(unsafe { graphs[place].replay() }? / calls as f64);
         }
         samples.iter_mut().for_each(|own| own.sort_by(f64::total_cmp));
-        Ok(samples.iter().map(|own| own[own.len() / 2]).collect())
+        let handicap = |pick: &Pick| if pick.copies || pick.candidate.parts > 1 { SCRATCH_SECONDS } else { 0.0 };
+        Ok(samples.iter().zip(picks).map(|(own, pick)| own[own.len() / 2] + handicap(pick)).collect())
     }
 }

@@ -1,7 +1,6 @@
 //! Estimates how long a candidate takes, in clocks.
 //!
-//! The constants were fitted to timings of every candidate on some 1300 products and batches on an H200. They only have to
-//! rank candidates.
+//! The constants were fitted to the tuner's timings, as docs/tuning.md describes. They only have to rank candidates.
 
 mod pipelined;
 mod staged;
@@ -11,16 +10,17 @@ use oxgemm_core::geometry::{PORTABLE_THREADS, REDUCE_TOGETHER, reduce_groups};
 use oxgemm_core::problem::{Operand, Problem};
 use oxgemm_core::variants::{Family, Variant};
 
+use super::launch::admits_early;
 use super::{Candidate, Facts, Indirect, Packed, Planner};
 use crate::cut::extent;
 
-/// One multiprocessor's share of the bandwidth of memory, of the L2 cache, and of partial sums, in bytes a clock.
-const MEMORY_BYTES: f64 = 18.8;
-const CACHE_BYTES: f64 = 62.8;
-const PARTIAL_BYTES: f64 = 11.9;
+/// One multiprocessor's share of the bandwidth in bytes a clock: of the L2 cache for the copy engine and for threads, and
+/// of partial sums.
+const CACHE_BYTES: [f64; 2] = [58.7, 57.9];
+const PARTIAL_BYTES: f64 = 4.74;
 /// The fixed cost of the copies before a product, and of the kernel that adds its parts.
-const COPYING: f64 = 7610.0;
-const REDUCING: f64 = 4660.0;
+const COPYING: f64 = 8120.0;
+const REDUCING: f64 = 5680.0;
 
 /// What a candidate asks of its blocks.
 #[derive(Clone, Copy)]
@@ -35,6 +35,8 @@ struct Load {
     is_aligned: [bool; 3],
     straddles: [bool; 2],
     follows_copies: bool,
+    /// Whether it is short and small enough to run beside the next kernel's start.
+    admits_early: bool,
 }
 
 /// What that comes to on the busiest multiprocessor.
@@ -98,7 +100,7 @@ impl<'a> Model<'a> {
     }
 
     fn streaming(&self, bytes: f64) -> f64 {
-        bytes / MEMORY_BYTES / self.multiprocessors
+        bytes / f64::from(self.facts.memory_bytes)
     }
 
     /// The bytes of A and of B that a step of depth `k` loads, as the time that they take counts them: at least `line` for
@@ -108,6 +110,16 @@ impl<'a> Model<'a> {
             let (lines, len) = if along_k[i] { (load.lens[i], k) } else { (k, load.lens[i]) };
             lines * (len * self.sizes[0]).max(line) * if load.straddles[i] { straddling } else { 1.0 }
         })
+    }
+
+    /// The bytes that memory moves in vain for an input of a `panel`, when clusters have that `footprint` and a step takes a
+    /// piece of so many lines by so many values of k.
+    fn wasted(&self, input: usize, panel: [u64; 3], footprint: [f64; 2], [across, k]: [f64; 2]) -> f64 {
+        let [entries, side, other] = [0, 1 + input, 2 - input].map(|axis| panel[axis] as f64);
+        // Some of what several clusters read comes twice, and short pieces of long lines come slowly.
+        let again = if other > footprint[1 - input] { 0.0437 * side * self.depth * self.sizes[0] } else { 0.0 };
+        let (lines, pieces) = if self.along_k[input] { (side, self.depth / k) } else { (self.depth, side / across) };
+        entries * (again + 2.67 * lines * (pieces.ceil() - 1.0))
     }
 
     /// The copies of the indirect path. A's is repeated for each column of panels, unless it stays whole.
@@ -122,11 +134,12 @@ impl<'a> Model<'a> {
     pub fn multiplying(&self, candidate: &Candidate, indirect: &Indirect) -> f64 {
         let Candidate { variant, cluster, parts } = *candidate;
         let ([m, n, k], [sharers_of_b, sharers_of_a, sharers]) = (variant.tile.map(f64::from), cluster.map(f64::from));
-        let ([input, _, sum], [entries, rows, cols]) = (self.sizes, indirect.panel.map(|len| len as f64));
+        let ([.., sum], [entries, rows, cols]) = (self.sizes, indirect.panel.map(|len| len as f64));
         let in_scratch = [indirect.copy_bytes[0] > 0, indirect.copy_bytes[1] > 0, parts > 1];
         let blocks = candidate.tiles(indirect.panel) as f64 * f64::from(parts * candidate.cluster_len());
+        let steps = (self.depth / (k * sharers * f64::from(parts))).ceil();
         let load = Load {
-            steps: (self.depth / (k * sharers * f64::from(parts))).ceil(),
+            steps,
             lens: [m.min(rows), n.min(cols)],
             blocks,
             // Large clusters leave some multiprocessors out.
@@ -134,6 +147,7 @@ impl<'a> Model<'a> {
             is_aligned: [0, 1, 2].map(|i| in_scratch[i] || self.alignments[i] >= 4),
             straddles: [0, 1].map(|i| !in_scratch[i] && self.alignments[i] < 7),
             follows_copies: indirect.bytes() > 0,
+            admits_early: admits_early(self.facts, blocks as u32, steps as u32),
         };
         let Work { clocks, after, bytes: [a, b] } = match &variant.pipeline {
             Some(pipeline) => self.pipelined(variant, pipeline, &load),
@@ -141,29 +155,29 @@ impl<'a> Model<'a> {
         };
 
         let panels = indirect.counts(self.extent).iter().product::<u64>() as f64;
-        let cached = blocks * load.steps * (a / sharers_of_a + b / sharers_of_b) / self.multiprocessors / CACHE_BYTES;
-        // Some of an input that several clusters read comes from memory twice.
-        let reread =
-            |len: f64, other: f64, covered: f64| if other > covered { entries * len * self.depth * input } else { 0.0 };
-        let again = 0.0743 * (reread(rows, cols, n * sharers_of_a) + reread(cols, rows, m * sharers_of_b));
-        let traffic = overlap(self.streaming(self.bytes / panels + again), cached, 0.302);
+        let cache_bytes = CACHE_BYTES[usize::from(variant.family != Family::Hopper)];
+        let cached = blocks * load.steps * (a / sharers_of_a + b / sharers_of_b) / self.multiprocessors / cache_bytes;
+        let footprint = [m * sharers_of_b, n * sharers_of_a];
+        let wasted = [0, 1].map(|input| self.wasted(input, indirect.panel, footprint, [load.lens[input], k]));
+        let traffic = overlap(self.streaming(self.bytes / panels + wasted[0] + wasted[1]), cached, 0.00379);
         let partial_bytes = entries * rows * cols * f64::from(parts) * sum;
-        let reducing = if parts > 1 { REDUCING + partial_bytes / self.multiprocessors / PARTIAL_BYTES } else { 0.0 };
-        panels * (overlap(clocks, traffic, if variant.pipeline.is_some() { 0.253 } else { 0.493 }) + after + reducing)
+        let adding = partial_bytes / self.multiprocessors / PARTIAL_BYTES + 22.3 * f64::from(parts);
+        let reducing = if parts > 1 { REDUCING + adding } else { 0.0 };
+        panels * (overlap(clocks, traffic, if variant.pipeline.is_some() { 0.476 } else { 0.288 }) + after + reducing)
     }
 
     /// A product on the kernel for tiny matrices.
     pub fn packing(&self, variant: &Variant, packed: &Packed) -> f64 {
         let (slabs, [m, n, _]) = (f64::from(packed.packing.slabs), variant.tile.map(f64::from));
         let items = slabs * packed.packing.threads.iter().map(|len| f64::from(len.value())).product::<f64>();
-        let each = |(units, is_wide): (u32, bool)| f64::from(units) * if is_wide { 0.13 } else { 0.467 };
+        let each = |(units, is_wide): (u32, bool)| f64::from(units) * if is_wide { 0.553 } else { 0.466 };
         let moving = slabs * packed.units().into_iter().map(each).sum::<f64>();
         let steps = |threads: u32| (items / f64::from(threads)).ceil() * self.depth * self.weight * m * n / 16.0;
         let turns = (packed.tiles(self.extent) as f64 / self.multiprocessors).ceil();
-        let working = turns * (693.0 + 7.7 * steps(32) + moving);
+        let working = turns * (221.0 + 3.73 * steps(32) + moving);
         let waves = (turns / f64::from(variant.resident_blocks)).ceil();
-        let waiting = waves * (1830.0 + 84.2 * steps(PORTABLE_THREADS) + moving);
-        overlap(overlap(working, waiting, 0.59), self.streaming(self.bytes), 0.232) + 4880.0
+        let waiting = waves * (1610.0 + 106.0 * steps(PORTABLE_THREADS) + moving);
+        overlap(working + waiting, self.streaming(self.bytes), 0.0867) + 3120.0
     }
 }
 

@@ -1,17 +1,18 @@
 //! What a multiprocessor does with the `Hopper`, `Mma` and `Dot` kernels.
 
-use oxgemm_core::variants::Family;
+use oxgemm_core::variants::{Family, Variant};
 
 use super::{Candidate, Load, Model, Work, overlap};
 
 /// The clocks for the two partial sectors at the ends of a tile's row.
-const RAGGED_ENDS: f64 = 15.9;
+const RAGGED_ENDS: f64 = 8.84;
 /// The clocks that a stage of the Hopper kernel takes to come round again, alone, and in a pair that shares
-/// the larger input or else the smaller. Partners wait for each other, which shows most in short steps.
-const LAP: [f64; 3] = [1320.0, 1320.0, 2280.0];
-const PAIRING: [f64; 3] = [0.0, 3.88, 12.1];
+/// the larger input or else the smaller.
+const LAP: [f64; 3] = [2660.0, 450.0, 1670.0];
+/// The clocks that partners lose in a step, for each line that they share. That shows most in short steps.
+const PAIRING: f64 = 0.0439;
 /// The clocks lost by starting only once the previous kernel has ended.
-const STARTING: f64 = 747.0;
+const STARTING: f64 = 491.0;
 
 /// What one multiprocessor does with a family's kernel.
 struct Rates {
@@ -24,22 +25,21 @@ struct Rates {
     straddling: f64,
     /// The shares that do not overlap: of loading with multiplying, and of waiting with work.
     exposed: [f64; 2],
-    /// Clocks: the least for a step, those for each tile, and those for a launch.
-    step: f64,
-    tile: f64,
+    /// The clocks for a launch, and those that it takes more if the next one cannot start beside it.
     launch: f64,
+    late: f64,
 }
 
 impl Rates {
     #[rustfmt::skip]
     fn of(family: Family) -> Self {
-        let [multiply_adds, loaded, aligned, ragged, line, straddling, loading, waiting, step, tile, launch] = match family {
-            Family::Hopper => [2160.0, 110.0, 50.9, 21.0, 106.0, 1.43, 0.0103, 0.0151, 134.0, 160.0, 2460.0],
-            Family::Mma => [4310.0, 89.3, 86.4, 95.6, 9.62, 1.7, 0.111, 1.25, 545.0, 302.0, 1430.0],
-            _ => [119.0, 110.0, 70.2, 41.8, 25.7, 0.808, 1.0, 1.03, 1060.0, 204.0, 1500.0],
+        let [multiply_adds, loaded, aligned, ragged, line, straddling, loading, waiting, launch, late] = match family {
+            Family::Hopper => [2720.0, 146.0, 96.1, 21.1, 57.8, 1.43, 0.019, 1.0, 1520.0, 702.0],
+            Family::Mma => [885.0, 27.8, 388.0, 1650.0, 12.0, 1.03, 0.0497, 1.0, 1010.0, 16.1],
+            _ => [64.0, 226.0, 61.0, 41.9, 57.8, 1.07, 1.0, 0.737, 691.0, 241.0],
         };
         let (stored, exposed) = ([aligned, ragged], [loading, waiting]);
-        Self { multiply_adds, loaded, stored, line, straddling, exposed, step, tile, launch }
+        Self { multiply_adds, loaded, stored, line, straddling, exposed, launch, late }
     }
 }
 
@@ -54,10 +54,6 @@ impl Model<'_> {
 
         let along_k = self.along_k.map(|along_k| along_k || variant.rounds_to_tf32());
         let bytes @ [a, b] = self.step_bytes(load, k, along_k, rates.line, rates.straddling);
-        let pairing = match cluster {
-            [1, 1, _] => 0,
-            [_, sharers_of_a, _] => 1 + usize::from((sharers_of_a > 1) != (self.extent[1] > self.extent[2])),
-        };
         let multiplying =
             m * n * k * if variant.family == Family::Dot { self.weight } else { input / 2.0 } / rates.multiply_adds;
         let working = steps * overlap(multiplying, (a + b) / rates.loaded, rates.exposed[0]);
@@ -72,29 +68,71 @@ impl Model<'_> {
         let (waves, threads) = ((turns / resident).ceil(), f64::from(variant.threads));
         let (starting, waiting) = match variant.family {
             Family::Hopper => {
-                let stages = 1600.0 / resident / (if self.along_k[0] { lens[0] } else { m } + n);
-                let starting = rates.tile + 224.0 * n / 64.0 + if pairing > 0 { 31.4 } else { 0.0 };
-                // The copy engine takes longer over lines that it pads than over real ones.
-                let padded = |axis: usize| match (self.extent[axis + 1], u64::from(candidate.footprint()[axis])) {
-                    (len, side) if len > side => (len.next_multiple_of(side) - len) as f64,
-                    _ => 0.0,
-                };
-                let step = rates.step.max(LAP[pairing] / stages) + 0.52 * (padded(0) + padded(1));
-                (starting, steps * step)
+                (self.hopper_start(variant, load, along_k), steps * self.hopper_step(candidate, load, along_k))
             }
             // Few warps start sooner, but take longer to store a tile.
-            Family::Mma => {
-                (rates.tile * threads / 256.0, steps * (rates.step + 415.0 * k / 64.0) + 1920.0 * n / threads)
-            }
-            _ => (rates.tile, steps * rates.step),
+            Family::Mma => (490.0 * threads / 256.0, steps * (818.0 + 298.0 * k / 64.0) + 2480.0 * n / threads),
+            _ => (6.88 * threads / n, steps * (1730.0 + 0.547 * self.dot_lines(n, k) * turns.min(resident))),
         };
         let clocks = overlap(turns * (tile + starting), waves * waiting, rates.exposed[1]) + rates.launch;
 
-        let meeting = if sharers > 1.0 { waves * (353.0 + (114.0 * sharers + 11.2 * lens[0]) * n / 64.0) } else { 0.0 };
-        let pairing = steps * PAIRING[pairing] * 128.0 * 64.0 / (m * n);
+        let meeting = if sharers > 1.0 { waves * (542.0 + (76.0 * sharers + 6.03 * lens[0]) * n / 64.0) } else { 0.0 };
+        let shared = if cluster[0] > 1 { n } else { m * f64::from(cluster[1] - 1) };
+        let pairing = steps * PAIRING * shared * 128.0 * 64.0 / (m * n);
         let starts_early = 2.0 * blocks <= self.multiprocessors * resident && parts == 1 && !load.follows_copies;
         // Blocks that start early go where there is room, so some may double up.
-        let crowding = if is_hopper && 2.0 * blocks > self.multiprocessors { 1.23 * working.min(399.0) } else { 0.0 };
-        Work { clocks, bytes, after: last + meeting + pairing + if starts_early { crowding } else { STARTING } }
+        let crowding = if is_hopper && 2.0 * blocks > self.multiprocessors { 5.84 * working.min(489.0) } else { 0.0 };
+        let starting =
+            if load.admits_early { 0.0 } else { rates.late + if starts_early { crowding } else { STARTING } };
+        Work { clocks, bytes, after: last + meeting + pairing + starting }
+    }
+
+    /// The place of `cluster` in [`LAP`].
+    fn pairing(&self, cluster: [u32; 3]) -> usize {
+        match cluster {
+            [1, 1, _] => 0,
+            [_, sharers_of_a, _] => 1 + usize::from((sharers_of_a > 1) != (self.extent[1] > self.extent[2])),
+        }
+    }
+
+    /// The clocks that the Hopper kernel takes to start a tile. The copy engine is slow to pad a k of less than a step.
+    fn hopper_start(&self, variant: &Variant, load: &Load, along_k: [bool; 2]) -> f64 {
+        let tile @ [_, n, k] = variant.tile.map(f64::from);
+        let padding = |i: usize| if along_k[i] { 7.72 * load.lens[i] } else { 2.77 * k * (tile[i] / 64.0).ceil() };
+        115.0 + 331.0 * n / 64.0 + (1.0 - self.depth / k).max(0.0) * (padding(0) + padding(1))
+    }
+
+    /// The clocks that the Hopper kernel waits for a step's loads.
+    fn hopper_step(&self, candidate: &Candidate, load: &Load, along_k: [bool; 2]) -> f64 {
+        let Candidate { variant, cluster, parts } = *candidate;
+        let ([m, n, k], resident) = (variant.tile.map(f64::from), f64::from(variant.resident_blocks));
+        let stages = 1600.0 / resident / (if self.along_k[0] { load.lens[0] } else { m } + n);
+        // The copy engine takes longer over lines that it pads than over real ones. A's box shrinks to the rows that exist.
+        let padding = |i: usize| match (self.extent[i + 1], u64::from(candidate.footprint()[i])) {
+            (len, side) if len > side => 0.395 * (len.next_multiple_of(side) - len) as f64,
+            (len, side) if along_k[i] => i as f64 * 1.16 * (side - len) as f64,
+            (len, side) => 2.55 * (side - len) as f64,
+        };
+        // Many blocks that read the same few lines of the cache queue up for them.
+        let queue = |i: usize| {
+            let readers = load.blocks.min(self.multiprocessors * resident) / f64::from(cluster[1 - i]);
+            let each = if along_k[i] { 0.317 * load.lens[i] } else { 0.408 * k * (load.lens[i] / 64.0).ceil() };
+            let slices = self.extent[0] as f64 * f64::from(cluster[2] * parts);
+            readers * each / (slices * self.extent[i + 1] as f64 * k * self.sizes[0] / 128.0).min(23.9)
+        };
+        (LAP[self.pairing(cluster)] / stages).max(180.0) + padding(0) + padding(1) + queue(0).max(queue(1))
+    }
+
+    /// The lines of the cache that the `Dot` kernel's loads touch in a step, with a tile of `n` by `k`.
+    fn dot_lines(&self, n: f64, k: f64) -> f64 {
+        let (k, groups) = (k.min(self.depth), 256.0 / n);
+        // The values of k, and the columns, that a warp loads at once.
+        let [depths, cols] = if self.along_k[1] { [groups, 32.0 / groups] } else { [(32.0 / n).max(1.0), n.min(32.0)] };
+        let lines = |input: usize, across: f64| {
+            let (lines, pitch) =
+                if self.along_k[input] { (across, self.depth) } else { (depths, self.extent[input + 1] as f64) };
+            (lines * (pitch * self.sizes[0] / 128.0).min(1.0)).ceil()
+        };
+        k * n / 32.0 * (lines(0, 1.0) + lines(1, cols))
     }
 }

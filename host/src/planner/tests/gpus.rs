@@ -1,6 +1,7 @@
 //! What each generation of GPU is asked to run.
 
 use oxgemm_core::dialect::Dialect;
+use oxgemm_core::dither::Dither;
 use oxgemm_core::fusion::Recipe;
 use oxgemm_core::geometry::SYSTEM_BYTES;
 use proptest::prelude::{ProptestConfig, Strategy as _, prop, prop_assert, proptest};
@@ -73,6 +74,26 @@ fn only_hopper_with_a_recent_driver_gets_its_kernel() {
         assert_plan(product(dense(F16, [4096; 3])), &facts, &["hmma_half"]);
     }
     assert_eq!(planned(product(dense(F16, [16, 64, 1 << 14])), &Facts::A100).cluster, [1; 3]);
+}
+
+#[test]
+fn every_variant_is_picked_for_something() {
+    let mut unpicked: HashSet<&str> = VARIANTS.iter().map(|variant| variant.name).collect();
+    for seed in 0..60_000 {
+        let mut draws = (0..).map(|draw| Dither::new(16 * seed + draw).first >> 8);
+        let mut below = |end: u64| draws.next().unwrap() % end;
+        let (element, facts) = (ElementType::ALL[below(6) as usize], Facts::NAMED[below(6) as usize].1);
+        let multiple = [1, 8][below(2) as usize];
+        let shape = [(); 3].map(|()| ((below(1500) as f64 / 100.0).exp2() as u64).next_multiple_of(multiple));
+        let operands @ [a, ..] = laid_out(element, shape, [below(2) == 0, below(2) == 0]);
+        let copy = Problem::copy(
+            Operand { rows: Axis { stride: a.rows.stride * 2, ..a.rows }, ..a },
+            dense(element, shape)[0],
+        );
+        let problem = [permitting(operands, true), product(operands), copy][below(3) as usize];
+        launches(problem, &planner(&facts, GIB)).iter().for_each(|launch| _ = unpicked.remove(launch.variant.name));
+    }
+    assert_eq!(unpicked, HashSet::new());
 }
 
 proptest! {
