@@ -6,25 +6,39 @@ task=${1:-help}
 shift || true
 find "$here" -maxdepth 1 -name '*.gz' -exec gzip --decompress --force {} +
 
+# Gives each test a process, since the driver compiles one kernel at a time in each. Only failures show their output.
+launcher=()
+each_test() {
+    # shellcheck disable=SC2016
+    local one='said=$("$@" 2>&1) && echo "ok ${*: -1} ($SECONDS s)" || { echo "FAILED ${*: -1}: $said"; exit 1; }'
+    "$@" --list | sed -n 's/: test$//p' | tac |
+        xargs --max-args 1 --max-procs "$(nproc)" bash -c "$one" test "${launcher[@]}" "$1" --include-ignored --exact
+    echo "all passed"
+}
+
 case "$task" in
-test) exec "$here/suite" --include-ignored "$@" ;;
+test) each_test "$here/suite" --include-ignored "$@" ;;
+stress) exec "$here/stress" --ignored "$@" ;;
 sanitize)
     export PROPTEST_CASES=${PROPTEST_CASES:-3}
-    exec compute-sanitizer --tool "${1:-memcheck}" --error-exitcode 1 "$here/suite" --ignored variants::
+    launcher=(compute-sanitizer --tool "${1:-memcheck}" --error-exitcode 1)
+    each_test "$here/suite" --ignored "${2:-variants::}"
     ;;
-compare | overhead | hosted | quickstart) exec "$here/$task" "$@" ;;
+examples) for example in quickstart mlp_graph with_cudarc; do "$here/$example"; done ;;
+compare | overhead | hosted) exec "$here/$task" "$@" ;;
 tune) exec "$here/oxgemm-tune" "$@" ;;
 criterion) exec "$here/devices" --bench "$@" ;;
 *)
     cat <<'USAGE'
 usage: run test [FILTER]      the whole suite, on the CPU and the GPU
+       run stress [FILTER]    abuse that needs the GPU to itself
        run sanitize [TOOL]    a short run of every kernel under compute-sanitizer (memcheck)
        run compare [CLASS..]  speed or errors beside cuBLAS; see --help
        run overhead           the host's time for a call, and the time to a first result
        run hosted             products in host memory, and the choices of Auto
        run tune ARGUMENTS     the tuner; see --help
        run criterion [FILTER] the GPU against the CPU
-       run quickstart         the example
+       run examples           those that use the GPU
 USAGE
     [ "$task" = help ]
     ;;

@@ -164,35 +164,3 @@ pub unsafe fn add(library: Library, mut sum: Mixture) {
         }
     });
 }
-
-#[cfg(test)]
-mod tests {
-    use oxgemm_core::{Element, c32};
-
-    use super::*;
-    use crate::InstructionSet;
-
-    /// A call streams only past the size of the last cache, which is too much for a test.
-    #[test]
-    fn streaming_changes_nothing_at_any_alignment() {
-        let ([rows, cols], pitch) = ([5, 37], 41);
-        let mut input: Vec<f32> = (0..2 * rows * cols).map(|i| i as f32).collect();
-        let x = Matrix::rows_at(input.as_mut_ptr().cast(), c32::ELEMENT_TYPE, cols * size_of::<c32>());
-        let weights = Weights { alpha: c64::new(2.0, -1.0), beta: c64::ZERO };
-        for (library, start) in InstructionSet::ALL
-            .into_iter()
-            .filter_map(Library::new)
-            .flat_map(|set| (0..16).map(move |start| (set, start)))
-        {
-            let [plain, streamed] = [false, true].map(|streams| {
-                let mut output = vec![-1f32; start + 2 * rows * pitch];
-                let c = Matrix::rows_at(output[start..].as_mut_ptr().cast(), x.element, pitch * size_of::<c32>());
-                // SAFETY: both buffers hold that shape.
-                unsafe { add(library, Mixture { terms: [x, x], weights, c, shape: [rows, cols], streams }) };
-                output
-            });
-            assert_eq!(plain[start..start + 4], [1.0, 2.0, 7.0, 4.0]);
-            assert_eq!(plain, streamed);
-        }
-    }
-}

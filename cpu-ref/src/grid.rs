@@ -50,18 +50,3 @@ impl Grid {
         })
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn any_range_continues_the_walk_from_the_start() {
-        let grid = Grid { shape: [5, 7], block: [2, 3] };
-        let walk =
-            |numbers| grid.blocks(numbers).map(|block| (block.plane, block.corner, block.shape)).collect::<Vec<_>>();
-        let all = walk(0..2 * grid.len());
-        assert_eq!((all.len(), all[8], all[9]), (18, (0, [4, 6], [1, 1]), (1, [0, 0], [2, 3])));
-        assert!((0..18).all(|first| walk(first..18) == all[first as usize..]));
-    }
-}

@@ -80,25 +80,3 @@ impl Expected {
         size(found - self.value) <= summing + rounding
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn computes_a_known_element() {
-        let product = Expected::dot([(c64::new(3.0, 4.0), c64::I), (2.0.into(), (-5.0).into())]);
-        let old = Expected::element(f64::NAN.into());
-        let expected = Expected::weighted([(2.0.into(), product), (c64::ZERO, old)]);
-        assert_eq!(expected, Expected { value: c64::new(-28.0, 6.0), magnitude: 30.0 });
-    }
-
-    #[test]
-    fn admits_one_rounding_but_not_lost_precision() {
-        let expected = Expected::element(1.0.into());
-        assert!(expected.admits((1.0 + 2f64.powi(-11)).into(), ElementType::F16, 1));
-        assert!(!expected.admits((1.0 + 2f64.powi(-10)).into(), ElementType::F16, 1));
-        assert!(!expected.admits((1.0 + 2f64.powi(-11)).into(), ElementType::F32, 1000));
-        assert!(!expected.admits(f64::NAN.into(), ElementType::F32, 1));
-    }
-}

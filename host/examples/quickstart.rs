@@ -73,5 +73,6 @@ fn main() -> Outcome<()> {
         Ok(gpu) => return on_gpu(&gpu, 4096),
         Err(why) => println!("no GPU: {why}"),
     }
-    on_cpu(1024)
+    // Without optimisation the CPU is a hundred times slower.
+    on_cpu(if cfg!(debug_assertions) { 256 } else { 1024 })
 }

@@ -32,9 +32,11 @@
 //!
 //! # Features
 //!
-//! - `gpu` adds `Gpu`, `GpuBuffer` and `Tuning`. On x86-64 Linux it builds with no CUDA toolkit if `CUDA_LIBRARY_PATH=/` is set,
-//!   and the program starts with no driver. Other systems need the toolkit.
+//! - `gpu` adds `Gpu`, `GpuBuffer` and `Tuning`. On x86-64 Linux it builds with no CUDA toolkit if
+//!   `CUDA_LIBRARY_PATH=/` is set, and the program starts with no driver. Other systems need the toolkit.
 //! - `link-driver` links the driver as usual. A program needs it if it also calls the driver through its own `cust`.
+//! - `ndarray-0_17`, `nalgebra-0_35` and `faer-0_24` convert those crates' matrices to [`MatRef`] and [`MatMut`] with
+//!   `From`, and back with `TryFrom`. Nothing is copied. The first of an `ndarray`'s three axes is a batch.
 
 mod auto;
 mod call;
@@ -48,6 +50,8 @@ mod geam;
 mod gemm;
 #[cfg(feature = "gpu")]
 mod gpu;
+#[cfg(any(feature = "faer-0_24", feature = "nalgebra-0_35", feature = "ndarray-0_17"))]
+mod interop;
 mod layout;
 mod mat;
 mod members;
@@ -93,7 +97,3 @@ pub mod oxgemm_internal {
     #[cfg(feature = "gpu")]
     pub use crate::{gpu::force, gpu::impersonate, planner::Facts, planner::Forced};
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-struct ReadmeSnippets;

@@ -37,7 +37,7 @@ impl<T, S> Copy for MatRef<'_, T, S> {}
 
 impl<'a, T, S> MatRef<'a, T, S> {
     #[inline]
-    fn wrap(view: View<'a>) -> Self {
+    pub(crate) fn wrap(view: View<'a>) -> Self {
         Self { view, borrow: PhantomData }
     }
 
@@ -166,7 +166,7 @@ impl<T: Element> MatRef<'_, T, OnGpu> {
 
 impl<'a, T, S> MatMut<'a, T, S> {
     #[inline]
-    fn wrap(view: View<'a>) -> Self {
+    pub(crate) fn wrap(view: View<'a>) -> Self {
         Self { view, borrow: PhantomData }
     }
 

@@ -23,10 +23,7 @@ pub fn check(operand: &Operand<'_>) -> Result<(), Error> {
     if operand.elements() == 0 {
         return Ok(());
     }
-    let [first, second, third] = operand.batch.axes;
-    let mut axes: [Axis; 2 + BATCH_AXES] = [operand.rows, operand.cols, first, second, third]
-        .map(|axis| if axis.len == 1 { Axis::UNIT } else { Axis { stride: axis.stride.abs(), ..axis } });
-    axes.sort_unstable_by_key(|axis| (axis.len > 1, axis.stride));
+    let axes = ascending(operand);
     let axes = &axes[axes.partition_point(|axis| axis.len == 1)..];
 
     let unlisted = Operand { batch: Batch { list: None, ..operand.batch }, ..*operand };
@@ -50,6 +47,24 @@ pub fn check(operand: &Operand<'_>) -> Result<(), Error> {
         list[one.max(other)],
         Described(operand)
     ))
+}
+
+/// The axes of `operand` in order of their strides' sizes, after those of length one.
+fn ascending(operand: &Operand<'_>) -> [Axis; 2 + BATCH_AXES] {
+    let [first, second, third] = operand.batch.axes;
+    let mut axes = [operand.rows, operand.cols, first, second, third]
+        .map(|axis| if axis.len == 1 { Axis::UNIT } else { Axis { stride: axis.stride.abs(), ..axis } });
+    axes.sort_unstable_by_key(|axis| (axis.len > 1, axis.stride));
+    axes
+}
+
+/// Whether `operand` is empty, or the usual case of [`is_nested`]. It must lie within an address space.
+#[cfg(feature = "ndarray-0_17")]
+pub fn has_nested_axes(operand: &Operand<'_>) -> bool {
+    operand.elements() == 0 || {
+        let axes = ascending(operand);
+        is_nested(&axes[axes.partition_point(|axis| axis.len == 1)..])
+    }
 }
 
 /// The distance from the first element to the last.

@@ -51,3 +51,12 @@ macro_rules! on_every_device {
         }
     )*};
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
+
+#[cfg(all(doctest, feature = "gpu", feature = "interop"))]
+#[doc = include_str!("../../docs/guide.md")]
+#[doc = include_str!("../../docs/tuning.md")]
+struct Guide;

@@ -14,9 +14,12 @@ const MOST_BYTES: u64 = 40_000_000;
 const SCRIPT: &str = "xtask/run-bundle.sh";
 
 /// Each executable's target name, which it keeps in the bundle, and the flag that selects it.
-const EXECUTABLES: [(&str, &str); 7] = [
+const EXECUTABLES: [(&str, &str); 10] = [
     ("suite", "--test"),
+    ("stress", "--test"),
     ("quickstart", "--example"),
+    ("mlp_graph", "--example"),
+    ("with_cudarc", "--example"),
     ("compare", "--bin"),
     ("overhead", "--bin"),
     ("hosted", "--bin"),
@@ -27,7 +30,7 @@ const EXECUTABLES: [(&str, &str); 7] = [
 /// Builds the bundle afresh.
 pub fn build() -> Result<()> {
     let mut cargo = Command::new("cargo");
-    cargo.args(["build", "--workspace", "--features", "gpu", "--profile", "bundle"]);
+    cargo.args(["build", "--workspace", "--no-default-features", "--features", "gpu", "--profile", "bundle"]);
     cargo.args(EXECUTABLES.iter().flat_map(|(name, flag)| [flag, name]));
     let messages = run(cargo.arg("--message-format=json-render-diagnostics"))?;
     let artifacts: Vec<Value> = messages.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;

@@ -70,6 +70,7 @@ forward! {
     cuUserObjectCreate(
         object: *mut CUuserObject, data: *mut c_void, destroy: CUhostFn, references: c_uint, flags: c_uint
     );
+    cuUserObjectRelease(object: CUuserObject, references: c_uint);
     cuGraphRetainUserObject(graph: CUgraph, object: CUuserObject, references: c_uint, flags: c_uint);
     cuStreamBeginCapture_v2(stream: CUstream, mode: c_uint);
     cuStreamEndCapture(stream: CUstream, graph: *mut CUgraph);

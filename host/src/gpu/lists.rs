@@ -35,11 +35,9 @@ impl<'a> Lists<'a> {
             offsets.extend(list.iter().map(|&offset| (offset as u64).wrapping_mul(unit.into())));
         }
 
-        let bytes = size_of_val(&offsets[..]);
-        let scratch = queue.scratch(bytes)?;
-        // SAFETY: both ranges are `bytes` long, and the host's lives until the copy is done.
-        unsafe { call!(cuMemcpyHtoDAsync_v2(scratch.address, offsets.as_ptr().cast(), bytes, queue.stream.raw())) }?;
-        keep_until_copied(queue, offsets)?;
+        let scratch = queue.scratch(size_of_val(&offsets[..]))?;
+        // SAFETY: the scratch is that long.
+        unsafe { copy_and_drop(queue, offsets, scratch.address) }?;
         Ok(Self { lists, scratch: Some(scratch) })
     }
 
@@ -56,10 +54,11 @@ impl<'a> Lists<'a> {
     }
 }
 
-/// Hands `offsets` to the driver, to drop once the stream gets here or, in a capture, once the graph is destroyed.
+/// Queues a copy of `offsets`, and has the driver drop them once that is done or, in a capture, once the graph is destroyed.
 ///
-/// If that fails they are leaked, because the copy that is already queued may still read them.
-fn keep_until_copied(queue: &Queue<'_>, offsets: Vec<u64>) -> Result<(), Error> {
+/// # Safety
+/// They must fit at address `to`.
+unsafe fn copy_and_drop(queue: &Queue<'_>, offsets: Vec<u64>, to: u64) -> Result<(), Error> {
     /// # Safety
     /// `offsets` must be the box below, and this the only call for it.
     unsafe extern "C" fn release(offsets: *mut c_void) {
@@ -67,14 +66,24 @@ fn keep_until_copied(queue: &Queue<'_>, offsets: Vec<u64>) -> Result<(), Error> 
         drop(unsafe { Box::from_raw(offsets.cast::<Vec<u64>>()) });
     }
 
+    let (stream, capture) = (queue.stream.raw(), queue.capture()?);
+    let (from, bytes) = (offsets.as_ptr().cast(), size_of_val(&offsets[..]));
     let offsets = Box::into_raw(Box::new(offsets)).cast();
-    // SAFETY: the driver calls `release` once, and the graph takes over the object's one reference.
+    // SAFETY: the caller's. On every path `release` is called once, when no copy can read the offsets any more.
     unsafe {
-        let Some(graph) = queue.capture()? else {
-            return call!(cuLaunchHostFunc(queue.stream.raw(), Some(release), offsets));
+        let copy = || call!(cuMemcpyHtoDAsync_v2(to, from, bytes, stream));
+        let Some(graph) = capture else {
+            return copy().and_then(|()| call!(cuLaunchHostFunc(stream, Some(release), offsets))).inspect_err(|_| {
+                // If this fails too the context is lost, and no copy runs.
+                drop(queue.synchronize());
+                release(offsets);
+            });
         };
         let (mut object, unsynchronised) = (ptr::null_mut(), CUuserObject_flags::CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
-        call!(cuUserObjectCreate(&mut object, offsets, Some(release), 1, unsynchronised as u32))?;
+        call!(cuUserObjectCreate(&mut object, offsets, Some(release), 1, unsynchronised as u32))
+            .inspect_err(|_| release(offsets))?;
         call!(cuGraphRetainUserObject(graph, object, 1, CUuserObjectRetain_flags::CU_GRAPH_USER_OBJECT_MOVE as u32))
+            .inspect_err(|_| drop(call!(cuUserObjectRelease(object, 1))))?;
+        copy()
     }
 }

@@ -6,9 +6,12 @@ mod cpu;
 #[cfg(feature = "gpu")]
 mod dialects;
 mod edges;
+mod extremes;
 mod fusion;
 #[cfg(feature = "gpu")]
 mod gpu;
+#[cfg(feature = "interop")]
+mod interop;
 mod properties;
 mod refusals;
 #[cfg(feature = "gpu")]

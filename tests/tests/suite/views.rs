@@ -91,21 +91,21 @@ fn many_interleaved_tiles_are_checked_and_the_culprits_named() {
     assert!(error.to_string().starts_with("entries 123456 and 123956 of the list"), "{error}");
 }
 
-fn extreme() -> impl Strategy<Value = usize> + Clone {
-    prop_oneof![
-        0..4usize,
-        (0..64u32, 0..3usize).prop_map(|(power, past)| (1 << power) - 1 + past),
-        (0..3usize).prop_map(|i| !i)
-    ]
+/// So many cases, from a fixed seed.
+pub fn config(cases: u32) -> ProptestConfig {
+    let from_environment = ProptestConfig::default();
+    let is_seeded = from_environment.rng_seed != RngSeed::Random;
+    let rng_seed = if is_seeded { from_environment.rng_seed } else { RngSeed::Fixed(1) };
+    ProptestConfig { cases, rng_seed, failure_persistence: None, ..from_environment }
 }
 
-fn layout_of(axes: &[(usize, isize)], offset: usize) -> Layout {
+pub fn layout_of(axes: &[(usize, isize)], offset: usize) -> Layout {
     let matrix = Layout::strided(axes[0].0, axes[1].0, axes[0].1, axes[1].1).with_offset(offset);
     axes[2..].iter().fold(matrix, |layout, &(count, stride)| layout.batch(count, stride))
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 20_000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(config(20_000))]
 
     #[test]
     fn layouts_are_refused_exactly_when_elements_stray_or_coincide(
@@ -127,23 +127,5 @@ proptest! {
         };
         prop_assert_eq!(shared.map(|error| error.kind()), stray);
         prop_assert_eq!(exclusive.map(|error| error.kind()), stray.or(coincide));
-    }
-
-    #[test]
-    fn extreme_layouts_are_accepted_only_inside_their_buffer(
-        axes in prop::collection::vec((extreme(), extreme().prop_map(|stride| stride as isize)), 2..=5),
-        offset in extreme(),
-    ) {
-        let (mut data, layout) = ([0.0f32; 16], layout_of(&axes, offset));
-        let ends = axes.iter().map(|&(len, stride)| (len as f64 - 1.0) * stride as f64);
-        let inside = offset as f64 + ends.clone().map(|end| end.min(0.0)).sum::<f64>() >= 0.0
-            && offset as f64 + ends.map(|end| end.max(0.0)).sum::<f64>() < 16.0;
-        let empty = axes.iter().any(|axis| axis.0 == 0);
-        prop_assert!(MatRef::new(&data, layout).is_err() || empty || inside);
-        if let Ok(c) = MatMut::new(&mut data, layout) {
-            prop_assert!(empty || inside);
-            let half = c.rows() / 2;
-            prop_assert!(Geam::scale(c.split_at_row(half).unwrap().1).beta(2.0).run(&Cpu::new()).is_ok());
-        }
     }
 }

@@ -155,3 +155,17 @@ fn the_shortcut_for_small_products_gives_the_bits_of_their_plans() {
         compare::<c32>(&cpu);
     }
 }
+
+/// A result larger than the last cache is written past it, in whole lines.
+#[test]
+fn streaming_several_blocks_at_any_alignment() {
+    let ([rows, cols], pitch, alpha) = ([4201, 1001], 1005, c32::new(2.0, -1.0));
+    let a: Vec<c32> = (0..rows * cols).map(|i| c32::new((i % 4093) as f32, 1.0)).collect();
+    for (set, cpu) in with_every_set(&Cpu::new()) {
+        let (mut c, padded) = (vec![c32::I; rows * pitch], Layout::strided(rows, cols, pitch as isize, 1));
+        let from = MatRef::new(&a, Layout::row_major(rows, cols)).unwrap();
+        Geam::copy(from, MatMut::new(&mut c, padded).unwrap()).alpha(alpha).run(&cpu).unwrap();
+        let expected = a.chunks(cols).flat_map(|row| row.iter().map(|value| alpha * value).chain([c32::I; 4]));
+        assert!(c.into_iter().eq(expected), "{set}");
+    }
+}

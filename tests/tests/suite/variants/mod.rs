@@ -1,18 +1,18 @@
 //! Forces every kernel in the variant table, and every path, through random cases, and fails if one did not run them.
 
+mod fused;
+
 use std::num::NonZeroU32;
 
 use oxgemm::oxgemm_internal::{Forced, force};
-use oxgemm::{Gpu, Precision, Rounding, c64};
+use oxgemm::{Gpu, Precision, c64};
 use oxgemm_core::ElementType;
-use oxgemm_core::activation::ACTIVATIONS;
 use oxgemm_core::geometry::may_share_k;
 use oxgemm_core::params::Access;
 use oxgemm_core::variants::{Family, VARIANTS, Variant};
 use oxgemm_tests::strategies::{Inputs, Space};
-use oxgemm_tests::{Bias, Case, Data, Fused, Given, Operation, Pitch, Placement, Target, check, check_all, gpu};
+use oxgemm_tests::{Case, Data, Fused, Given, Operation, Pitch, Placement, Target, check, check_all, gpu};
 use proptest::strategy::Strategy;
-use rayon::prelude::*;
 
 pub fn space(variant: &Variant) -> Space {
     let [m, n, k] = variant.tile.map(|len| len as usize);
@@ -271,7 +271,7 @@ fn the_indirect_path_whole_and_in_panels() {
         let plans = [30_000, 100_000, 300_000]
             .map(|limit| exercise(large.clone(), &gpu().with_scratch_limit(limit), forced, 40));
         assert_some_take(&plans.concat(), &["panels"]);
-        let fused = Fused { addend: Some(Placement::DENSE), ..settings(variant)[1] };
+        let fused = Fused { addend: Some(Placement::DENSE), ..fused::settings(variant)[1] };
         let target = Target::Resident(force(&gpu().with_scratch_limit(100_000), forced));
         assert_some_take(&check_all(large.cases_like([input; 2], fused), 40, &target), &["panels"]);
     };
@@ -279,69 +279,6 @@ fn the_indirect_path_whole_and_in_panels() {
         scope.spawn(|| in_panels(Family::Hopper, ElementType::F16));
         scope.spawn(|| in_panels(Family::Hopper, ElementType::F32));
         scope.spawn(|| in_panels(Family::Dmma, ElementType::C32));
-    });
-}
-
-/// Two sets of settings that have every step between them. The activation, like the types, goes by the variant's number.
-fn settings(variant: &'static Variant) -> [Fused; 2] {
-    let (addend, activation) = (Some(Placement::DENSE), Some(ACTIVATIONS[variant.index() % 4]));
-    let [row, column] = [Bias::Row, Bias::Column].map(|bias| Some((bias, Placement::DENSE)));
-    let rounding = Rounding::Stochastic { seed: variant.index() as u64 };
-    [Fused { addend, bias: row, activation, ..Fused::default() }, Fused { bias: column, rounding, ..Fused::default() }]
-}
-
-#[test]
-#[ignore = "needs a Hopper GPU"]
-fn every_kernel_takes_the_fused_steps() {
-    VARIANTS.par_iter().filter(|variant| variant.family != Family::Realign).for_each(|variant| {
-        let mut space = space(variant);
-        let input = space.inputs[variant.index() % space.inputs.len()];
-        let narrow =
-            if input == ElementType::F32 { [ElementType::F16, ElementType::Bf16][variant.index() % 2] } else { input };
-        let wide = if variant.index() % 3 == 0 { input.scalar() } else { input };
-        let (mut parts, is_sum) = (1, space.operations != [Operation::Gemm]);
-        if variant.family == Family::Reduce {
-            (parts, space.least_depth) = (3, 800);
-        }
-        let target = Target::Resident(force(&gpu(), Forced { variant: Some(variant), ..forced([1; 3], parts, 2) }));
-        let [all, stochastic] = settings(variant);
-        // A sum has no more than rounding, but the same kernels finish a product with no k.
-        let products = Space { operations: vec![Operation::Gemm], ..space.clone() }
-            .cases_like([input, if is_sum { input } else { wide }], all);
-        let products = products.prop_map(|case| Case { k: if is_sum { 0 } else { case.k }, ..case });
-        assert_ran(variant, &check_all(products, 40, &target));
-        space.operations.retain(|&operation| operation != Operation::Scale);
-        assert_ran(variant, &check_all(space.cases_like([input, narrow], stochastic), 40, &target));
-    });
-}
-
-#[test]
-#[ignore = "needs a Hopper GPU"]
-fn fused_steps_leave_by_the_outbox_and_from_clusters() {
-    VARIANTS.par_iter().filter(|it| it.family == Family::Hopper && !it.rounds_to_tf32()).for_each(|variant| {
-        let types = [[ElementType::F16, ElementType::Bf16][variant.index() % 2]; 2];
-        let target = |forced| Target::Resident(force(&gpu(), Forced { variant: Some(variant), ..forced }));
-        let [all, stochastic] = settings(variant);
-        for (like, cluster) in [(all, [2, 1, 1]), (Fused { rounding: Rounding::Nearest, ..stochastic }, [1; 3])] {
-            let in_pairs = space(variant).cases_like(types, like).prop_map(|mut case| {
-                let (column_major, is_aligned) = (case.placements[2].column_major, case.seed % 2 == 0);
-                let (multiple, margin) = if is_aligned { (8, 8) } else { (2, 2) };
-                let in_lines = |at: &mut Placement| {
-                    *at = Placement { column_major, batching: at.batching, margin, ..Placement::DENSE };
-                };
-                case.fused.addend.iter_mut().chain([&mut case.placements[2]]).for_each(in_lines);
-                case.fused.bias.iter_mut().for_each(|(_, at)| in_lines(at));
-                Case { m: case.m.next_multiple_of(multiple), n: case.n.next_multiple_of(multiple), ..case }
-            });
-            assert_some_take(
-                &check_all(in_pairs, 40, &target(forced(cluster, 1, 2))),
-                &["C by TMA", "C in peeled rows"],
-            );
-        }
-        if may_share_k([variant.tile[0], variant.tile[1]]) {
-            let plans = check_all(space(variant).cases_like(types, all), 20, &target(forced([1, 1, 2], 1, 2)));
-            assert_some_take(&plans, &["of 2 that"]);
-        }
     });
 }
 

@@ -1,0 +1,157 @@
+//! A stand-in for `libcuda.so.1`, with one H100 whose kernels do nothing and whose memory starts as zeros.
+//!
+//! It ends the process on a misuse: a dead handle, a copy out of bounds, or work with no current context. `FAKE_VERSION`
+//! and `FAKE_CAPABILITY` change what it reports, and `FAKE_FAIL` and `FAKE_CODE` make calls fail.
+//!
+//! This crate is internal: it is exempt from oxgemm's compatibility promise.
+
+mod state;
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_void};
+use std::ptr;
+
+use crate::state::{STATE, setting};
+
+/// The GPU's primary context.
+const PRIMARY: usize = 0xC0;
+
+thread_local! {
+    static CURRENT: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Prints every call so far on one line, and the kind of everything that is live on another.
+#[unsafe(no_mangle)]
+extern "C" fn fake_report() {
+    let state = STATE.lock().expect("a panic here ends the process");
+    let mut live: Vec<&str> = state.live.values().map(|it| it.0).collect();
+    live.sort_unstable();
+    println!("calls: {}\nlive: {}", state.calls.join(" "), live.join(" "));
+}
+
+/// Defines functions of one of three kinds: `free` ones, `bound` ones that need a current context, and `releasing` ones.
+/// Those do their work even as they fail, since nobody could try again.
+macro_rules! driver {
+    ($state:ident: $($kind:ident $name:ident($($argument:tt: $type:ty),*) $body:block)*) => {$(
+        /// # Safety
+        /// As for the real driver's function, of whose arguments this takes the first few.
+        #[unsafe(no_mangle)]
+        #[allow(unused_unsafe, reason = "not every body needs it")]
+        unsafe extern "C" fn $name($($argument: $type),*) -> u32 {
+            let mut $state = STATE.lock().expect("a panic here ends the process");
+            let (failure, kind) = ($state.failure(stringify!($name)), stringify!($kind));
+            if failure.is_none() || kind == "releasing" {
+                assert!(kind != "bound" || CURRENT.get() == PRIMARY, "{} with no context", stringify!($name));
+                // SAFETY: the caller's pointers are as the real driver requires.
+                unsafe { $body };
+            }
+            failure.unwrap_or(0)
+        }
+    )*};
+}
+
+type Out = *mut usize;
+type Host = unsafe extern "C" fn(*mut c_void);
+
+driver! { state:
+    free cuInit() {}
+    free cuDriverGetVersion(version: *mut u32) { *version = setting("FAKE_VERSION", 13000) }
+    free cuDeviceGetCount(count: *mut u32) { *count = 1 }
+    free cuDeviceGet(device: *mut u32) { *device = 0 }
+    free cuDeviceGetName(name: *mut [u8; 10]) { *name = *b"Fake H100\0" }
+    free cuDeviceTotalMem_v2(bytes: Out) { *bytes = 1 << 30 }
+    free cuDeviceGetAttribute(value: *mut u32, attribute: u32) { *value = self::attribute(attribute) }
+    free cuDevicePrimaryCtxRetain(context: Out) { state.create("context", 0); *context = PRIMARY }
+    releasing cuDevicePrimaryCtxRelease_v2() {
+        let retained = state.live.iter().find(|(_, it)| it.0 == "context").map_or(0, |(handle, _)| *handle);
+        state.destroy("context", retained)
+    }
+    free cuCtxGetCurrent(context: Out) { *context = CURRENT.get() }
+    free cuCtxSetCurrent(context: usize) { CURRENT.set(context) }
+
+    bound cuModuleLoadDataEx(module: Out, image: *const c_char) {
+        if !can_compile(CStr::from_ptr(image).to_str().expect("PTX is text")) {
+            return 222;
+        }
+        *module = state.create("module", 0)
+    }
+    free cuModuleGetFunction(function: Out, module: usize) { state.check("module", module); *function = module }
+    releasing cuModuleUnload(module: usize) { state.destroy("module", module) }
+    bound cuFuncSetAttribute(function: usize) { state.check("module", function) }
+    bound cuLaunchKernel(function: usize) { state.check("module", function) }
+    bound cuLaunchKernelEx(_: usize, function: usize) { state.check("module", function) }
+    bound cuLaunchHostFunc(stream: usize, function: Host, data: *mut c_void) { state.check("stream", stream); function(data) }
+    free cuTensorMapEncodeTiled(_: usize, _: u32, _: u32, address: usize) { state.check_range(address, 1) }
+
+    bound cuStreamCreateWithPriority(stream: Out) { *stream = state.create("stream", 0) }
+    releasing cuStreamDestroy_v2(stream: usize) { state.destroy("stream", stream) }
+    bound cuStreamSynchronize(stream: usize) { state.check("stream", stream) }
+    bound cuStreamWaitEvent(stream: usize, event: usize) { state.check("stream", stream); state.check("event", event) }
+    free cuStreamGetCtx(stream: usize, context: Out) { state.check("stream", stream); *context = PRIMARY }
+    free cuStreamGetCaptureInfo_v2(stream: usize, status: *mut u32, _: usize, graph: Out) {
+        let own = state.capture.filter(|[capturing, _]| *capturing == stream);
+        (*status, *graph) = own.map_or((0, 0), |[_, graph]| (1, graph))
+    }
+    free cuStreamBeginCapture_v2(stream: usize) { state.capture = Some([stream, state.create("graph", 0)]) }
+    releasing cuStreamEndCapture(_: usize, graph: Out) { *graph = state.capture.take().expect("nothing is captured")[1] }
+    free cuUserObjectCreate(object: Out, data: usize, release: Host) {
+        *object = state.create("object", 0);
+        state.user_objects.insert(*object, ((release, data), None))
+    }
+    releasing cuUserObjectRelease(object: usize) { state.destroy("object", object) }
+    free cuGraphRetainUserObject(graph: usize, object: usize) {
+        state.user_objects.get_mut(&object).expect("there is no such object").1 = Some(graph)
+    }
+    bound cuGraphInstantiateWithFlags(executable: Out, graph: usize) {
+        state.check("graph", graph);
+        *executable = state.create("executable", 0)
+    }
+    bound cuGraphLaunch(executable: usize) { state.check("executable", executable) }
+    releasing cuGraphExecDestroy(executable: usize) { state.destroy("executable", executable) }
+    releasing cuGraphDestroy(graph: usize) { state.destroy("graph", graph) }
+
+    bound cuEventCreate(event: Out) { *event = state.create("event", 0) }
+    bound cuEventRecord(event: usize, stream: usize) { state.check("event", event); state.check("stream", stream) }
+    free cuEventSynchronize(event: usize) { state.check("event", event) }
+    free cuEventElapsedTime(milliseconds: *mut f32) { *milliseconds = 1000.0 }
+    releasing cuEventDestroy_v2(event: usize) { state.destroy("event", event) }
+
+    bound cuMemHostAlloc(address: Out, bytes: usize) { *address = state.create("pinned", bytes) }
+    free cuMemPoolCreate(pool: Out) { *pool = state.create("pool", 0) }
+    free cuMemPoolSetAttribute(pool: usize) { state.check("pool", pool) }
+    releasing cuMemPoolDestroy(pool: usize) { state.destroy("pool", pool) }
+    bound cuMemAllocAsync(address: Out, bytes: usize) { *address = state.create("memory", bytes) }
+    bound cuMemAllocFromPoolAsync(address: Out, bytes: usize, pool: usize) {
+        state.check("pool", pool);
+        *address = state.create("memory", bytes)
+    }
+    releasing cuMemFreeAsync(address: usize) { state.destroy("memory", address) }
+    bound cuMemsetD8Async(to: *mut u8, value: u8, bytes: usize) { state.check_range(to.addr(), bytes); to.write_bytes(value, bytes) }
+    bound cuMemcpyHtoDAsync_v2(to: *mut u8, from: *const u8, bytes: usize) { state.check_range(to.addr(), bytes); ptr::copy(from, to, bytes) }
+    bound cuMemcpyDtoHAsync_v2(to: *mut u8, from: *const u8, bytes: usize) { state.check_range(from.addr(), bytes); ptr::copy(from, to, bytes) }
+}
+
+/// By the numbers of `CUdevice_attribute`.
+fn attribute(number: u32) -> u32 {
+    let capability = setting("FAKE_CAPABILITY", 90);
+    match number {
+        13 => 1_980_000,
+        16 => 132,
+        36 => 2_619_000,
+        37 => 5120,
+        38 => 1 << 16,
+        75 => capability / 10,
+        76 => capability % 10,
+        87 => 2,
+        97 => 227 * 1024,
+        115 => 1,
+        _ => panic!("attribute {number} is not faked"),
+    }
+}
+
+/// Whether a driver of our version knows the version of `ptx`. CUDA 11 came with PTX 7, and their minor numbers go together.
+fn can_compile(ptx: &str) -> bool {
+    let version = ptx.lines().find_map(|line| line.strip_prefix(".version ")?.split_once('.'));
+    let [major, minor] = <[&str; 2]>::from(version.expect("PTX has a version")).map(|part| part.parse().unwrap_or(99));
+    (major + 4) * 1000 + minor * 10 <= setting("FAKE_VERSION", 13000)
+}

@@ -1,0 +1,162 @@
+//! Each way for a driver to be missing or to fail, in a process of its own.
+#![cfg(target_os = "linux")]
+
+use std::path::Path;
+use std::process::Command;
+
+use rayon::prelude::*;
+
+/// What the client printed.
+#[derive(Debug)]
+struct Report {
+    rounds: Vec<String>,
+    heap_bytes: usize,
+    calls: Vec<String>,
+    live: Vec<String>,
+}
+
+fn run_with(driver: &Path, scenario: &str, environment: &[(&str, &str)]) -> Report {
+    let folder = tempfile::tempdir().unwrap();
+    std::os::unix::fs::symlink(driver, folder.path().join("libcuda.so.1")).unwrap();
+    let mut client = Command::new(env!("CARGO_BIN_EXE_client"));
+    client.arg(scenario).env_clear().env("LD_LIBRARY_PATH", folder.path()).env("RAYON_NUM_THREADS", "1");
+    let output = client.envs(environment.to_vec()).output().unwrap();
+    assert!(output.status.success() && output.stderr.is_empty(), "{scenario} with {environment:?}: {output:?}");
+    let text = String::from_utf8(output.stdout).unwrap();
+    let lines = |start: &'static str| text.lines().filter_map(move |line| line.strip_prefix(start));
+    let words = |start| lines(start).flat_map(str::split_whitespace).map(String::from).collect();
+    Report {
+        rounds: lines("round: ").map(String::from).collect(),
+        heap_bytes: lines("heap: ").next().unwrap().parse().unwrap(),
+        calls: words("calls: "),
+        live: words("live: "),
+    }
+}
+
+fn run(scenario: &str, environment: &[(&str, &str)]) -> Report {
+    run_with(&std::env::current_exe().unwrap().with_file_name("liboxgemm_fake_driver.so"), scenario, environment)
+}
+
+#[track_caller]
+fn assert_rounds(report: &Report, words: &[&str]) {
+    let say = |round: &String| words.iter().all(|word| round.contains(word));
+    assert!(report.rounds.len() == 2 && report.rounds.iter().all(say), "{:?}", report.rounds);
+}
+
+/// A `Gpu` says what to do, and so does an `Auto` that was told to use one. Any other `Auto` carries on.
+#[track_caller]
+fn assert_survived(
+    run: impl Fn(&str, &[(&str, &str)]) -> Report,
+    scenario: &str,
+    fault: &[(&str, &str)],
+    words: &[&str],
+) {
+    assert_rounds(&run(scenario, fault), words);
+    assert_rounds(&run("auto", &[fault, &[("OXGEMM_DEVICE", "gpu")]].concat()), words);
+    assert_rounds(&run("auto", fault), &["done"]);
+}
+
+#[test]
+fn no_driver() {
+    // A file that is no library hides any real driver.
+    let run = |scenario: &str, environment: &[(&str, &str)]| run_with(Path::new("/dev/null"), scenario, environment);
+    assert_survived(run, "open:0", &[], &["NoGpu", "install NVIDIA's driver"]);
+}
+
+#[test]
+fn the_toolkits_stub() {
+    assert_survived(run, "open:0", &[("FAKE_FAIL", "0.."), ("FAKE_CODE", "34")], &["NoGpu", "off LD_LIBRARY_PATH"]);
+}
+
+#[test]
+fn no_visible_device() {
+    assert_survived(
+        run,
+        "open:0",
+        &[("FAKE_FAIL", "cuInit"), ("FAKE_CODE", "100")],
+        &["NoGpu", "CUDA_VISIBLE_DEVICES"],
+    );
+}
+
+#[test]
+fn a_bad_ordinal() {
+    for ordinal in [1, 1 << 32, usize::MAX] {
+        assert_rounds(&run(&format!("open:{ordinal}"), &[]), &["NoGpu", &format!("no GPU {ordinal}: 1 can be seen")]);
+    }
+}
+
+#[test]
+fn an_old_gpu() {
+    assert_survived(run, "open:0", &[("FAKE_CAPABILITY", "70")], &["NoGpu", "needs 7.5"]);
+}
+
+#[test]
+fn an_old_driver() {
+    assert_survived(run, "open:0", &[("FAKE_VERSION", "11020")], &["NoGpu", "CUDA 11.2", "update it"]);
+    let refusal = [("FAKE_FAIL", "cuModuleLoadDataEx"), ("FAKE_CODE", "222")];
+    assert_survived(run, "everything", &refusal, &["NoGpu", "update or reinstall the driver"]);
+}
+
+#[test]
+fn a_driver_too_old_for_hoppers_ptx_gets_portable_kernels() {
+    for version in ["11080", "12020"] {
+        let report = run("everything", &[("FAKE_VERSION", version)]);
+        assert_rounds(&report, &["done"]);
+        assert!(!report.calls.iter().any(|call| ["cuTensorMapEncodeTiled", "cuLaunchKernelEx"].contains(&&call[..])));
+    }
+}
+
+#[test]
+fn codes_that_cust_does_not_know() {
+    for (function, code, remedy) in [
+        ("cuDevicePrimaryCtxRetain", "46", "another process"),
+        ("cuStreamCreateWithPriority", "912", "nvidia-smi"),
+        ("cuMemAllocFromPoolAsync", "4000000000", "nvidia-smi"),
+    ] {
+        let fault = [("FAKE_FAIL", function), ("FAKE_CODE", code)];
+        assert_survived(run, "everything", &fault, &[&format!("CUDA error {code} "), remedy]);
+    }
+}
+
+/// Fails each call of the first round in turn, alone and with all that follow. `ends` says how that round may end.
+fn fail_each_call(scenario: &str, ends: fn(&str) -> bool) -> Vec<String> {
+    let clean = run(scenario, &[]);
+    assert_rounds(&clean, &["done"]);
+    assert!(!clean.live.iter().any(|kind| ["memory", "graph", "object", "executable"].contains(&&kind[..])));
+    let count = |live: &[String], kind: &String| live.iter().filter(|other| *other == kind).count();
+    // The second round makes fewer calls than the first, which starts the driver.
+    (0..clean.calls.len() / 2 + 40).into_par_iter().for_each(|number| {
+        let code = ["2", "999", "912"][number % 3];
+        let report = run(scenario, &[("FAKE_FAIL", &number.to_string()), ("FAKE_CODE", code)]);
+        let place = format!("call {number}, {}: {:?}, {:?}", clean.calls[number], report.rounds, report.live);
+        let failed: Vec<&String> = report.rounds.iter().filter(|round| *round != "done").collect();
+        assert!(failed.len() <= 1 && failed.iter().all(|round| round.contains(code) && ends(round)), "{place}");
+        assert!(report.live.iter().all(|kind| count(&report.live, kind) <= count(&clean.live, kind)), "{place}");
+        assert!(report.heap_bytes < clean.heap_bytes + 50_000, "{place}");
+        assert!(
+            run(scenario, &[("FAKE_FAIL", &format!("{number}.."))]).rounds.iter().all(|it| it == "done" || ends(it))
+        );
+    });
+    clean.calls
+}
+
+#[test]
+fn a_failure_at_any_call_leaks_nothing_and_the_next_call_works() {
+    let mut calls = fail_each_call("everything", |_| true);
+    // This shape's one element is zero, so the fake's result passes the tuner's check.
+    calls.extend(fail_each_call("tune:f64 nn 1x1x1", |_| true));
+    let forwarders = include_str!("../../host/src/gpu/forwarders.rs");
+    let forwarded = forwarders.lines().filter_map(|line| Some(line.strip_prefix("    cu")?.split_once('(')?.0));
+    let unmet: Vec<&str> = forwarded.filter(|name| !calls.contains(&format!("cu{name}"))).collect();
+    assert_eq!(
+        unmet,
+        ["DevicePrimaryCtxRelease_v2", "ModuleUnload", "UserObjectRelease"],
+        "those only follow a failure"
+    );
+}
+
+#[test]
+fn auto_carries_on_after_a_failure_at_any_call() {
+    let calls = fail_each_call("auto", |error| error.contains("already written"));
+    assert!(calls.contains(&"cuLaunchKernelEx".into()));
+}
