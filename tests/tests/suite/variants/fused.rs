@@ -19,7 +19,7 @@ fn takes_the_fused_steps(variant: &'static Variant) {
     let input = space.inputs[variant.index() % space.inputs.len()];
     let narrow =
         if input == ElementType::F32 { [ElementType::F16, ElementType::Bf16][variant.index() % 2] } else { input };
-    let wide = if variant.index() % 3 == 0 { input.scalar() } else { input };
+    let wide = if variant.index().is_multiple_of(3) { input.scalar() } else { input };
     let (mut parts, is_sum) = (1, space.operations != [Operation::Gemm]);
     if variant.family == Family::Reduce {
         (parts, space.least_depth) = (3, 800);
