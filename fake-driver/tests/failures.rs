@@ -1,6 +1,7 @@
 //! Each way for a driver to be missing or to fail, in a process of its own.
 #![cfg(target_os = "linux")]
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::process::Command;
 
@@ -119,32 +120,38 @@ fn codes_that_cust_does_not_know() {
 }
 
 /// Fails each call of the first round in turn, alone and with all that follow. `ends` says how that round may end.
-fn fail_each_call(scenario: &str, ends: fn(&str) -> bool) -> Vec<String> {
-    let clean = run(scenario, &[]);
+///
+/// A call that repeats an earlier one, and the `history` of calls before it too, is passed over.
+fn fail_each_call(scenario: &str, version: &str, history: usize, ends: fn(&str) -> bool) -> Vec<String> {
+    let run = |fault: &[(&str, &str)]| run(scenario, &[fault, &[("FAKE_VERSION", version)]].concat());
+    let clean = run(&[]);
     assert_rounds(&clean, &["done"]);
     assert!(!clean.live.iter().any(|kind| ["memory", "graph", "object", "executable"].contains(&&kind[..])));
     let count = |live: &[String], kind: &String| live.iter().filter(|other| *other == kind).count();
+    // A call that gets no scratch is planned again, and may load another kernel.
+    let most = |kind: &String| count(&clean.live, kind) + usize::from(kind == "module");
     // The second round makes fewer calls than the first, which starts the driver.
-    (0..clean.calls.len() / 2 + 40).into_par_iter().for_each(|number| {
+    let (mut numbers, mut seen) = (Vec::from_iter(0..clean.calls.len() / 2 + 40), HashSet::new());
+    numbers.retain(|&number| seen.insert(&clean.calls[number.saturating_sub(history)..=number]));
+    numbers.into_par_iter().for_each(|number| {
         let code = ["2", "999", "912"][number % 3];
-        let report = run(scenario, &[("FAKE_FAIL", &number.to_string()), ("FAKE_CODE", code)]);
+        let report = run(&[("FAKE_FAIL", &number.to_string()), ("FAKE_CODE", code)]);
         let place = format!("call {number}, {}: {:?}, {:?}", clean.calls[number], report.rounds, report.live);
         let failed: Vec<&String> = report.rounds.iter().filter(|round| *round != "done").collect();
         assert!(failed.len() <= 1 && failed.iter().all(|round| round.contains(code) && ends(round)), "{place}");
-        assert!(report.live.iter().all(|kind| count(&report.live, kind) <= count(&clean.live, kind)), "{place}");
+        assert!(report.live.iter().all(|kind| count(&report.live, kind) <= most(kind)), "{place}");
         assert!(report.heap_bytes < clean.heap_bytes + 50_000, "{place}");
-        assert!(
-            run(scenario, &[("FAKE_FAIL", &format!("{number}.."))]).rounds.iter().all(|it| it == "done" || ends(it))
-        );
+        assert!(run(&[("FAKE_FAIL", &format!("{number}.."))]).rounds.iter().all(|it| it == "done" || ends(it)));
     });
     clean.calls
 }
 
 #[test]
 fn a_failure_at_any_call_leaks_nothing_and_the_next_call_works() {
-    let mut calls = fail_each_call("everything", |_| true);
+    let mut calls = fail_each_call("everything", "13000", usize::MAX, |_| true);
+    calls.extend(fail_each_call("everything", "11080", 4, |_| true));
     // This shape's one element is zero, so the fake's result passes the tuner's check.
-    calls.extend(fail_each_call("tune:f64 nn 1x1x1", |_| true));
+    calls.extend(fail_each_call("tune:f64 nn 1x1x1", "13000", 4, |_| true));
     let forwarders = include_str!("../../host/src/gpu/forwarders.rs");
     let forwarded = forwarders.lines().filter_map(|line| Some(line.strip_prefix("    cu")?.split_once('(')?.0));
     let unmet: Vec<&str> = forwarded.filter(|name| !calls.contains(&format!("cu{name}"))).collect();
@@ -157,6 +164,6 @@ fn a_failure_at_any_call_leaks_nothing_and_the_next_call_works() {
 
 #[test]
 fn auto_carries_on_after_a_failure_at_any_call() {
-    let calls = fail_each_call("auto", |error| error.contains("already written"));
+    let calls = fail_each_call("auto", "13000", usize::MAX, |error| error.contains("already written"));
     assert!(calls.contains(&"cuLaunchKernelEx".into()));
 }
