@@ -1,6 +1,6 @@
 //! Matrix products.
 
-use crate::call::{Request, Settings};
+use crate::call::{Call, Request, Settings};
 use crate::factor::Factor;
 use crate::shortcut::small_product;
 use crate::{
@@ -143,19 +143,21 @@ impl<'a, T: Element, O: OutputOf<T>, S> Gemm<'a, T, O, S> {
             unsafe { oxgemm_cpu::multiply_small(library, &product) };
             return Ok(());
         }
-        self.request().check(|call| device.run_call(call))
+        self.check(|call| device.run_call(call))
     }
 
     /// Says what [`run`](Self::run) would do, or why it would refuse, and does nothing.
     pub fn plan<D: Device<S> + ?Sized>(&self, device: &D) -> Result<Plan, Error> {
-        self.request().check(|call| device.plan_call(call))
+        self.check(|call| device.plan_call(call))
     }
 
-    #[inline]
-    fn request(&self) -> Request<'_, 'a> {
-        let (inputs, alpha, settings) = ([Some(&self.a.view), Some(&self.b.view)], self.alpha, &self.settings);
+    #[inline(always)]
+    fn check<R>(&self, then: impl FnOnce(&Call<'_>) -> Result<R, Error>) -> Result<R, Error> {
+        // Lending copies lets the builder stay in registers on the short way. Storing it takes as long as a 4×4 product.
+        let (a, b, c, settings) = &(self.a.view, self.b.view, self.c.view, self.settings);
         let beta = self.beta.unwrap_or(if settings.addend.is_some() { Factor::ONE } else { Factor::ZERO });
-        Request { product: Some(self.precision), inputs, c: &self.c.view, alpha, beta, settings }
+        Request { product: Some(self.precision), inputs: [Some(a), Some(b)], c, alpha: self.alpha, beta, settings }
+            .check(then)
     }
 }
 
