@@ -2,13 +2,15 @@
 
 use std::sync::LazyLock;
 
-/// In bytes.
+/// The sizes are in bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Caches {
     pub first: usize,
     pub second: usize,
     /// As much of the one that cores share as a call can count on.
     pub last: usize,
+    /// Whether a contiguous stream from memory gains by prefetches. On AMD's it loses a quarter.
+    pub streams_want_hints: bool,
 }
 
 impl Caches {
@@ -19,9 +21,17 @@ impl Caches {
             first: data_cache(1).unwrap_or(32 << 10).clamp(16 << 10, 128 << 10),
             second: data_cache(2).unwrap_or(1 << 20).clamp(256 << 10, 2 << 20),
             last: data_cache(3).unwrap_or(16 << 20).clamp(4 << 20, 32 << 20),
+            streams_want_hints: !is_amd(),
         });
         *CACHES
     }
+}
+
+fn is_amd() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return raw_cpuid::CpuId::new().get_vendor_info().is_some_and(|vendor| vendor.as_str() == "AuthenticAMD");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
 }
 
 #[cfg(target_arch = "x86_64")]

@@ -34,6 +34,8 @@ pub struct Blocked {
     pub depth: usize,
     /// Whether A and B are packed.
     pub packs: [bool; 2],
+    /// All of k. If that is long the inputs come from memory, however short a task's part of it is.
+    whole_depth: usize,
 }
 
 impl Blocked {
@@ -54,7 +56,11 @@ impl Blocked {
             false if b_pitch <= NEAR => (first / 8 / b_pitch.max(1)).clamp(32, square),
             false => STREAMS,
         };
-        Self { depth: even_piece(k, most, (CACHE_LINE / size).min(most)).min(k), packs: [packs_a, packs_b] }
+        Self {
+            depth: even_piece(k, most, (CACHE_LINE / size).min(most)).min(k),
+            packs: [packs_a, packs_b],
+            whole_depth: k,
+        }
     }
 
     /// The most columns in a block of B. One that is not packed must stay near for the next panel of A.
@@ -86,11 +92,13 @@ impl Blocked {
         }
 
         let is_streamed = !self.packs[1] && b.row_stride.unsigned_abs() > NEAR;
-        let looks_ahead = !is_streamed && m.saturating_mul(n.saturating_add(k)) > caches.second / 2 / size;
+        let looks_ahead =
+            !is_streamed && m.saturating_mul(n.saturating_add(self.whole_depth)) > caches.second / 2 / size;
         let ahead = match (self.packs[1], is_streamed) {
             (true, _) => (8 * width * size) as isize,
             (false, true) => 8 * CACHE_LINE as isize,
-            (false, false) => b.row_stride * self.depth as isize,
+            (false, false) if caches.streams_want_hints => b.row_stride * self.depth as isize,
+            (false, false) => 0,
         };
         Workspace::Panels.lend(a_bytes + b_bytes, |room| {
             let (a_panels, b_panels) = (a_panels.at(room.add(b_bytes)), b_panels.at(room));

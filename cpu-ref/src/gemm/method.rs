@@ -143,7 +143,7 @@ impl fmt::Display for Method {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Small => f.write_str("tiles"),
-            Self::Blocked(Blocked { depth, packs }) => {
+            Self::Blocked(Blocked { depth, packs, .. }) => {
                 let packed = [["nothing", "B"], ["A", "A and B"]][usize::from(packs[0])][usize::from(packs[1])];
                 write!(f, "tiles {depth} deep with {packed} packed")
             }
