@@ -26,6 +26,17 @@ impl Barrier {
         asm!("//sm_90:mbarrier.arrive.expect_tx.shared::cta.b64 _, [{}], {};", in(reg32) self.0, in(reg32) bytes);
     }
 
+    /// Arrives, if `arrives`.
+    ///
+    /// # Safety
+    /// The barrier must be initialised.
+    pub unsafe fn arrive(self, arrives: bool) {
+        asm!(
+            "{{ .reg .pred p; setp.ne.b32 p, {}, 0; @p mbarrier.arrive.shared::cta.b64 _, [{}]; }}",
+            in(reg32) u32::from(arrives), in(reg32) self.0,
+        );
+    }
+
     /// Arrives at this barrier's twin in block `rank` of the cluster, if `arrives`.
     ///
     /// # Safety
@@ -91,7 +102,7 @@ fn address_in(rank: u32, address: u32) -> u32 {
 pub unsafe fn elect_one() -> bool {
     let elected: u32;
     converge();
-    asm!("{{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 {}, 1, 0, p; }}", out(reg32) elected);
+    asm!("//sm_90:{{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 {}, 1, 0, p; }}", out(reg32) elected);
     elected != 0
 }
 

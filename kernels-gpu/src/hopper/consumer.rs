@@ -39,6 +39,17 @@ impl Walk<'_> {
         self.previous.empty().arrive_in(self.producer, done && self.tells);
     }
 
+    /// Releases a tile's last stage. The warp has read what was posted with it, and `compute-sanitizer` only sees that
+    /// this comes before the next post if the arrival in the warp's own block is a local one.
+    ///
+    /// # Safety
+    /// The warp must have finished with the previous stage.
+    unsafe fn release_last(&self, block: &Block<'_>) {
+        let is_own = lane() == block.pair_rank();
+        self.previous.empty().arrive(is_own);
+        self.release(!is_own);
+    }
+
     /// Starts the products of the steps up to `end`, of which there must be one.
     ///
     /// The orientations are immediates of the instruction. Branching on them here, and not in the variant table, saves
@@ -125,7 +136,7 @@ where
         let terms = if by_outbox { Terms::<N>::fetch(params, &ending.fusion, corner) } else { zeroed() };
         sums.finish();
         sync_warp();
-        walk.release(true);
+        walk.release_last(block);
 
         let following = block.tile_after(index);
         if by_outbox {
