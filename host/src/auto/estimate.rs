@@ -12,7 +12,9 @@ use crate::planner::Facts;
 const CORE_CLOCKS: f64 = 2.2e9;
 const CORE_BYTES: f64 = 10e9;
 /// What is left of a core's speed when several share a product.
-const SHARED_SPEED: f64 = 0.6;
+const SHARED_SPEED: f64 = 0.45;
+/// How much longer 16-bit inputs take, since every task widens its own.
+const WIDENING: f64 = 1.2;
 /// The bytes a second that a thread packs into pinned memory, and that all together get across the link in a call of some
 /// megabytes, where the crossing is.
 const PACKED_BYTES: f64 = 6e9;
@@ -38,7 +40,8 @@ pub fn on_cpu(problem: &Problem<'_>, cpu: &Cpu, threads: usize) -> f64 {
     static CORES: LazyLock<usize> = LazyLock::new(num_cpus::get_physical);
     let cores = if threads == 1 { 1.0 } else { (threads.min(*CORES) as f64 * SHARED_SPEED).max(1.0) };
     let multiplying = problem.work() as f64 / cpu.library().multiply_adds(problem.input_type()) / CORE_CLOCKS;
-    (multiplying / cores).max(bytes(problem) / CORE_BYTES / threads as f64)
+    let widening = if problem.input_type().size() == 2 { WIDENING } else { 1.0 };
+    (multiplying * widening / cores).max(bytes(problem) / CORE_BYTES / threads as f64)
 }
 
 /// The seconds of the copies to a GPU and back.

@@ -47,7 +47,7 @@ impl<'a> Cargo<'a> {
         cargo.slot_bytes = bytes.unwrap_or(u64::MAX);
         // One that changes with every step needs a slot for each that is under way.
         let innermost = grid.counts().iter().rposition(|&count| count > 1);
-        let wanted = if innermost.is_some_and(|axis| cargo.follows(axis)) { STEPS_UNDER_WAY as u64 } else { 2 };
+        let wanted = if innermost.is_some_and(|axis| cargo.follows(axis)) { STEPS_UNDER_WAY } else { 2 };
         cargo.slots = wanted.min(cargo.panels_from(0, grid));
         cargo
     }
@@ -55,6 +55,11 @@ impl<'a> Cargo<'a> {
     /// The same, for what only the GPU's own stream reads and writes.
     pub fn in_one_slot(self) -> Self {
         Self { slots: 1, ..self }
+    }
+
+    /// The same, with a slot for every panel.
+    pub fn kept_whole(self, grid: &Grid) -> Self {
+        Self { slots: self.panels_from(0, grid), ..self }
     }
 
     fn follows(&self, axis: usize) -> bool {

@@ -10,6 +10,22 @@ pub const DEPTH: usize = 3;
 pub struct Grid {
     pub extent: [u64; 4],
     pub panel: [u64; 4],
+    /// Whether C is covered by a block that grows from its corner, and not row by row. That needs the inputs latest.
+    pub in_shells: bool,
+}
+
+/// Cell `number` of so many `rows` and `cols`. A block of them grows by a line along whichever side it has less of.
+fn shell_cell([rows, cols]: [u64; 2], number: u64) -> [u64; 2] {
+    let [mut high, mut wide] = [1, 0];
+    loop {
+        let (along, widens) = (number - high * wide, wide * rows < high * cols || high == rows);
+        match widens {
+            true if along < high => return [along, wide],
+            true => wide += 1,
+            false if along < wide => return [high, along],
+            false => high += 1,
+        }
+    }
 }
 
 /// One cell of a [`Grid`].
@@ -39,7 +55,10 @@ impl Grid {
 
     pub fn step(&self, number: u64) -> Step {
         let counts = self.counts();
-        let place: [u64; 4] = from_fn(|axis| number / counts[axis + 1..].iter().product::<u64>() % counts[axis]);
+        let mut place: [u64; 4] = from_fn(|axis| number / counts[axis + 1..].iter().product::<u64>() % counts[axis]);
+        if self.in_shells {
+            [place[1], place[2]] = shell_cell([counts[1], counts[2]], place[1] * counts[2] + place[2]);
+        }
         let start: [u64; 4] = from_fn(|axis| place[axis] * self.panel[axis]);
         let len = from_fn(|axis| self.panel[axis].min(self.extent[axis] - start[axis]));
         Step { place, start, len, finishes: place[DEPTH] + 1 == counts[DEPTH] }

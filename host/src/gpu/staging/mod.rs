@@ -18,11 +18,12 @@ use crate::cut::{by_way_of, extent};
 use crate::error::{Error, error};
 use crate::normalise::normalise;
 
-/// The most steps that are queued and not yet back. They keep the GPU busy while the host moves a large panel.
-const STEPS_UNDER_WAY: usize = 4;
+/// The most steps that are queued and not yet back, if their panels share slots. They keep the GPU busy while the host
+/// moves a large panel.
+const STEPS_UNDER_WAY: u64 = 4;
 
 /// A product is cut for overlap alone into about this many steps at most, of at least these sides and bytes.
-const OVERLAPPING_STEPS: u64 = 32;
+const OVERLAPPING_STEPS: u64 = 64;
 const OVERLAPPING_SIDE: u64 = 2048;
 const OVERLAPPING_BYTES: u64 = 16 << 20;
 
@@ -34,6 +35,8 @@ pub struct Staging<'a> {
     cargo: Vec<Cargo<'a>>,
     /// Where k is cut, the sums so far. They never leave the GPU.
     sums: Option<Cargo<'a>>,
+    /// The most steps that are queued and not yet back.
+    lead: u64,
 }
 
 /// The values of one of `problem`'s weights as a batch, if they are stored.
@@ -49,10 +52,13 @@ impl<'a> Staging<'a> {
     pub fn new(problem: &Problem<'a>, limit: u64) -> Result<Self, Error> {
         let [entries, rows, cols] = extent(problem);
         let extent = [entries, rows, cols, problem.depth().unwrap_or(1)];
-        let mut staging = Self::on(problem, Grid { extent, panel: extent });
+        let mut staging = Self::on(problem, Grid { extent, panel: extent, in_shells: false });
         while let Some(axis) = staging.axis_to_cut(limit)? {
             staging.grid.halve(axis);
             staging = Self::on(problem, staging.grid);
+        }
+        if let Some(whole) = staging.kept_whole().filter(|whole| whole.bytes() <= limit) {
+            staging = whole;
         }
         let (mut spare, mut free) = (limit - staging.bytes(), 0);
         for cargo in staging.cargo.iter_mut() {
@@ -78,7 +84,18 @@ impl<'a> Staging<'a> {
         let all = weights.map(|weight| (weight, [1, 2])).chain(operands);
         let sums = Operand { element: problem.c.element.scalar(), ..problem.c };
         let sums = grid.cuts_depth().then(|| Cargo::new(sums, [1, 2], &grid).in_one_slot());
-        Self { problem: *problem, grid, cargo: all.map(|(host, axes)| Cargo::new(host, axes, &grid)).collect(), sums }
+        let cargo = all.map(|(host, axes)| Cargo::new(host, axes, &grid)).collect();
+        Self { problem: *problem, grid, cargo, sums, lead: grid.steps().min(STEPS_UNDER_WAY) }
+    }
+
+    /// The same steps with a slot for every panel, if they are few. The host then sends all before it fetches any, so
+    /// the GPU only waits at the start.
+    fn kept_whole(&self) -> Option<Self> {
+        let grid = Grid { in_shells: true, ..self.grid };
+        (!grid.cuts_depth() && grid.steps() <= 2 * OVERLAPPING_STEPS).then(|| {
+            let cargo = self.cargo.iter().map(|cargo| cargo.kept_whole(&grid)).collect();
+            Self { grid, cargo, lead: grid.steps(), ..*self }
+        })
     }
 
     /// The axis along which the steps should be shorter, to fit in `limit` bytes or else to overlap better.

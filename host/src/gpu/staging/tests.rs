@@ -17,9 +17,22 @@ fn product([a, b, c]: [u64; 3], element: ElementType, [m, n, k]: [u64; 3]) -> Pr
 #[test]
 fn a_large_product_overlaps_and_sends_each_input_once() {
     let staging = Staging::new(&product([1 << 40; 3], ElementType::F32, [16384; 3]), 4 << 30).unwrap();
-    assert_eq!((staging.steps(), staging.traffic()), (32, [2 << 30, 1 << 30]));
+    assert_eq!((staging.steps(), staging.traffic()), (64, [2 << 30, 1 << 30]));
     let small = Staging::new(&product([1 << 40; 3], ElementType::F32, [1024; 3]), 4 << 30).unwrap();
     assert_eq!((small.steps(), small.bytes()), (1, 12 << 20));
+}
+
+#[test]
+fn shells_cover_c_once_and_need_the_inputs_late() {
+    for [rows, cols] in [[1, 1], [1, 5], [5, 1], [3, 7], [8, 4], [8, 8]] {
+        let grid = Grid { extent: [2, rows, cols, 1], panel: [1; 4], in_shells: true };
+        let mut places: Vec<_> = (0..grid.steps()).map(|number| grid.step(number).place).collect();
+        let quarter = &places[..(rows / 2 * (cols / 2)) as usize];
+        assert!(quarter.iter().all(|place| place[1] <= rows / 2 && place[2] <= cols / 2), "{quarter:?}");
+        places.sort_unstable();
+        let in_rows = Grid { in_shells: false, ..grid };
+        assert!(places.into_iter().eq((0..grid.steps()).map(|number| in_rows.step(number).place)));
+    }
 }
 
 #[test]
