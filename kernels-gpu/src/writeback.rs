@@ -8,7 +8,7 @@ use oxgemm_core::params::Params;
 use oxgemm_core::{Element, ElementType};
 
 use crate::device::arithmetic::DeviceElement;
-use crate::device::cluster::Barrier;
+use crate::device::cluster::{Barrier, elect_one};
 use crate::device::memory::{global, shared, shared_base};
 use crate::device::thread::{block_idx_x, lane, opaque, sync_warp};
 use crate::device::wgmma::Accumulator;
@@ -39,10 +39,16 @@ impl Staging {
     /// Gets ready to share a strip of `cols` among `sharers`.
     ///
     /// # Safety
-    /// One thread must call this for each warp, before the barriers are published.
+    /// Each whole warp must call this, before the barriers are published.
     pub unsafe fn open(self, cols: u32, sharers: u32) {
-        self.inbox.init(1);
-        self.inbox.expect_bytes(strip_bytes(cols) - (strip_bytes(cols) >> sharers.trailing_zeros()));
+        if elect_one() {
+            self.inbox.init(1);
+        }
+        // `ptxas` may have the warp as a whole do that.
+        sync_warp();
+        if elect_one() {
+            self.inbox.expect_bytes(strip_bytes(cols) - (strip_bytes(cols) >> sharers.trailing_zeros()));
+        }
     }
 
     /// Sends a warp's sums, which belong in window `c`, through the shared epilogue, which is quickest for a C of type `O`.

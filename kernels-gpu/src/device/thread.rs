@@ -48,7 +48,7 @@ pub fn lane() -> u32 {
 /// # Safety
 /// The whole warp must call this together.
 pub unsafe fn warp_idx() -> u32 {
-    shuffle(WHOLE_WARP, thread_idx_x() / WARP, 0, WARP - 1)
+    from_first_lane(thread_idx_x() / WARP)
 }
 
 /// # Safety
@@ -61,6 +61,14 @@ pub unsafe fn sync_threads() {
 /// The whole warp must call this together.
 pub unsafe fn sync_warp() {
     warp_barrier(WHOLE_WARP);
+}
+
+/// The first lane's `value`, in every lane.
+///
+/// # Safety
+/// The whole warp must call this together.
+pub unsafe fn from_first_lane(value: u32) -> u32 {
+    shuffle(WHOLE_WARP, value, 0, WARP - 1)
 }
 
 /// Makes the warp-wide `asm!` that follows convergent. `ptxas` drops the instruction.

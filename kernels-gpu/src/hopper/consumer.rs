@@ -39,15 +39,13 @@ impl Walk<'_> {
         self.previous.empty().arrive_in(self.producer, done && self.tells);
     }
 
-    /// Releases a tile's last stage. The warp has read what was posted with it, and `compute-sanitizer` only sees that
-    /// this comes before the next post if the arrival in the warp's own block is a local one.
+    /// Releases a tile's last stage, as [`Stage::posted`] asks.
     ///
     /// # Safety
     /// The warp must have finished with the previous stage.
     unsafe fn release_last(&self, block: &Block<'_>) {
-        let is_own = lane() == block.pair_rank();
-        self.previous.empty().arrive(is_own);
-        self.release(!is_own);
+        self.previous.empty().arrive(lane() == 0);
+        self.release(lane() != block.pair_rank());
     }
 
     /// Starts the products of the steps up to `end`, of which there must be one.

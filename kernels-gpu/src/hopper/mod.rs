@@ -110,9 +110,9 @@ where
             Stage::at(&params.ring, index).init(geometry.consumer_warps * block.partners());
             index += geometry.consumer_warps;
         }
-        if params.cluster[2] > 1 {
-            Staging::of(&params.ring, warp).open(N, params.cluster[2]);
-        }
+    }
+    if warp < geometry.consumer_warps && params.cluster[2] > 1 {
+        Staging::of(&params.ring, warp).open(N, params.cluster[2]);
     }
     if warp == geometry.consumer_warps && elect_one() {
         maps[0].prefetch();

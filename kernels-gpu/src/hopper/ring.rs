@@ -4,6 +4,7 @@ use oxgemm_core::geometry::{Hopper, Ring};
 
 use crate::device::cluster::Barrier;
 use crate::device::memory::{shared, shared_base};
+use crate::device::thread::{from_first_lane, lane};
 
 /// The first element of a tile of C.
 ///
@@ -74,10 +75,19 @@ impl<'a> Stage<'a> {
         shared::store(self.full().0 + 16, corner);
     }
 
+    /// What was posted. Only the first lane reads it, since `compute-sanitizer` orders a read before the next post only if
+    /// the same thread then arrives, locally, at the `empty` barrier.
+    ///
     /// # Safety
-    /// The stage must be full and not yet released, and a corner must have been posted with it.
+    /// The whole warp must call this together, with the stage full and not yet released, and a corner posted with it.
     pub unsafe fn posted(self) -> (u64, Corner) {
-        (shared::load(self.full().0 + 32), shared::load(self.full().0 + 16))
+        let halves = |offset: u32| {
+            let word = shared::load_if(lane() == 0, self.full().0 + offset);
+            [from_first_lane(word as u32), from_first_lane((word >> 32) as u32)]
+        };
+        let whole = |[low, high]: [u32; 2]| u64::from(high) << 32 | u64::from(low);
+        let [row, col] = halves(24);
+        (whole(halves(32)), Corner { entry: whole(halves(16)), row, col })
     }
 
     /// # Safety

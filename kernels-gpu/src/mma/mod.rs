@@ -15,7 +15,7 @@ use oxgemm_core::schedule::Tile;
 use self::feed::Feed;
 use crate::device::ampere::multiply_add;
 use crate::device::arithmetic::DeviceElement;
-use crate::device::cluster::{elect_one, publish_barriers};
+use crate::device::cluster::publish_barriers;
 use crate::device::memory::shared_base;
 use crate::device::stream::{admit_next_kernel, wait_for_previous_kernel};
 use crate::device::thread::{block_idx_x, opaque, opaque_each_time, sync_threads, warp_idx};
@@ -71,9 +71,7 @@ pub unsafe fn run<T: DeviceElement, const M: u32, const N: u32, const K: u32, co
         admit_next_kernel();
     }
     if params.cluster[2] > 1 {
-        if elect_one() {
-            staging.open(COLS, params.cluster[2]);
-        }
+        staging.open(COLS, params.cluster[2]);
         publish_barriers();
     }
 
