@@ -42,6 +42,7 @@ fn panels_of_many_chunks_overlap() {
     let cases = [
         Case { beta: c64::ONE, placements: Placement::LAYOUTS[1], ..Case::gemm(F32, [4100, 4200, 40]) },
         Case::gemm(F32, [1, 2, 2_500_000]),
+        Case::geam(F32, [4300, 4400]),
         Case { batch: [2, 50_000, 1], placements: [listed; 3], ..Case::gemm(Bf16, [7, 7, 7]) },
     ];
     std::thread::scope(|scope| {

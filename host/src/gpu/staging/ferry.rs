@@ -15,7 +15,8 @@ use crate::gpu::event::Event;
 use crate::gpu::stream::Queue;
 
 const BERTHS: usize = 4;
-const BERTH_BYTES: u64 = 8 << 20;
+/// The CPU writes so many past its caches, and then fills them twice as fast as smaller ones.
+const BERTH_BYTES: u64 = 16 << 20;
 
 /// Equipment that no call is using, with its GPU's number. Pinning takes milliseconds, and unpinning waits for the whole
 /// GPU, so it is kept for the life of the process.
