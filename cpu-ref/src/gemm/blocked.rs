@@ -40,7 +40,8 @@ pub struct Blocked {
 
 impl Blocked {
     pub fn new(library: Library, product: &Product) -> Self {
-        let (&Product { a, b, lens: [m, n, k], .. }, Caches { first, second, .. }) = (product, Caches::get());
+        let (&Product { a, b, lens: [m, n, k], .. }, Caches { first, second, streams_want_hints, .. }) =
+            (product, Caches::get());
         let (size, [height, width]) = (a.element.scalar().size() as usize, library.of(a.element).tile());
         let [a_pitch, b_pitch] = [a.col_stride, b.row_stride].map(isize::unsigned_abs);
         // Rows whole pages apart share a set of the first-level cache, and may leave B too few of its ways.
@@ -53,6 +54,8 @@ impl Blocked {
         let most = match packs_b {
             true if packs_a || !a.has_contiguous_rows() => square * 3 / 2,
             true => square.max(second / 2 / size / n.next_multiple_of(width)),
+            // Without hints, memory is only fast in long runs.
+            false if b_pitch <= NEAR && !streams_want_hints && !packs_a => (second / 8 / b_pitch.max(1)).min(1024),
             false if b_pitch <= NEAR => (first / 8 / b_pitch.max(1)).clamp(32, square),
             false => STREAMS,
         };
