@@ -1,4 +1,4 @@
-//! How long a product in host memory takes on each device, from round figures. They only have to find the crossing.
+//! How long a product in host memory takes on each device, from round figures. They only have to find the close calls.
 
 use std::sync::LazyLock;
 
@@ -12,7 +12,7 @@ use crate::planner::Facts;
 const CORE_CLOCKS: f64 = 2.2e9;
 const CORE_BYTES: f64 = 10e9;
 /// What is left of a core's speed when several share a product.
-const SHARED_SPEED: f64 = 0.45;
+const SHARED_SPEED: f64 = 0.55;
 /// How much longer 16-bit inputs take, since every task widens its own.
 const WIDENING: f64 = 1.2;
 /// The bytes a second that a thread packs into pinned memory, and that all together get across the link in a call of some

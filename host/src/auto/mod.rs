@@ -3,16 +3,20 @@
 #[cfg(feature = "gpu")]
 mod estimate;
 #[cfg(feature = "gpu")]
+mod race;
+#[cfg(feature = "gpu")]
 mod weigh;
 
 use std::ffi::OsStr;
 use std::fmt;
+#[cfg(feature = "gpu")]
+use std::time::Instant;
 
 use oxgemm_core::problem::Problem;
 use oxgemm_cpu::Library;
 
 #[cfg(feature = "gpu")]
-use self::weigh::{faster_gpu, shared_gpu};
+use self::weigh::{shared_gpu, weigh};
 use crate::call::Call;
 use crate::device::sealed::Execute;
 use crate::error::error;
@@ -25,8 +29,9 @@ const LOG_TARGET: &str = "oxgemm::auto";
 /// or with no GPU, the [`Cpu`]. Sums always stay on the CPU.
 ///
 /// Starting the driver takes about half a second. So unless the process has opened that GPU, products stay on the CPU until
-/// they would together have saved as much. The two devices add in different orders, so a call that is repeated may then
-/// change in its last bits.
+/// they would together have saved as much. From then on, where the estimates are close, each device is timed on four calls
+/// of about that size, and the faster gets the rest. The two add in different orders, so a call that is repeated may change
+/// in its last bits.
 ///
 /// If the GPU fails before any of C is written, the CPU does the call. The [`log`] crate gets a warning of that, and each
 /// decision with its reason at level `Debug`, under the target `oxgemm::auto`.
@@ -54,6 +59,28 @@ enum Intent {
     Run,
 }
 
+/// Where a call goes.
+#[derive(Clone, Copy, Default)]
+struct Pick {
+    /// Otherwise, to the CPU.
+    gpu: Option<&'static dyn Device>,
+    #[cfg(feature = "gpu")]
+    heat: Option<race::Heat>,
+}
+
+impl Pick {
+    fn run(&self, call: &Call<'_>, cpu: &Cpu) -> Result<(), Error> {
+        let device = self.gpu.unwrap_or(cpu);
+        #[cfg(feature = "gpu")]
+        if let Some(heat) = self.heat {
+            let (start, outcome) = (Instant::now(), device.run_call(call));
+            heat.finish(outcome.is_ok().then(|| start.elapsed()));
+            return outcome;
+        }
+        device.run_call(call)
+    }
+}
+
 impl Choice {
     fn parse(value: &OsStr) -> Result<Self, Error> {
         match value.to_string_lossy().trim().to_ascii_lowercase().as_str() {
@@ -72,19 +99,20 @@ impl Auto {
         Self { choice, cpu: Cpu::new() }
     }
 
-    /// The GPU, if the call should go there.
-    fn pick(&self, call: &Call<'_>, intent: Intent) -> Result<Option<&dyn Device>, Error> {
-        let (name, gpu) = match (self.choice.clone()?, &call.problem) {
-            (Choice::PerCall, None) => return Ok(None),
-            (Choice::PerCall, Some(problem)) => return faster_gpu(problem, &self.cpu, intent),
-            (Choice::Cpu, _) => ("CPU", None),
+    fn pick(&self, call: &Call<'_>, intent: Intent) -> Result<Pick, Error> {
+        let mut pick = Pick::default();
+        match (self.choice.clone()?, &call.problem) {
+            (Choice::PerCall, None) => return Ok(pick),
+            (Choice::PerCall, Some(problem)) => return weigh(problem, &self.cpu, intent),
+            (Choice::Cpu, _) => {}
             (Choice::Gpu, _) => {
                 let asked = |why: Error| Error::new(why.kind(), format_args!("OXGEMM_DEVICE=gpu, but {why}"));
-                ("GPU", Some(shared_gpu().map_err(asked)?))
+                pick.gpu = Some(shared_gpu().map_err(asked)?);
             }
-        };
+        }
+        let name = if pick.gpu.is_some() { "GPU" } else { "CPU" };
         call.problem.iter().for_each(|problem| decide(problem, name, format_args!("OXGEMM_DEVICE says so")));
-        Ok(gpu)
+        Ok(pick)
     }
 }
 
@@ -99,9 +127,9 @@ fn shared_gpu() -> Result<&'static dyn Device, Error> {
 }
 
 #[cfg(not(feature = "gpu"))]
-fn faster_gpu(problem: &Problem<'_>, _: &Cpu, _: Intent) -> Result<Option<&'static dyn Device>, Error> {
+fn weigh(problem: &Problem<'_>, _: &Cpu, _: Intent) -> Result<Pick, Error> {
     decide(problem, "CPU", format_args!("feature `gpu` is off"));
-    Ok(None)
+    Ok(Pick::default())
 }
 
 impl Default for Auto {
@@ -112,20 +140,20 @@ impl Default for Auto {
 
 impl Execute<Host> for Auto {
     fn plan_call(&self, call: &Call<'_>) -> Result<Plan, Error> {
-        match self.pick(call, Intent::Plan)?.map(|gpu| gpu.plan_call(call)) {
+        match self.pick(call, Intent::Plan)?.gpu.map(|gpu| gpu.plan_call(call)) {
             Some(outcome) if outcome.is_ok() || self.choice == Ok(Choice::Gpu) => outcome,
             _ => self.cpu.plan_call(call),
         }
     }
 
     fn run_call(&self, call: &Call<'_>) -> Result<(), Error> {
-        match self.pick(call, Intent::Run)?.map(|gpu| gpu.run_call(call)) {
-            None => self.cpu.run_call(call),
-            Some(Err(why)) if !why.wrote_c && self.choice == Ok(Choice::PerCall) => {
+        let pick = self.pick(call, Intent::Run)?;
+        match pick.run(call, &self.cpu) {
+            Err(why) if pick.gpu.is_some() && !why.wrote_c && self.choice == Ok(Choice::PerCall) => {
                 log::warn!(target: LOG_TARGET, "the CPU takes over a call, since the GPU failed: {why}");
                 self.cpu.run_call(call)
             }
-            Some(outcome) => outcome,
+            outcome => outcome,
         }
     }
 

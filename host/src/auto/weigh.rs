@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use oxgemm_core::problem::Problem;
 
-use super::{Intent, decide, estimate};
+use super::race::{CLOSE, Standing, standing};
+use super::{Intent, Pick, decide, estimate};
 use crate::{Cpu, Device, Error, ErrorKind, Gpu};
 
 /// The seconds that it takes to start the driver and load a first kernel.
@@ -24,24 +25,25 @@ pub fn shared_gpu() -> Result<&'static dyn Device, Error> {
     Ok(gpu()?)
 }
 
-/// The GPU, if it is likely to run `problem` sooner than `cpu`.
-pub fn faster_gpu(problem: &Problem<'_>, cpu: &Cpu, intent: Intent) -> Result<Option<&'static dyn Device>, Error> {
+/// Picks the GPU, if it is likely to run `problem` sooner than `cpu`.
+pub fn weigh(problem: &Problem<'_>, cpu: &Cpu, intent: Intent) -> Result<Pick, Error> {
     if problem.depth().is_none() {
         decide(problem, "CPU", format_args!("a sum takes less time than its copies would"));
-        return Ok(None);
+        return Ok(Pick::default());
     }
     // Counting the threads starts rayon's pool, which a small call can do without.
     let threads = if estimate::on_cpu(problem, cpu, 1) < estimate::ROUND_TRIP { 1 } else { cpu.thread_count() };
     let (on_cpu, copying) = (estimate::on_cpu(problem, cpu, threads), estimate::copying(problem, threads));
     let stay = |but: std::fmt::Arguments<'_>| {
         decide(problem, "CPU", format_args!("it takes about {:.3} ms there, and {but}", on_cpu * 1e3));
-        Ok(None)
+        Ok(Pick::default())
     };
-    if on_cpu <= copying {
+    let is_started = || GPU.get().is_some() || Gpu::is_open(0);
+    if on_cpu <= copying && !(CLOSE * on_cpu > copying && is_started()) {
         return stay(format_args!("copies to a GPU and back would take {:.3} ms", copying * 1e3));
     }
     // The driver starts once waiting has cost as much as that does, so no program loses more than twice the least.
-    if GPU.get().is_none() && !Gpu::is_open(0) {
+    if !is_started() {
         let saving = ((on_cpu - copying).min(START) * 1e6).ceil() as u64;
         let forgone = saving + FORGONE.fetch_add(if intent == Intent::Run { saving } else { 0 }, Ordering::Relaxed);
         if (forgone as f64) < START * 1e6 {
@@ -58,14 +60,15 @@ pub fn faster_gpu(problem: &Problem<'_>, cpu: &Cpu, intent: Intent) -> Result<Op
         Ok(gpu) => gpu,
     };
     let on_gpu = copying + estimate::multiplying(problem, gpu.facts());
-    if on_cpu <= on_gpu {
-        return stay(format_args!("would take {:.3} ms on {gpu}", on_gpu * 1e3));
-    }
-    let [on_gpu, on_cpu] = [on_gpu, on_cpu].map(|seconds| seconds * 1e3);
-    decide(
-        problem,
-        "GPU",
-        format_args!("it takes about {on_gpu:.3} ms there, and would take {on_cpu:.3} ms on the CPU"),
-    );
-    Ok(Some(gpu))
+    let [on_cpu, on_gpu] = match standing(problem.input_type(), [on_cpu, on_gpu]) {
+        Standing::Settled(times) => times.map(|seconds| seconds * 1e3),
+        Standing::Open(heat) => {
+            let name = if heat.is_on_gpu() { "GPU" } else { "CPU" };
+            decide(problem, name, format_args!("both take about {:.3} ms, so each is timed", on_cpu * 1e3));
+            return Ok(Pick { gpu: heat.is_on_gpu().then_some(gpu), heat: Some(heat) });
+        }
+    };
+    let (name, gpu) = if on_gpu < on_cpu { ("GPU", Some(gpu as &dyn Device)) } else { ("CPU", None) };
+    decide(problem, name, format_args!("it takes about {on_cpu:.3} ms on the CPU and {on_gpu:.3} ms on the GPU"));
+    Ok(Pick { gpu, heat: None })
 }
