@@ -51,6 +51,7 @@ macro_rules! variant_table {
             dot_c64_1x8: Dot<c64, 1, 8, 128>;
             dot_c64_1x32: Dot<c64, 1, 32, 32>;
 
+            hmma_half_256x128: Hmma<f16, 256, 128, 64> = hmma([4, 2, 1], 4, 1);
             hmma_half_128x256: Hmma<f16, 128, 256, 64> = hmma([2, 4, 1], 3, 1);
             hmma_half_128x128x64: Hmma<f16, 128, 128, 64> = hmma([2, 2, 1], 3, 2);
             hmma_half_128x128x32: Hmma<f16, 128, 128, 32> = hmma([2, 2, 1], 3, 2);

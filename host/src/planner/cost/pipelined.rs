@@ -45,7 +45,8 @@ impl Model<'_> {
         let working = load.turns * (load.steps * step + warps * 179.0 + ending);
 
         // A block alone waits for memory, and does not keep the unit busy with a warp to a scheduler or fewer.
-        let alone = (step * 1.22 * (4.0 / warps).max(1.0) + 2.81).max(987.0 / f64::from(pipeline.team.stages - 1));
+        let least = if variant.family == Family::Hmma { 0.946 } else { 1.22 };
+        let alone = (step * (4.88 / warps).max(least) + 2.81).max(987.0 / f64::from(pipeline.team.stages - 1));
         let latency = load.steps * alone + ending * 9.29 / warps + 2940.0;
         let shared_bytes = pipeline.ring(load.steps as u32).shared_bytes + SYSTEM_BYTES;
         let resident = variant.resident_blocks.min((self.facts.shared_bytes + SYSTEM_BYTES) / shared_bytes);

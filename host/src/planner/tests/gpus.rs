@@ -120,3 +120,14 @@ proptest! {
         }
     }
 }
+
+/// Smaller tiles are a third slower where lines straddle the cache's.
+#[test]
+fn large_16_bit_products_get_the_largest_portable_tiles() {
+    for facts in [Facts::A100, Facts { multiprocessors: 132, ..Facts::B200 }] {
+        for shape in [[3000, 5000, 2504], [8192; 3], [4096, 14336, 4096]] {
+            let [m, n, _] = planned(product(dense(Bf16, shape)), &facts).variant.tile;
+            assert_eq!(m * n, 256 * 128, "{shape:?} on {facts:?}");
+        }
+    }
+}
