@@ -53,11 +53,13 @@ impl Plan {
         let lanes = library.of(element).lanes as f64 / if element.is_complex() { 2.0 } else { 1.0 };
         let bytes = (m as f64 + n as f64) * k as f64 * f64::from(element.size())
             + m as f64 * n as f64 * f64::from(element.size());
-        let workers = threads.worth(problem.work() as f64 / (2.0 * lanes) + entries as f64 * (bytes / 16.0 + 30.0));
+        let clocks = problem.work() as f64 / (2.0 * lanes) + entries as f64 * (bytes / 16.0 + 30.0);
         if Product::is_small(product.lens.map(|len| len as u64)) {
             let grid = Grid { shape: [m, n], block: [m, n] };
+            let workers = if entries == 1 { 1 } else { (threads.worth(clocks) as u64).min(entries) as usize };
             return Self { transposes, method, grid, parts: 1, part_depth: k, workers };
         }
+        let workers = threads.worth(clocks);
         let part_depth = k.div_ceil(parts(method, &product, entries)).next_multiple_of(64);
         let parts = k.div_ceil(part_depth);
         let block = block(library, method, &product, !problem.fusion.is_none(), entries * parts as u64, workers);

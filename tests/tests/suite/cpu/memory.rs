@@ -53,6 +53,7 @@ fn small_products_allocate_nothing_and_use_no_threads() {
             assert!(wide.multiply(&cpu).1.ends_with("1 thread"));
         }
     }
+    assert!(Operands::<c64>::new("nnn", 1, [64; 3]).multiply(&cpu).1.ends_with("1 thread"));
 }
 
 #[test]
