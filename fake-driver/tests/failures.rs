@@ -1,4 +1,4 @@
-//! Each way for a driver to be missing or to fail, in a process of its own.
+//! Each way for a driver to be missing or to fail, in a process of its own, and what `Auto` does with one that works.
 #![cfg(target_os = "linux")]
 
 use std::collections::HashSet;
@@ -14,6 +14,7 @@ struct Report {
     heap_bytes: usize,
     calls: Vec<String>,
     live: Vec<String>,
+    devices: Vec<String>,
 }
 
 fn run_with(driver: &Path, scenario: &str, environment: &[(&str, &str)]) -> Report {
@@ -31,6 +32,7 @@ fn run_with(driver: &Path, scenario: &str, environment: &[(&str, &str)]) -> Repo
         heap_bytes: lines("heap: ").next().unwrap().parse().unwrap(),
         calls: words("calls: "),
         live: words("live: "),
+        devices: words("devices: "),
     }
 }
 
@@ -166,4 +168,12 @@ fn a_failure_at_any_call_leaks_nothing_and_the_next_call_works() {
 fn auto_carries_on_after_a_failure_at_any_call() {
     let calls = fail_each_call("auto", "13000", usize::MAX, |error| error.contains("already written"));
     assert!(calls.contains(&"cuLaunchKernelEx".into()));
+}
+
+#[test]
+fn auto_times_each_device_on_close_calls_and_then_keeps_to_one() {
+    let Report { devices, .. } = run("close", &[]);
+    let (first, second) = devices.split_at(4);
+    assert!(first.iter().any(|calls| calls.starts_with("CCCCGGGG") || calls.starts_with("GGGGCCCC")), "{devices:?}");
+    assert!(first.iter().zip(second).all(|(first, second)| *second == first[9..].repeat(10)), "{devices:?}");
 }

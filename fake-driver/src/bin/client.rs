@@ -93,6 +93,22 @@ fn automatic() -> Result<(), Error> {
     on_host(400, &Auto::new())
 }
 
+/// Prints the first letter of the device that `Auto` picks for each of ten calls, at sizes around the crossing.
+fn close_calls() -> Result<(), Error> {
+    let _open = Gpu::new(0)?;
+    for side in [96, 128, 192, 256] {
+        let (a, square) = (vec![0.0f32; side * side], Layout::row_major(side, side));
+        let (mut c, a, mut letters) = (a.clone(), MatRef::new(&a, square)?, String::new());
+        for _ in 0..10 {
+            let call = Gemm::new(a, a, MatMut::new(&mut c, square)?);
+            letters.push(if call.plan(&Auto::new())?.to_string().contains("GPU") { 'G' } else { 'C' });
+            call.run(&Auto::new())?;
+        }
+        println!("devices: {letters}");
+    }
+    Ok(())
+}
+
 fn main() {
     thread::spawn(|| {
         thread::sleep(Duration::from_secs(60));
@@ -107,6 +123,7 @@ fn main() {
             (("open", ordinal), _) => Gpu::new(ordinal.parse().expect("a number")).map(drop),
             (("tune", shape), _) => Gpu::new(0).and_then(|gpu| Tuning::new().tune(&gpu, &shape.parse()?)).map(drop),
             (("auto", _), _) => automatic(),
+            (("close", _), _) => close_calls(),
             (("everything", _), Ok(driver)) => everything(driver),
             _ => panic!("scenario `{scenario}` cannot run"),
         };

@@ -69,6 +69,7 @@ pub fn weigh(problem: &Problem<'_>, cpu: &Cpu, intent: Intent) -> Result<Pick, E
         }
     };
     let (name, gpu) = if on_gpu < on_cpu { ("GPU", Some(gpu as &dyn Device)) } else { ("CPU", None) };
-    decide(problem, name, format_args!("it takes about {on_cpu:.3} ms on the CPU and {on_gpu:.3} ms on the GPU"));
+    let [there, other] = [on_cpu.min(on_gpu), on_cpu.max(on_gpu)];
+    decide(problem, name, format_args!("it takes about {there:.3} ms there, and {other:.3} ms on the other device"));
     Ok(Pick { gpu, heat: None })
 }
