@@ -36,24 +36,22 @@ pub fn check(case: &Case, target: &Target) -> String {
     judge(case, target).unwrap_or_else(|fault| panic!("{fault}\n{case:?}"))
 }
 
+/// So many `cases` from a fixed seed, which `PROPTEST_RNG_SEED` overrides.
+pub fn config(cases: u32) -> Config {
+    let from_environment = Config::default();
+    let is_seeded = from_environment.rng_seed != RngSeed::Random;
+    let rng_seed = if is_seeded { from_environment.rng_seed } else { RngSeed::Fixed(1) };
+    Config { cases, rng_seed, failure_persistence: None, ..from_environment }
+}
+
 /// Runs `cases` cases from `strategy` and returns their plans. `PROPTEST_CASES` and `PROPTEST_RNG_SEED` override the
 /// number and the fixed seed.
 ///
 /// # Panics
 /// If a result is wrong, with the first case and the smallest found.
 pub fn check_all(strategy: impl Strategy<Value = Case>, cases: u32, target: &Target) -> Vec<String> {
-    let from_environment = Config::default();
-    let config = Config {
-        cases: if std::env::var_os("PROPTEST_CASES").is_some() { from_environment.cases } else { cases },
-        rng_seed: if from_environment.rng_seed == RngSeed::Random {
-            RngSeed::Fixed(1)
-        } else {
-            from_environment.rng_seed
-        },
-        failure_persistence: None,
-        max_shrink_iters: 300,
-        ..from_environment
-    };
+    let cases = if std::env::var_os("PROPTEST_CASES").is_some() { Config::default().cases } else { cases };
+    let config = Config { max_shrink_iters: 300, ..config(cases) };
     let (plans, first_fault) = (RefCell::new(Vec::new()), OnceCell::new());
     let outcome = TestRunner::new(config).run(&strategy, |case| {
         // After a fault on the GPU every case fails, so the smallest says nothing.

@@ -13,7 +13,7 @@ mod views;
 
 pub use crate::case::{Case, Data, Given, Operation};
 pub use crate::fused::{Bias, Fused};
-pub use crate::judge::{check, check_all, from_c64, to_c64};
+pub use crate::judge::{check, check_all, config, from_c64, to_c64};
 pub use crate::placement::{Batching, Pitch, Placement};
 pub use crate::target::Target;
 #[cfg(feature = "gpu")]

@@ -69,6 +69,13 @@ struct Pick {
 }
 
 impl Pick {
+    /// Logs that `problem` goes this way.
+    fn since(self, problem: &Problem<'_>, reason: fmt::Arguments<'_>) -> Self {
+        let device = if self.gpu.is_some() { "GPU" } else { "CPU" };
+        log::debug!(target: LOG_TARGET, "{}", Plan::step(problem, format_args!("on the {device}, since {reason}")));
+        self
+    }
+
     fn run(&self, call: &Call<'_>, cpu: &Cpu) -> Result<(), Error> {
         let device = self.gpu.unwrap_or(cpu);
         #[cfg(feature = "gpu")]
@@ -110,15 +117,8 @@ impl Auto {
                 pick.gpu = Some(shared_gpu().map_err(asked)?);
             }
         }
-        let name = if pick.gpu.is_some() { "GPU" } else { "CPU" };
-        call.problem.iter().for_each(|problem| decide(problem, name, format_args!("OXGEMM_DEVICE says so")));
-        Ok(pick)
+        Ok(call.problem.as_ref().map_or(pick, |problem| pick.since(problem, format_args!("OXGEMM_DEVICE says so"))))
     }
-}
-
-/// Logs that `problem` goes to a `device`.
-fn decide(problem: &Problem<'_>, device: &str, reason: fmt::Arguments<'_>) {
-    log::debug!(target: LOG_TARGET, "{}", Plan::step(problem, format_args!("on the {device}, since {reason}")));
 }
 
 #[cfg(not(feature = "gpu"))]
@@ -128,8 +128,7 @@ fn shared_gpu() -> Result<&'static dyn Device, Error> {
 
 #[cfg(not(feature = "gpu"))]
 fn weigh(problem: &Problem<'_>, _: &Cpu, _: Intent) -> Result<Pick, Error> {
-    decide(problem, "CPU", format_args!("feature `gpu` is off"));
-    Ok(Pick::default())
+    Ok(Pick::default().since(problem, format_args!("feature `gpu` is off")))
 }
 
 impl Default for Auto {

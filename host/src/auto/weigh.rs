@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use oxgemm_core::problem::Problem;
 
 use super::race::{CLOSE, Standing, standing};
-use super::{Intent, Pick, decide, estimate};
+use super::{Intent, Pick, estimate};
 use crate::{Cpu, Device, Error, ErrorKind, Gpu};
 
 /// The seconds that it takes to start the driver and load a first kernel.
@@ -28,15 +28,13 @@ pub fn shared_gpu() -> Result<&'static dyn Device, Error> {
 /// Picks the GPU, if it is likely to run `problem` sooner than `cpu`.
 pub fn weigh(problem: &Problem<'_>, cpu: &Cpu, intent: Intent) -> Result<Pick, Error> {
     if problem.depth().is_none() {
-        decide(problem, "CPU", format_args!("a sum takes less time than its copies would"));
-        return Ok(Pick::default());
+        return Ok(Pick::default().since(problem, format_args!("a sum takes less time than its copies would")));
     }
     // Counting the threads starts rayon's pool, which a small call can do without.
     let threads = if estimate::on_cpu(problem, cpu, 1) < estimate::ROUND_TRIP { 1 } else { cpu.thread_count() };
     let (on_cpu, copying) = (estimate::on_cpu(problem, cpu, threads), estimate::copying(problem, threads));
     let stay = |but: std::fmt::Arguments<'_>| {
-        decide(problem, "CPU", format_args!("it takes about {:.3} ms there, and {but}", on_cpu * 1e3));
-        Ok(Pick::default())
+        Ok(Pick::default().since(problem, format_args!("it takes about {:.3} ms there, and {but}", on_cpu * 1e3)))
     };
     let is_started = || GPU.get().is_some() || Gpu::is_open(0);
     if on_cpu <= copying && !(CLOSE * on_cpu > copying && is_started()) {
@@ -60,16 +58,15 @@ pub fn weigh(problem: &Problem<'_>, cpu: &Cpu, intent: Intent) -> Result<Pick, E
         Ok(gpu) => gpu,
     };
     let on_gpu = copying + estimate::multiplying(problem, gpu.facts());
-    let [on_cpu, on_gpu] = match standing(problem.input_type(), [on_cpu, on_gpu]) {
-        Standing::Settled(times) => times.map(|seconds| seconds * 1e3),
-        Standing::Open(heat) => {
-            let name = if heat.is_on_gpu() { "GPU" } else { "CPU" };
-            decide(problem, name, format_args!("both take about {:.3} ms, so each is timed", on_cpu * 1e3));
-            return Ok(Pick { gpu: heat.is_on_gpu().then_some(gpu), heat: Some(heat) });
+    Ok(match standing(problem.input_type(), [on_cpu, on_gpu]) {
+        Standing::Open(heat) => Pick { gpu: heat.is_on_gpu().then_some(gpu), heat: Some(heat) }
+            .since(problem, format_args!("both take about {:.3} ms, so each is timed", on_cpu * 1e3)),
+        Standing::Settled([on_cpu, on_gpu]) => {
+            let [there, other] = [on_cpu.min(on_gpu), on_cpu.max(on_gpu)].map(|seconds| seconds * 1e3);
+            Pick { gpu: (on_gpu < on_cpu).then_some(gpu), heat: None }.since(
+                problem,
+                format_args!("it takes about {there:.3} ms there, and {other:.3} ms on the other device"),
+            )
         }
-    };
-    let (name, gpu) = if on_gpu < on_cpu { ("GPU", Some(gpu as &dyn Device)) } else { ("CPU", None) };
-    let [there, other] = [on_cpu.min(on_gpu), on_cpu.max(on_gpu)];
-    decide(problem, name, format_args!("it takes about {there:.3} ms there, and {other:.3} ms on the other device"));
-    Ok(Pick { gpu, heat: None })
+    })
 }

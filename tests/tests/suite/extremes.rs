@@ -1,9 +1,10 @@
 //! Extreme sizes, strides and offsets in the safe API, and arbitrary bytes in its files. Each is refused or is harmless.
 
 use oxgemm::*;
+use oxgemm_tests::config;
 use proptest::prelude::*;
 
-use crate::views::{config, layout_of};
+use crate::views::layout_of;
 
 fn extreme() -> impl Strategy<Value = usize> + Clone {
     prop_oneof![

@@ -3,10 +3,10 @@
 use nalgebra::{DMatrix, DMatrixView, DMatrixViewMut, Dyn, Matrix2x3};
 use ndarray::{Array, Array3, ArrayView2, ArrayView3, ArrayViewMut2, ArrayViewMut3, Axis, s};
 use oxgemm::*;
+use oxgemm_tests::config;
 use proptest::prelude::*;
 
 use crate::refusals::assert_refused;
-use crate::views::config;
 
 #[test]
 fn ndarray_batches_with_any_strides_are_multiplied_in_place() {

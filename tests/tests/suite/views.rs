@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use oxgemm::*;
+use oxgemm_tests::config;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 fn contents<T: Element>(view: MatRef<'_, T>) -> Vec<T> {
     let mut copy = vec![T::default(); view.rows() * view.cols()];
@@ -89,14 +89,6 @@ fn many_interleaved_tiles_are_checked_and_the_culprits_named() {
     offsets[123_456] += 2000;
     let error = MatMut::at_offsets(&mut data, tile, &offsets).unwrap_err();
     assert!(error.to_string().starts_with("entries 123456 and 123956 of the list"), "{error}");
-}
-
-/// So many cases, from a fixed seed.
-pub fn config(cases: u32) -> ProptestConfig {
-    let from_environment = ProptestConfig::default();
-    let is_seeded = from_environment.rng_seed != RngSeed::Random;
-    let rng_seed = if is_seeded { from_environment.rng_seed } else { RngSeed::Fixed(1) };
-    ProptestConfig { cases, rng_seed, failure_persistence: None, ..from_environment }
 }
 
 pub fn layout_of(axes: &[(usize, isize)], offset: usize) -> Layout {

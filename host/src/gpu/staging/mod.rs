@@ -35,8 +35,6 @@ pub struct Staging<'a> {
     cargo: Vec<Cargo<'a>>,
     /// Where k is cut, the sums so far. They never leave the GPU.
     sums: Option<Cargo<'a>>,
-    /// The most steps that are queued and not yet back.
-    lead: u64,
 }
 
 /// The values of one of `problem`'s weights as a batch, if they are stored.
@@ -85,7 +83,7 @@ impl<'a> Staging<'a> {
         let sums = Operand { element: problem.c.element.scalar(), ..problem.c };
         let sums = grid.cuts_depth().then(|| Cargo::new(sums, [1, 2], &grid).in_one_slot());
         let cargo = all.map(|(host, axes)| Cargo::new(host, axes, &grid)).collect();
-        Self { problem: *problem, grid, cargo, sums, lead: grid.steps().min(STEPS_UNDER_WAY) }
+        Self { problem: *problem, grid, cargo, sums }
     }
 
     /// The same steps with a slot for every panel, if they are few. The host then sends all before it fetches any, so
@@ -94,7 +92,7 @@ impl<'a> Staging<'a> {
         let grid = Grid { in_shells: true, ..self.grid };
         (!grid.cuts_depth() && grid.steps() <= 2 * OVERLAPPING_STEPS).then(|| {
             let cargo = self.cargo.iter().map(|cargo| cargo.kept_whole(&grid)).collect();
-            Self { grid, cargo, lead: grid.steps(), ..*self }
+            Self { grid, cargo, ..*self }
         })
     }
 
@@ -125,6 +123,11 @@ impl<'a> Staging<'a> {
 
     pub fn steps(&self) -> u64 {
         self.grid.steps()
+    }
+
+    /// The most steps that are queued and not yet back. Only panels that are kept whole go in shells.
+    fn lead(&self) -> u64 {
+        if self.grid.in_shells { self.steps() } else { self.steps().min(STEPS_UNDER_WAY) }
     }
 
     /// All the cargo, but C only if its old value counts.

@@ -38,14 +38,14 @@ pub unsafe fn run<'a>(
     compute: impl Fn(&Problem<'a>) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let steps = staging.grid.steps();
-    let ends = (0..staging.lead).map(|_| Event::new(&queue.current)).collect::<Result<_, _>>()?;
+    let ends = (0..staging.lead()).map(|_| Event::new(&queue.current)).collect::<Result<_, _>>()?;
     let held = staging.cargo.iter().map(|cargo| vec![None; cargo.slots as usize]).collect();
     let mut voyage = Voyage { staging, ferry: Ferry::new(queue)?, scratch, held, ends, retired: 0 };
     // SAFETY: the caller's.
     let outcome = (0..steps).try_for_each(|number| unsafe {
         voyage.load(number)?;
         staging.problems(number, scratch).try_for_each(|problem| compute(&problem))?;
-        voyage.ends[(number % staging.lead) as usize].record(queue.stream.raw())
+        voyage.ends[(number % staging.lead()) as usize].record(queue.stream.raw())
     });
     // SAFETY: as above.
     let outcome = outcome.and_then(|()| unsafe { voyage.retire(steps) });
@@ -62,7 +62,7 @@ impl Voyage<'_, '_> {
         let step = grid.step(number);
         // SAFETY: the caller's. A slot is filled only once the steps that used it have retired.
         unsafe {
-            self.retire((number + 1).saturating_sub(self.staging.lead))?;
+            self.retire((number + 1).saturating_sub(self.staging.lead()))?;
             for (position, cargo) in cargo.iter().enumerate() {
                 let panel = cargo.number(grid, &step);
                 let before = self.held[position][(panel % cargo.slots) as usize].replace(Held { panel, step: number });
@@ -85,7 +85,7 @@ impl Voyage<'_, '_> {
         let (grid, c) = (&self.staging.grid, self.staging.result());
         while self.retired < steps {
             let step = grid.step(self.retired);
-            self.ends[(self.retired % self.staging.lead) as usize].wait()?;
+            self.ends[(self.retired % self.staging.lead()) as usize].wait()?;
             if step.finishes {
                 // SAFETY: the caller's.
                 unsafe { self.ferry.download(c.panel(&step), self.scratch + c.offset(grid, &step)) }?;
