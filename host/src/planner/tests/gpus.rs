@@ -58,7 +58,7 @@ fn no_gpu_is_offered_an_instruction_that_it_lacks() {
             let read =
                 |name| std::fs::read_to_string(format!("{}/ptx/{name}.ptx", env!("CARGO_MANIFEST_DIR"))).unwrap();
             let input = if variant.serves(Bf16) { Bf16 } else { variant.input };
-            let module = facts.dialect().translate(&read(variant.name), input, Recipe::PLAIN);
+            let module = facts.dialect().translate(&(read(variant.name) + &read("functions")), input, Recipe::PLAIN);
             let code = module.lines().filter(|line| !line.starts_with("//")).collect::<Vec<_>>().join("\n");
             let target = code.split_once(".target sm_").unwrap().1[..2].parse::<u32>().unwrap();
             assert!(target <= facts.capability, "{} on {name}", variant.name);

@@ -109,7 +109,7 @@ fn k_is_split_to_fill_idle_multiprocessors() {
     use Family::*;
     assert_families(product(dense(Bf16, [64, 64, 1 << 18])), GIB, &[Hopper, Reduce]);
     assert_plan(product(dense(Bf16, [64, 64, 1 << 18])), &H100, &["clusters of 8 that share k"]);
-    assert_plan(product(dense(Bf16, [16, 4096, 4096])), &H100, &["hopper_half", "that share k"]);
+    assert_plan(product(dense(Bf16, [16, 4096, 4096])), &H100, &["hopper_half_128x64", "that share k"]);
     for element in [F32, F64, C32, C64] {
         assert_families(product(dense(element, [16, 16, 1 << 20])), GIB, &[Dmma, Reduce]);
         assert_families(product(dense(element, [4096, 4096, 1 << 14])), GIB, &[Dmma]);

@@ -161,11 +161,16 @@ fn the_shortcut_for_small_products_gives_the_bits_of_their_plans() {
 fn streaming_several_blocks_at_any_alignment() {
     let ([rows, cols], pitch, alpha) = ([4201, 1001], 1005, c32::new(2.0, -1.0));
     let a: Vec<c32> = (0..rows * cols).map(|i| c32::new((i % 4093) as f32, 1.0)).collect();
-    for (set, cpu) in with_every_set(&Cpu::new()) {
-        let (mut c, padded) = (vec![c32::I; rows * pitch], Layout::strided(rows, cols, pitch as isize, 1));
+    // From an odd start, no element begins a line.
+    for ((set, cpu), start) in with_every_set(&Cpu::new()).flat_map(|each| [(each.clone(), 0), (each, 1)]) {
+        let mut parts = vec![0.0f32; start + 2 * rows * pitch];
+        // SAFETY: a `c32` is two `f32`s, with their alignment.
+        let (_, c, _) = unsafe { parts[start..].align_to_mut::<c32>() };
+        c.fill(c32::I);
         let from = MatRef::new(&a, Layout::row_major(rows, cols)).unwrap();
-        Geam::copy(from, MatMut::new(&mut c, padded).unwrap()).alpha(alpha).run(&cpu).unwrap();
+        let padded = MatMut::new(c, Layout::strided(rows, cols, pitch as isize, 1)).unwrap();
+        Geam::copy(from, padded).alpha(alpha).run(&cpu).unwrap();
         let expected = a.chunks(cols).flat_map(|row| row.iter().map(|value| alpha * value).chain([c32::I; 4]));
-        assert!(c.into_iter().eq(expected), "{set}");
+        assert!(c.iter().copied().eq(expected), "{set} from {start}");
     }
 }
