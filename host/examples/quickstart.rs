@@ -73,6 +73,6 @@ fn main() -> Outcome<()> {
         Ok(gpu) => return on_gpu(&gpu, 4096),
         Err(why) => println!("no GPU: {why}"),
     }
-    // Without optimisation the CPU is a hundred times slower.
+    // Without optimisation the CPU is many times slower.
     on_cpu(if cfg!(debug_assertions) { 256 } else { 1024 })
 }
