@@ -20,6 +20,8 @@ pub struct Matrix {
 
 // SAFETY: it is only an address, which each user vouches for.
 unsafe impl Sync for Matrix {}
+// SAFETY: as above.
+unsafe impl Send for Matrix {}
 
 impl Matrix {
     /// The entry of `operand` at its own address. An axis of length one counts as contiguous, whatever its stride.

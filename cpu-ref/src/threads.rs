@@ -1,6 +1,6 @@
 //! Shares independent tasks among the calling thread and some of a rayon pool's.
 //!
-//! No task waits for another, so this is safe from inside the pool, however busy that is.
+//! No task waits for another to start, so this is safe from inside the pool, however busy that is.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -45,11 +45,22 @@ impl Threads<'_> {
 
     /// Calls `work` on ranges that make up `0..tasks`, from at most `workers` threads.
     pub(crate) fn share(self, workers: usize, tasks: u64, work: &(dyn Fn(Range<u64>) + Sync)) {
+        self.share_and_then(workers, tasks, work, &|| {});
+    }
+
+    /// As [`Threads::share`]. Each of several threads then calls `idle`, while others may still be at work.
+    pub(crate) fn share_and_then(
+        self,
+        workers: usize,
+        tasks: u64,
+        work: &(dyn Fn(Range<u64>) + Sync),
+        idle: &(dyn Fn() + Sync),
+    ) {
         if workers == 1 || tasks == 1 {
             return work(0..tasks);
         }
         let workers = (workers as u64).min(tasks);
-        let team = Team { work, tasks, workers, next: AtomicU64::new(0), finished: AtomicU64::new(0) };
+        let team = Team { work, idle, tasks, workers, next: AtomicU64::new(0), finished: AtomicU64::new(0) };
         match self {
             Self::Pool(pool) => pool.in_place_scope(|scope| team.lead(scope)),
             _ => rayon::in_place_scope(|scope| team.lead(scope)),
@@ -59,6 +70,7 @@ impl Threads<'_> {
 
 struct Team<'a> {
     work: &'a (dyn Fn(Range<u64>) + Sync),
+    idle: &'a (dyn Fn() + Sync),
     tasks: u64,
     workers: u64,
     next: AtomicU64,
@@ -92,6 +104,7 @@ impl<'a> Team<'a> {
         while let Ok(first) = take() {
             (self.work)(first..end(first));
         }
+        (self.idle)();
         self.finished.fetch_add(1, Ordering::Relaxed);
     }
 }

@@ -1,22 +1,18 @@
-//! The loop nest of every type: blocks of k, of A's rows and of B's columns, around a [`Sweep`].
+//! The blocks that a product is cut into, and which of its inputs are packed.
 //!
 //! A block of B stays in the second-level cache. An input is packed only where that pays: the microkernel reads contiguous
 //! rows of A where they lie, and B too if few rows of A use it.
 
-use oxgemm_core::c64;
-
-use super::lookahead::Lookahead;
-use super::panels::Panels;
-use super::sweep::Sweep;
+use super::nest::Nest;
+use super::relief::{Board, Turns};
 use crate::caches::Caches;
-use crate::kernels::{Library, Tile};
-use crate::matrix::{even_piece, pieces};
+use crate::kernels::Library;
+use crate::matrix::even_piece;
 use crate::product::Product;
 use crate::simd::CACHE_LINE;
-use crate::workspace::Workspace;
 
 /// Lines at most this many bytes apart are as good as packed.
-const NEAR: usize = 512;
+pub const NEAR: usize = 512;
 
 /// Wider blocks gain nothing, and their panels' padding would add up.
 pub const MOST_COLS: usize = 4096;
@@ -35,7 +31,7 @@ pub struct Blocked {
     /// Whether A and B are packed.
     pub packs: [bool; 2],
     /// All of k. If that is long the inputs come from memory, however short a task's part of it is.
-    whole_depth: usize,
+    pub whole_depth: usize,
 }
 
 impl Blocked {
@@ -72,61 +68,15 @@ impl Blocked {
         (bytes / (self.depth * product.a.element.scalar().size() as usize)).min(MOST_COLS)
     }
 
+    /// Computes `product`, with help from other threads if there is a `board`.
+    ///
     /// # Safety
     /// The product's elements must be valid to use, and its C contiguous rows of sums.
-    pub unsafe fn run(&self, library: Library, product: &Product) {
-        let (&Product { a, b, lens: [m, n, k], .. }, scalar) = (product, product.c.element);
-        let (kernels, size) = (library.of(if self.packs[1] { scalar } else { b.element }), scalar.size() as usize);
-        let (mut sweep, [_, width], caches) = (Sweep::in_place(kernels, product), kernels.tile(), Caches::get());
-        // Either way, packing A needs no transpose.
-        let lay_out = if a.has_contiguous_rows() { Panels::along_k } else { Panels::across };
-        let a_panels = lay_out(a.transposed(), sweep.height, self.depth);
-        let b_panels = Panels::across(b, width, self.depth);
-
-        let cols = even_piece(n, self.most_cols(product), width).min(n);
-        let b_bytes = if self.packs[1] { b_panels.bytes(cols) } else { 0 };
-        // Packed rows are kept for each further block of B. With just one, they need not leave the caches.
-        let a_room = if cols < n { Workspace::Panels.most_bytes() - b_bytes } else { caches.second / 8 };
-        let rows =
-            if self.packs[0] { even_piece(m, a_room / a_panels.pitch * sweep.height, sweep.height).min(m) } else { m };
-        let a_bytes = if self.packs[0] { a_panels.bytes(rows) } else { 0 };
-        for (i, panels) in [&a_panels, &b_panels].into_iter().enumerate().filter(|&(i, _)| self.packs[i]) {
-            sweep.panel_pitches[i] = panels.pitch as isize;
+    pub unsafe fn run(&self, library: Library, product: &Product, board: Option<&Board>) {
+        let nest = Nest::new(library, self, product, board.is_some());
+        match board {
+            Some(board) => board.lead(nest),
+            None => nest.run(Turns::default()),
         }
-
-        let is_streamed = !self.packs[1] && b.row_stride.unsigned_abs() > NEAR;
-        let looks_ahead =
-            !is_streamed && m.saturating_mul(n.saturating_add(self.whole_depth)) > caches.second / 2 / size;
-        let ahead = match (self.packs[1], is_streamed) {
-            (true, _) => (8 * width * size) as isize,
-            (false, true) => 8 * CACHE_LINE as isize,
-            (false, false) if caches.streams_want_hints => b.row_stride * self.depth as isize,
-            (false, false) => 0,
-        };
-        Workspace::Panels.lend(a_bytes + b_bytes, |room| {
-            let (a_panels, b_panels) = (a_panels.at(room.add(b_bytes)), b_panels.at(room));
-            for (first, depth) in pieces(k, self.depth) {
-                for (row, own_rows) in pieces(m, rows) {
-                    for (col, own_cols) in pieces(n, cols) {
-                        let mut block = product.part([row, col, first], [own_rows, own_cols, depth]);
-                        if self.packs[0] && col == 0 {
-                            a_panels.pack(library, block.a.transposed(), [depth, own_rows]);
-                        }
-                        if self.packs[1] && (row == 0 || cols < n) {
-                            b_panels.pack(library, block.b, [depth, own_cols]);
-                        }
-                        block.a = if self.packs[0] { a_panels.first.transposed() } else { block.a };
-                        block.b = if self.packs[1] { b_panels.first } else { block.b };
-                        block.weights.beta = if first == 0 { block.weights.beta } else { c64::ONE };
-                        if looks_ahead {
-                            let mut lookahead = Lookahead::new(&sweep, &block, width, self.packs[0]);
-                            sweep.run(kernels, Tile::first(&block, ahead), |tile, col| lookahead.assign(tile, col));
-                        } else {
-                            sweep.run(kernels, Tile::first(&block, ahead), |_, _| {});
-                        }
-                    }
-                }
-            }
-        });
     }
 }

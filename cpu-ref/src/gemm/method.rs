@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::blocked::Blocked;
+use super::relief::Board;
 use super::{dots, small};
 use crate::geam;
 use crate::kernels::{Library, Mixture};
@@ -71,28 +72,28 @@ impl Method {
         matches!(self, Self::Dots { .. }) || !product.c.is_rows_of_sums()
     }
 
-    /// Computes `product`, a part of the one that the method was chosen for.
+    /// Computes `product`, a part of the one that the method was chosen for. Threads that look at the `board` may help.
     ///
     /// # Safety
     /// Its elements must be valid to use, and any sums fit in their [`Workspace`].
     #[inline(always)]
-    pub unsafe fn run(&self, library: Library, product: &Product) {
+    pub unsafe fn run(&self, library: Library, product: &Product, board: Option<&Board>) {
         match self {
             Self::Small if product.c.is_rows_of_sums() => small::run(library, product),
-            Self::Blocked(blocked) if product.c.is_rows_of_sums() => blocked.run(library, product),
+            Self::Blocked(blocked) if product.c.is_rows_of_sums() => blocked.run(library, product, board),
             Self::Dots { depth } if product.c.is_rows_of_sums() && product.is_unweighted() => {
                 dots::run(library, product, *depth)
             }
-            _ => self.run_through_sums(library, product),
+            _ => self.run_through_sums(library, product, board),
         }
     }
 
     /// # Safety
     /// As for [`Method::run`].
     #[inline(never)]
-    unsafe fn run_through_sums(&self, library: Library, product: &Product) {
+    unsafe fn run_through_sums(&self, library: Library, product: &Product, board: Option<&Board>) {
         let Product { c, weights, lens: [m, n, _], .. } = *product;
-        self.with_sums(library, product, |sums| {
+        self.with_sums(library, product, board, |sums| {
             geam::add(library, Mixture { terms: [sums, c], weights, c, shape: [m, n], streams: false });
         });
     }
@@ -102,12 +103,18 @@ impl Method {
     /// # Safety
     /// As for [`Method::run`].
     #[inline(always)]
-    pub unsafe fn with_sums(&self, library: Library, product: &Product, finish: impl Fn(Matrix)) {
+    pub unsafe fn with_sums(
+        &self,
+        library: Library,
+        product: &Product,
+        board: Option<&Board>,
+        finish: impl Fn(Matrix),
+    ) {
         let ([m, n, _], scalar) = (product.lens, product.c.element.scalar());
         let pitch = padded(n * scalar.size() as usize);
         Workspace::Sums.lend(m * pitch, |room| {
             let sums = Matrix::rows_at(room, scalar, pitch);
-            self.sum(library, product, sums);
+            self.sum(library, product, board, sums);
             finish(sums);
         });
     }
@@ -116,10 +123,10 @@ impl Method {
     ///
     /// # Safety
     /// The inputs must be valid to read, and `sums` contiguous rows of sums.
-    pub unsafe fn sum(&self, library: Library, product: &Product, sums: Matrix) {
+    pub unsafe fn sum(&self, library: Library, product: &Product, board: Option<&Board>, sums: Matrix) {
         match *self {
             Self::Dots { depth } => dots::run(library, &product.summed_in(sums), depth),
-            _ => self.run(library, &product.summed_in(sums)),
+            _ => self.run(library, &product.summed_in(sums), board),
         }
     }
 }
@@ -134,7 +141,7 @@ pub unsafe fn multiply_small(library: Library, product: &Product) {
     #[inline(never)]
     unsafe fn choose_and_run(library: Library, product: &Product) {
         let (method, transposes) = Method::choose(library, product);
-        method.run(library, &if transposes { product.transposed() } else { *product });
+        method.run(library, &if transposes { product.transposed() } else { *product }, None);
     }
     if Method::is_plainly_small(product) { small::run(library, product) } else { choose_and_run(library, product) }
 }

@@ -1,4 +1,4 @@
-//! Products, cut into tasks that share nothing: a block of C, or for a deep product a part of k too.
+//! Products, cut into tasks: a block of C, or for a deep product a part of k too.
 //!
 //! Only the blocks depend on the number of threads, and they change no element's arithmetic.
 
@@ -7,7 +7,9 @@ mod dots;
 mod entries;
 mod lookahead;
 mod method;
+mod nest;
 mod panels;
+mod relief;
 mod small;
 mod sweep;
 mod tasks;
@@ -21,7 +23,8 @@ use oxgemm_core::problem::{Operand, Problem};
 use self::entries::{Entries, shape_of};
 use self::method::Method;
 pub use self::method::multiply_small;
-use self::tasks::{block, parts, sums_bytes};
+use self::relief::Board;
+use self::tasks::{MOST_WAVES, block, parts, sums_bytes, welcomes_help};
 use crate::geam;
 use crate::grid::{Block, Grid};
 use crate::kernels::{Library, Mixture};
@@ -40,6 +43,8 @@ pub struct Plan {
     /// The parts that k is split into, and the values in each but the last.
     parts: usize,
     part_depth: usize,
+    /// Whether threads that have run out of tasks join the others.
+    is_helped: bool,
     pub workers: usize,
 }
 
@@ -57,15 +62,25 @@ impl Plan {
         if Product::is_small(product.lens.map(|len| len as u64)) {
             let grid = Grid { shape: [m, n], block: [m, n] };
             let workers = if entries == 1 { 1 } else { (threads.worth(clocks) as u64).min(entries) as usize };
-            return Self { transposes, method, grid, parts: 1, part_depth: k, workers };
+            return Self { transposes, method, grid, parts: 1, part_depth: k, is_helped: false, workers };
         }
         let workers = threads.worth(clocks);
         let part_depth = k.div_ceil(parts(method, &product, entries)).next_multiple_of(64);
         let parts = k.div_ceil(part_depth);
-        let block = block(library, method, &product, !problem.fusion.is_none(), entries * parts as u64, workers);
+        let (planes, is_helped) = (entries * parts as u64, welcomes_help(method, clocks, workers));
+        let block = block(library, method, &product, !problem.fusion.is_none(), is_helped, planes, workers);
         let grid = Grid { shape: [m, n], block };
-        let workers = (workers as u64).min(entries * parts as u64 * grid.len()) as usize;
-        Self { transposes, method, grid, parts, part_depth, workers }
+        let is_helped = is_helped && planes * grid.len() <= MOST_WAVES * workers as u64;
+        let workers = (workers as u64).min(planes * grid.len()) as usize;
+        Self { transposes, method, grid, parts, part_depth, is_helped, workers }
+    }
+
+    /// Has the workers `compute` each block of so many `planes`.
+    fn share(&self, threads: Threads<'_>, planes: u64, compute: impl Fn(Block, Option<&Board>) + Sync) {
+        let tasks = planes * self.grid.len();
+        let board = self.is_helped.then(|| Board::new(tasks as usize));
+        let work = |own| self.grid.blocks(own).for_each(|block| compute(block, board.as_ref()));
+        threads.share_and_then(self.workers, tasks, &work, &|| board.iter().for_each(Board::help));
     }
 
     /// # Safety
@@ -81,17 +96,15 @@ impl Plan {
         if let (Method::Small, Some(strides), true) = (self.method, strides, is_plain) {
             return threads.share(self.workers, count, &|own| small::run_batch(library, first, *strides, own));
         }
-        threads.share(self.workers, count * self.grid.len(), &|tasks| {
-            for block @ Block { plane, corner: [row, col], shape: [rows, cols] } in self.grid.blocks(tasks) {
-                let product = entries.get(plane);
-                let own = product.part([row, col, 0], [rows, cols, product.lens[2]]);
-                if !own.weights.uses_first() {
-                    entries.finish(library, block, own.weights, own.c);
-                } else if is_fused {
-                    self.method.with_sums(library, &own, |sums| entries.finish(library, block, own.weights, sums));
-                } else {
-                    self.method.run(library, &own);
-                }
+        self.share(threads, count, |block @ Block { plane, corner: [row, col], shape: [rows, cols] }, board| {
+            let product = entries.get(plane);
+            let own = product.part([row, col, 0], [rows, cols, product.lens[2]]);
+            if !own.weights.uses_first() {
+                entries.finish(library, block, own.weights, own.c);
+            } else if is_fused {
+                self.method.with_sums(library, &own, board, |sums| entries.finish(library, block, own.weights, sums));
+            } else {
+                self.method.run(library, &own, board);
             }
         });
     }
@@ -105,13 +118,11 @@ impl Plan {
         let planes = (count * parts) as usize;
         Workspace::Parts.lend(planes * sums_bytes(&entries.first, [m, n]), |room| {
             let all = Matrix::rows_at(room, c.element.scalar(), sums_bytes(&entries.first, [1, n]));
-            threads.share(self.workers, count * parts * self.grid.len(), &|tasks| {
-                for Block { plane, corner: [row, col], shape: [rows, cols] } in self.grid.blocks(tasks) {
-                    let (product, first) = (entries.get(plane / parts), (plane % parts) as usize * self.part_depth);
-                    if product.weights.uses_first() {
-                        let own = product.part([row, col, first], [rows, cols, self.part_depth.min(k - first)]);
-                        self.method.sum(library, &own, all.skip(plane as usize * m + row, col));
-                    }
+            self.share(threads, count * parts, |Block { plane, corner: [row, col], shape: [rows, cols] }, board| {
+                let (product, first) = (entries.get(plane / parts), (plane % parts) as usize * self.part_depth);
+                if product.weights.uses_first() {
+                    let own = product.part([row, col, first], [rows, cols, self.part_depth.min(k - first)]);
+                    self.method.sum(library, &own, board, all.skip(plane as usize * m + row, col));
                 }
             });
             for entry in 0..count {

@@ -8,6 +8,15 @@ use crate::matrix::even_piece;
 use crate::product::Product;
 use crate::workspace::{Workspace, padded};
 
+/// With more tasks than this for each thread, one that is late hardly matters.
+pub const MOST_WAVES: u64 = 8;
+
+/// Whether `workers` that share so many `clocks` should help each other at the end. That pays where tasks pack B, and last
+/// much longer than a thread takes to wake.
+pub fn welcomes_help(method: Method, clocks: f64, workers: usize) -> bool {
+    matches!(method, Method::Blocked(blocked) if blocked.packs[1]) && workers > 1 && clocks > 400_000.0 * workers as f64
+}
+
 /// The bytes that the sums of `rows` by `cols` take in a workspace.
 pub fn sums_bytes(product: &Product, [rows, cols]: [usize; 2]) -> usize {
     rows.saturating_mul(padded(cols.min(1 << 24) * product.c.element.scalar().size() as usize))
@@ -34,6 +43,7 @@ pub fn block(
     method: Method,
     product: &Product,
     is_fused: bool,
+    is_helped: bool,
     planes: u64,
     workers: usize,
 ) -> [usize; 2] {
@@ -51,9 +61,9 @@ pub fn block(
     };
     let least_across = n.div_ceil(most_cols.max(units[1]) / units[1] * units[1]);
     let workers = workers as u64;
-    let most_cuts = if workers == 1 { 1 } else { (8 * workers).div_ceil(planes) as usize };
-    // The share of a task by which the slowest thread is late. Smaller tasks even that out.
-    let straggling = 0.03 + 0.25 * f64::from(workers.ilog2().saturating_sub(1));
+    let most_cuts = if workers == 1 { 1 } else { (MOST_WAVES * workers).div_ceil(planes) as usize };
+    // The share of a task by which the slowest thread is late. Without help, smaller tasks even that out.
+    let straggling = 0.03 + if is_helped { 0.0 } else { 0.25 * f64::from(workers.ilog2().saturating_sub(1)) };
     let mut best = (f64::MAX, [m, n]);
     for across in least_across..(least_across + most_cuts).min(n.div_ceil(units[1]) + 1) {
         let cols = n.div_ceil(across).next_multiple_of(units[1]).min(n);

@@ -22,6 +22,9 @@ fn bits_do_not_depend_on_the_number_of_threads() {
     }
     compare::<f32>("ntn", 1, [250, 300, 800], "B packed");
     compare::<f16>("tnn", 2, [150, 200, 300], "A and B packed");
+    // These are long enough for threads to join each other's tasks, over several blocks of k and of B's columns.
+    compare::<f64>("nnn", 1, [400, 1100, 900], "B packed");
+    compare::<f16>("tnn", 1, [350, 1300, 1700], "A and B packed");
     compare::<c32>("ntn", 1, [3, 1001, 700], "dot products");
     compare::<f32>("nnn", 1, [2, 5000, 600], "nothing packed");
     compare::<f32>("ntn", 1, [33, 700, 700], "of the transpose");
