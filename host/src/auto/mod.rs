@@ -30,8 +30,8 @@ const LOG_TARGET: &str = "oxgemm::auto";
 ///
 /// Starting the driver takes about half a second. So unless the process has opened that GPU, products stay on the CPU until
 /// they would together have saved as much. From then on, where the estimates are close, each device is timed on four calls
-/// of about that size, and the faster gets the rest. The two add in different orders, so a call that is repeated may change
-/// in its last bits.
+/// of about that size, and the faster gets the rest, but for rare new tries of the slower. The two add in different orders,
+/// so a call that is repeated may change in its last bits.
 ///
 /// If the GPU fails before any of C is written, the CPU does the call. The [`log`] crate gets a warning of that, and each
 /// decision with its reason at level `Debug`, under the target `oxgemm::auto`.

@@ -1,7 +1,8 @@
 //! Settles close calls by timing them. One host's cores were twice as fast as another's of the same make, so near the
 //! crossing no estimate is good enough.
 //!
-//! Calls of one type and about the same estimates share a race. Each device runs the first few, and the winner all others.
+//! Calls of one type and about the same estimates share a race. Each device runs the first few, and the winner nearly all
+//! others. The loser may have met a busy moment, so it gets another try at ever longer intervals.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
@@ -9,19 +10,32 @@ use std::time::Duration;
 
 use oxgemm_core::ElementType;
 
+use super::Intent;
+
 /// Estimates within this factor of each other are close.
 pub const CLOSE: f64 = 2.5;
 
 /// The calls that each device runs, of which the best counts. The first may compile a kernel, or wake the threads.
 const HEATS: u32 = 4;
 
+/// The calls before the loser's first new try. Each later one comes after four times as many.
+const FIRST_REMATCH: u64 = 64;
+
 /// The type, and both estimates in half octaves. So a process meets some hundreds at most.
 type Class = (usize, [i32; 2]);
 
-static RACES: Mutex<BTreeMap<Class, [Runner; 2]>> = Mutex::new(BTreeMap::new());
+static RACES: Mutex<BTreeMap<Class, Race>> = Mutex::new(BTreeMap::new());
+
+struct Race {
+    runners: [Runner; 2],
+    /// The calls until the next rematch, and from the last one to that.
+    countdown: u64,
+    interval: u64,
+}
 
 #[derive(Clone, Copy)]
 struct Runner {
+    /// The calls that it is still to be timed on.
     heats: u32,
     /// The lowest ratio of a measured time to its estimate.
     pace: f64,
@@ -44,22 +58,31 @@ pub enum Standing {
     Open(Heat),
 }
 
-fn with_runners<R>(class: Class, then: impl FnOnce(&mut [Runner; 2]) -> R) -> R {
+fn with_race<R>(class: Class, then: impl FnOnce(&mut Race) -> R) -> R {
     let mut races = RACES.lock().unwrap_or_else(PoisonError::into_inner);
-    then(races.entry(class).or_insert([Runner { heats: 0, pace: f64::INFINITY }; 2]))
+    let runners = [Runner { heats: HEATS, pace: f64::INFINITY }; 2];
+    then(races.entry(class).or_insert(Race { runners, countdown: FIRST_REMATCH, interval: FIRST_REMATCH }))
 }
 
 /// The standing of a product of `input`, with these `estimates` in seconds.
-pub fn standing(input: ElementType, estimates @ [cpu, gpu]: [f64; 2]) -> Standing {
+pub fn standing(input: ElementType, estimates @ [cpu, gpu]: [f64; 2], intent: Intent) -> Standing {
     if cpu > CLOSE * gpu || gpu > CLOSE * cpu {
         return Standing::Settled(estimates);
     }
     let class = (input as usize, estimates.map(|seconds| (2.0 * seconds.log2()).floor() as i32));
     // The favourite goes first, so a call that is rarely repeated never meets the other.
     let favourite = usize::from(gpu < cpu);
-    with_runners(class, |runners| match [favourite, 1 - favourite].into_iter().find(|&it| runners[it].heats < HEATS) {
-        Some(device) => Standing::Open(Heat { class, device, estimate: estimates[device] }),
-        None => Standing::Settled([cpu * runners[0].pace, gpu * runners[1].pace]),
+    with_race(class, |race| {
+        if let Some(device) = [favourite, 1 - favourite].into_iter().find(|&it| race.runners[it].heats > 0) {
+            return Standing::Open(Heat { class, device, estimate: estimates[device] });
+        }
+        let seconds = [0, 1].map(|device| estimates[device] * race.runners[device].pace);
+        race.countdown -= u64::from(intent == Intent::Run);
+        if race.countdown == 0 {
+            race.runners[usize::from(seconds[0] <= seconds[1])].heats = HEATS;
+            [race.countdown, race.interval] = [race.interval.saturating_mul(4); 2];
+        }
+        Standing::Settled(seconds)
     })
 }
 
@@ -71,9 +94,9 @@ impl Heat {
     /// Counts the `time` that the call took. One that failed has none.
     pub fn finish(self, time: Option<Duration>) {
         let pace = time.map_or(f64::INFINITY, |time| time.as_secs_f64() / self.estimate);
-        with_runners(self.class, |runners| {
-            let runner = &mut runners[self.device];
-            *runner = Runner { heats: runner.heats + 1, pace: runner.pace.min(pace) };
+        with_race(self.class, |race| {
+            let runner = &mut race.runners[self.device];
+            *runner = Runner { heats: runner.heats.saturating_sub(1), pace: runner.pace.min(pace) };
         });
     }
 }
@@ -84,7 +107,7 @@ mod tests {
 
     /// Where ten calls go, if each device takes so many seconds once it is warm.
     fn devices(input: ElementType, estimates: [f64; 2], seconds: [Option<f64>; 2]) -> String {
-        let each = |call: u32| match standing(input, estimates) {
+        let each = |call: u32| match standing(input, estimates, Intent::Run) {
             Standing::Settled([cpu, gpu]) => ['C', 'G'][usize::from(gpu < cpu)],
             Standing::Open(heat) => {
                 let start = if call.is_multiple_of(HEATS) { 1.0 } else { 0.0 };
@@ -100,6 +123,18 @@ mod tests {
         assert_eq!(devices(ElementType::F32, [9e-4, 7e-4], [Some(5e-4), Some(9e-4)]), "ggggccccCC");
         assert_eq!(devices(ElementType::F64, [7e-4, 9e-4], [Some(2e-3), Some(1e-3)]), "ccccggggGG");
         assert_eq!(devices(ElementType::F64, [7.1e-4, 9.1e-4], [None; 2]), "GGGGGGGGGG");
+    }
+
+    #[test]
+    fn a_loser_that_was_unlucky_wins_a_rematch_and_rematches_grow_rare() {
+        let ten_calls = |cpu: f64| devices(ElementType::F16, [7e-4, 9e-4], [Some(cpu), Some(1e-3)]);
+        assert_eq!(ten_calls(2e-3), "ccccggggGG");
+        for _ in 0..100 {
+            standing(ElementType::F16, [7e-4, 9e-4], Intent::Plan);
+        }
+        let later: String = (0..200).map(|_| ten_calls(5e-4)).collect();
+        let stretches = [("G", 62), ("c", 4), ("C", 256), ("g", 4), ("C", 1024), ("g", 4), ("C", 646)];
+        assert_eq!(later, stretches.map(|(device, calls)| device.repeat(calls)).concat());
     }
 
     #[test]

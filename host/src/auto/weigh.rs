@@ -58,7 +58,7 @@ pub fn weigh(problem: &Problem<'_>, cpu: &Cpu, intent: Intent) -> Result<Pick, E
         Ok(gpu) => gpu,
     };
     let on_gpu = copying + estimate::multiplying(problem, gpu.facts());
-    Ok(match standing(problem.input_type(), [on_cpu, on_gpu]) {
+    Ok(match standing(problem.input_type(), [on_cpu, on_gpu], intent) {
         Standing::Open(heat) => Pick { gpu: heat.is_on_gpu().then_some(gpu), heat: Some(heat) }
             .since(problem, format_args!("both take about {:.3} ms, so each is timed", on_cpu * 1e3)),
         Standing::Settled([on_cpu, on_gpu]) => {
