@@ -11,8 +11,10 @@ launcher=()
 each_test() {
     # shellcheck disable=SC2016
     local one='said=$("$@" 2>&1) && echo "ok ${*: -1} ($SECONDS s)" || { echo "FAILED ${*: -1}: $said"; exit 1; }'
-    "$@" --list | sed -n 's/: test$//p' | tac |
-        xargs --max-args 1 --max-procs "$(nproc)" bash -c "$one" test "${launcher[@]}" "$1" --include-ignored --exact
+    local names
+    names=$("$@" --list | sed -n 's/: test$//p' | tac)
+    [ -n "$names" ] || { echo "no test matches ${*: -1}" >&2; exit 1; }
+    xargs --max-args 1 --max-procs "$(nproc)" bash -c "$one" test "${launcher[@]}" "$1" --include-ignored --exact <<<"$names"
     echo "all passed"
 }
 
