@@ -6,17 +6,16 @@ use oxgemm_core::params::Params;
 use oxgemm_core::pipeline::Pipeline;
 use oxgemm_core::supply::Supply;
 
+use super::output::store_fragments;
 use super::{Mode, Row, Unit};
 use crate::device::ampere::multiply_add;
-use crate::device::memory::shared;
-use crate::device::thread::lane;
 use crate::strip::Strip;
 
 /// The most squares of 16×16 down a warp's tile, and across it.
 const MOST: usize = 4;
 
 pub struct Hmma<const M: u32, const N: u32, const K: u32> {
-    /// For each strip and each eight columns: two neighbours of row `lane / 4`, and two of the row 8 below.
+    /// For each strip and each eight columns, as [`store_fragments`] takes them.
     sums: [[[f32; 4]; 2 * MOST]; MOST],
     a: Strip<M, K>,
     b: Strip<N, K>,
@@ -55,12 +54,6 @@ impl<R: Row, const M: u32, const N: u32, const K: u32> Unit<R> for Hmma<M, N, K>
     }
 
     unsafe fn store(&self, strip: usize, corner: u32) {
-        let (Pipeline { cols, sums_pitch, .. }, lane) = (R::GEOMETRY, lane());
-        for j in 0..cols / 8 {
-            let (sums, at) =
-                (self.sums[strip][j as usize], corner + lane / 4 * sums_pitch + (8 * j + lane % 4 * 2) * 4);
-            shared::store(at, [sums[0], sums[1]]);
-            shared::store(at + 8 * sums_pitch, [sums[2], sums[3]]);
-        }
+        store_fragments::<R, _>(corner, |j, i| self.sums[strip][j][i]);
     }
 }

@@ -9,7 +9,7 @@ use oxgemm_core::schedule::Tile;
 
 use super::{Row, Sum, Unit, place};
 use crate::device::memory::{shared, shared_base};
-use crate::device::thread::{opaque, sync_threads, thread_idx_x};
+use crate::device::thread::{lane, opaque, sync_threads, thread_idx_x};
 use crate::epilogue::{Ending, Slab, Sums};
 use crate::tile::{IN_FLIGHT, Round, Window};
 
@@ -32,6 +32,27 @@ impl Sums for Layers {
             }
             total
         })
+    }
+}
+
+/// Stores a strip that lies as the tensor cores leave it. For each eight columns `j`, a lane's `sum(j, 0..4)` are two
+/// neighbours of row `lane / 4`, and two of the row 8 below.
+///
+/// # Safety
+/// As for [`Unit::store`].
+pub unsafe fn store_fragments<R: Row, S: Scalar>(corner: u32, sum: impl Fn(usize, usize) -> S) {
+    let (Pipeline { cols, sums_pitch, .. }, size, lane) = (R::GEOMETRY, size_of::<S>() as u32, lane());
+    for j in 0..cols / 8 {
+        for half in 0..2 {
+            let pair: [S; 2] = from_fn(|i| sum(j as usize, 2 * half as usize + i));
+            let at = corner + (lane / 4 + 8 * half) * sums_pitch + (8 * j + lane % 4 * 2) * size;
+            if size <= 8 {
+                shared::store(at, pair);
+            } else {
+                shared::store(at, pair[0]);
+                shared::store(at + size, pair[1]);
+            }
+        }
     }
 }
 

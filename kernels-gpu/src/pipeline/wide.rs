@@ -12,6 +12,7 @@ use oxgemm_core::pipeline::Pipeline;
 use oxgemm_core::supply::Supply;
 use oxgemm_core::{Element, Scalar, c64};
 
+use super::output::store_fragments;
 use super::{Mode, Row, Sum, Unit};
 use crate::device::ampere::WideMma;
 use crate::device::memory::shared;
@@ -22,8 +23,7 @@ const MOST: [usize; 2] = [4, 8];
 
 /// The sums are kept in `X`. Each instruction takes `QUADS` times 4 values of k.
 pub struct Wide<X, const QUADS: usize> {
-    /// The real parts and the imaginary ones. For each strip and each eight columns: two neighbours of row `lane / 4`, and
-    /// two of the row 8 below.
+    /// The real parts and the imaginary ones. For each strip and each eight columns, as [`store_fragments`] takes them.
     sums: [[[[X; 4]; MOST[1]]; MOST[0]]; 2],
     /// The places of this lane's first elements in the tiles of A and of B.
     first: [u32; 2],
@@ -94,19 +94,8 @@ impl<R: Row, X: WideMma, const QUADS: usize> Unit<R> for Wide<X, QUADS> {
     }
 
     unsafe fn store(&self, strip: usize, corner: u32) {
-        let (Pipeline { cols, size, sums_pitch, .. }, lane) = (R::GEOMETRY, lane());
-        for j in 0..cols / 8 {
-            for half in 0..2 {
-                let part = |part: usize, i: usize| self.sums[part][strip][j as usize][2 * half + i].into();
-                let pair: [Sum<R>; 2] = from_fn(|i| Scalar::from_coefficient(c64::new(part(0, i), part(1, i))));
-                let at = corner + (lane / 4 + 8 * half as u32) * sums_pitch + (8 * j + lane % 4 * 2) * size;
-                if size <= 8 {
-                    shared::store(at, pair);
-                } else {
-                    shared::store(at, pair[0]);
-                    shared::store(at + size, pair[1]);
-                }
-            }
-        }
+        store_fragments::<R, Sum<R>>(corner, |j, i| {
+            Scalar::from_coefficient(c64::new(self.sums[0][strip][j][i].into(), self.sums[1][strip][j][i].into()))
+        });
     }
 }
