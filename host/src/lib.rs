@@ -95,5 +95,5 @@ pub use crate::tuning::{Shape, Tuning, TuningReport};
 pub mod oxgemm_internal {
     pub use crate::cpu::force_instruction_set;
     #[cfg(feature = "gpu")]
-    pub use crate::{gpu::force, gpu::impersonate, planner::Facts, planner::Forced};
+    pub use crate::{gpu::Graph, gpu::force, gpu::impersonate, planner::Facts, planner::Forced};
 }

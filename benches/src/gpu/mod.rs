@@ -2,7 +2,6 @@
 
 mod cublas;
 mod cublas_lt;
-mod graph;
 mod torch;
 
 use std::sync::Arc;
@@ -10,13 +9,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use cudarc::driver::CudaContext;
 use cudarc::driver::sys::CUdevice_attribute;
-use oxgemm::oxgemm_internal::{Facts, Forced, force, impersonate};
+use oxgemm::oxgemm_internal::{Facts, Forced, Graph, force, impersonate};
 use oxgemm::{Element, Gpu, GpuBuffer, Layout, MatRef, OutputOf};
 use oxgemm_core::variants::VARIANTS;
 
 use self::cublas::Cublas;
 use self::cublas_lt::CublasLt;
-use self::graph::Graph;
 use self::torch::Torch;
 use crate::shapes::{Operation, Shape};
 use crate::table::Row;
@@ -181,23 +179,25 @@ fn time<T: Element, O: OutputOf<T>>(
         }
     }
 
+    // SAFETY: the sets and the bias outlive the graphs.
+    let replay = |graph: &Graph<'_>| unsafe { graph.replay() };
     let mut graphs = Vec::new();
     for contender in &contenders {
         let count = sets.count;
         let mut capture =
             |calls: usize| Graph::capture(&bench.gpu, || (0..calls).try_for_each(|i| call(contender, &mut sets, i)));
         let lap = capture(count)?;
-        let laps = (REPLAY_SECONDS / lap.replay().and_then(|_| lap.replay())?).ceil() as usize;
+        let laps = (REPLAY_SECONDS / replay(&lap).and_then(|_| replay(&lap))?).ceil() as usize;
         let calls = count * laps.clamp(1, MOST_CALLS / count);
         let graph = capture(calls)?;
-        graph.replay()?;
+        replay(&graph)?;
         graphs.push((graph, calls as f64, Vec::new()));
     }
     // Rotating the order gives nobody the cooler GPU.
     for round in 0..rounds {
         for turn in 0..graphs.len() {
             let (graph, calls, samples) = &mut graphs[(round + turn) % contenders.len()];
-            samples.push(graph.replay()? / *calls);
+            samples.push(replay(graph)? / *calls);
         }
     }
     let mut times: Vec<f64> = graphs.into_iter().map(|(_, _, samples)| median(samples)).collect();

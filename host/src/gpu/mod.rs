@@ -6,6 +6,7 @@ mod driver;
 mod event;
 #[cfg(forward_driver)]
 mod forwarders;
+mod graph;
 mod launch;
 mod lists;
 mod staging;
@@ -20,6 +21,7 @@ use oxgemm_core::problem::Problem;
 
 pub use self::buffer::GpuBuffer;
 use self::context::Context;
+pub use self::graph::Graph;
 use self::staging::{Staging, voyage};
 use self::stream::{DEFAULT_SCRATCH_BYTES, Queue, Stream};
 use crate::call::{Call, NAMES};

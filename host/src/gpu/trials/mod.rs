@@ -1,6 +1,5 @@
 //! Checks and times the plans for one shape: a short heat for each, and then a final among the fastest.
 
-mod graph;
 mod specimen;
 
 use std::sync::Arc;
@@ -8,10 +7,9 @@ use std::time::Duration;
 
 use rayon::prelude::*;
 
-use self::graph::Graph;
 use self::specimen::{Data, Specimen};
 use super::stream::{Queue, Stream};
-use super::{Gpu, launch};
+use super::{Gpu, Graph, launch};
 use crate::error::{Error, require};
 use crate::planner::{Pick, Strategy};
 use crate::{Shape, TuningReport};
@@ -107,7 +105,7 @@ impl Track<'_> {
         // With at least two, one starts while another ends, as in use.
         let calls = ((race.seconds / pace) as u64).clamp(2, race.most_calls);
         let capture =
-            |&pick: &Pick| Graph::capture(self.queue, || (0..calls).try_for_each(|call| self.queue(pick, call)));
+            |&pick: &Pick| Graph::capture(self.gpu, || (0..calls).try_for_each(|call| self.queue(pick, call)));
         let graphs = picks.iter().map(capture).collect::<Result<Vec<_>, _>>()?;
         let mut samples = vec![Vec::new(); picks.len()];
         // Rotating the order gives none the cooler GPU.

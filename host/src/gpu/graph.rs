@@ -4,29 +4,31 @@ use std::ptr;
 
 use cust::sys::{CUgraphExec, CUstreamCaptureMode};
 
+use super::Gpu;
+use super::driver::call;
+use super::event::Event;
 use crate::Error;
-use crate::gpu::driver::call;
-use crate::gpu::event::Event;
-use crate::gpu::stream::Queue;
 
-pub struct Graph<'q> {
-    queue: &'q Queue<'q>,
+/// Work that the tuner or a benchmark times.
+pub struct Graph<'g> {
+    gpu: &'g Gpu,
     executable: CUgraphExec,
     marks: [Event; 2],
 }
 
-impl<'q> Graph<'q> {
-    /// Captures what `work` puts in `queue`, which no other thread may use.
-    pub fn capture(queue: &'q Queue<'q>, work: impl FnOnce() -> Result<(), Error>) -> Result<Self, Error> {
+impl<'g> Graph<'g> {
+    /// Captures what `work` queues on `gpu`'s stream, which no other thread may use.
+    pub fn capture<E: From<Error>>(gpu: &'g Gpu, work: impl FnOnce() -> Result<(), E>) -> Result<Self, E> {
+        let queue = gpu.stream.enter()?;
         let marks = [Event::timed(&queue.current)?, Event::timed(&queue.current)?];
-        let (stream, mut graph, mut executable) = (queue.stream.raw(), ptr::null_mut(), ptr::null_mut());
+        let (stream, mut graph, mut executable) = (gpu.stream.raw(), ptr::null_mut(), ptr::null_mut());
         // SAFETY: the driver writes the two handles, and the first is destroyed once, after its last use.
         unsafe {
             call!(cuStreamBeginCapture_v2(stream, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL))?;
-            let queued = work().and(call!(cuStreamEndCapture(stream, &mut graph)));
-            let made = queued.and_then(|()| call!(cuGraphInstantiateWithFlags(&mut executable, graph, 0)));
+            let queued = work().and(call!(cuStreamEndCapture(stream, &mut graph)).map_err(E::from));
+            let made = queued.and_then(|()| Ok(call!(cuGraphInstantiateWithFlags(&mut executable, graph, 0))?));
             drop(call!(cuGraphDestroy(graph)));
-            made.map(|()| Self { queue, executable, marks })
+            made.map(|()| Self { gpu, executable, marks })
         }
     }
 
@@ -35,7 +37,7 @@ impl<'q> Graph<'q> {
     /// # Safety
     /// The memory that it uses must still be valid.
     pub unsafe fn replay(&self) -> Result<f64, Error> {
-        let ([start, end], stream) = (&self.marks, self.queue.stream.raw());
+        let (_queue, stream, [start, end]) = (self.gpu.stream.enter()?, self.gpu.stream.raw(), &self.marks);
         // SAFETY: the caller's.
         unsafe {
             start.record(stream)?;
@@ -49,6 +51,7 @@ impl<'q> Graph<'q> {
 
 impl Drop for Graph<'_> {
     fn drop(&mut self) {
+        let _queue = self.gpu.stream.enter();
         // SAFETY: the driver keeps it until any replay ends.
         drop(unsafe { call!(cuGraphExecDestroy(self.executable)) });
     }
