@@ -14,8 +14,8 @@ use crate::product::Product;
 use crate::simd::CACHE_LINE;
 use crate::workspace::Workspace;
 
-/// The panels of A in a strip that threads can share: where A is read in place, and where it is packed.
-const STRIP_PANELS: [usize; 2] = [4, 8];
+/// The panels of A in a strip that threads can share. With fewer, the lookahead would not fetch A.
+const STRIP_PANELS: usize = 3;
 /// Each strip of a block has a bit that says whether it is packed.
 const MOST_STRIPS: usize = u32::BITS as usize;
 
@@ -56,7 +56,7 @@ impl Nest {
         // Packed rows are kept for each further block of B. With just one, they need not leave the caches.
         let a_room = if cols < n { Workspace::Panels.most_bytes() - b_bytes } else { caches.second / 8 };
         let rows = panels[0].map_or(m, |own| even_piece(m, a_room / own.pitch * sweep.height, sweep.height).min(m));
-        let strip_panels = STRIP_PANELS[usize::from(packs_a)].max(rows.div_ceil(MOST_STRIPS * sweep.height));
+        let strip_panels = STRIP_PANELS.max(rows.div_ceil(MOST_STRIPS * sweep.height));
         let strip = if is_shared { even_piece(rows, strip_panels * sweep.height, sweep.height) } else { rows };
 
         let is_streamed = !packs_b && b.row_stride.unsigned_abs() > NEAR;

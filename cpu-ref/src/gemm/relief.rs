@@ -10,9 +10,6 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::nest::Nest;
 
-/// The unclaimed sweeps for each thread on a task, from which another repays the time that it takes to pack B.
-const LEAST_BACKLOG: usize = 2;
-
 /// The tasks of one call that have started.
 pub struct Board {
     jobs: Box<[OnceLock<Job>]>,
@@ -30,6 +27,7 @@ struct Job {
 }
 
 impl Job {
+    /// The unclaimed sweeps for each of its threads. One is enough to repay a helper's packing of B.
     fn backlog(&self) -> usize {
         self.sweeps.saturating_sub(self.claimed.load(Relaxed)) / self.threads.load(Relaxed)
     }
@@ -62,7 +60,7 @@ impl Board {
     /// Joins the task that is furthest behind, for as long as there is one worth joining.
     pub fn help(&self) {
         let neediest = || self.jobs.iter().filter_map(OnceLock::get).max_by_key(|job| job.backlog());
-        while let Some(job) = neediest().filter(|job| job.backlog() >= LEAST_BACKLOG) {
+        while let Some(job) = neediest().filter(|job| job.backlog() > 0) {
             job.threads.fetch_add(1, Relaxed);
             // SAFETY: `lead` does not return while a sweep is unclaimed or under way.
             unsafe { job.nest.run(Turns::of(job)) };

@@ -12,9 +12,9 @@ use crate::workspace::{Workspace, padded};
 pub const MOST_WAVES: u64 = 8;
 
 /// Whether `workers` that share so many `clocks` should help each other at the end. That pays where tasks pack B, and last
-/// much longer than a thread takes to wake.
+/// longer than a thread takes to wake.
 pub fn welcomes_help(method: Method, clocks: f64, workers: usize) -> bool {
-    matches!(method, Method::Blocked(blocked) if blocked.packs[1]) && workers > 1 && clocks > 400_000.0 * workers as f64
+    matches!(method, Method::Blocked(blocked) if blocked.packs[1]) && workers > 1 && clocks > 100_000.0 * workers as f64
 }
 
 /// The bytes that the sums of `rows` by `cols` take in a workspace.
