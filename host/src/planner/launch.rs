@@ -115,16 +115,8 @@ fn ring(planner: &Planner, candidate: Candidate, problem: &Problem<'_>, a: &Rout
     }
     match (variant.family, a) {
         (Family::Hopper, Route::Tma(a)) => {
-            // A pair splits the rows of A between them, and a copy starts on a whole swizzle of 8.
-            let needed = problem.c.rows.len.next_multiple_of((8 * cluster[1]).into()).min(variant.tile[0].into());
-            let a_rows = if a.column_major { variant.tile[0] } else { needed as u32 };
-            // With room for one of its blocks, the kernel that adds the parts is ready when they are.
-            let spare = if parts > 1 { REDUCE_BYTES + SYSTEM_BYTES } else { 0 };
-            let ring = Hopper::new(variant.input, variant.tile).ring(a_rows, steps, cluster[2] > 1, spare);
-            // Warming delays the first loads, so it pays only if there is room to start beside a kernel like this one.
-            let is_small = steps <= Hopper::OVERLAP && 2 * ring.shared_bytes < planner.facts.shared_bytes;
-            let starts_early = is_small || blocks <= multiprocessors * variant.resident_blocks / 2;
-            Ring { warm_steps: if starts_early { steps.min(Hopper::OVERLAP) } else { 0 }, admits_early, ..ring }
+            let rows = Some(problem.c.rows.len).filter(|_| !a.column_major);
+            hopper_ring(&planner.facts, &candidate, rows, blocks, steps)
         }
         (Family::Mma, _) => {
             let starts_early = parts == 1 && blocks <= multiprocessors * variant.resident_blocks;
@@ -140,6 +132,22 @@ fn ring(planner: &Planner, candidate: Candidate, problem: &Problem<'_>, a: &Rout
         }
         _ => Ring { shared_bytes: variant.shared_bytes, ..Ring::default() },
     }
+}
+
+/// That of the Hopper kernel. Where A lies along k, its stages shrink to the `rows` that it has.
+pub fn hopper_ring(facts: &Facts, candidate: &Candidate, rows: Option<u64>, blocks: u32, steps: u32) -> Ring {
+    let Candidate { variant, cluster, parts } = *candidate;
+    // A pair splits the rows of A between them, and a copy starts on a whole swizzle of 8.
+    let needed = rows.map_or(u64::MAX, |rows| rows.next_multiple_of((8 * cluster[1]).into()));
+    // With room for one of its blocks, the kernel that adds the parts is ready when they are.
+    let spare = if parts > 1 { REDUCE_BYTES + SYSTEM_BYTES } else { 0 };
+    let a_rows = needed.min(variant.tile[0].into()) as u32;
+    let ring = Hopper::new(variant.input, variant.tile).ring(a_rows, steps, cluster[2] > 1, spare);
+    // Warming delays the first loads, so it pays only if there is room to start beside a kernel like this one.
+    let is_small = steps <= Hopper::OVERLAP && 2 * ring.shared_bytes < facts.shared_bytes;
+    let starts_early = is_small || blocks <= facts.multiprocessors * variant.resident_blocks / 2;
+    let warm_steps = if starts_early { steps.min(Hopper::OVERLAP) } else { 0 };
+    Ring { warm_steps, admits_early: admits_early(facts, blocks, steps), ..ring }
 }
 
 impl fmt::Display for Launch {

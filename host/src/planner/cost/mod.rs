@@ -2,8 +2,10 @@
 //!
 //! The constants were fitted to the tuner's timings, as docs/tuning.md describes. They only have to rank candidates.
 
+mod dot;
+mod hopper;
+mod mma;
 mod pipelined;
-mod staged;
 
 use oxgemm_core::ElementType;
 use oxgemm_core::geometry::{PORTABLE_THREADS, REDUCE_TOGETHER, reduce_groups};
@@ -16,11 +18,16 @@ use crate::cut::extent;
 
 /// One multiprocessor's share of the bandwidth in bytes a clock: of the L2 cache for the copy engine and for threads, and
 /// of partial sums.
-const CACHE_BYTES: [f64; 2] = [58.7, 57.9];
-const PARTIAL_BYTES: f64 = 4.74;
-/// The fixed cost of the copies before a product, and of the kernel that adds its parts.
-const COPYING: f64 = 8120.0;
-const REDUCING: f64 = 5680.0;
+const CACHE_BYTES: [f64; 2] = [28.4, 44.5];
+const PARTIAL_BYTES: f64 = 11.2;
+/// The share of the multiprocessors that clusters of more than two blocks can use.
+const LARGE_CLUSTERS: f64 = 0.934;
+/// The fixed cost of a copy before a product, and that of a second: for 16-bit elements, where the two run together, and for
+/// others.
+const COPYING: f64 = 5890.0;
+const COPYING_BOTH: [f64; 2] = [1030.0, 4800.0];
+/// That of the kernel that adds a product's parts.
+const REDUCING: f64 = 4630.0;
 
 /// What a candidate asks of its blocks.
 #[derive(Clone, Copy)]
@@ -34,9 +41,18 @@ struct Load {
     /// Whether the lines of A, B and C start on 16 bytes, and whether those of A and B straddle the cache's.
     is_aligned: [bool; 3],
     straddles: [bool; 2],
-    follows_copies: bool,
+    /// The multiprocessors that its clusters can use.
+    multiprocessors: f64,
+    takes_scratch: bool,
     /// Whether it is short and small enough to run beside the next kernel's start.
     admits_early: bool,
+}
+
+impl Load {
+    /// Whether its `blocks` start while a kernel like this one runs, if a multiprocessor holds so many `side_by_side`.
+    fn starts_early(&self, blocks: f64, side_by_side: f64) -> bool {
+        !self.takes_scratch && 2.0 * blocks <= self.multiprocessors * side_by_side
+    }
 }
 
 /// What that comes to on the busiest multiprocessor.
@@ -44,6 +60,8 @@ struct Work {
     /// The clocks that overlap with the traffic to memory, and those that do not.
     clocks: f64,
     after: f64,
+    /// The share of the traffic that happens while the previous kernel ends.
+    warm: f64,
     /// The bytes of A and of B that a step loads.
     bytes: [f64; 2],
 }
@@ -51,6 +69,16 @@ struct Work {
 /// The longer of two times that overlap, and a share of the shorter.
 fn overlap(one: f64, other: f64, exposed: f64) -> f64 {
     one.max(other) + exposed * one.min(other)
+}
+
+/// The time of two activities that overlap, but hold each other up at random.
+fn blend(one: f64, other: f64) -> f64 {
+    (one * one + other * other).sqrt()
+}
+
+/// The same, where a queue between the two takes up most of that.
+fn buffered(one: f64, other: f64) -> f64 {
+    blend(one * one, other * other).sqrt()
 }
 
 /// What the estimates for one product share.
@@ -117,9 +145,9 @@ impl<'a> Model<'a> {
     fn wasted(&self, input: usize, panel: [u64; 3], footprint: [f64; 2], [across, k]: [f64; 2]) -> f64 {
         let [entries, side, other] = [0, 1 + input, 2 - input].map(|axis| panel[axis] as f64);
         // Some of what several clusters read comes twice, and short pieces of long lines come slowly.
-        let again = if other > footprint[1 - input] { 0.0437 * side * self.depth * self.sizes[0] } else { 0.0 };
+        let again = if other > footprint[1 - input] { 0.0264 * side * self.depth * self.sizes[0] } else { 0.0 };
         let (lines, pieces) = if self.along_k[input] { (side, self.depth / k) } else { (self.depth, side / across) };
-        entries * (again + 2.67 * lines * (pieces.ceil() - 1.0))
+        entries * (again + 14.2 * lines * (pieces.ceil() - 1.0))
     }
 
     /// The copies of the indirect path. A's is repeated for each column of panels, unless it stays whole.
@@ -127,57 +155,89 @@ impl<'a> Model<'a> {
         let [entries, down, across] = indirect.counts(self.extent).map(|count| count as f64);
         let [a, b] = indirect.copy_bytes.map(|bytes| bytes as f64);
         let bytes = entries * (a * if down > 1.0 { down * across } else { 1.0 } + b * across);
-        if bytes == 0.0 { 0.0 } else { entries * down * across * COPYING + self.streaming(2.0 * bytes) }
+        let second = if a.min(b) > 0.0 { COPYING_BOTH[usize::from(self.sizes[0] > 2.0)] } else { 0.0 };
+        if bytes == 0.0 { 0.0 } else { entries * down * across * (COPYING + second) + self.streaming(2.0 * bytes) }
     }
 
     /// The product itself, and the sum of its parts.
     pub fn multiplying(&self, candidate: &Candidate, indirect: &Indirect) -> f64 {
-        let Candidate { variant, cluster, parts } = *candidate;
-        let ([m, n, k], [sharers_of_b, sharers_of_a, sharers]) = (variant.tile.map(f64::from), cluster.map(f64::from));
-        let ([.., sum], [entries, rows, cols]) = (self.sizes, indirect.panel.map(|len| len as f64));
+        let (variant, load) = (candidate.variant, &self.load(candidate, indirect));
+        let Work { clocks, after, warm, bytes } = match (&variant.pipeline, variant.family) {
+            (Some(pipeline), _) => self.pipelined(variant, pipeline, load),
+            (_, Family::Hopper) => self.hopper(candidate, load),
+            (_, Family::Mma) => self.mma(candidate, load),
+            _ => self.dot(variant, load),
+        };
+        let panels = indirect.counts(self.extent).iter().product::<u64>() as f64;
+        let memory = self.memory(candidate, load, indirect.panel, self.bytes / panels);
+        let traffic = buffered(memory * (1.0 - warm), self.cache(candidate, load, bytes));
+        panels * ((blend(clocks, traffic) + after).max(memory) + self.reducing(candidate.parts, indirect.panel))
+    }
+
+    fn load(&self, candidate: &Candidate, indirect: &Indirect) -> Load {
+        let Candidate { variant, cluster: [.., sharers], parts } = *candidate;
         let in_scratch = [indirect.copy_bytes[0] > 0, indirect.copy_bytes[1] > 0, parts > 1];
         let blocks = candidate.tiles(indirect.panel) as f64 * f64::from(parts * candidate.cluster_len());
-        let steps = (self.depth / (k * sharers * f64::from(parts))).ceil();
-        let load = Load {
+        let steps = (self.depth / f64::from(variant.tile[2] * sharers * parts)).ceil();
+        let multiprocessors = self.multiprocessors * if sharers > 2 { LARGE_CLUSTERS } else { 1.0 };
+        Load {
             steps,
-            lens: [m.min(rows), n.min(cols)],
+            lens: [0, 1].map(|axis| indirect.panel[axis + 1].min(variant.tile[axis].into()) as f64),
             blocks,
-            // Large clusters leave some multiprocessors out.
-            turns: (blocks * if sharers > 2.0 { 1.11 } else { 1.0 } / self.multiprocessors).ceil(),
+            turns: (blocks / multiprocessors).ceil(),
             is_aligned: [0, 1, 2].map(|i| in_scratch[i] || self.alignments[i] >= 4),
             straddles: [0, 1].map(|i| !in_scratch[i] && self.alignments[i] < 7),
-            follows_copies: indirect.bytes() > 0,
+            multiprocessors,
+            takes_scratch: in_scratch.contains(&true),
             admits_early: admits_early(self.facts, blocks as u32, steps as u32),
-        };
-        let Work { clocks, after, bytes: [a, b] } = match &variant.pipeline {
-            Some(pipeline) => self.pipelined(variant, pipeline, &load),
-            None => self.staged(candidate, &load),
-        };
+        }
+    }
 
-        let panels = indirect.counts(self.extent).iter().product::<u64>() as f64;
-        let cache_bytes = CACHE_BYTES[usize::from(variant.family != Family::Hopper)];
-        let cached = blocks * load.steps * (a / sharers_of_a + b / sharers_of_b) / self.multiprocessors / cache_bytes;
-        let footprint = [m * sharers_of_b, n * sharers_of_a];
-        let wasted = [0, 1].map(|input| self.wasted(input, indirect.panel, footprint, [load.lens[input], k]));
-        let traffic = overlap(self.streaming(self.bytes / panels + wasted[0] + wasted[1]), cached, 0.00379);
-        let partial_bytes = entries * rows * cols * f64::from(parts) * sum;
-        let adding = partial_bytes / self.multiprocessors / PARTIAL_BYTES + 22.3 * f64::from(parts);
-        let reducing = if parts > 1 { REDUCING + adding } else { 0.0 };
-        panels * (overlap(clocks, traffic, if variant.pipeline.is_some() { 0.476 } else { 0.288 }) + after + reducing)
+    /// The time that memory takes over a `panel` of so many `bytes`.
+    fn memory(&self, candidate: &Candidate, load: &Load, panel: [u64; 3], bytes: f64) -> f64 {
+        let (footprint, k) = (candidate.footprint().map(f64::from), f64::from(candidate.variant.tile[2]));
+        let wasted = [0, 1].map(|input| self.wasted(input, panel, footprint, [load.lens[input], k]));
+        // Very many parts read too many places at once.
+        let scattering = if candidate.parts > 1 && load.turns > 2.0 { 1.15 } else { 1.0 };
+        0.918 * scattering * self.streaming(bytes + wasted[0] + wasted[1])
+    }
+
+    /// The time that the L2 cache takes, where each step loads so many `bytes` of A and of B.
+    fn cache(&self, candidate: &Candidate, load: &Load, [a, b]: [f64; 2]) -> f64 {
+        // Requests for a line that come at the same time are often merged, so a pair saves little where many clusters read
+        // it. That holds less once blocks are out of step, and for lines that straddle the cache's.
+        let each = |input: usize, merging: f64| {
+            let readers = self.extent[2 - input].div_ceil(candidate.footprint()[1 - input].into()).min(24);
+            let in_step = if load.turns > 1.0 { 0.322 } else { 1.0 } * if load.straddles[input] { 0.148 } else { 1.0 };
+            let own = if candidate.cluster[1 - input] > 1 { 0.591 } else { 1.0 };
+            own / (1.0 + merging * in_step * (readers - 1) as f64)
+        };
+        let slicing = if candidate.cluster[2] * candidate.parts > 1 { 1.19 } else { 1.0 };
+        let bytes = slicing * (a * each(0, 0.0762) + b * each(1, 0.0999));
+        let rate = self.multiprocessors * CACHE_BYTES[usize::from(candidate.variant.family != Family::Hopper)];
+        load.blocks * load.steps * bytes / rate
+    }
+
+    /// The sum of a `panel`'s `parts`. Only the kernel for `f32` has a tile that suits few parts of a large C.
+    fn reducing(&self, parts: u32, panel: [u64; 3]) -> f64 {
+        let ([.., sum], parts) = (self.sizes, f64::from(parts));
+        let bytes = panel.map(|len| len as f64).iter().product::<f64>() * sum / self.multiprocessors;
+        let each_byte = parts / PARTIAL_BYTES + if sum > 4.0 { 1.11 } else { 0.274 };
+        if parts > 1.0 { REDUCING + bytes * each_byte + 11.4 * parts } else { 0.0 }
     }
 
     /// A product on the kernel for tiny matrices.
     pub fn packing(&self, variant: &Variant, packed: &Packed) -> f64 {
         let (slabs, [m, n, _]) = (f64::from(packed.packing.slabs), variant.tile.map(f64::from));
         let items = slabs * packed.packing.threads.iter().map(|len| f64::from(len.value())).product::<f64>();
-        let each = |(units, is_wide): (u32, bool)| f64::from(units) * if is_wide { 0.553 } else { 0.466 };
+        let each = |(units, is_wide): (u32, bool)| f64::from(units) * if is_wide { 0.74 } else { 0.696 };
         let moving = slabs * packed.units().into_iter().map(each).sum::<f64>();
         let steps = |threads: u32| (items / f64::from(threads)).ceil() * self.depth * self.weight * m * n / 16.0;
         let turns = (packed.tiles(self.extent) as f64 / self.multiprocessors).ceil();
-        let working = turns * (221.0 + 3.73 * steps(32) + moving);
+        let working = turns * (220.0 + 4.78 * steps(32) + moving);
         let waves = (turns / f64::from(variant.resident_blocks)).ceil();
-        let waiting = waves * (1610.0 + 106.0 * steps(PORTABLE_THREADS) + moving);
-        overlap(working + waiting, self.streaming(self.bytes), 0.0867) + 3120.0
+        let waiting = waves * (1980.0 + 63.1 * steps(PORTABLE_THREADS) + moving);
+        overlap(working + waiting, self.streaming(self.bytes), 0.0388) + 3130.0
     }
 }
 

@@ -25,35 +25,38 @@ impl Model<'_> {
         // Clocks: for a clock's worth of multiply-adds, for a word read from a stage, and for an element copied alone. Then
         // the share of waiting that work does not hide.
         let [multiplying, reading, singly, exposed] = match variant.family {
-            Family::Hmma => [0.95, 0.012, 0.103, 0.0212],
-            Family::Tmma => [0.933, 0.0208, 0.0511, 0.672],
-            Family::Dmma => [0.829, 0.000618, 0.169, 0.265],
-            _ => [1.1, 0.00439, 0.167, 0.307],
+            Family::Hmma => [0.72, 0.00234, 0.103, 0.0427],
+            Family::Tmma => [0.774, 0.0227, 0.157, 0.58],
+            Family::Dmma => [0.798, 0.00197, 0.247, 0.323],
+            _ => [0.843, 0.181, 0.0391, 0.233],
         };
         let ([m, n, k], [down, across, deep]) = (variant.tile.map(f64::from), pipeline.team.warps.map(f64::from));
         let ([input, output, sum], warps) = (self.sizes, f64::from(pipeline.threads / WARP));
-        let bytes = self.step_bytes(load, k, self.along_k, 139.0, 1.33);
+        let bytes = self.step_bytes(load, k, self.along_k, 75.5, 1.36);
         let copying = |i: usize| match load.is_aligned[i] && variant.family != Family::Fma {
-            true => bytes[i] / 89.2,
-            false => [m, n][i] * k * singly * if variant.input.is_complex() { 1.71 } else { 1.0 },
+            true => bytes[i] / 72.3,
+            false => [m, n][i] * k * singly * if variant.input.is_complex() { 1.69 } else { 1.0 },
         };
-        let feeding = (m * across + n * down) * k * input / 4.0 * reading + copying(0) + copying(1) + warps * 0.131;
-        let step = overlap(m * n * k / self.peak(variant) * multiplying, feeding, 0.566);
+        let copying = copying(0) + copying(1);
+        let feeding = (m * across + n * down) * k * input / 4.0 * reading + copying;
+        // Few stages and few blocks leave little to do at a step's barrier.
+        let step = 337.0 / f64::from(pipeline.team.stages * variant.resident_blocks)
+            + overlap(m * n * k / self.peak(variant) * multiplying, feeding, 0.333);
 
-        let storing = load.lens[0] * load.lens[1] * (output / 236.0 + if load.is_aligned[2] { 0.0 } else { 0.111 });
-        let ending = m * n * deep * sum / 178.0 + storing;
-        let working = load.turns * (load.steps * step + warps * 179.0 + ending);
+        let storing = load.lens[0] * load.lens[1] * (output / 41.0 + if load.is_aligned[2] { 0.0 } else { 0.0464 });
+        let ending = m * n * deep * sum / 97.0 + storing;
+        let working = load.turns * (load.steps * step + warps * 185.0 + ending);
 
-        // A block alone waits for memory, and does not keep the unit busy with a warp to a scheduler or fewer.
-        let least = if variant.family == Family::Hmma { 0.946 } else { 1.22 };
-        let alone = (step * (4.88 / warps).max(least) + 2.81).max(987.0 / f64::from(pipeline.team.stages - 1));
-        let latency = load.steps * alone + ending * 9.29 / warps + 2940.0;
+        // A block alone waits for memory, and does not keep the unit busy with a warp to a scheduler or fewer. It waits for
+        // each step's 16-bit elements too, if it must widen them on their way to a stage.
+        let alone = (step * (4.89 / warps).max(1.0)).max(1340.0 / f64::from(pipeline.team.stages - 1));
+        let widening = if variant.family == Family::Fma && input < sum { 3100.0 } else { 0.0 };
+        let latency = load.steps * (alone + widening + 0.882 * copying / warps) + ending * 13.1 / warps + 668.0;
         let shared_bytes = pipeline.ring(load.steps as u32).shared_bytes + SYSTEM_BYTES;
-        let resident = variant.resident_blocks.min((self.facts.shared_bytes + SYSTEM_BYTES) / shared_bytes);
-        let clocks = overlap(working, (load.turns / f64::from(resident)).max(1.0) * latency, exposed) + 796.0;
-        let starting = if load.turns * 2.0 > resident.into() { 361.0 } else { 0.0 };
-        // The other 16-bit kernels bring their first steps into the cache while the previous kernel ends.
-        let cold = if variant.family == Family::Hmma { 14.1 * (load.steps - 1.0).min(8.0) } else { 0.0 };
-        Work { clocks, bytes, after: starting + cold }
+        let resident = f64::from(variant.resident_blocks.min((self.facts.shared_bytes + SYSTEM_BYTES) / shared_bytes));
+        let clocks = overlap(working, (load.turns / resident).max(1.0) * latency, exposed) + 2540.0;
+        // A warp works out the addresses of its copies before the first.
+        let starting = 0.151 * (m + n) * k * input / warps + if load.turns * 2.0 > resident { 253.0 } else { 0.0 };
+        Work { clocks, after: starting, bytes, warm: 0.0 }
     }
 }

@@ -109,10 +109,19 @@ fn k_is_split_to_fill_idle_multiprocessors() {
     use Family::*;
     assert_families(product(dense(Bf16, [64, 64, 1 << 18])), GIB, &[Hopper, Reduce]);
     assert_plan(product(dense(Bf16, [64, 64, 1 << 18])), &H100, &["clusters of 8 that share k"]);
-    assert_plan(product(dense(Bf16, [16, 4096, 4096])), &H100, &["hopper_half_128x64", "that share k"]);
+    assert_plan(product(dense(Bf16, [16, 4096, 4096])), &H100, &["hopper_half_64x128", "clusters of 2 that share k"]);
     for element in [F32, F64, C32, C64] {
         assert_families(product(dense(element, [16, 16, 1 << 20])), GIB, &[Dmma, Reduce]);
         assert_families(product(dense(element, [4096, 4096, 1 << 14])), GIB, &[Dmma]);
+    }
+}
+
+#[test]
+fn large_clusters_that_would_keep_the_next_kernel_waiting_are_not_used() {
+    // On an H100, 64 or more blocks in clusters of 4 or 8 take 1.3 to 1.5 times as long on each of these.
+    for shape in [[8, 2048, 4096], [64, 2048, 2048], [384, 768, 1024], [32, 1024, 12288]] {
+        let launch = planned(product(dense(Bf16, shape)), &H100);
+        assert!(launch.cluster[2] <= 2 || launch.blocks / launch.variant.resident_blocks < 64, "{launch}");
     }
 }
 
@@ -153,7 +162,7 @@ fn the_tile_is_as_wide_as_pays() {
         ([65536, 24, 512], 32),
         // A wider tile would leave multiprocessors idle.
         ([1024, 2048, 2048], 128),
-        ([1024, 1024, 1024], 64),
+        ([1024, 1024, 1024], 128),
         ([512, 512, 512], 64),
         ([128, 128, 128], 32),
     ];
