@@ -9,7 +9,7 @@ pub struct Caches {
     pub second: usize,
     /// As much of the one that cores share as a call can count on.
     pub last: usize,
-    /// Whether a contiguous stream from memory gains by prefetches. On AMD's it loses a quarter.
+    /// Whether a contiguous stream from memory gains by prefetches. It does on Xeons and on Zen 3, but Zen 4 loses a quarter.
     pub streams_want_hints: bool,
 }
 
@@ -21,15 +21,16 @@ impl Caches {
             first: data_cache(1).unwrap_or(32 << 10).clamp(16 << 10, 128 << 10),
             second: data_cache(2).unwrap_or(1 << 20).clamp(256 << 10, 2 << 20),
             last: data_cache(3).unwrap_or(16 << 20).clamp(4 << 20, 32 << 20),
-            streams_want_hints: !is_amd(),
+            streams_want_hints: !is_zen_4_or_later(),
         });
         *CACHES
     }
 }
 
-fn is_amd() -> bool {
+fn is_zen_4_or_later() -> bool {
     #[cfg(target_arch = "x86_64")]
-    return raw_cpuid::CpuId::new().get_vendor_info().is_some_and(|vendor| vendor.as_str() == "AuthenticAMD");
+    return is_x86_feature_detected!("avx512f")
+        && raw_cpuid::CpuId::new().get_vendor_info().is_some_and(|vendor| vendor.as_str() == "AuthenticAMD");
     #[cfg(not(target_arch = "x86_64"))]
     false
 }
