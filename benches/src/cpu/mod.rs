@@ -49,6 +49,11 @@ impl Bench {
             // SAFETY: the caller's.
             unsafe { std::env::set_var(name, value.to_string()) };
         }
+        // Some systems set these, which holds OpenBLAS to slower kernels than it would choose.
+        for name in ["OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"] {
+            // SAFETY: the caller's.
+            unsafe { std::env::remove_var(name) };
+        }
         rayon::ThreadPoolBuilder::new().num_threads(threads).build_global()?;
         let cpu = if threads == 1 { Cpu::with_threads(1) } else { Cpu::new() };
 
