@@ -58,8 +58,9 @@ impl Grid<'_> {
         let crowding = if is_early && !load.starts_early(self.blocks, 1.0) { 0.245 } else { 0.0 };
 
         let storing = self.storing() / sharers;
+        let between_tiles = 1.29 * storing + if load.is_aligned[2] { 0.0 } else { 1500.0 };
         let working =
-            (load.turns + crowding) * (load.steps * step + self.starting()) + 1.29 * (load.turns - 1.0) * storing;
+            (load.turns + crowding) * (load.steps * step + self.starting()) + (load.turns - 1.0) * between_tiles;
         let stages = f64::from(ring.stages);
         let lap = LAP[0] * (1.0 + LAP[1] * self.fill) * (1.0 / stages - 1.0 / self.steps).max(0.0);
         let waiting = waves * load.steps * (lap.max(124.0) + queue + 2.93 * padding);
@@ -75,11 +76,11 @@ impl Grid<'_> {
     }
 
     /// The clocks that a step loses on `input`'s ragged edge. The copy engine takes longer over lines that it pads than over
-    /// real ones, but A's box shrinks to the rows that exist.
+    /// real ones, but A's box shrinks to the rows that exist if they fit one tile.
     fn padding(&self, input: usize) -> f64 {
         match (self.model.extent[input + 1], u64::from(self.candidate.footprint()[input])) {
             (len, side) if len > side => 0.515 * (len.next_multiple_of(side) - len) as f64,
-            _ if input == 0 && self.along_k[0] => 0.0,
+            (len, _) if input == 0 && self.along_k[0] && len as f64 <= self.tile[0] => 0.0,
             (len, side) => 1.33 * (side - len) as f64,
         }
     }
@@ -128,6 +129,9 @@ impl Grid<'_> {
     /// The clocks to store a tile. Warps do so side by side, so a few rows take as long as 64.
     fn storing(&self) -> f64 {
         let ([rows, cols], [_, output, sum]) = (self.load.lens, self.model.sizes);
+        // From tile to tile, wide unaligned rows take as long as whole runs of 64 columns.
+        let is_rounded = !self.load.is_aligned[2] && self.load.turns > 1.0 && cols > 64.0;
+        let cols = if is_rounded { (cols / 64.0).ceil() * 64.0 } else { cols };
         let bytes = cols * if self.candidate.parts > 1 { sum } else { output };
         rows.max(64.0) * if self.load.is_aligned[2] { bytes / 31.0 } else { bytes / 14.9 + 7.03 }
     }

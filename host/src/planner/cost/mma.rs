@@ -4,6 +4,9 @@ use oxgemm_core::geometry::WARP;
 
 use super::{Candidate, Load, Model, Work, overlap};
 
+/// What the L2 cache holds of a call's operands.
+const CACHED_BYTES: f64 = 25e6;
+
 impl Model<'_> {
     pub(super) fn mma(&self, &Candidate { variant, cluster, .. }: &Candidate, load: &Load) -> Work {
         let (&Load { steps, lens: [rows, cols], turns, .. }, [.., k]) = (load, variant.tile.map(f64::from));
@@ -20,6 +23,14 @@ impl Model<'_> {
         let waiting = waves * (steps * (804.0 + 4.14 * k + 0.0102 * (a + b)) + 5490.0 / warps + 6.08 * rows / sharers);
 
         let launch = if load.starts_early(load.blocks, resident) { 1540.0 } else { 2620.0 };
-        Work { clocks: overlap(working, waiting, 1.1), after: launch + waves * 0.448 * meeting, bytes, warm: 0.0 }
+        // Rows of an odd length reach memory no faster than this, however little there is to multiply.
+        let spills_odd_rows = self.alignments[2] < 2 && self.bytes > CACHED_BYTES && sharers == 1.0;
+        let writing = if spills_odd_rows { turns * rows * cols * 0.42 } else { 0.0 };
+        Work {
+            clocks: overlap(working, waiting, 1.1).max(writing),
+            after: launch + waves * 0.448 * meeting,
+            bytes,
+            warm: 0.0,
+        }
     }
 }

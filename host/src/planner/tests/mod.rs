@@ -126,6 +126,19 @@ fn large_clusters_that_would_keep_the_next_kernel_waiting_are_not_used() {
 }
 
 #[test]
+fn a_pair_is_not_used_where_its_second_tile_is_half_padding() {
+    // On an H100 it takes a third longer.
+    let launch = planned(product(laid_out(Bf16, [192, 2048, 1792], [false, true])), &H100);
+    assert!(launch.variant.tile[0] * launch.cluster[0] <= 192, "{launch}");
+}
+
+#[test]
+fn a_short_k_goes_to_hopper_once_odd_rows_of_c_outgrow_the_cache() {
+    assert_families(product(dense(Bf16, [2594, 13469, 1])), GIB, &[Family::Hopper]);
+    assert_families(product(dense(Bf16, [3245, 1677, 1])), GIB, &[Family::Mma]);
+}
+
+#[test]
 fn panels_cover_c_once_within_the_cap() {
     let batched = |operand: Operand<'static>| Operand {
         batch: Batch::strided(Axis { len: 5, stride: operand.elements() as i64 }),
