@@ -3,7 +3,7 @@
 //! A wide tile loads less for each multiply-add. A narrow one wastes less at ragged edges, leaves fewer multiprocessors idle,
 //! and has less left to store at the very end. A grid that leaves room for its like starts while the last one runs.
 
-use oxgemm_core::geometry::{Ring, SYSTEM_BYTES};
+use oxgemm_core::geometry::Ring;
 
 use super::{Candidate, Load, Model, Work, blend, buffered};
 use crate::planner::launch::hopper_ring;
@@ -52,8 +52,7 @@ impl Grid<'_> {
         let step = blend(multiplying, (a + b) / 814.0 + padding);
 
         // Blocks that start early go wherever there is room. So if a multiprocessor can hold several, some double up.
-        let shared_bytes = [model.facts.shared_bytes, ring.shared_bytes].map(|bytes| bytes + SYSTEM_BYTES);
-        let side_by_side = if m * n <= 64.0 * 128.0 { f64::from(shared_bytes[0] / shared_bytes[1]) } else { 1.0 };
+        let side_by_side = if m * n <= 64.0 * 128.0 { f64::from(model.room_for(ring)) } else { 1.0 };
         let is_early = load.starts_early(self.blocks, side_by_side);
         let crowding = if is_early && !load.starts_early(self.blocks, 1.0) { 0.245 } else { 0.0 };
 

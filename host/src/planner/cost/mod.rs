@@ -8,7 +8,7 @@ mod mma;
 mod pipelined;
 
 use oxgemm_core::ElementType;
-use oxgemm_core::geometry::{PORTABLE_THREADS, REDUCE_TOGETHER, reduce_groups};
+use oxgemm_core::geometry::{PORTABLE_THREADS, REDUCE_TOGETHER, Ring, SYSTEM_BYTES, reduce_groups};
 use oxgemm_core::problem::{Operand, Problem};
 use oxgemm_core::variants::{Family, Variant};
 
@@ -129,6 +129,11 @@ impl<'a> Model<'a> {
 
     fn streaming(&self, bytes: f64) -> f64 {
         bytes / f64::from(self.facts.memory_bytes)
+    }
+
+    /// The blocks with this `ring` that fit in a multiprocessor's shared memory.
+    fn room_for(&self, ring: Ring) -> u32 {
+        (self.facts.shared_bytes + SYSTEM_BYTES) / (ring.shared_bytes + SYSTEM_BYTES)
     }
 
     /// The bytes of A and of B that a step of depth `k` loads, as the time that they take counts them: at least `line` for

@@ -1,7 +1,7 @@
 //! What a multiprocessor does with the pipelined kernels.
 
 use oxgemm_core::dialect::Dialect;
-use oxgemm_core::geometry::{SYSTEM_BYTES, WARP};
+use oxgemm_core::geometry::WARP;
 use oxgemm_core::pipeline::Pipeline;
 use oxgemm_core::variants::{Family, Variant};
 
@@ -52,8 +52,7 @@ impl Model<'_> {
         let alone = (step * (4.89 / warps).max(1.0)).max(1340.0 / f64::from(pipeline.team.stages - 1));
         let widening = if variant.family == Family::Fma && input < sum { 3100.0 } else { 0.0 };
         let latency = load.steps * (alone + widening + 0.882 * copying / warps) + ending * 13.1 / warps + 668.0;
-        let shared_bytes = pipeline.ring(load.steps as u32).shared_bytes + SYSTEM_BYTES;
-        let resident = f64::from(variant.resident_blocks.min((self.facts.shared_bytes + SYSTEM_BYTES) / shared_bytes));
+        let resident = f64::from(variant.resident_blocks.min(self.room_for(pipeline.ring(load.steps as u32))));
         let clocks = overlap(working, (load.turns / resident).max(1.0) * latency, exposed) + 2540.0;
         // A warp works out the addresses of its copies before the first.
         let starting = 0.151 * (m + n) * k * input / warps + if load.turns * 2.0 > resident { 253.0 } else { 0.0 };
