@@ -7,12 +7,33 @@ use core::ops::{Div, Neg, Sub};
 use crate::Scalar;
 use crate::element::Fused;
 
-/// A function that is applied to each element of a real product, before it is rounded to C's type.
-///
-/// Each is computed in the precision of the sums, and keeps a NaN. All but `Relu` turn −∞ into NaN, as their formulas do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Activation {
+/// Declares the activations together with every list of them, so that a new one is missing from none.
+macro_rules! activations {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        /// A function that is applied to each element of a real product, before it is rounded to C's type.
+        ///
+        /// Each is computed in the precision of the sums, and keeps a NaN. All but `Relu` turn −∞ into NaN, as their formulas do.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum Activation {
+            $($(#[$doc])* $name,)*
+        }
+
+        /// Every activation, in the order of their numbers.
+        pub const ACTIVATIONS: [Activation; [$(Activation::$name),*].len()] = [$(Activation::$name),*];
+
+        /// [Activates](activate) all `values`. It has a loop for each activation, so that none has a branch.
+        #[inline(always)]
+        pub fn activate_all<R: Real, E: Elementary<R>>(activation: Activation, values: &mut [R]) {
+            match activation {
+                $(Activation::$name => for value in values {
+                    *value = activate::<R, E>(Activation::$name, *value);
+                })*
+            }
+        }
+    };
+}
+activations! {
     /// `max(x, 0)`.
     Relu,
     /// `x·Φ(x)`, where Φ is the normal distribution's cumulative function.
@@ -22,9 +43,6 @@ pub enum Activation {
     /// `x/(1 + e⁻ˣ)`.
     Silu,
 }
-
-/// Every activation, in the order of their numbers.
-pub const ACTIVATIONS: [Activation; 4] = [Activation::Relu, Activation::Gelu, Activation::GeluTanh, Activation::Silu];
 
 /// `f32` or `f64`. Each polynomial is a Chebyshev interpolant that is good to the last bit, highest power first.
 pub trait Real: Scalar + PartialOrd + Sub<Output = Self> + Div<Output = Self> + Neg<Output = Self> {

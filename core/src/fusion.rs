@@ -112,6 +112,7 @@ impl Recipe {
     /// The activation.
     #[inline]
     pub fn activation(self) -> Option<Activation> {
+        const { assert!(ACTIVATIONS.len() <= 7, "an activation's number has three bits") };
         let number = self.0 >> Self::ACTIVATION_SHIFT & 7;
         ACTIVATIONS.into_iter().find(|&activation| activation as u32 + 1 == number)
     }

@@ -9,7 +9,7 @@ use crate::grid::Block;
 use crate::kernels::{Library, Mixture, Results};
 use crate::matrix::{Matrix, even_piece, pieces};
 use crate::product::UNWEIGHTED;
-use crate::workspace::Workspace;
+use crate::runtime::workspace::Workspace;
 
 /// The results that take all the steps together, so that they stay in the first-level cache.
 const TILE_BYTES: usize = 16 << 10;

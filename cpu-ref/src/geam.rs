@@ -6,14 +6,14 @@ use oxgemm_core::epilogue::Weights;
 use oxgemm_core::problem::{Operand, Problem, Source, Weight};
 use oxgemm_core::{ElementType, c64};
 
-use crate::caches::Caches;
+use crate::runtime::caches::Caches;
 use crate::ending::finish;
 use crate::grid::Grid;
 use crate::kernels::{Library, Mixture};
 use crate::matrix::{Matrix, even_piece, pieces, weight_of};
 use crate::simd::CACHE_LINE;
-use crate::threads::Threads;
-use crate::workspace::{Workspace, padded};
+use crate::runtime::threads::Threads;
+use crate::runtime::workspace::{Workspace, padded};
 
 /// How a sum is shared out.
 #[derive(Clone, Copy, Debug)]
@@ -21,6 +21,7 @@ pub struct Plan {
     grid: Grid,
     streams: bool,
     pub workers: usize,
+    pub needs_heap: bool,
 }
 
 /// The terms of `problem`, of which the addend may be one. No call has three.
@@ -40,6 +41,12 @@ fn terms<'p, 'a>(problem: &'p Problem<'a>) -> [(Weight, &'p Operand<'a>); 2] {
 fn pitch(cols: usize, scalar: ElementType) -> usize {
     let bytes = cols * scalar.size() as usize;
     if cols < THIN { bytes } else { padded(bytes) }
+}
+
+/// Whether a sum of that shape might stage more than the stack holds: both of its terms, in either orientation.
+pub fn needs_heap([rows, cols]: [usize; 2], scalar: ElementType) -> bool {
+    let bytes = |rows: usize, cols: usize| rows * padded(cols * scalar.size() as usize) + 2 * CACHE_LINE;
+    rows.max(cols) > Workspace::STACK_BYTES || 2 * bytes(rows, cols).max(bytes(cols, rows)) > Workspace::STACK_BYTES
 }
 
 /// The part of a sum of that `shape` that is staged at a time.
@@ -79,7 +86,7 @@ impl Plan {
         let workers = threads.worth(bytes / 12.0 + problem.c.batch.entries() as f64 * 100.0);
         // Such a C would leave the caches anyway.
         let streams = problem.beta == Weight::ZERO && bytes >= Caches::get().last as f64;
-        Self { grid: Grid { shape, block }, streams, workers }
+        Self { grid: Grid { shape, block }, streams, workers, needs_heap: needs_heap(shape, scalar) }
     }
 
     /// # Safety

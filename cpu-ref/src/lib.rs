@@ -5,7 +5,6 @@
 // Nearly every line works through pointers, so each function states its conditions once, and passes them on.
 #![allow(unsafe_op_in_unsafe_fn)]
 
-mod caches;
 mod ending;
 mod geam;
 mod gemm;
@@ -14,9 +13,8 @@ mod kernels;
 mod matrix;
 mod product;
 pub mod reference;
+mod runtime;
 mod simd;
-mod threads;
-mod workspace;
 
 use std::fmt;
 
@@ -27,7 +25,10 @@ pub use crate::kernels::Library;
 pub use crate::matrix::Matrix;
 pub use crate::product::Product;
 pub use crate::simd::InstructionSet;
-pub use crate::threads::Threads;
+pub use crate::runtime::fork::generation as fork_generation;
+pub use crate::runtime::pool::Pool;
+pub use crate::runtime::threads::Threads;
+pub use crate::runtime::workspace::{OutOfMemory, Reservation};
 
 /// How a problem is run. It prints as a description.
 #[derive(Clone, Copy, Debug)]
@@ -62,12 +63,16 @@ impl<'p, 'a> Plan<'p, 'a> {
         }
     }
 
-    /// Computes the problem.
+    /// Computes the problem, or fails before it writes anything.
     ///
     /// # Safety
     /// Its shapes and batches must agree. Every element of every operand, and every stored weight, must be valid host
     /// memory whose provenance is exposed. C's elements must be distinct, and nothing else may use them meanwhile.
-    pub unsafe fn run(&self) {
+    pub unsafe fn run(&self) -> Result<(), OutOfMemory> {
+        let _reservation = Reservation::new_if(match self.work {
+            Work::Product(plan) => plan.needs_heap,
+            Work::Sum(plan) => plan.needs_heap,
+        })?;
         match (&self.work, &self.problem.source) {
             (Work::Product(plan), Source::Product { a, b, .. }) => {
                 plan.run(self.problem, [a, b], self.library, self.threads)
@@ -75,6 +80,7 @@ impl<'p, 'a> Plan<'p, 'a> {
             (Work::Sum(plan), _) => plan.run(self.problem, self.library, self.threads),
             (Work::Product(_), Source::Sum(_)) => unreachable!("a plan keeps its problem"),
         }
+        Ok(())
     }
 }
 

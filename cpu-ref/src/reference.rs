@@ -54,7 +54,8 @@ impl Expected {
             // This is (1 + tanh z)/2, which would cancel.
             Activation::GeluTanh => x * logistic(2.0 * (2.0 / PI).sqrt() * (x + 0.044715 * x.powi(3))),
             Activation::Silu => x * logistic(x),
-            _ => return Self { value: x.max(0.0).into(), ..self },
+            Activation::Relu => return Self { value: x.max(0.0).into(), ..self },
+            other => unimplemented!("the reference has no formula for {other:?}"),
         };
         Self { value: value.into(), magnitude: 1.13 * self.magnitude + x.abs() }
     }

@@ -4,11 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use oxgemm_core::problem::Problem;
-use oxgemm_cpu::{InstructionSet, Library};
-use rayon::{ThreadPool, ThreadPoolBuilder};
+use oxgemm_cpu::{InstructionSet, Library, OutOfMemory, Pool, Reservation};
 
 use crate::call::Call;
 use crate::device::sealed::Execute;
+use crate::error::error;
 use crate::{Error, Host, Plan};
 
 /// More threads than this, and than there are cores, would only exhaust the system.
@@ -16,8 +16,9 @@ const MOST_THREADS: usize = 256;
 
 /// Computes on the CPU's cores, through `rayon`. The result's bits do not depend on the number of threads.
 ///
-/// It uses AVX-512, AVX2 or NEON where the processor has them, with no compiler flag. The calling thread takes part in
-/// the work, and does small calls alone. A thread that has packed large matrices keeps up to 8 MB for its next call.
+/// It uses AVX-512, AVX2 or NEON where the processor has them, with no compiler flag. The calling thread does the work, and
+/// the pool's join it if they are free, so a call ends even if all of those are blocked. A child of a `fork` gets threads of
+/// its own. A thread that has worked on large matrices keeps up to 8 MB for its next call.
 #[derive(Clone, Debug)]
 pub struct Cpu {
     threads: Threads,
@@ -28,7 +29,7 @@ pub struct Cpu {
 enum Threads {
     CurrentPool,
     Caller,
-    Own(Arc<ThreadPool>),
+    Own(Arc<Pool>),
 }
 
 impl Cpu {
@@ -47,8 +48,7 @@ impl Cpu {
             1 => Threads::Caller,
             _ => {
                 let most = std::thread::available_parallelism().map_or(1, usize::from).max(MOST_THREADS);
-                let pool = ThreadPoolBuilder::new().num_threads(threads.min(most)).build();
-                pool.map_or(Threads::Caller, |pool| Threads::Own(Arc::new(pool)))
+                Threads::Own(Arc::new(Pool::new(threads.min(most))))
             }
         };
         Self { threads, ..Self::new() }
@@ -73,10 +73,15 @@ impl Cpu {
 
     /// # Safety
     /// `problem` must be checked and normalised, and its operands in host memory that is borrowed for the call.
-    pub(crate) unsafe fn run(&self, problem: &Problem<'_>) {
+    pub(crate) unsafe fn run(&self, problem: &Problem<'_>) -> Result<(), Error> {
         // SAFETY: the caller's.
-        unsafe { oxgemm_cpu::Plan::new(problem, self.library, self.threads()).run() };
+        unsafe { oxgemm_cpu::Plan::new(problem, self.library, self.threads()).run() }.map_err(no_workspace)
     }
+}
+
+#[cold]
+pub fn no_workspace(_: OutOfMemory) -> Error {
+    error!(OutOfMemory, "cannot get {} bytes of host memory for the CPU's workspace; free some", Reservation::BYTES)
 }
 
 impl Default for Cpu {
@@ -105,11 +110,8 @@ impl Execute<Host> for Cpu {
     }
 
     fn run_call(&self, call: &Call<'_>) -> Result<(), Error> {
-        if let Some(problem) = &call.problem {
-            // SAFETY: a `Call` is checked and normalised, and this one's views are of host memory.
-            unsafe { self.run(problem) };
-        }
-        Ok(())
+        // SAFETY: a `Call` is checked and normalised, and this one's views are of host memory.
+        call.problem.as_ref().map_or(Ok(()), |problem| unsafe { self.run(problem) })
     }
 }
 

@@ -1,6 +1,7 @@
 //! Matrix products.
 
 use crate::call::{Call, Request, Settings};
+use crate::cpu::no_workspace;
 use crate::factor::Factor;
 use crate::shortcut::small_product;
 use crate::{
@@ -140,8 +141,7 @@ impl<'a, T: Element, O: OutputOf<T>, S> Gemm<'a, T, O, S> {
             && let Some(product) = small_product([&self.a.view, &self.b.view, &self.c.view], factors)
         {
             // SAFETY: the views are of host memory, and borrowed for the call.
-            unsafe { oxgemm_cpu::multiply_small(library, &product) };
-            return Ok(());
+            return unsafe { oxgemm_cpu::multiply_small(library, &product) }.map_err(no_workspace);
         }
         self.check(|call| device.run_call(call))
     }

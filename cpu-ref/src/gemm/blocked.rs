@@ -5,7 +5,7 @@
 
 use super::nest::Nest;
 use super::relief::{Board, Turns};
-use crate::caches::Caches;
+use crate::runtime::caches::Caches;
 use crate::kernels::Library;
 use crate::matrix::even_piece;
 use crate::product::Product;

@@ -1,16 +1,23 @@
 //! Products of a few rows with a B whose columns are contiguous. B streams past once, and a piece of A stays near.
 
-use crate::caches::Caches;
+use crate::runtime::caches::Caches;
 use crate::kernels::{Dots, Library};
 use crate::matrix::{Matrix, even_piece, pieces};
 use crate::product::Product;
 use crate::simd::CACHE_LINE;
-use crate::workspace::{Workspace, padded};
+use crate::runtime::workspace::{Workspace, padded};
 
 /// The values of k that are taken at a time.
 pub fn depth(product: &Product) -> usize {
     let ([m, _, k], size) = (product.lens, product.a.element.scalar().size() as usize);
     even_piece(k, Caches::get().second / 4 / m / size, 2 * CACHE_LINE / size).min(k)
+}
+
+/// The pitch and the bytes of the copy of `depth` columns of A, which takes none if A is read where it lies.
+pub fn copy_layout(&Product { a, lens: [m, n, _], .. }: &Product, depth: usize) -> (usize, usize) {
+    let pitch = padded(depth * a.element.scalar().size() as usize);
+    // A copy is aligned, which repays it over many columns.
+    (pitch, if !a.is_rows_of_sums() || (m > 1 && n > 64) { m * pitch + CACHE_LINE } else { 0 })
 }
 
 /// Sets C to `A·B`, whatever the weights.
@@ -22,13 +29,11 @@ pub unsafe fn run(library: Library, product: &Product, most_depth: usize) {
     (0..m).for_each(|row| c.at(row, 0).write_bytes(0, n * c.element.size() as usize));
     let height = even_piece(m, kernels.dot_rows, 1);
     let width = kernels.inner[height - 1].most_cols;
-    // A copy is aligned, which repays it over many columns.
-    let packs_a = !a.is_rows_of_sums() || (m > 1 && n > 64);
-    let pitch = padded(most_depth * c.element.size() as usize);
-    Workspace::Panels.lend(if packs_a { m * pitch + CACHE_LINE } else { 0 }, |room| {
+    let (pitch, bytes) = copy_layout(product, most_depth);
+    Workspace::Panels.lend(bytes, |room| {
         for (first, depth) in pieces(k, most_depth) {
             let a = a.skip(0, first);
-            let a = if packs_a { library.stage(a, Matrix::rows_at(room, c.element, pitch), [m, depth]) } else { a };
+            let a = if bytes > 0 { library.stage(a, Matrix::rows_at(room, c.element, pitch), [m, depth]) } else { a };
             for (col, cols) in pieces(n, width) {
                 let next = if col + cols < n { b.at(first, col + cols) } else { b.at(first + depth, 0) };
                 let b = b.skip(first, col);

@@ -9,7 +9,7 @@ use crate::geam;
 use crate::kernels::{Library, Mixture};
 use crate::matrix::Matrix;
 use crate::product::Product;
-use crate::workspace::{Workspace, padded};
+use crate::runtime::workspace::{OutOfMemory, Reservation, Workspace, padded};
 
 /// How a product is computed. It follows from the shape and the strides alone.
 #[derive(Clone, Copy, Debug)]
@@ -70,6 +70,17 @@ impl Method {
     /// Whether the sums of `product` need memory of their own. They do if C would round them, or is not rows of vectors.
     pub fn needs_sums(&self, product: &Product) -> bool {
         matches!(self, Self::Dots { .. }) || !product.c.is_rows_of_sums()
+    }
+
+    /// Whether `product` might need more memory than the stack holds. One that `is_fused` never adds up in C.
+    pub fn needs_heap(&self, product: &Product, is_fused: bool) -> bool {
+        let copy_bytes = match *self {
+            Self::Small => small::copy_layouts(product).iter().map(|(_, bytes)| bytes).sum(),
+            Self::Dots { depth } => dots::copy_layout(product, depth).1,
+            Self::Blocked(_) => return true,
+        };
+        let ([m, n, _], scalar) = (product.lens, product.c.element.scalar());
+        copy_bytes > Workspace::STACK_BYTES || ((is_fused || self.needs_sums(product)) && geam::needs_heap([m, n], scalar))
     }
 
     /// Computes `product`, a part of the one that the method was chosen for. Threads that look at the `board` may help.
@@ -135,15 +146,22 @@ impl Method {
 ///
 /// # Safety
 /// Its elements must be valid to use, and C's distinct.
-pub unsafe fn multiply_small(library: Library, product: &Product) {
+pub unsafe fn multiply_small(library: Library, product: &Product) -> Result<(), OutOfMemory> {
     /// # Safety
     /// As for the caller.
     #[inline(never)]
-    unsafe fn choose_and_run(library: Library, product: &Product) {
+    unsafe fn choose_and_run(library: Library, product: &Product) -> Result<(), OutOfMemory> {
         let (method, transposes) = Method::choose(library, product);
-        method.run(library, &if transposes { product.transposed() } else { *product }, None);
+        let product = if transposes { &product.transposed() } else { product };
+        let _reservation = Reservation::new_if(method.needs_heap(product, false))?;
+        method.run(library, product, None);
+        Ok(())
     }
-    if Method::is_plainly_small(product) { small::run(library, product) } else { choose_and_run(library, product) }
+    if Method::is_plainly_small(product) && small::copies(product) == [false; 2] {
+        small::run(library, product);
+        return Ok(());
+    }
+    choose_and_run(library, product)
 }
 
 impl fmt::Display for Method {

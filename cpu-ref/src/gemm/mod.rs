@@ -30,8 +30,8 @@ use crate::grid::{Block, Grid};
 use crate::kernels::{Library, Mixture};
 use crate::matrix::Matrix;
 use crate::product::Product;
-use crate::threads::Threads;
-use crate::workspace::Workspace;
+use crate::runtime::threads::Threads;
+use crate::runtime::workspace::Workspace;
 
 /// How a product is computed and shared out.
 #[derive(Clone, Copy, Debug)]
@@ -46,6 +46,7 @@ pub struct Plan {
     /// Whether threads that have run out of tasks join the others.
     is_helped: bool,
     pub workers: usize,
+    pub needs_heap: bool,
 }
 
 impl Plan {
@@ -62,7 +63,8 @@ impl Plan {
         if Product::is_small(product.lens.map(|len| len as u64)) {
             let grid = Grid { shape: [m, n], block: [m, n] };
             let workers = if entries == 1 { 1 } else { (threads.worth(clocks) as u64).min(entries) as usize };
-            return Self { transposes, method, grid, parts: 1, part_depth: k, is_helped: false, workers };
+            let needs_heap = method.needs_heap(&product, !problem.fusion.is_none());
+            return Self { transposes, method, grid, parts: 1, part_depth: k, is_helped: false, workers, needs_heap };
         }
         let workers = threads.worth(clocks);
         let part_depth = k.div_ceil(parts(method, &product, entries)).next_multiple_of(64);
@@ -72,13 +74,13 @@ impl Plan {
         let grid = Grid { shape: [m, n], block };
         let is_helped = is_helped && planes * grid.len() <= MOST_WAVES * workers as u64;
         let workers = (workers as u64).min(planes * grid.len()) as usize;
-        Self { transposes, method, grid, parts, part_depth, is_helped, workers }
+        Self { transposes, method, grid, parts, part_depth, is_helped, workers, needs_heap: true }
     }
 
     /// Has the workers `compute` each block of so many `planes`.
     fn share(&self, threads: Threads<'_>, planes: u64, compute: impl Fn(Block, Option<&Board>) + Sync) {
         let tasks = planes * self.grid.len();
-        let board = self.is_helped.then(|| Board::new(tasks as usize));
+        let board = self.is_helped.then(|| Board::new(tasks as usize)).flatten();
         let work = |own| self.grid.blocks(own).for_each(|block| compute(block, board.as_ref()));
         threads.share_and_then(self.workers, tasks, &work, &|| board.iter().for_each(Board::help));
     }

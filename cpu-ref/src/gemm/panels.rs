@@ -3,7 +3,7 @@
 use crate::kernels::{Library, Transfer};
 use crate::matrix::{Matrix, pieces};
 use crate::simd::CACHE_LINE;
-use crate::workspace::padded;
+use crate::runtime::workspace::padded;
 
 /// The panels of B or of Aᵀ, so that k runs down the rows.
 #[derive(Clone, Copy)]

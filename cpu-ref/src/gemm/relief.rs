@@ -12,7 +12,7 @@ use super::nest::Nest;
 
 /// The tasks of one call that have started.
 pub struct Board {
-    jobs: Box<[OnceLock<Job>]>,
+    jobs: Vec<OnceLock<Job>>,
     posted: AtomicUsize,
 }
 
@@ -40,9 +40,12 @@ impl Job {
 }
 
 impl Board {
-    /// A board with room for so many `tasks`.
-    pub fn new(tasks: usize) -> Self {
-        Self { jobs: (0..tasks).map(|_| OnceLock::new()).collect(), posted: AtomicUsize::new(0) }
+    /// A board with room for so many `tasks`, if there is memory for it.
+    pub fn new(tasks: usize) -> Option<Self> {
+        let mut jobs = Vec::new();
+        jobs.try_reserve_exact(tasks).ok()?;
+        jobs.resize_with(tasks, OnceLock::new);
+        Some(Self { jobs, posted: AtomicUsize::new(0) })
     }
 
     /// Runs one of the tasks, and returns once any helpers have ended their sweeps too.

@@ -7,12 +7,20 @@ use crate::kernels::{Kernels, Library, Tile};
 use crate::matrix::Matrix;
 use crate::product::Product;
 use crate::simd::CACHE_LINE;
-use crate::workspace::{Workspace, padded};
+use crate::runtime::workspace::{Workspace, padded};
 
 /// Whether A and B are copied.
 #[inline(always)]
 pub fn copies(product: &Product) -> [bool; 2] {
     [!product.a.is_wide(), !product.b.has_contiguous_rows()]
+}
+
+/// The pitch and the bytes of A's copy, and of B's. An input that is not copied takes none.
+pub fn copy_layouts(product: &Product) -> [(usize, usize); 2] {
+    let ([m, n, k], size) = (product.lens, product.c.element.scalar().size() as usize);
+    let ([a_pitch, b_pitch], [copies_a, copies_b]) = ([padded(k * size), padded(n * size)], copies(product));
+    let a_bytes = if copies_a { (m * a_pitch).next_multiple_of(CACHE_LINE) + CACHE_LINE } else { 0 };
+    [(a_pitch, a_bytes), (b_pitch, if copies_b { k * b_pitch } else { 0 })]
 }
 
 /// # Safety
@@ -61,15 +69,14 @@ unsafe fn in_place(kernels: &Kernels, tile: &Tile) {
 /// As for [`run`].
 #[inline(never)]
 unsafe fn on_copies(library: Library, product: &Product) {
-    let ([m, n, k], scalar, [copies_a, copies_b]) = (product.lens, product.c.element, copies(product));
-    let (a_pitch, b_pitch) = (padded(k * scalar.size() as usize), padded(n * scalar.size() as usize));
-    let a_bytes = if copies_a { (m * a_pitch).next_multiple_of(CACHE_LINE) + CACHE_LINE } else { 0 };
-    Workspace::Panels.lend(a_bytes + if copies_b { k * b_pitch } else { 0 }, |room| {
+    let ([m, n, k], scalar) = (product.lens, product.c.element);
+    let [(a_pitch, a_bytes), (b_pitch, b_bytes)] = copy_layouts(product);
+    Workspace::Panels.lend(a_bytes + b_bytes, |room| {
         let mut product = *product;
-        if copies_a {
+        if a_bytes > 0 {
             product.a = library.stage(product.a, Matrix::rows_at(room, scalar, a_pitch), [m, k]);
         }
-        if copies_b {
+        if b_bytes > 0 {
             product.b = library.stage(product.b, Matrix::rows_at(room.add(a_bytes), scalar, b_pitch), [k, n]);
         }
         in_place(library.of(product.b.element), &Tile::first(&product, 0));

@@ -6,7 +6,7 @@ use crate::grid::Grid;
 use crate::kernels::Library;
 use crate::matrix::even_piece;
 use crate::product::Product;
-use crate::workspace::{Workspace, padded};
+use crate::runtime::workspace::{Workspace, padded};
 
 /// With more tasks than this for each thread, one that is late hardly matters.
 pub const MOST_WAVES: u64 = 8;

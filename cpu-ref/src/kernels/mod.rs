@@ -14,6 +14,7 @@ mod inner;
 mod outer;
 mod polish;
 
+use once_cell::race::OnceBox;
 use oxgemm_core::{Element, ElementType, bf16, c32, c64, f16};
 
 pub use self::blend::Mixture;
@@ -174,10 +175,10 @@ impl Library {
 
     /// The kernels of the fastest set that the processor has.
     pub fn best() -> Self {
-        static BEST: std::sync::LazyLock<Library> = std::sync::LazyLock::new(|| {
-            InstructionSet::ALL.into_iter().find_map(Library::new).expect("plain Rust runs anywhere")
-        });
-        *BEST
+        static BEST: OnceBox<Library> = OnceBox::new();
+        *BEST.get_or_init(|| {
+            Box::new(InstructionSet::ALL.into_iter().find_map(Self::new).expect("plain Rust runs anywhere"))
+        })
     }
 
     /// The instruction set.

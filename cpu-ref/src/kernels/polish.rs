@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use oxgemm_core::activation::{Activation, Portable, Real, activate};
+use oxgemm_core::activation::{Activation, Portable, activate_all};
 use oxgemm_core::dither::{Dither, round_stochastically};
 use oxgemm_core::element::Fused;
 use oxgemm_core::{Element, ElementType};
@@ -35,21 +35,6 @@ impl Fused for Fma {
     }
 }
 
-/// Has a loop for each activation, so that none has a branch.
-#[inline(always)]
-fn activate_all<R: Real>(activation: Activation, sums: &mut [R]) {
-    macro_rules! loops {
-        ($($name:ident)*) => {$(
-            if activation == Activation::$name {
-                for sum in &mut *sums {
-                    *sum = activate::<R, Portable<Fma>>(Activation::$name, *sum);
-                }
-            }
-        )*};
-    }
-    loops!(Relu Gelu GeluTanh Silu);
-}
-
 impl<O: Element> Kernel for Polish<O> {
     type Job = Results;
 
@@ -57,9 +42,9 @@ impl<O: Element> Kernel for Polish<O> {
     unsafe fn run<V: Vector>(&Results { sums, shape: [rows, cols], activation, dither }: &Results) {
         let all = |sums: *mut u8| std::slice::from_raw_parts_mut(sums.cast::<f32>(), rows * cols);
         match (activation, O::ELEMENT_TYPE.scalar()) {
-            (Some(activation), ElementType::F32) => activate_all(activation, all(sums)),
+            (Some(activation), ElementType::F32) => activate_all::<_, Portable<Fma>>(activation, all(sums)),
             (Some(activation), ElementType::F64) => {
-                activate_all(activation, std::slice::from_raw_parts_mut(sums.cast::<f64>(), rows * cols));
+                activate_all::<_, Portable<Fma>>(activation, std::slice::from_raw_parts_mut(sums.cast::<f64>(), rows * cols));
             }
             _ => {}
         }

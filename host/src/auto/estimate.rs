@@ -1,7 +1,8 @@
 //! How long a product in host memory takes on each device, from round figures. They only have to find the close calls.
 
-use std::sync::LazyLock;
+use std::num::NonZeroUsize;
 
+use once_cell::race::OnceNonZeroUsize;
 use oxgemm_core::ElementType;
 use oxgemm_core::problem::Problem;
 
@@ -37,8 +38,9 @@ fn bytes(problem: &Problem<'_>) -> f64 {
 /// The seconds on so many `threads` of `cpu`.
 pub fn on_cpu(problem: &Problem<'_>, cpu: &Cpu, threads: usize) -> f64 {
     // Two threads of one core share its multipliers.
-    static CORES: LazyLock<usize> = LazyLock::new(num_cpus::get_physical);
-    let cores = if threads == 1 { 1.0 } else { (threads.min(*CORES) as f64 * SHARED_SPEED).max(1.0) };
+    static CORES: OnceNonZeroUsize = OnceNonZeroUsize::new();
+    let physical = || CORES.get_or_init(|| NonZeroUsize::new(num_cpus::get_physical()).unwrap_or(NonZeroUsize::MIN));
+    let cores = if threads == 1 { 1.0 } else { (threads.min(physical().get()) as f64 * SHARED_SPEED).max(1.0) };
     let multiplying = problem.work() as f64 / cpu.library().multiply_adds(problem.input_type()) / CORE_CLOCKS;
     let widening = if problem.input_type().size() == 2 { WIDENING } else { 1.0 };
     (multiplying * widening / cores).max(bytes(problem) / CORE_BYTES / threads as f64)

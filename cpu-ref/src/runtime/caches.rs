@@ -1,6 +1,6 @@
 //! The sizes of the caches, from which blocks are cut.
 
-use std::sync::LazyLock;
+use once_cell::race::OnceBox;
 
 /// The sizes are in bytes.
 #[derive(Clone, Copy, Debug)]
@@ -17,13 +17,15 @@ impl Caches {
     /// Those of this processor, asked for once. The bounds guard against what a virtual machine may say, and cap the
     /// packing memory.
     pub fn get() -> Self {
-        static CACHES: LazyLock<Caches> = LazyLock::new(|| Caches {
-            first: data_cache(1).unwrap_or(32 << 10).clamp(16 << 10, 128 << 10),
-            second: data_cache(2).unwrap_or(1 << 20).clamp(256 << 10, 2 << 20),
-            last: data_cache(3).unwrap_or(16 << 20).clamp(4 << 20, 32 << 20),
-            streams_want_hints: !is_zen_4_or_later(),
-        });
-        *CACHES
+        static CACHES: OnceBox<Caches> = OnceBox::new();
+        *CACHES.get_or_init(|| {
+            Box::new(Caches {
+                first: data_cache(1).unwrap_or(32 << 10).clamp(16 << 10, 128 << 10),
+                second: data_cache(2).unwrap_or(1 << 20).clamp(256 << 10, 2 << 20),
+                last: data_cache(3).unwrap_or(16 << 20).clamp(4 << 20, 32 << 20),
+                streams_want_hints: !is_zen_4_or_later(),
+            })
+        })
     }
 }
 

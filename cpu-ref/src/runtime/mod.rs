@@ -1,0 +1,7 @@
+//! What a call takes from the process: threads, memory, and facts about the caches.
+
+pub mod caches;
+pub mod fork;
+pub mod pool;
+pub mod threads;
+pub mod workspace;

@@ -1,0 +1,129 @@
+//! Memory for packing and for sums: on the stack if it is little, and otherwise kept by each thread for its next call.
+//!
+//! A thread gets all of its heap memory at once, before it writes anything, so a shortage leaves C as it was.
+
+use std::cell::Cell;
+use std::mem::{self, MaybeUninit};
+use std::ptr;
+
+use crate::simd::CACHE_LINE;
+
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct Line(#[expect(dead_code, reason = "kernels reach it through pointers")] [u8; CACHE_LINE]);
+
+/// What is lent from the stack. A frame of more than a page is slow to enter, so tiny calls get a smaller one.
+const FEW_LINES: usize = 48;
+const MOST_LINES: usize = 600;
+
+/// What memory is for. A thread may hold one of each at a time.
+#[derive(Clone, Copy, Debug)]
+pub enum Workspace {
+    /// The packed inputs of a product.
+    Panels,
+    /// The sums of a block that cannot add up in C.
+    Sums,
+    /// The sums of each part of a product that is split along k.
+    Parts,
+    /// The terms of a sum, as contiguous rows.
+    Terms,
+}
+
+thread_local! {
+    /// The memory of this thread's last reservation.
+    static KEPT: Cell<Vec<Line>> = const { Cell::new(Vec::new()) };
+    /// The start of that of its current one, or null.
+    static RESERVED: Cell<*mut u8> = const { Cell::new(ptr::null_mut()) };
+}
+
+/// The heap has no room for a thread's [`Reservation::BYTES`].
+#[derive(Clone, Copy, Debug)]
+pub struct OutOfMemory;
+
+/// While it lives, this thread's workspaces may outgrow the stack. The thread then keeps the memory for its next.
+pub struct Reservation(Vec<Line>);
+
+impl Reservation {
+    /// The memory of all four workspaces, under 8 MB. The system backs only the pages that are used.
+    pub const BYTES: usize = Workspace::Terms.offset() + Workspace::Terms.most_bytes();
+
+    /// This thread's, if one `is_needed`. It must not hold one already.
+    #[inline]
+    pub fn new_if(is_needed: bool) -> Result<Option<Self>, OutOfMemory> {
+        is_needed.then(Self::new).transpose()
+    }
+
+    fn new() -> Result<Self, OutOfMemory> {
+        let mut lines = KEPT.try_with(Cell::take).unwrap_or_default();
+        lines.try_reserve_exact(Self::BYTES / CACHE_LINE).map_err(|_| OutOfMemory)?;
+        RESERVED.set(lines.as_mut_ptr().cast());
+        Ok(Self(lines))
+    }
+
+    pub(crate) fn is_held() -> bool {
+        !RESERVED.get().is_null()
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        RESERVED.set(ptr::null_mut());
+        // A thread that is ending keeps nothing.
+        let _ = KEPT.try_with(|kept| kept.set(mem::take(&mut self.0)));
+    }
+}
+
+impl Workspace {
+    /// The most that is lent without a [`Reservation`].
+    pub const STACK_BYTES: usize = MOST_LINES * CACHE_LINE;
+
+    /// What plans may ask for.
+    pub const fn most_bytes(self) -> usize {
+        [3 << 20, 2 << 20, 3 << 19, 1 << 20][self as usize]
+    }
+
+    /// Where it lies in a reservation.
+    const fn offset(self) -> usize {
+        let before = match self {
+            Self::Panels => return 0,
+            Self::Sums => Self::Panels,
+            Self::Parts => Self::Sums,
+            Self::Terms => Self::Parts,
+        };
+        before.offset() + before.most_bytes()
+    }
+
+    /// Lends `work` that many uninitialised `bytes`, which start on a cache line.
+    #[inline(always)]
+    pub fn lend(self, bytes: usize, mut work: impl FnMut(*mut u8)) {
+        if bytes <= FEW_LINES * CACHE_LINE {
+            work(MaybeUninit::<[Line; FEW_LINES]>::uninit().as_mut_ptr().cast());
+        } else if bytes <= Self::STACK_BYTES {
+            lend_from_stack(&mut work);
+        } else {
+            self.lend_from_heap(bytes, &mut work);
+        }
+    }
+
+    fn lend_from_heap(self, bytes: usize, work: &mut dyn FnMut(*mut u8)) {
+        let is_reserved = Reservation::is_held() && bytes <= self.most_bytes();
+        debug_assert!(is_reserved, "no plan foresaw {bytes} bytes for {self:?}");
+        if is_reserved {
+            work(RESERVED.get().wrapping_add(self.offset()));
+        } else {
+            work(Vec::<Line>::with_capacity(bytes.div_ceil(CACHE_LINE)).as_mut_ptr().cast());
+        }
+    }
+}
+
+#[inline(never)]
+fn lend_from_stack(work: &mut dyn FnMut(*mut u8)) {
+    work(MaybeUninit::<[Line; MOST_LINES]>::uninit().as_mut_ptr().cast());
+}
+
+/// The pitch for rows of `bytes`, with which a column is spread over many of a cache's sets.
+#[inline]
+pub fn padded(bytes: usize) -> usize {
+    let lines = bytes.div_ceil(CACHE_LINE);
+    if lines <= 1 { bytes.next_power_of_two() } else { (lines + usize::from(lines.is_multiple_of(8))) * CACHE_LINE }
+}
