@@ -46,7 +46,8 @@ fn run(options: &Options) -> Result<()> {
 
 /// Saves after each shape, so that stopping loses none. One that fails is reported, and the rest go on.
 fn tune(shapes: &[Shape], ordinal: usize, out: &Path) -> Result<()> {
-    let mut tuning = if out.exists() { Tuning::load(out)? } else { Tuning::new() };
+    // A damaged file is reported before any time is spent.
+    out.exists().then(|| Tuning::load(out)).transpose()?;
     let gpu = Gpu::new(ordinal)?;
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {wide_msg}")?;
     let bar = ProgressBar::new(shapes.len() as u64).with_style(style);
@@ -57,9 +58,10 @@ fn tune(shapes: &[Shape], ordinal: usize, out: &Path) -> Result<()> {
     let mut gains = Vec::new();
     for shape in bar.wrap_iter(shapes.iter()) {
         bar.set_message(shape.to_string());
+        let mut tuning = Tuning::new();
         match tuning.tune(&gpu, shape) {
             Ok(TuningReport { plans, untuned, tuned, .. }) => {
-                tuning.save(out)?;
+                tuning.merge_into(out)?;
                 let [untuned, tuned] = [untuned, tuned].map(|time| time.as_secs_f64() * 1e6);
                 gains.push(untuned / tuned);
                 show(format!(

@@ -37,8 +37,8 @@ pub struct Section {
 }
 
 impl Section {
-    pub fn is_for(&self, model: &Model) -> bool {
-        (&self.name, self.capability, self.multiprocessors) == (&model.name, model.capability, model.multiprocessors)
+    pub fn model(&self) -> Model {
+        Model { name: self.name.clone(), capability: self.capability, multiprocessors: self.multiprocessors }
     }
 }
 

@@ -10,7 +10,7 @@ use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::num::NonZeroU32;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use oxgemm_core::variants::VARIANTS;
@@ -62,6 +62,7 @@ pub struct TuningReport {
 }
 
 /// What tells one kind of GPU from another. Slices of one GPU differ in their multiprocessors.
+#[derive(PartialEq, Eq)]
 pub struct Model {
     pub name: String,
     pub capability: u32,
@@ -83,11 +84,24 @@ impl Tuning {
 
     /// Writes all the plans, those that this GPU and release ignore too, in place of any file at `path`.
     ///
-    /// A reader sees the old file or the new one, whole. After an error the old one is as it was.
+    /// A reader sees the old file or the new one, whole. After an error the old one is as it was. Where others may
+    /// write the file too, use [`merge_into`](Self::merge_into).
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        replace(path.as_ref(), &format::print(&self.sections)).map_err(|why| cannot_write(path.as_ref(), &why))
+    }
+
+    /// Adds these plans to the file at `path`, which need not exist. It keeps those that it has for other shapes and GPUs.
+    ///
+    /// Any number of processes may do so at once. They take turns through an empty file beside it, with `.lock` added to
+    /// its name, which stays. A file that is damaged is an error, and is left as it was.
+    pub fn merge_into(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         let path = path.as_ref();
-        replace(path, &format::print(&self.sections))
-            .map_err(|why| error!(File, "cannot write the tuning file {}: {why}; check its folder", path.display()))
+        let _turn = lock(path).map_err(|why| cannot_write(path, &why))?;
+        let mut merged = if path.exists() { Self::load(path)? } else { Self::new() };
+        for section in &self.sections {
+            section.plans.iter().for_each(|entry| merged.insert(section.model(), entry.clone()));
+        }
+        merged.save(path)
     }
 
     /// Times the plans for `shape` on `gpu`, within its scratch limit, and keeps the fastest in place of any earlier one.
@@ -96,8 +110,7 @@ impl Tuning {
     /// wrong one is an error. It needs room on the GPU for the operands, a second C and some hundred megabytes, and
     /// other work there spoils the times. The first shape of a type also compiles many kernels.
     pub fn tune(&mut self, gpu: &Gpu, shape: &Shape) -> Result<TuningReport, Error> {
-        let (pick, report) =
-            trials::run(gpu, shape).map_err(|why| Error::new(why.kind(), format_args!("tuning {shape}: {why}")))?;
+        let (pick, report) = trials::run(gpu, shape).map_err(|why| why.within(format_args!("tuning {shape}")))?;
         self.keep(gpu.model(), *shape, pick);
         Ok(report)
     }
@@ -107,12 +120,16 @@ impl Tuning {
         let Candidate { variant, cluster, parts } = candidate;
         let entry =
             Entry { shape, kernel: variant.name.into(), cluster: cluster.map(count), parts: count(parts), copies };
+        self.insert(model, entry);
+    }
+
+    fn insert(&mut self, model: Model, entry: Entry) {
         // Of two entries for a shape, the later counts.
-        let Some(Section { plans, .. }) = self.sections.iter_mut().rfind(|section| section.is_for(&model)) else {
+        let Some(Section { plans, .. }) = self.sections.iter_mut().rfind(|section| section.model() == model) else {
             let Model { name, capability, multiprocessors } = model;
             return self.sections.push(Section { name, capability, multiprocessors, plans: vec![entry] });
         };
-        plans.retain(|earlier| earlier.shape != shape);
+        plans.retain(|earlier| earlier.shape != entry.shape);
         plans.push(entry);
     }
 
@@ -121,14 +138,14 @@ impl Tuning {
         let Some(path) = std::env::var_os("OXGEMM_TUNING").filter(|path| !path.is_empty()) else {
             return Ok(Self::new());
         };
-        Self::load(path).map_err(|why| Error::new(why.kind(), format_args!("OXGEMM_TUNING: {why}")))
+        Self::load(path).map_err(|why| why.within(format_args!("OXGEMM_TUNING")))
     }
 
     /// The plans for `model` whose kernels exist.
     pub(crate) fn table(&self, model: &Model) -> Table {
         let mut table = Table::default();
         for Entry { shape, kernel, cluster, parts, copies } in
-            self.sections.iter().filter(|section| section.is_for(model)).flat_map(|section| &section.plans)
+            self.sections.iter().filter(|section| section.model() == *model).flat_map(|section| &section.plans)
         {
             let Some(variant) = VARIANTS.iter().find(|variant| variant.name == kernel) else {
                 log::info!("the tuned plan for {shape} is skipped: this release has no kernel {kernel}");
@@ -168,9 +185,29 @@ fn read<T>(path: &Path, kind: &str, parse: fn(&str) -> Result<T, Fault>) -> Resu
     parsed.map_err(|Fault { line, message }| error!(File, "{kind} {name}, line {line}: {message}"))
 }
 
+fn cannot_write(path: &Path, why: &io::Error) -> Error {
+    error!(File, "cannot write the tuning file {}: {why}; check its folder", path.display())
+}
+
+/// Where the file that `path` leads to is, or would be.
+fn resolve(path: &Path) -> io::Result<PathBuf> {
+    fs::canonicalize(path).or_else(|_| std::path::absolute(path))
+}
+
+/// Waits for the turn to change the file at `path`, which lasts until the result is dropped. A lock on the file itself would
+/// not survive its replacement.
+fn lock(path: &Path) -> io::Result<File> {
+    let mut beside = resolve(path)?.into_os_string();
+    beside.push(".lock");
+    // Network file systems lock only what is open for writing, which another user's file may not permit.
+    let file =
+        File::options().append(true).create(true).open(&beside).or_else(|why| File::open(&beside).or(Err(why)))?;
+    file.lock().map(|()| file)
+}
+
 /// Writes `text` beside the file that `path` leads to, and then renames it to that.
 fn replace(path: &Path, text: &str) -> io::Result<()> {
-    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let path = resolve(path)?;
     let folder = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
     let mut new = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
     if let Ok(old) = fs::metadata(&path) {

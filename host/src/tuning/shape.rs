@@ -63,11 +63,22 @@ fn element_type(name: &str) -> Result<ElementType, Error> {
     })
 }
 
+/// A whole number, also as programs that keep every number as a float write it: `1024.0`, `1024,00`, `1.024e+03` or `1e+05`.
 fn size(name: &str, text: &str) -> Result<u64, Error> {
-    text.parse()
-        .ok()
-        .filter(|&size| size > 0)
-        .ok_or_else(|| error!(InvalidArgument, "{name} is `{text}`; write a whole number from 1 up, in digits alone"))
+    let (mantissa, exponent) = text.split_once('e').unzip();
+    let (whole, fraction) = mantissa.unwrap_or(text).split_once(['.', ',']).unwrap_or((mantissa.unwrap_or(text), ""));
+    let remedy = "write a whole number from 1 up, in digits alone";
+    let is_ambiguous = match exponent {
+        // A spreadsheet rounds to a few digits when it writes an exponent.
+        Some(exponent) => !fraction.is_empty() && exponent.parse().is_ok_and(|places: usize| places > fraction.len()),
+        None => whole.len() <= 3 && fraction.len() == 3,
+    };
+    let doubt =
+        if exponent.is_some() { "may have lost digits" } else { "may have a thousands separator or a fraction" };
+    require!(!is_ambiguous, InvalidArgument, "{name} is `{text}`, which {doubt}; {remedy}");
+    let float = || text.replace(',', ".").parse().ok().filter(|size: &f64| size.fract() == 0.0).map(|size| size as u64);
+    let size = text.parse().ok().or_else(float).filter(|&size| size > 0);
+    size.ok_or_else(|| error!(InvalidArgument, "{name} is `{text}`; {remedy}"))
 }
 
 impl Fields<'_> {

@@ -2,12 +2,12 @@ use oxgemm_core::variants::Family;
 
 use super::*;
 use crate::ErrorKind;
-use crate::planner::{Facts, Forced, Planner};
+use crate::planner::{Facts, Planner};
 
 const SAMPLE: &str = include_str!("version-1.toml");
 
 fn h100() -> Planner {
-    Planner { facts: Facts::H100, scratch_limit: 1 << 30, forced: Forced::default() }
+    Planner::new(Facts::H100, 1 << 30)
 }
 
 fn h200() -> Model {
@@ -131,6 +131,41 @@ fn lists_are_read_as_people_save_them() {
 }
 
 #[test]
+fn sizes_may_be_written_as_floats() {
+    for sizes in ["1.0;8.00;1024.0;100000.0", "1,0;8,00;1024,000;100000,", "1e0;8.0E+00;1.024000000000000000e+03;1e+05"]
+    {
+        let shapes = list::parse(&format!("type;batch;m;n;k\nf32;{sizes}"));
+        assert_eq!(shapes.unwrap(), [shape("f32 nn 8x1024x100000")], "{sizes}");
+    }
+}
+
+#[test]
+fn tuners_that_share_a_file_lose_no_plan() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("tuning.toml");
+    fs::write(&path, SAMPLE).unwrap();
+    let name = |tuner: u32, round: u32| format!("f32 nn {tuner}x{round}x3");
+    std::thread::scope(|scope| {
+        for (tuner, path) in (1..=4).zip([&path; 4]) {
+            scope.spawn(move || {
+                for shape in (1..=10).map(|round| shape(&name(tuner, round))) {
+                    let mut own = Tuning::new();
+                    own.keep(h200(), shape, h100().options(&shape.problem([0; 3]))[0].0);
+                    own.merge_into(path).unwrap();
+                }
+            });
+        }
+    });
+    let text = fs::read_to_string(&path).unwrap();
+    assert!(SAMPLE.lines().all(|line| text.contains(line)));
+    assert!((1..=4).all(|tuner| (1..=10).all(|round| text.matches(&name(tuner, round)).count() == 1)), "{text}");
+
+    fs::write(&path, "version = 2").unwrap();
+    assert_eq!(Tuning::new().merge_into(&path).unwrap_err().kind(), ErrorKind::File);
+    assert_eq!(fs::read_to_string(&path).unwrap(), "version = 2");
+}
+
+#[test]
 fn a_bad_list_is_refused_with_its_line() {
     for (text, line, words) in [
         ("f32,1,2,3", 1, "no line names the columns"),
@@ -138,7 +173,11 @@ fn a_bad_list_is_refused_with_its_line() {
         ("type,m,n,k,m\nf32,1,2,3,4", 1, "two columns are named `m`"),
         ("type,m,n,k\r\n\r\n\r\nf8,1,2,3", 4, "no type `f8`"),
         ("type,m,n,k\nf32,1,2,3\nf32,1,2,4,096", 3, "more fields"),
-        ("type;m;n;k\nf32;1;2;4.096", 2, "k is `4.096`"),
+        ("type;m;n;k\nf32;1;2;4.096", 2, "k is `4.096`, which may have a thousands separator"),
+        ("type,m,n,k\nf32,1,2,\"1,000\"", 2, "k is `1,000`, which may have a thousands separator"),
+        ("type,m,n,k\nf32,1,2,1.05E+06", 2, "may have lost digits"),
+        ("type,m,n,k\nf32,1,2,1024.5", 2, "k is `1024.5`; write a whole number"),
+        ("type,m,n,k\nf32,1,-2.0,inf", 2, "n is `-2.0`"),
         ("type,m,n\nf32,1,2", 2, "k is ``"),
         ("type,m,n,k\nf32,0,2,3", 2, "m is `0`"),
         ("type,layout,m,n,k\nf32,n,1,2,3", 2, "the layout is `n`"),
