@@ -27,6 +27,10 @@ sanitize)
     each_test "$here/suite" --ignored "${2:-variants::}"
     ;;
 examples) for example in quickstart mlp_graph with_cudarc; do "$here/$example"; done ;;
+linking)
+    for program in "$here"/cudarc-*; do "$program"; done
+    for mode in global thread_local relaxed; do python3 "$here/capture.py" "$here/liblinking.so" $mode; done
+    ;;
 compare | overhead | hosted) exec "$here/$task" "$@" ;;
 tune) exec "$here/oxgemm-tune" "$@" ;;
 criterion) exec "$here/devices" --bench "$@" ;;
@@ -40,6 +44,7 @@ usage: run test [FILTER]      the whole suite, on the CPU and the GPU
        run hosted             products in host memory, and the choices of Auto
        run tune ARGUMENTS     the tuner; see --help
        run criterion [FILTER] the GPU against the CPU
+       run linking            programs with other CUDA code, if .ci/linking built them
        run examples           those that use the GPU
 USAGE
     [ "$task" = help ]

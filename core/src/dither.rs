@@ -13,18 +13,32 @@ pub struct Dither {
     pub first: u64,
     /// What a step along the entries, the rows and the columns adds.
     pub steps: [u64; 3],
+    /// The address of a seed that is yet to be [added](Dither::seeded), or zero.
+    pub stored_seed: u64,
 }
 
 impl Dither {
     /// The counters for `seed`.
     pub fn new(seed: u64) -> Self {
-        // SplitMix64's mixer, so that neighbouring seeds share nothing.
-        let mut first = seed;
-        for (shift, factor) in [(30, 0xBF58_476D_1CE4_E5B9), (27, 0x94D0_49BB_1331_11EB), (31, 1)] {
-            first = (first ^ (first >> shift)).wrapping_mul(factor);
-        }
         // The fractions of √2, √3 and √5, made odd. No small multiples of them cancel.
-        Self { first, steps: [0x6A09_E667_F3BC_C909, 0xBB67_AE85_84CA_A73B, 0x3C6E_F372_FE94_F82B] }
+        let steps = [0x6A09_E667_F3BC_C909, 0xBB67_AE85_84CA_A73B, 0x3C6E_F372_FE94_F82B];
+        Self { first: 0, steps, stored_seed: 0 }.seeded(seed)
+    }
+
+    /// The counters for the seed at `address`, in the memory of the device that runs the call.
+    pub fn stored(address: u64) -> Self {
+        Self { stored_seed: address, ..Self::new(0) }
+    }
+
+    /// The counters with `seed` added. A seed of zero adds nothing.
+    #[inline]
+    #[must_use]
+    pub fn seeded(self, mut seed: u64) -> Self {
+        // SplitMix64's mixer, so that neighbouring seeds share nothing.
+        for (shift, factor) in [(30, 0xBF58_476D_1CE4_E5B9), (27, 0x94D0_49BB_1331_11EB), (31, 1)] {
+            seed = (seed ^ (seed >> shift)).wrapping_mul(factor);
+        }
+        Self { first: self.first.wrapping_add(seed), stored_seed: 0, ..self }
     }
 
     /// The counters from an entry, a row and a column on.

@@ -1,4 +1,4 @@
-//! The six element types.
+//! The six element types, and the others that views hold.
 
 use core::fmt::{self, Debug, Display};
 use core::ops::{Add, Mul};
@@ -15,12 +15,40 @@ pub type c32 = Complex<f32>;
 pub type c64 = Complex<f64>;
 
 mod sealed {
-    pub trait Element {}
+    pub trait Storable {}
     pub trait OutputOf<T> {}
 }
 
-/// A type that matrices hold: [`f16`](struct@f16), [`bf16`], `f32`, `f64`, [`c32`] or [`c64`]. Sealed.
-pub trait Element: sealed::Element + Copy + Default + Debug + PartialEq + Send + Sync + 'static {
+/// A type that views and buffers hold: an [`Element`], `i8`, `u8`, `i32`, `u32` or `u64`. Sealed.
+pub trait Storable: sealed::Storable + Copy + Default + Debug + PartialEq + Send + Sync + 'static {
+    /// Internal, and exempt from the compatibility promise.
+    #[doc(hidden)]
+    const ELEMENT_TYPE: ElementType;
+}
+
+macro_rules! storable {
+    ($($type:ty: $tag:ident),*) => {$(
+        impl sealed::Storable for $type {}
+
+        impl Storable for $type {
+            const ELEMENT_TYPE: ElementType = ElementType::$tag;
+        }
+    )*};
+}
+storable!(i8: I8, u8: U8, i32: I32, u32: U32, u64: U64);
+
+/// In a kernel, whichever 16-bit type its module is specialised for. The two differ only in the names of instructions.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[repr(transparent)]
+pub struct Half(pub u16);
+
+#[cfg(not(target_arch = "nvptx64"))]
+impl Half {
+    pub(crate) const ELEMENT_TYPE: ElementType = ElementType::F16;
+}
+
+/// A type that products and sums take: [`f16`](struct@f16), [`bf16`], `f32`, `f64`, [`c32`] or [`c64`]. Sealed.
+pub trait Element: Storable {
     /// The type of alpha, beta and the sums: `f32` for the 16-bit types, otherwise the type itself.
     type Scalar: Scalar;
 
@@ -29,10 +57,7 @@ pub trait Element: sealed::Element + Copy + Default + Debug + PartialEq + Send +
         Scalar::from_coefficient(c64::new(value, 0.0))
     }
 
-    /// Internal, and exempt from the compatibility promise, as are the two methods below.
-    #[doc(hidden)]
-    const ELEMENT_TYPE: ElementType;
-
+    /// Internal, and exempt from the compatibility promise, as is the method below.
     #[doc(hidden)]
     fn widen_to_scalar(self) -> Self::Scalar;
 
@@ -42,6 +67,12 @@ pub trait Element: sealed::Element + Copy + Default + Debug + PartialEq + Send +
 
 /// A type that C may have when the inputs hold `T`: `T` itself, `f32` for 16-bit inputs, or either 16-bit type for
 /// `f32` inputs. Sealed.
+#[diagnostic::on_unimplemented(
+    message = "inputs of type `{T}` cannot give a C of type `{Self}`",
+    label = "A and B must have one type, and C that type or its pair",
+    note = "real and complex matrices do not mix: copy the real one into complex elements, or see \"Complex numbers\" in the guide",
+    note = "`f16` and `bf16` inputs may give `f32`, and `f32` inputs may give either of those"
+)]
 pub trait OutputOf<T: Element>: sealed::OutputOf<T> + Element<Scalar = T::Scalar> {}
 
 // The pairs are listed because a bound on `Scalar` alone would make `vec![0.0; n]` infer `f64`.
@@ -87,12 +118,11 @@ pub trait Fused {
 }
 
 macro_rules! element {
-    ($type:ty, $tag:ident, $scalar:ty, $widen:path, $round:path) => {
-        impl sealed::Element for $type {}
+    ($type:ty, $tag:ident, $scalar:ty, $widen:expr, $round:expr) => {
+        storable!($type: $tag);
 
         impl Element for $type {
             type Scalar = $scalar;
-            const ELEMENT_TYPE: ElementType = ElementType::$tag;
 
             #[inline]
             fn widen_to_scalar(self) -> $scalar {
@@ -108,6 +138,9 @@ macro_rules! element {
 }
 element!(f16, F16, f32, f16::to_f32, f16::from_f32);
 element!(bf16, Bf16, f32, bf16::to_f32, bf16::from_f32);
+// Kernels convert it with instructions of their own.
+#[cfg(target_arch = "nvptx64")]
+element!(Half, F16, f32, |_| unreachable!(), |_| unreachable!());
 
 macro_rules! real_and_complex {
     ($real:ident, $real_tag:ident, $complex_tag:ident) => {
@@ -175,7 +208,7 @@ macro_rules! real_and_complex {
 real_and_complex!(f32, F32, C32);
 real_and_complex!(f64, F64, C64);
 
-/// An [`Element`] type as a value.
+/// A [`Storable`] type as a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(u32)]
 #[allow(missing_docs)]
@@ -186,18 +219,24 @@ pub enum ElementType {
     F64,
     C32,
     C64,
+    I8,
+    U8,
+    I32,
+    U32,
+    U64,
 }
 
 impl ElementType {
-    /// Every type.
+    /// Every [`Element`] type.
     pub const ALL: [Self; 6] = [Self::F16, Self::Bf16, Self::F32, Self::F64, Self::C32, Self::C64];
 
     /// Bytes per element.
     pub const fn size(self) -> u32 {
         match self {
+            Self::I8 | Self::U8 => 1,
             Self::F16 | Self::Bf16 => 2,
-            Self::F32 => 4,
-            Self::F64 | Self::C32 => 8,
+            Self::F32 | Self::I32 | Self::U32 => 4,
+            Self::F64 | Self::C32 | Self::U64 => 8,
             Self::C64 => 16,
         }
     }
@@ -224,7 +263,7 @@ impl ElementType {
 
 impl Display for ElementType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(["f16", "bf16", "f32", "f64", "c32", "c64"][*self as usize])
+        f.write_str(["f16", "bf16", "f32", "f64", "c32", "c64", "i8", "u8", "i32", "u32", "u64"][*self as usize])
     }
 }
 
@@ -246,6 +285,7 @@ macro_rules! with_types {
             (Type::F64, _) => $($function)::+::<f64, f64>($($argument),*),
             (Type::C32, _) => $($function)::+::<c32, c32>($($argument),*),
             (Type::C64, _) => $($function)::+::<c64, c64>($($argument),*),
+            (other, _) => unreachable!("{other} is no element type"),
         }
     }};
 }

@@ -11,20 +11,18 @@ pub mod divisor;
 #[cfg(not(target_arch = "nvptx64"))]
 extern crate alloc;
 
-#[cfg(not(target_arch = "nvptx64"))]
-pub mod dialect;
 pub mod element;
 pub mod epilogue;
 pub mod fusion;
 pub mod geometry;
-#[cfg(not(target_arch = "nvptx64"))]
-pub mod inline;
 pub mod packing;
 pub mod params;
 pub mod pipeline;
 pub mod problem;
+#[cfg(not(target_arch = "nvptx64"))]
+pub mod ptx;
 pub mod schedule;
 pub mod supply;
 pub mod variants;
 
-pub use element::{Element, ElementType, OutputOf, Scalar, bf16, c32, c64, f16};
+pub use element::{Element, ElementType, OutputOf, Scalar, Storable, bf16, c32, c64, f16};

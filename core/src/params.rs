@@ -173,8 +173,6 @@ pub struct Params {
     pub cluster: [u32; 3],
     /// The shared memory.
     pub ring: Ring,
-    /// Whether the stream's previous kernel is a copy that has itself waited, and that this copy need not wait for.
-    pub alongside: bool,
     /// The first input.
     pub a: Matrix,
     /// The second input.

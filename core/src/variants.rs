@@ -2,13 +2,14 @@
 //!
 //! It yields the kernels' entry points, the descriptors that the planner chooses from, and the embedded PTX.
 
+use crate::element::Half;
 use crate::geometry::{Hopper, Mma, PACKED_BYTES, PORTABLE_THREADS, REDUCE_BYTES, term_bytes};
 use crate::pipeline::{Pipeline, Team, fma, hmma, wide};
-use crate::{Element, ElementType, c32, c64, f16};
+use crate::{ElementType, Storable, c32, c64};
 
 /// Calls the macro `$then` with every row of the table, as `name: Family<input type, m, n, k>;`.
 ///
-/// A row for `f16` serves `bf16` too: the two differ in the names of some instructions, and the host edits those.
+/// A row for [`Half`] serves both 16-bit types.
 ///
 /// A pipelined kernel's row goes on with its [`Team`]: the warps down, across and along k, the stages, and the blocks on a
 /// multiprocessor. Then `wide` takes its instruction's values of k, and `fma` its vector width and register tile.
@@ -16,32 +17,32 @@ use crate::{Element, ElementType, c32, c64, f16};
 macro_rules! variant_table {
     ($then:ident) => {
         $then! {
-            hopper_half_192x128: Hopper<f16, 192, 128, 64>;
-            hopper_half_192x96: Hopper<f16, 192, 96, 64>;
-            hopper_half_192x64: Hopper<f16, 192, 64, 64>;
-            hopper_half_128x256: Hopper<f16, 128, 256, 64>;
-            hopper_half_128x224: Hopper<f16, 128, 224, 64>;
-            hopper_half_128x192: Hopper<f16, 128, 192, 64>;
-            hopper_half_128x160: Hopper<f16, 128, 160, 64>;
-            hopper_half_128x128: Hopper<f16, 128, 128, 64>;
-            hopper_half_128x96: Hopper<f16, 128, 96, 64>;
-            hopper_half_128x64: Hopper<f16, 128, 64, 64>;
-            hopper_half_128x32: Hopper<f16, 128, 32, 64>;
-            hopper_half_64x256: Hopper<f16, 64, 256, 64>;
-            hopper_half_64x128: Hopper<f16, 64, 128, 64>;
-            hopper_half_64x64: Hopper<f16, 64, 64, 64>;
-            hopper_half_64x32: Hopper<f16, 64, 32, 64>;
+            hopper_half_192x128: Hopper<Half, 192, 128, 64>;
+            hopper_half_192x96: Hopper<Half, 192, 96, 64>;
+            hopper_half_192x64: Hopper<Half, 192, 64, 64>;
+            hopper_half_128x256: Hopper<Half, 128, 256, 64>;
+            hopper_half_128x224: Hopper<Half, 128, 224, 64>;
+            hopper_half_128x192: Hopper<Half, 128, 192, 64>;
+            hopper_half_128x160: Hopper<Half, 128, 160, 64>;
+            hopper_half_128x128: Hopper<Half, 128, 128, 64>;
+            hopper_half_128x96: Hopper<Half, 128, 96, 64>;
+            hopper_half_128x64: Hopper<Half, 128, 64, 64>;
+            hopper_half_128x32: Hopper<Half, 128, 32, 64>;
+            hopper_half_64x256: Hopper<Half, 64, 256, 64>;
+            hopper_half_64x128: Hopper<Half, 64, 128, 64>;
+            hopper_half_64x64: Hopper<Half, 64, 64, 64>;
+            hopper_half_64x32: Hopper<Half, 64, 32, 64>;
             hopper_f32_128x256: Hopper<f32, 128, 256, 32>;
             hopper_f32_128x128: Hopper<f32, 128, 128, 32>;
             hopper_f32_128x64: Hopper<f32, 128, 64, 32>;
             hopper_f32_64x64: Hopper<f32, 64, 64, 32>;
 
-            mma_half_64x64x64: Mma<f16, 64, 64, 64>;
-            mma_half_64x64x32: Mma<f16, 64, 64, 32>;
-            mma_half_64x64x16: Mma<f16, 64, 64, 16>;
+            mma_half_64x64x64: Mma<Half, 64, 64, 64>;
+            mma_half_64x64x32: Mma<Half, 64, 64, 32>;
+            mma_half_64x64x16: Mma<Half, 64, 64, 16>;
 
-            dot_half_1x8: Dot<f16, 1, 8, 512>;
-            dot_half_1x64: Dot<f16, 1, 64, 64>;
+            dot_half_1x8: Dot<Half, 1, 8, 512>;
+            dot_half_1x64: Dot<Half, 1, 64, 64>;
             dot_f32_1x8: Dot<f32, 1, 8, 512>;
             dot_f32_1x64: Dot<f32, 1, 64, 64>;
             dot_f64_1x8: Dot<f64, 1, 8, 256>;
@@ -51,13 +52,13 @@ macro_rules! variant_table {
             dot_c64_1x8: Dot<c64, 1, 8, 128>;
             dot_c64_1x32: Dot<c64, 1, 32, 32>;
 
-            hmma_half_256x128: Hmma<f16, 256, 128, 64> = hmma([4, 2, 1], 4, 1);
-            hmma_half_128x256: Hmma<f16, 128, 256, 64> = hmma([2, 4, 1], 3, 1);
-            hmma_half_128x128x64: Hmma<f16, 128, 128, 64> = hmma([2, 2, 1], 3, 2);
-            hmma_half_128x128x32: Hmma<f16, 128, 128, 32> = hmma([2, 2, 1], 3, 2);
-            hmma_half_64x64: Hmma<f16, 64, 64, 64> = hmma([2, 2, 1], 3, 4);
-            hmma_half_16x32: Hmma<f16, 16, 32, 128> = hmma([1, 1, 4], 4, 4);
-            hmma_half_16x16: Hmma<f16, 16, 16, 256> = hmma([1, 1, 4], 4, 3);
+            hmma_half_256x128: Hmma<Half, 256, 128, 64> = hmma([4, 2, 1], 4, 1);
+            hmma_half_128x256: Hmma<Half, 128, 256, 64> = hmma([2, 4, 1], 3, 1);
+            hmma_half_128x128x64: Hmma<Half, 128, 128, 64> = hmma([2, 2, 1], 3, 2);
+            hmma_half_128x128x32: Hmma<Half, 128, 128, 32> = hmma([2, 2, 1], 3, 2);
+            hmma_half_64x64: Hmma<Half, 64, 64, 64> = hmma([2, 2, 1], 3, 4);
+            hmma_half_16x32: Hmma<Half, 16, 32, 128> = hmma([1, 1, 4], 4, 4);
+            hmma_half_16x16: Hmma<Half, 16, 16, 256> = hmma([1, 1, 4], 4, 3);
 
             tmma_f32_128x128: Tmma<f32, 128, 128, 16> = wide([2, 2, 1], 3, 2, 8);
             tmma_f32_64x64: Tmma<f32, 64, 64, 32> = wide([2, 2, 1], 3, 4, 8);
@@ -82,8 +83,8 @@ macro_rules! variant_table {
             dmma_c64_16x16: Dmma<c64, 16, 16, 32> = wide([1, 1, 4], 3, 4, 4);
             dmma_c64_32x8: Dmma<c64, 32, 8, 16> = wide([1, 1, 4], 5, 4, 4);
 
-            fma_half_128x128: Fma<f16, 128, 128, 8> = fma([2, 2, 1], 4, 2, 4, [16, 8]);
-            fma_half_32x32: Fma<f16, 32, 32, 32> = fma([1, 1, 4], 3, 4, 4, [8, 4]);
+            fma_half_128x128: Fma<Half, 128, 128, 8> = fma([2, 2, 1], 4, 2, 4, [16, 8]);
+            fma_half_32x32: Fma<Half, 32, 32, 32> = fma([1, 1, 4], 3, 4, 4, [8, 4]);
             fma_f32_128x128: Fma<f32, 128, 128, 8> = fma([2, 2, 1], 4, 2, 4, [16, 8]);
             fma_f32_64x64: Fma<f32, 64, 64, 16> = fma([1, 2, 2], 3, 3, 4, [8, 8]);
             fma_f32_32x32: Fma<f32, 32, 32, 32> = fma([1, 1, 4], 3, 4, 4, [8, 4]);
@@ -95,28 +96,28 @@ macro_rules! variant_table {
             fma_c64_32x32: Fma<c64, 32, 32, 8> = fma([2, 2, 1], 3, 4, 1, [4, 2]);
             fma_c64_16x16: Fma<c64, 16, 16, 16> = fma([1, 1, 4], 4, 4, 1, [4, 2]);
 
-            tiny_half_4x4: Tiny<f16, 4, 4, 1>;
+            tiny_half_4x4: Tiny<Half, 4, 4, 1>;
             tiny_f32_4x4: Tiny<f32, 4, 4, 1>;
             tiny_f64_2x4: Tiny<f64, 2, 4, 1>;
             tiny_c32_2x4: Tiny<c32, 2, 4, 1>;
             tiny_c64_2x2: Tiny<c64, 2, 2, 1>;
 
-            realign_half_32x256: Realign<f16, 32, 256, 1>;
+            realign_half_32x256: Realign<Half, 32, 256, 1>;
 
-            stream_half_1x4096: Stream<f16, 1, 4096, 1>;
-            stream_half_16x256: Stream<f16, 16, 256, 1>;
+            stream_half_1x4096: Stream<Half, 1, 4096, 1>;
+            stream_half_16x256: Stream<Half, 16, 256, 1>;
             stream_f32_1x4096: Stream<f32, 1, 4096, 1>;
             stream_f64_1x2048: Stream<f64, 1, 2048, 1>;
             stream_c32_1x2048: Stream<c32, 1, 2048, 1>;
             stream_c64_1x1024: Stream<c64, 1, 1024, 1>;
 
-            transpose_half_64x128: Transpose<f16, 64, 128, 1>;
+            transpose_half_64x128: Transpose<Half, 64, 128, 1>;
             transpose_f32_64x64: Transpose<f32, 64, 64, 1>;
             transpose_f64_32x64: Transpose<f64, 32, 64, 1>;
             transpose_c32_32x64: Transpose<c32, 32, 64, 1>;
             transpose_c64_32x32: Transpose<c64, 32, 32, 1>;
 
-            packed_half_1x1: Packed<f16, 1, 1, 1>;
+            packed_half_1x1: Packed<Half, 1, 1, 1>;
             packed_f32_1x1: Packed<f32, 1, 1, 1>;
             packed_f64_1x1: Packed<f64, 1, 1, 1>;
             packed_c32_1x1: Packed<c32, 1, 1, 1>;
@@ -174,10 +175,6 @@ pub enum Family {
 /// The GPUs that a kernel's PTX is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Target {
-    /// The name in the PTX's `.target`.
-    pub name: &'static str,
-    /// The PTX's `.version`.
-    pub ptx_version: &'static str,
     /// The lowest and highest compute capability, as 10·major + minor.
     pub capabilities: [u32; 2],
     /// The oldest driver that runs it, as 1000·major + 10·minor of its CUDA version.
@@ -186,11 +183,11 @@ pub struct Target {
 
 impl Target {
     /// Turing and everything after it. Stream-ordered memory sets the driver's version, not the PTX.
-    pub const PORTABLE: Self = Self { name: "sm_80", ptx_version: "7.0", capabilities: [75, u32::MAX], driver: 11040 };
+    pub const PORTABLE: Self = Self { capabilities: [75, u32::MAX], driver: 11040 };
     /// Ampere and everything after it.
     pub const AMPERE: Self = Self { capabilities: [80, u32::MAX], ..Self::PORTABLE };
-    /// Hopper alone, with a driver that runs [`Dialect::Clustered`](crate::dialect::Dialect::Clustered).
-    pub const HOPPER: Self = Self { name: "sm_90a", ptx_version: "8.1", capabilities: [90, 90], driver: 12030 };
+    /// Hopper alone, with a driver that runs [`Arch::Sm90`](crate::ptx::Arch::Sm90).
+    pub const HOPPER: Self = Self { capabilities: [90, 90], driver: 12030 };
 }
 
 /// One kernel, as the host sees it.

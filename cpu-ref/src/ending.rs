@@ -1,6 +1,7 @@
 //! The way from a block's terms to C, with whatever is fused: the bias, the activation and stochastic rounding.
 
 use oxgemm_core::c64;
+use oxgemm_core::dither::Dither;
 use oxgemm_core::epilogue::Weights;
 use oxgemm_core::fusion::Fusion;
 
@@ -17,7 +18,7 @@ const TILE_BYTES: usize = 16 << 10;
 /// Sets a `block` of C to `sum`, whose matrices start at its corner, after the steps of `fusion`.
 ///
 /// # Safety
-/// As for [`add`]. Any bias must be valid to read.
+/// As for [`add`]. Any bias and stored seed must be valid to read.
 #[inline]
 pub unsafe fn finish(library: Library, fusion: &Fusion<'_>, block: Block, sum: Mixture) {
     if fusion.bias.is_none() && fusion.activation.is_none() && fusion.dither.is_none() {
@@ -44,10 +45,20 @@ unsafe fn through_tiles(library: Library, fusion: &Fusion<'_>, block: Block, sum
                     mix([tile, bias.skip(row, col)], Weights { alpha: c64::ONE, beta: c64::ONE }, tile);
                 }
                 let first = [plane, (corner[0] + row) as u64, (corner[1] + col) as u64];
-                let (activation, dither) = (fusion.activation, fusion.dither.map(|dither| dither.skip(first)));
+                let (activation, dither) = (fusion.activation, fusion.dither.map(|dither| seeded(dither).skip(first)));
                 (library.of(sum.c.element).polish)(&Results { sums: room, shape, activation, dither });
                 mix([tile, tile], UNWEIGHTED, sum.c.skip(row, col));
             }
         }
     });
+}
+
+/// `dither`, with any stored seed added.
+///
+/// # Safety
+/// That must be valid to read.
+pub unsafe fn seeded(dither: Dither) -> Dither {
+    std::ptr::with_exposed_provenance::<u64>(dither.stored_seed as usize)
+        .as_ref()
+        .map_or(dither, |&seed| dither.seeded(seed))
 }

@@ -6,14 +6,14 @@ use oxgemm_core::epilogue::Weights;
 use oxgemm_core::problem::{Operand, Problem, Source, Weight};
 use oxgemm_core::{ElementType, c64};
 
-use crate::runtime::caches::Caches;
 use crate::ending::finish;
 use crate::grid::Grid;
 use crate::kernels::{Library, Mixture};
 use crate::matrix::{Matrix, even_piece, pieces, weight_of};
-use crate::simd::CACHE_LINE;
+use crate::runtime::caches::Caches;
 use crate::runtime::threads::Threads;
 use crate::runtime::workspace::{Workspace, padded};
+use crate::simd::CACHE_LINE;
 
 /// How a sum is shared out.
 #[derive(Clone, Copy, Debug)]

@@ -24,11 +24,11 @@ pub use crate::gemm::multiply_small;
 pub use crate::kernels::Library;
 pub use crate::matrix::Matrix;
 pub use crate::product::Product;
-pub use crate::simd::InstructionSet;
 pub use crate::runtime::fork::generation as fork_generation;
 pub use crate::runtime::pool::Pool;
 pub use crate::runtime::threads::Threads;
 pub use crate::runtime::workspace::{OutOfMemory, Reservation};
+pub use crate::simd::InstructionSet;
 
 /// How a problem is run. It prints as a description.
 #[derive(Clone, Copy, Debug)]
@@ -91,4 +91,14 @@ impl fmt::Display for Plan<'_, '_> {
             Work::Sum(plan) => write!(f, "{}, {plan}", self.library.set()),
         }
     }
+}
+
+/// `problem`, with any stored seed read into its counters.
+///
+/// # Safety
+/// That seed must be readable host memory whose provenance is exposed.
+pub unsafe fn with_seed_read<'a>(problem: &Problem<'a>) -> Problem<'a> {
+    let mut problem = *problem;
+    problem.fusion.dither = problem.fusion.dither.map(|dither| ending::seeded(dither));
+    problem
 }

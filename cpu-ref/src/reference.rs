@@ -73,6 +73,7 @@ impl Expected {
             ElementType::Bf16 => 2f64.powi(-7),
             ElementType::F32 | ElementType::C32 => f32::EPSILON.into(),
             ElementType::F64 | ElementType::C64 => f64::EPSILON,
+            _ => 0.0,
         };
         let summing = 2.0 * (depth as f64 + 4.0).sqrt() * epsilon(output.scalar()) * self.magnitude;
         // Below 2⁻¹⁴, `f16` is subnormal and its spacing shrinks no further.

@@ -1,6 +1,6 @@
 //! What the fake driver has handed out, and the failures that the environment asks of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::ffi::c_void;
 use std::sync::{LazyLock, Mutex};
@@ -19,6 +19,12 @@ pub fn setting(name: &str, default: u32) -> u32 {
 pub struct State {
     /// Every call so far.
     pub calls: Vec<&'static str>,
+    /// What was done that is allowed, but that a test may object to.
+    pub notes: Vec<&'static str>,
+    /// The process that made the first call.
+    process: Option<u32>,
+    /// The streams that are ordered with the legacy one.
+    pub blocking_streams: BTreeSet<usize>,
     /// The kind of each live handle or allocation, and the memory behind it.
     pub live: BTreeMap<usize, (&'static str, Vec<u8>)>,
     /// The stream that is capturing, and its graph.
@@ -33,6 +39,7 @@ impl State {
     /// `FAKE_FAIL` is a function's name, the number of one call, or a number and `..` for all from that one on.
     pub fn failure(&mut self, function: &'static str) -> Option<u32> {
         let (number, wanted) = (self.calls.len(), env::var("FAKE_FAIL").unwrap_or_default());
+        assert_eq!(*self.process.get_or_insert(std::process::id()), std::process::id(), "{function} after a fork");
         self.calls.push(function);
         let is_late = wanted.strip_suffix("..").is_some_and(|first| first.parse().is_ok_and(|it: usize| it <= number));
         (is_late || wanted == function || wanted.parse() == Ok(number)).then(|| setting("FAKE_CODE", 999))
@@ -52,10 +59,15 @@ impl State {
         assert_eq!(self.live.get(&handle).map(|it| it.0), Some(kind), "{handle:#x} is no live {kind}");
     }
 
-    /// Checks that `bytes` from `address` on lie in one allocation on the GPU.
+    /// Whether `bytes` from `address` on lie in one allocation of that `kind`.
+    pub fn holds(&self, kind: &str, address: usize, bytes: usize) -> bool {
+        let below = self.live.range(..=address).next_back();
+        below.is_some_and(|(start, (own, memory))| *own == kind && address + bytes <= start + memory.len())
+    }
+
+    /// Checks that they lie in one on the GPU.
     pub fn check_range(&self, address: usize, bytes: usize) {
-        let (start, (kind, memory)) = self.live.range(..=address).next_back().expect("nothing is allocated there");
-        assert!(*kind == "memory" && address + bytes <= start + memory.len(), "{bytes} bytes stray from {address:#x}");
+        assert!(self.holds("memory", address, bytes), "{bytes} bytes stray from {address:#x}");
     }
 
     pub fn destroy(&mut self, kind: &str, handle: usize) {

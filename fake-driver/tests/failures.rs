@@ -15,6 +15,12 @@ struct Report {
     calls: Vec<String>,
     live: Vec<String>,
     devices: Vec<String>,
+    plans: Vec<String>,
+    notes: Vec<String>,
+}
+
+fn count(words: &[String], word: &str) -> usize {
+    words.iter().filter(|other| *other == word).count()
 }
 
 fn run_with(driver: &Path, scenario: &str, environment: &[(&str, &str)]) -> Report {
@@ -33,6 +39,8 @@ fn run_with(driver: &Path, scenario: &str, environment: &[(&str, &str)]) -> Repo
         calls: words("calls: "),
         live: words("live: "),
         devices: words("devices: "),
+        plans: lines("plan: ").map(String::from).collect(),
+        notes: words("notes: "),
     }
 }
 
@@ -96,7 +104,7 @@ fn an_old_gpu() {
 #[test]
 fn an_old_driver() {
     assert_survived(run, "open:0", &[("FAKE_VERSION", "11020")], &["NoGpu", "CUDA 11.2", "update it"]);
-    let refusal = [("FAKE_FAIL", "cuModuleLoadDataEx"), ("FAKE_CODE", "222")];
+    let refusal = [("FAKE_FAIL", "cuModuleLoadData"), ("FAKE_CODE", "222")];
     assert_survived(run, "everything", &refusal, &["NoGpu", "update or reinstall the driver"]);
 }
 
@@ -110,10 +118,15 @@ fn a_driver_too_old_for_hoppers_ptx_gets_portable_kernels() {
 }
 
 #[test]
-fn codes_that_cust_does_not_know() {
+fn each_code_gets_its_own_advice_though_cust_may_not_know_it() {
     for (function, code, remedy) in [
         ("cuDevicePrimaryCtxRetain", "46", "another process"),
-        ("cuStreamCreateWithPriority", "912", "nvidia-smi"),
+        ("cuStreamCreate", "916", "nvidia-smi"),
+        ("cuModuleLoadData", "36", "too old for this call: update it"),
+        // The driver has no 35, which is the runtime's.
+        ("cuInit", "35", "nvidia-smi"),
+        ("cuLaunchKernelEx", "701", "which can still be used"),
+        ("cuLaunchKernelEx", "700", "restart the process"),
         ("cuMemAllocFromPoolAsync", "4000000000", "nvidia-smi"),
     ] {
         let fault = [("FAKE_FAIL", function), ("FAKE_CODE", code)];
@@ -129,7 +142,6 @@ fn fail_each_call(scenario: &str, version: &str, history: usize, ends: fn(&str) 
     let clean = run(&[]);
     assert_rounds(&clean, &["done"]);
     assert!(!clean.live.iter().any(|kind| ["memory", "graph", "object", "executable"].contains(&&kind[..])));
-    let count = |live: &[String], kind: &String| live.iter().filter(|other| *other == kind).count();
     // A call that gets no scratch is planned again, and may load another kernel.
     let most = |kind: &String| count(&clean.live, kind) + usize::from(kind == "module");
     // The second round makes fewer calls than the first, which starts the driver.
@@ -154,14 +166,88 @@ fn a_failure_at_any_call_leaks_nothing_and_the_next_call_works() {
     calls.extend(fail_each_call("everything", "11080", 4, |_| true));
     // This shape's one element is zero, so the fake's result passes the tuner's check.
     calls.extend(fail_each_call("tune:f64 nn 1x1x1", "13000", 4, |_| true));
-    let forwarders = include_str!("../../host/src/gpu/forwarders.rs");
-    let forwarded = forwarders.lines().filter_map(|line| Some(line.strip_prefix("    cu")?.split_once('(')?.0));
-    let unmet: Vec<&str> = forwarded.filter(|name| !calls.contains(&format!("cu{name}"))).collect();
-    assert_eq!(
-        unmet,
-        ["DevicePrimaryCtxRelease_v2", "ModuleUnload", "UserObjectRelease"],
-        "those only follow a failure"
-    );
+    let table = include_str!("../../host/src/gpu/driver/functions.rs");
+    let functions = table.lines().filter_map(|line| Some(line.strip_prefix("    cu")?.split_once('(')?.0));
+    let unmet: Vec<&str> = functions.filter(|name| !calls.contains(&format!("cu{name}"))).collect();
+    assert_eq!(unmet, ["GetErrorName", "ModuleUnload", "UserObjectRelease"], "those only follow a failure");
+}
+
+#[test]
+fn memory_that_runs_out_anywhere_leaves_c_as_it_was() {
+    for scenario in ["panels:gpu", "panels:host"] {
+        let clean = run(scenario, &[]);
+        assert!(count(&clean.calls, "cuLaunchKernelEx") > 8, "{:?}", clean.plans);
+        let allocations =
+            clean.calls.iter().enumerate().filter(|(_, call)| call.contains("Alloc") || call.contains("ModuleLoad"));
+        for (number, call) in allocations {
+            // The client checks C against the message.
+            let report = run(scenario, &[("FAKE_FAIL", &format!("{number}..")), ("FAKE_CODE", "2")]);
+            let is_clean = |round: &String| {
+                round == "done" || round.starts_with("OutOfMemory") && !round.contains("already written")
+            };
+            assert!(report.rounds.iter().all(is_clean), "{scenario}, call {number}, {call}: {:?}", report.rounds);
+        }
+    }
+}
+
+#[test]
+fn a_free_that_fails_is_reported() {
+    let fault = [("FAKE_FAIL", "cuMemFreeAsync"), ("FAKE_CODE", "2")];
+    assert_rounds(&run("everything", &fault), &["Driver: cuMemFreeAsync failed", "already written"]);
+    assert_rounds(&run("dropped", &fault), &["Driver: memory that was dropped earlier could not be freed"]);
+}
+
+#[test]
+fn a_gpu_may_be_made_used_and_dropped_during_a_capture() {
+    assert_rounds(&run("late", &[]), &["done"]);
+}
+
+#[test]
+fn the_tuner_captures_on_a_stream_that_nothing_waits_for() {
+    let report = run("tune:f64 nn 1x1x1", &[]);
+    assert!(count(&report.calls, "cuStreamBeginCapture_v2") > 0 && count(&report.notes, "blocking-capture") == 0);
+}
+
+#[test]
+fn lists_go_through_pinned_memory_that_is_reused_and_bounded() {
+    let [idle, busy] = ["0", "1"].map(|busy| run("lists", &[("FAKE_BUSY", busy)]));
+    let tally = |report: &Report| {
+        [
+            count(&report.notes, "pageable-copy"),
+            count(&report.live, "pinned"),
+            count(&report.calls, "cuEventSynchronize"),
+        ]
+    };
+    assert_eq!([tally(&idle), tally(&busy)], [[0, 1, 0], [0, 8, 12]]);
+    assert_eq!(count(&idle.calls, "cuStreamSynchronize"), 0);
+}
+
+#[test]
+fn clusters_are_no_larger_than_the_driver_says() {
+    for (most, words) in [("8", "clusters of 8"), ("7", "clusters of 4"), ("2", "clusters of 2"), ("1", " blocks, A ")]
+    {
+        let report = run("deep", &[("FAKE_CLUSTER", most)]);
+        assert_rounds(&report, &["done"]);
+        assert!(report.plans[0].contains(words), "{:?}", report.plans);
+    }
+}
+
+#[test]
+fn a_refused_tensor_map_is_done_without() {
+    let [single, batch] = ["batch:1", "batch:3"].map(|scenario| run(scenario, &[("FAKE_STRICT", "1")]));
+    for (report, refusals) in [(single, 0), (batch, 2)] {
+        assert_rounds(&report, &["done"]);
+        assert!(report.plans[0].contains("A by TMA"), "{:?}", report.plans);
+        assert_eq!([count(&report.notes, "refused-map"), count(&report.calls, "cuLaunchKernelEx")], [refusals, 2]);
+    }
+    assert_rounds(&run("everything", &[("FAKE_FAIL", "cuTensorMapEncodeTiled")]), &["done"]);
+}
+
+#[test]
+fn a_child_of_a_fork_never_calls_its_parents_driver() {
+    for scenario in ["fork:late", "fork:early"] {
+        assert_rounds(&run(scenario, &[]), &["done"]);
+    }
 }
 
 #[test]

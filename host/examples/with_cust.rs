@@ -1,4 +1,4 @@
-//! A transpose on memory and a stream that belong to `cust`. Calling the driver through it needs feature `link-driver`.
+//! A transpose on memory and a stream that belong to `cust`. Feature `link-driver` keeps it out of builds that have no driver.
 
 use std::error::Error;
 

@@ -14,8 +14,8 @@ use crate::{Activation, Precision, Rounding, members};
 /// The most multiply-adds in a call.
 pub const MOST_WORK: u64 = 1 << 56;
 
-/// What errors call a problem's [roles](Problem::roles), and then its stored weights.
-pub const NAMES: [&str; 7] = ["A", "B", "the addend", "the bias", "C", "`alphas`", "`betas`"];
+/// What errors call a problem's [roles](Problem::roles), and then its stored weights and seed.
+pub const NAMES: [&str; 8] = ["A", "B", "the addend", "the bias", "C", "`alphas`", "`betas`", "the seed"];
 
 /// The settings of a builder that are fused with its work.
 #[derive(Clone, Copy, Debug)]
@@ -23,15 +23,43 @@ pub struct Settings<'a> {
     pub addend: Option<View<'a>>,
     pub bias: Option<View<'a>>,
     pub activation: Option<Activation>,
-    pub rounding: Rounding,
+    pub rounding: Option<Rounding>,
+    pub seed: Option<View<'a>>,
 }
 
 impl Settings<'_> {
-    pub const NONE: Self = Self { addend: None, bias: None, activation: None, rounding: Rounding::Nearest };
+    pub const NONE: Self = Self { addend: None, bias: None, activation: None, rounding: None, seed: None };
 
     #[inline(always)]
     pub fn are_none(&self) -> bool {
-        matches!(self, Self { addend: None, bias: None, activation: None, rounding: Rounding::Nearest })
+        matches!(
+            self,
+            Self { addend: None, bias: None, activation: None, rounding: None | Some(Rounding::Nearest), seed: None }
+        )
+    }
+
+    /// The counters for stochastic rounding, if that is asked for.
+    fn dither(&self) -> Result<Option<Dither>, Error> {
+        let Some(view) = &self.seed else {
+            return Ok(if let Some(Rounding::Stochastic { seed }) = self.rounding {
+                Some(Dither::new(seed))
+            } else {
+                None
+            });
+        };
+        require!(
+            self.rounding != Some(Rounding::Nearest),
+            InvalidArgument,
+            "`.seed()` has no meaning with `Rounding::Nearest`; leave one of them out"
+        );
+        let [rows, cols] = view.operand.shape();
+        require!(
+            [rows, cols] == [1, 1] && view.is_single(),
+            Mismatch,
+            "the seed is {}{rows}×{cols}; give a view of one `u64`, with `Layout::row_major(1, 1)`",
+            if view.is_single() { "" } else { "a batch of " }
+        );
+        Ok(Some(Dither::stored(view.operand.address)))
     }
 }
 
@@ -53,13 +81,13 @@ pub struct Call<'a> {
     pub(crate) problem: Option<Problem<'a>>,
     /// For each of [`NAMES`], the stream that owns it if it is a `GpuBuffer`'s.
     #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
-    pub(crate) streams: [Option<StreamId>; 7],
+    pub(crate) streams: [Option<StreamId>; 8],
 }
 
 impl Request<'_, '_> {
     /// Checks the request, and hands the call to `then`.
     pub fn check<R>(&self, then: impl FnOnce(&Call<'_>) -> Result<R, Error>) -> Result<R, Error> {
-        let Settings { ref addend, ref bias, activation, rounding } = *self.settings;
+        let Settings { ref addend, ref bias, activation, ref seed, .. } = *self.settings;
         let views = [self.inputs[0], self.inputs[1], addend.as_ref(), bias.as_ref(), Some(self.c)];
         let mut lists = [const { Vec::new() }; 5];
         for (list, members) in lists.iter_mut().zip(views).filter_map(|(list, view)| Some((list, view?.members?))) {
@@ -84,10 +112,7 @@ impl Request<'_, '_> {
             (a, b @ Some(_)) => (Source::Sum([term(alpha, a), term(beta, b)]), Weight::ZERO),
             (a, None) => (Source::Sum([term(alpha, a), None]), beta),
         };
-        let dither = match rounding {
-            Rounding::Stochastic { seed } if c.element.size() == 2 => Some(Dither::new(seed)),
-            _ => None,
-        };
+        let dither = self.settings.dither()?.filter(|_| c.element.size() == 2);
         let fusion = Fusion { addend: operand(2), bias: operand(3), activation, dither };
         let mut problem = Problem { source, beta, c, fusion };
         // A list of no views has no shape to disagree with.
@@ -96,13 +121,14 @@ impl Request<'_, '_> {
             problem.fusion.bias.iter_mut().try_for_each(|bias| repeat(bias, c.shape()))?;
         }
         let [a, b, addend, bias, c] = views.map(|view| view?.stream);
-        then(&Call::new(problem, [a, b, addend, bias, c, self.alpha.stream(), self.beta.stream()])?)
+        let seed = seed.as_ref().and_then(|seed| seed.stream);
+        then(&Call::new(problem, [a, b, addend, bias, c, self.alpha.stream(), self.beta.stream(), seed])?)
     }
 }
 
 impl<'a> Call<'a> {
     /// Checks the batches and the size of `problem`, whose shapes agree.
-    fn new(problem: Problem<'a>, streams: [Option<StreamId>; 7]) -> Result<Self, Error> {
+    fn new(problem: Problem<'a>, streams: [Option<StreamId>; 8]) -> Result<Self, Error> {
         let entries = problem.c.batch.entries();
         for (name, input) in named_inputs(&problem) {
             let own = input.batch.entries();

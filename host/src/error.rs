@@ -7,8 +7,10 @@ use std::fmt;
 pub struct Error {
     kind: ErrorKind,
     message: Box<str>,
-    /// Whether a call on host views had already written some of C.
+    /// Whether the call had already written some of C, or queued work that does.
     pub(crate) wrote_c: bool,
+    /// Whether the driver refused a tensor map, so that a plan without TMA may work.
+    pub(crate) refused_tensor_map: bool,
 }
 
 /// The kinds of [`Error`], for a program to act on.
@@ -29,7 +31,7 @@ pub enum ErrorKind {
     NoGpu,
     /// The host or the GPU has too little memory. C is as it was.
     OutOfMemory,
-    /// The driver reported another failure.
+    /// The driver reported another failure. The message says so if some of C was already written.
     Driver,
     /// A tuning file or a list of shapes cannot be read or written, or is damaged.
     File,
@@ -38,24 +40,36 @@ pub enum ErrorKind {
 impl Error {
     /// The kind of failure.
     pub fn kind(&self) -> ErrorKind {
-        self.kind
+        if self.wrote_c { ErrorKind::Driver } else { self.kind }
     }
 
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: fmt::Arguments<'_>) -> Self {
-        Self { kind, message: message.to_string().into(), wrote_c: false }
+        Self { kind, message: message.to_string().into(), wrote_c: false, refused_tensor_map: false }
     }
 
-    /// The same failure, in a call that had already written some of C.
+    /// The same failure, with the `context` that it came in before its message.
     #[cfg(feature = "gpu")]
-    pub(crate) fn after_writing(self) -> Self {
-        Self { wrote_c: true, ..Self::new(ErrorKind::Driver, format_args!("{self}. Some of C was already written")) }
+    pub(crate) fn within(self, context: fmt::Arguments<'_>) -> Self {
+        Self { message: format!("{context}: {}", self.message).into(), ..self }
+    }
+
+    /// The same failure, as the refusal of a tensor map.
+    #[cfg(feature = "gpu")]
+    pub(crate) fn in_tensor_map(self) -> Self {
+        Self { refused_tensor_map: true, ..self }
+    }
+
+    /// The same failure, in a call that `wrote_c` or did not.
+    #[cfg(feature = "gpu")]
+    pub(crate) fn with_wrote_c(self, wrote_c: bool) -> Self {
+        Self { wrote_c, ..self }
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+        write!(f, "{}{}", self.message, if self.wrote_c { ". Some of C was already written" } else { "" })
     }
 }
 

@@ -52,7 +52,9 @@ impl<'a, T: Element, O: OutputOf<T>, S> Geam<'a, T, O, S> {
     pub fn copy(a: MatRef<'a, T, S>, c: MatMut<'a, O, S>) -> Self {
         Self::update(a, c).beta(T::scalar(0.0))
     }
+}
 
+impl<'a, T: Element, O, S> Geam<'a, T, O, S> {
     /// Sets the factor of A. With zero, A is not read.
     pub fn alpha(self, alpha: T::Scalar) -> Self {
         Self { alpha: Some(Factor::fixed(alpha)), ..self }
@@ -95,7 +97,13 @@ impl<'a, T: Element, O: OutputOf<T>, S> Geam<'a, T, O, S> {
     /// # Ok::<(), oxgemm::Error>(())
     /// ```
     pub fn rounding(mut self, rounding: Rounding) -> Self {
-        self.settings.rounding = rounding;
+        self.settings.rounding = Some(rounding);
+        self
+    }
+
+    /// As [`Gemm::seed`](crate::Gemm::seed): rounds stochastically, with a seed that is read when the call's turn comes.
+    pub fn seed(mut self, seed: MatRef<'a, u64, S>) -> Self {
+        self.settings.seed = Some(seed.view);
         self
     }
 

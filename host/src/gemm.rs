@@ -62,8 +62,13 @@ impl<'a, T: Element, O: OutputOf<T>, S> Gemm<'a, T, O, S> {
     pub fn new(a: MatRef<'a, T, S>, b: MatRef<'a, T, S>, c: MatMut<'a, O, S>) -> Self {
         Self { a, b, c, alpha: Factor::ONE, beta: None, precision: Precision::Full, settings: Settings::NONE }
     }
+}
 
+// A pair of types that `new` has refused should not bring an error from each later method too.
+impl<'a, T: Element, O, S> Gemm<'a, T, O, S> {
     /// Sets the factor of the product. With zero, A and B are not read.
+    ///
+    /// A complex product takes a complex factor. Write a real one as `1.0.into()`, or in generic code as `T::scalar(1.0)`.
     pub fn alpha(self, alpha: T::Scalar) -> Self {
         Self { alpha: Factor::fixed(alpha), ..self }
     }
@@ -111,7 +116,16 @@ impl<'a, T: Element, O: OutputOf<T>, S> Gemm<'a, T, O, S> {
 
     /// Sets how a 16-bit C is rounded, which is to the nearest number unless set.
     pub fn rounding(mut self, rounding: Rounding) -> Self {
-        self.settings.rounding = rounding;
+        self.settings.rounding = Some(rounding);
+        self
+    }
+
+    /// Rounds a 16-bit C [stochastically](Rounding::Stochastic) with the seed in this 1×1 view, in place of a fixed one.
+    ///
+    /// A GPU reads it when the call's turn comes. So each replay of a graph can have a new seed, where a fixed one would
+    /// repeat its errors. Another shape is an error from `run`, and so is asking for [`Rounding::Nearest`] too.
+    pub fn seed(mut self, seed: MatRef<'a, u64, S>) -> Self {
+        self.settings.seed = Some(seed.view);
         self
     }
 

@@ -34,7 +34,8 @@
 //!
 //! - `gpu` adds `Gpu`, `GpuBuffer` and `Tuning`. On x86-64 Linux it builds with no CUDA toolkit if
 //!   `CUDA_LIBRARY_PATH=/` is set, and the program starts with no driver. Other systems need the toolkit.
-//! - `link-driver` links the driver as usual. A program needs it if it also calls the driver through its own `cust`.
+//! - `link-driver` links the driver as usual. A program needs it only if another of its crates links the driver too, and
+//!   its linker is gold or mold.
 //! - `ndarray-0_17`, `nalgebra-0_35` and `faer-0_24` convert those crates' matrices to [`MatRef`] and [`MatMut`] with
 //!   `From`, and back with `TryFrom`. Nothing is copied. The first of an `ndarray`'s three axes is a batch.
 
@@ -71,7 +72,7 @@ mod tuning;
 mod view;
 
 pub use oxgemm_core::activation::Activation;
-pub use oxgemm_core::{Element, OutputOf, bf16, c32, c64, f16};
+pub use oxgemm_core::{Element, OutputOf, Storable, bf16, c32, c64, f16};
 
 pub use crate::auto::Auto;
 pub use crate::cpu::Cpu;

@@ -5,7 +5,7 @@ use std::ops::RangeBounds;
 use std::slice;
 
 use crate::view::View;
-use crate::{Element, Error, Host, Layout, OnGpu, Storage, StorageMut, members};
+use crate::{Error, Host, Layout, OnGpu, Storable, Storage, StorageMut, members};
 
 /// A read-only view of one matrix, or of a batch of equal shape, in [`Host`] memory or [`OnGpu`].
 ///
@@ -78,7 +78,7 @@ impl<'a, T, S> MatRef<'a, T, S> {
     }
 }
 
-impl<'a, T: Element, S> MatRef<'a, T, S> {
+impl<'a, T: Storable, S> MatRef<'a, T, S> {
     /// Views `data` through `layout`. An element outside `data` is an error.
     #[inline(always)]
     pub fn new<D: Storage<T, S> + ?Sized>(data: &'a D, layout: Layout) -> Result<Self, Error> {
@@ -119,7 +119,7 @@ impl<'a, T: Element, S> MatRef<'a, T, S> {
     }
 }
 
-impl<T: Element> MatRef<'_, T, Host> {
+impl<T: Storable> MatRef<'_, T, Host> {
     /// Views the elements that `layout` places around `ptr`, its index 0. The gaps between them are not borrowed.
     ///
     /// A null or misaligned pointer is an error, unless the layout is empty.
@@ -132,7 +132,7 @@ impl<T: Element> MatRef<'_, T, Host> {
     }
 }
 
-impl<T: Element> MatRef<'_, T, OnGpu> {
+impl<T: Storable> MatRef<'_, T, OnGpu> {
     /// Views the elements that `layout` places around `address`, its index 0, in a GPU's memory.
     ///
     /// A null or misaligned address is an error, unless the layout is empty.
@@ -215,7 +215,7 @@ impl<'a, T, S> MatMut<'a, T, S> {
     }
 }
 
-impl<'a, T: Element, S> MatMut<'a, T, S> {
+impl<'a, T: Storable, S> MatMut<'a, T, S> {
     /// Views `data` through `layout`. An element outside `data`, or two in one place, is an error.
     #[inline(always)]
     pub fn new<D: StorageMut<T, S> + ?Sized>(data: &'a mut D, layout: Layout) -> Result<Self, Error> {
@@ -240,7 +240,7 @@ impl<'a, T: Element, S> MatMut<'a, T, S> {
     }
 }
 
-impl<T: Element> MatMut<'_, T, Host> {
+impl<T: Storable> MatMut<'_, T, Host> {
     /// As [`MatRef::from_raw_parts`]. Two elements in one place are an error.
     ///
     /// # Safety
@@ -252,7 +252,7 @@ impl<T: Element> MatMut<'_, T, Host> {
     }
 }
 
-impl<T: Element> MatMut<'_, T, OnGpu> {
+impl<T: Storable> MatMut<'_, T, OnGpu> {
     /// As [`MatRef::from_device_ptr`]. Two elements in one place are an error.
     ///
     /// # Safety

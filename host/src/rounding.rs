@@ -14,7 +14,8 @@ pub enum Rounding {
     /// upper neighbour is infinity.
     ///
     /// The choice depends on the seed and on the element's entry, row and column alone. So the CPU and the GPU make the same
-    /// bits of the same sums. Give each call a new seed, or its errors repeat.
+    /// bits of the same sums. Give each call a new seed, or its errors repeat. For a call in a graph, that takes
+    /// [`Gemm::seed`](crate::Gemm::seed).
     Stochastic {
         /// Any number. Neighbouring seeds give unrelated choices.
         seed: u64,

@@ -4,7 +4,7 @@ use std::fmt;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::Element;
+use crate::Storable;
 
 /// Marks a view of host memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,13 +67,13 @@ pub(crate) mod sealed {
 
 macro_rules! slices {
     ($([$($generics:tt)*] $type:ty),*) => {$(
-        impl<T: Element, $($generics)*> sealed::Lend<T, Host> for $type {
+        impl<T: Storable, $($generics)*> sealed::Lend<T, Host> for $type {
             fn lend_region(&self) -> Region {
                 Region::of_slice::<T>(&self[..])
             }
         }
 
-        impl<T: Element, $($generics)*> sealed::LendMut<T, Host> for $type {
+        impl<T: Storable, $($generics)*> sealed::LendMut<T, Host> for $type {
             fn lend_region_mut(&mut self) -> Region {
                 Region::of_slice::<T>((&raw mut self[..]).cast_const())
             }

@@ -5,7 +5,7 @@ use std::ops::{Bound, RangeBounds};
 
 use oxgemm_core::batch::List;
 use oxgemm_core::problem::{Axis, BATCH_AXES, Batch, Operand, Reach};
-use oxgemm_core::{Element, ElementType};
+use oxgemm_core::{ElementType, Storable};
 
 use crate::error::{Error, require};
 use crate::storage::{Region, StreamId};
@@ -49,7 +49,7 @@ impl<'a> View<'a> {
     }
 
     /// A view of `layout` at each of the `count` pointers at `address` on a GPU, which are multiples of `alignment`.
-    pub fn pointers<T: Element>(address: u64, count: usize, alignment: usize, layout: Layout) -> Result<Self, Error> {
+    pub fn pointers<T: Storable>(address: u64, count: usize, alignment: usize, layout: Layout) -> Result<Self, Error> {
         let (element, least_alignment) = (T::ELEMENT_TYPE, align_of::<T>());
         require!(
             alignment.is_power_of_two() && alignment >= least_alignment,

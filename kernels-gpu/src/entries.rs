@@ -1,11 +1,12 @@
 //! One entry point for each row of the variant table.
 
+use oxgemm_core::element::Half;
 use oxgemm_core::geometry::{Mma, PORTABLE_THREADS, run_len};
 use oxgemm_core::packing::Packing;
 use oxgemm_core::params::{Params, TensorMaps};
 use oxgemm_core::pipeline::{Pipeline, fma, hmma, wide};
 use oxgemm_core::supply::Supplies;
-use oxgemm_core::{Element, c32, c64, f16, variant_table};
+use oxgemm_core::{Storable, c32, c64, variant_table};
 
 use crate::device::param_address;
 use crate::{hopper, mma, packed, pipeline, portable};
@@ -41,7 +42,7 @@ macro_rules! entry {
         entry!($name, pipelined $input, [$m, $n, $k], $team, pipeline::wide::Wide<f32, { $team.depth() as usize / 4 }>);
     };
     ($name:ident, Realign, $input:ty, $m:literal, $n:literal, $k:literal) => {
-        entry!($name, portable::realign::run::<$m, $n>);
+        entry!($name, with Params, portable::realign::run::<$m, $n>);
     };
     ($name:ident, Stream, $input:ty, $m:literal, $n:literal, $k:literal) => {
         entry!($name, portable::geam::run_streaming::<$input, { run_len(<$input>::ELEMENT_TYPE) as usize }, $m, $n>);

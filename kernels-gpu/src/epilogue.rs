@@ -175,7 +175,7 @@ impl<X: Sums> Slab<X> {
     /// As for [`Slab::write`].
     pub unsafe fn write_in_haste<T: DeviceElement, O: Element, const RUN: usize>(self, ending: Ending<T>) {
         let (Weights { alpha, .. }, output, [_, cols]) = (ending.weights, O::ELEMENT_TYPE, self.c.clip(0, self.cols));
-        // The size tells, and `O` is `f16` for both 16-bit types.
+        // The size tells, and `O` is `Half` for both 16-bit types.
         let is_plain = ending.weights.uses_first() && !ending.weights.uses_second() && ending.size == output.size();
         let weights = Weights { alpha, beta: Default::default() };
         let plain = Ending::<T> { weights, fusion: Fusion::PLAIN, output, size: output.size() };

@@ -61,15 +61,18 @@ impl Fusion {
     /// Those of an entry, which is asked for only if there are any, of a C with elements of `size`.
     ///
     /// # Safety
-    /// The entry must exist.
+    /// The previous kernel must have ended, and the entry exist.
     pub unsafe fn new(epilogue: &Epilogue, entry: impl FnOnce() -> u64, size: u32) -> Self {
         let mut fusion = Self { recipe: outlined::recipe(), ..Self::PLAIN };
         if fusion.recipe.is_fused() {
             let (entry, [_, down, across]) = (entry(), epilogue.dither.steps);
             fusion.addend = Plane::of(&epilogue.addend, entry, size);
             fusion.bias = Plane::of(&epilogue.bias, entry, size);
-            fusion.dither =
-                Plane { first: epilogue.dither.skip([entry, 0, 0]).first, steps: [down, across], conjugate: false };
+            let mut first = epilogue.dither.skip([entry, 0, 0]).first;
+            if fusion.recipe.dithers() {
+                first = outlined::add_seed(first, epilogue.dither.stored_seed);
+            }
+            fusion.dither = Plane { first, steps: [down, across], conjugate: false };
         }
         fusion
     }

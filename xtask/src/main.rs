@@ -5,6 +5,7 @@
 mod bundle;
 mod compact;
 mod module;
+mod pdl;
 mod ptx;
 mod ptxas;
 

@@ -1,9 +1,8 @@
 //! Cuts one kernel out of rustc's output and makes it a module that the driver can load alone.
 
 use anyhow::{Context, Result, ensure};
-use oxgemm_core::dialect::Dialect;
-use oxgemm_core::inline;
 use oxgemm_core::params::TensorMaps;
+use oxgemm_core::ptx::{DEFINE, SM90_ONLY, TARGET};
 use oxgemm_core::variants::{Family, Variant};
 use regex_lite::Regex;
 
@@ -11,7 +10,7 @@ use crate::compact::compact;
 
 const NOTICE: &str = "// Generated from kernels-gpu by `cargo xtask ptx`. Do not edit.\n";
 
-/// The functions that kernels call from `asm!`, as the blocks that [`inline::expand`] puts in place of the calls.
+/// The functions that kernels call from `asm!`, as the blocks that the host puts in place of the calls.
 pub fn library(all: &str) -> Result<String> {
     let start = Regex::new(r"\.visible \.func +\(\.param \.(b\d+) func_retval0\) (\w+)\(")?;
     let load = Regex::new(r"ld\.param\.(b\d+) (\w+),\[\w+_param_(\d)\];")?;
@@ -28,14 +27,14 @@ pub fn library(all: &str) -> Result<String> {
         }
         let body = end.replace(&load.replace_all(&body, "mov.$1 $2,in$3;"), "mov.$1 out,$2;\n").into_owned();
         ensure!(!body.contains("param") && !body.contains("ret;"), "{name} does not return in one place");
-        library += &format!("{}{name}\n{{{between}\n{{\n{body}}}\nmov.{bits} #0,out;}}\n", inline::DEFINE);
+        library += &format!("{}{name}\n{{{between}\n{{\n{body}}}\nmov.{bits} #0,out;}}\n", DEFINE);
     }
     Ok(library)
 }
 
 /// The module for `variant`, with what rustc cannot write: its target, launch bounds and parameter alignment.
 pub fn extract(all: &str, variant: &Variant) -> Result<String> {
-    let Variant { name, target, threads, resident_blocks, .. } = variant;
+    let Variant { name, threads, resident_blocks, .. } = variant;
     let is_inlined = !all.contains("call.uni") && !all.contains(".extern .func");
     ensure!(is_inlined, "a call in the PTX was not inlined, or a panic is reachable");
     let start = all.find(&format!(".visible .entry {name}(")).with_context(|| format!("{name} has no entry point"))?;
@@ -49,13 +48,11 @@ pub fn extract(all: &str, variant: &Variant) -> Result<String> {
     }
     // Before Hopper fewer threads fit on a multiprocessor, and the `Mma` kernel needs more registers.
     let only_if_clustered =
-        if variant.family == Family::Mma || threads * resident_blocks > 1024 { Dialect::MARKER } else { "" };
+        if variant.family == Family::Mma || threads * resident_blocks > 1024 { SM90_ONLY } else { "" };
     Ok(format!(
-        "{NOTICE}.version {}\n.target {}\n.address_size 64\n\
+        "{NOTICE}{TARGET}\n.address_size 64\n\
          .extern .shared .align 1024 .b8 smem[];\n\
          {signature}\n.maxntid {threads}, 1, 1\n{only_if_clustered}.minnctapersm {resident_blocks}\n{{\n{}}}\n",
-        target.ptx_version,
-        target.name,
         compact(body)?,
     )
     .replace(&format!("{name}_param_"), "p"))
@@ -83,7 +80,7 @@ mod tests {
     fn a_module_gets_its_target_bounds_and_alignment() {
         let variant = VARIANTS.iter().find(|variant| variant.name == "hopper_half_128x256").unwrap();
         let module = extract(&listing(variant.name), variant).unwrap();
-        assert!(module.contains(".target sm_90a\n") && module.contains(".param .align 64 .b8"), "{module}");
+        assert!(module.contains("\n#target\n") && module.contains(".param .align 64 .b8"), "{module}");
         assert!(
             module.ends_with(")\n.maxntid 384, 1, 1\n.minnctapersm 1\n{\n.reg .pred b<1>;\n$2:\n@b0 bra $2;\n}\n"),
             "{module}"

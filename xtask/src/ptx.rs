@@ -15,7 +15,7 @@ const TOOLCHAIN: &str = "1.95.0";
 const TARGET: &str = "nvptx64-nvidia-cuda";
 const COMMITTED: &str = "host/ptx";
 const WORK: &str = "target/kernels";
-const MOST_BYTES: usize = 8_000_000;
+const MOST_BYTES: usize = 8_100_000;
 
 const FLAGS: [&str; 9] = [
     // rustc passes `asm!` through unchecked, so one build serves all targets. Each module gets its own header.

@@ -4,36 +4,36 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use oxgemm_core::ElementType::Bf16;
-use oxgemm_core::dialect::Dialect;
 use oxgemm_core::fusion::Recipe;
-use oxgemm_core::inline;
+use oxgemm_core::ptx::{Arch, EPILOGUE, KernelKey, specialise};
 use oxgemm_core::variants::{Family, Target, Variant};
+
+use crate::pdl;
 
 /// What the richest epilogue may spill. Its steps come after the main loop, so that costs less than fewer resident blocks.
 const FUSED_STACK_BYTES: u32 = 128;
 
 /// Assembles `module` with the `library` of functions in `folder`, where it stays for `nvdisasm`, and returns a line about it.
 pub fn check(variant: &Variant, module: &str, library: &str, folder: &Path) -> Result<String> {
-    let waits = module.contains(&format!("{}griddepcontrol.wait", Dialect::MARKER));
-    ensure!(waits, "{} does not wait for its predecessor", variant.name);
-    // The oldest GPU that runs it, and one with clusters.
-    let forms: &[_] = match variant.target {
-        Target::HOPPER => &[("sm_90a", Dialect::Clustered)],
-        Target::AMPERE => &[("sm_80", Dialect::Ampere), ("sm_90", Dialect::Clustered)],
-        _ => &[("sm_75", Dialect::Turing), ("sm_90", Dialect::Clustered)],
+    let archs: &[_] = match variant.target {
+        Target::HOPPER => &[Arch::Sm90],
+        Target::AMPERE => &[Arch::Sm80, Arch::Sm90],
+        _ => &[Arch::Sm75, Arch::Sm80, Arch::Sm90],
     };
-    let mut line = format!("{:<22}{:>7} bytes", variant.name, module.len());
-    let mut forms: Vec<_> = forms.iter().map(|&(gpu, dialect)| (gpu, dialect, Recipe::PLAIN, "")).collect();
-    let (newest, has_outbox) = (forms[forms.len() - 1].0, variant.family == Family::Hopper && variant.serves(Bf16));
     // `bf16` takes every edit that `f16` does, and some more instructions.
     let input = if variant.serves(Bf16) { Bf16 } else { variant.input };
-    if module.contains(Dialect::RECIPE) {
-        forms.push((newest, Dialect::Clustered, Recipe::richest(input, has_outbox), ".fused"));
-    }
-    for (gpu, dialect, recipe, suffix) in forms {
-        let text = dialect.translate(&inline::expand(module, library, recipe), input, recipe);
+    let richest = Recipe::richest(input, variant.family == Family::Hopper && variant.serves(Bf16));
+    let recipes = [(Recipe::PLAIN, "")].into_iter().chain(module.contains(EPILOGUE).then_some((richest, ".fused")));
+    let mut line = format!("{:<22}{:>7} bytes, registers:", variant.name, module.len());
+    for (arch, (recipe, suffix)) in recipes.flat_map(|recipe| archs.iter().map(move |&arch| (arch, recipe))) {
+        let gpu = arch.name(&variant.target);
+        let text = specialise(variant, module, library, KernelKey { input, arch, recipe })
+            .map_err(|why| anyhow!("{} for {gpu}{suffix}: {why}", variant.name))?;
+        if arch == Arch::Sm90 {
+            pdl::check(variant.family, &text).with_context(|| format!("{}{suffix}", variant.name))?;
+        }
         let source = folder.join(format!("{}.{gpu}{suffix}.ptx", variant.name));
         fs::write(&source, text)?;
         let output = Command::new(env::var_os("PTXAS").unwrap_or("ptxas".into()))
@@ -45,7 +45,7 @@ pub fn check(variant: &Variant, module: &str, library: &str, folder: &Path) -> R
         ensure!(output.status.success(), "{} for {gpu}: {report}", variant.name);
         let most_stack = if recipe.is_fused() { FUSED_STACK_BYTES } else { 0 };
         let registers = judge(&report, most_stack).with_context(|| format!("{} for {gpu}{suffix}", variant.name))?;
-        line += &format!(", {registers:>3} registers on {gpu}{suffix}");
+        line += &format!(" {registers:>3} {gpu}{suffix}");
     }
     Ok(line)
 }

@@ -30,6 +30,7 @@ fn data_type(element: ElementType) -> cudaDataType_t {
         ElementType::F64 => cudaDataType_t::CUDA_R_64F,
         ElementType::C32 => cudaDataType_t::CUDA_C_32F,
         ElementType::C64 => cudaDataType_t::CUDA_C_64F,
+        _ => unreachable!("benchmarks multiply elements"),
     }
 }
 

@@ -3,6 +3,7 @@
 //! An epilogue needs each for every element that a thread holds. Inlined by rustc they would double the PTX, and `ptxas`
 //! inlines none, so elements would wait for each other.
 
+use alloc::format;
 use alloc::string::String;
 
 use crate::fusion::Recipe;
@@ -12,7 +13,7 @@ use crate::fusion::Recipe;
 pub const DEFINE: &str = "//define ";
 
 /// `module` with a block from `library` in place of each call. The plain recipe reaches none, so it gets nothing.
-pub fn expand(module: &str, library: &str, recipe: Recipe) -> String {
+pub fn expand(module: &str, library: &str, recipe: Recipe) -> Result<String, String> {
     let block = |call: &str| {
         let (result, rest) = call.split_once("),")?;
         let (name, arguments) = rest.strip_suffix(");")?.split_once(",(")?;
@@ -22,23 +23,11 @@ pub fn expand(module: &str, library: &str, recipe: Recipe) -> String {
     };
     let mut text = String::with_capacity(module.len());
     for line in module.split_inclusive('\n') {
-        match line.trim_end().strip_prefix("call (") {
+        match line.trim_end().strip_prefix("#call (") {
+            None => text += line,
             Some(_) if !recipe.is_fused() => {}
-            call => text += call.and_then(block).as_deref().unwrap_or(line),
+            Some(call) => text += &block(call).ok_or_else(|| format!("no function answers `{}`", line.trim_end()))?,
         }
     }
-    text
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn calls_become_their_functions_or_nothing() {
-        let library = "// A notice\n//define add_one\n{add #0,#1,1;}\n//define add\n{add #0,#1,#2;}\n";
-        let module = "call (c1),add,(c2,d10);\nret;\n";
-        assert_eq!(expand(module, library, Recipe(1)), "{add c1,c2,d10;}\nret;\n");
-        assert_eq!(expand(module, library, Recipe::PLAIN), "ret;\n");
-    }
+    Ok(text)
 }

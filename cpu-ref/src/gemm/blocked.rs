@@ -5,10 +5,10 @@
 
 use super::nest::Nest;
 use super::relief::{Board, Turns};
-use crate::runtime::caches::Caches;
 use crate::kernels::Library;
 use crate::matrix::even_piece;
 use crate::product::Product;
+use crate::runtime::caches::Caches;
 use crate::simd::CACHE_LINE;
 
 /// Lines at most this many bytes apart are as good as packed.

@@ -1,11 +1,11 @@
 //! Products of a few rows with a B whose columns are contiguous. B streams past once, and a piece of A stays near.
 
-use crate::runtime::caches::Caches;
 use crate::kernels::{Dots, Library};
 use crate::matrix::{Matrix, even_piece, pieces};
 use crate::product::Product;
-use crate::simd::CACHE_LINE;
+use crate::runtime::caches::Caches;
 use crate::runtime::workspace::{Workspace, padded};
+use crate::simd::CACHE_LINE;
 
 /// The values of k that are taken at a time.
 pub fn depth(product: &Product) -> usize {

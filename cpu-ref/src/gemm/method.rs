@@ -80,7 +80,8 @@ impl Method {
             Self::Blocked(_) => return true,
         };
         let ([m, n, _], scalar) = (product.lens, product.c.element.scalar());
-        copy_bytes > Workspace::STACK_BYTES || ((is_fused || self.needs_sums(product)) && geam::needs_heap([m, n], scalar))
+        copy_bytes > Workspace::STACK_BYTES
+            || ((is_fused || self.needs_sums(product)) && geam::needs_heap([m, n], scalar))
     }
 
     /// Computes `product`, a part of the one that the method was chosen for. Threads that look at the `board` may help.

@@ -7,12 +7,12 @@ use super::lookahead::Lookahead;
 use super::panels::Panels;
 use super::relief::Turns;
 use super::sweep::Sweep;
-use crate::runtime::caches::Caches;
 use crate::kernels::{Kernels, Library, Tile};
 use crate::matrix::{even_piece, pieces};
 use crate::product::Product;
-use crate::simd::CACHE_LINE;
+use crate::runtime::caches::Caches;
 use crate::runtime::workspace::Workspace;
+use crate::simd::CACHE_LINE;
 
 /// The panels of A in a strip that threads can share. With fewer, the lookahead would not fetch A.
 const STRIP_PANELS: usize = 3;

@@ -2,8 +2,8 @@
 
 use crate::kernels::{Library, Transfer};
 use crate::matrix::{Matrix, pieces};
-use crate::simd::CACHE_LINE;
 use crate::runtime::workspace::padded;
+use crate::simd::CACHE_LINE;
 
 /// The panels of B or of Aᵀ, so that k runs down the rows.
 #[derive(Clone, Copy)]

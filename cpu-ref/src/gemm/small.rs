@@ -6,8 +6,8 @@ use super::sweep::Sweep;
 use crate::kernels::{Kernels, Library, Tile};
 use crate::matrix::Matrix;
 use crate::product::Product;
-use crate::simd::CACHE_LINE;
 use crate::runtime::workspace::{Workspace, padded};
+use crate::simd::CACHE_LINE;
 
 /// Whether A and B are copied.
 #[inline(always)]

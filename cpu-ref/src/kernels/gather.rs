@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
-use oxgemm_core::Element;
+use oxgemm_core::{Element, Storable};
 
 use super::copy::{CopyRows, Transfer};
 use crate::matrix::{Matrix, pieces};

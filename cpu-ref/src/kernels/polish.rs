@@ -44,7 +44,10 @@ impl<O: Element> Kernel for Polish<O> {
         match (activation, O::ELEMENT_TYPE.scalar()) {
             (Some(activation), ElementType::F32) => activate_all::<_, Portable<Fma>>(activation, all(sums)),
             (Some(activation), ElementType::F64) => {
-                activate_all::<_, Portable<Fma>>(activation, std::slice::from_raw_parts_mut(sums.cast::<f64>(), rows * cols));
+                activate_all::<_, Portable<Fma>>(
+                    activation,
+                    std::slice::from_raw_parts_mut(sums.cast::<f64>(), rows * cols),
+                );
             }
             _ => {}
         }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use std::{env, process, ptr, thread};
 
 use libloading::Library;
-use oxgemm::{Auto, Cpu, Device, Error, Geam, Gemm, Gpu, Layout, MatMut, MatRef, Tuning, f16};
+use oxgemm::{Auto, Cpu, Device, Error, ErrorKind, Geam, Gemm, Gpu, Layout, MatMut, MatRef, Tuning, f16};
 
 static HEAP_BYTES: AtomicUsize = AtomicUsize::new(0);
 
@@ -109,6 +109,72 @@ fn close_calls() -> Result<(), Error> {
     Ok(())
 }
 
+/// Prints the plan of a 16-bit product of `entries` matrices, and runs it.
+fn half_product(gpu: &Gpu, entries: usize, [m, n, k]: [usize; 3]) -> Result<(), Error> {
+    let layout = |rows: usize, cols: usize| Layout::row_major(rows, cols).batch(entries, (rows * cols) as isize);
+    let (inputs, mut c) = (gpu.zeros::<f16>(entries * m.max(n) * k)?, gpu.zeros::<f16>(entries * m * n)?);
+    let call = Gemm::new(
+        MatRef::new(&inputs, layout(m, k))?,
+        MatRef::new(&inputs, layout(k, n))?,
+        MatMut::new(&mut c, layout(m, n))?,
+    );
+    println!("plan: {}", call.plan(gpu)?.to_string().replace('\n', "; "));
+    call.run(gpu)
+}
+
+/// A wrapper that makes its `Gpu` on first use, in a capture, and one that is dropped there.
+fn late_start(driver: &Library) -> Result<(), Error> {
+    let (owner, other, offsets) = (Gpu::new(0)?, Gpu::new(0)?, [0, 1]);
+    let (a, mut c) = (owner.zeros::<f16>(1 << 16)?, owner.zeros::<f16>(2)?);
+    captured(driver, &owner, || {
+        // SAFETY: `owner` is dropped last.
+        let gpu = unsafe { Gpu::from_raw_stream(0, owner.raw_stream()) }?;
+        let row = MatRef::new(&a, Layout::row_major(1, 1 << 16))?;
+        Gemm::new(row, row.t(), MatMut::at_offsets(&mut c, Layout::row_major(1, 1), &offsets)?).run(&gpu)?;
+        on_host(8, &other).map(|()| drop(other))
+    })
+}
+
+/// Many calls with a list of 8 MB.
+fn long_lists() -> Result<(), Error> {
+    let (gpu, offsets) = (Gpu::new(0)?, Vec::from_iter(0..1 << 20));
+    let mut c = gpu.zeros::<f32>(1 << 20)?;
+    let mut c = MatMut::at_offsets(&mut c, Layout::row_major(1, 1), &offsets)?;
+    (0..10).try_for_each(|_| Geam::scale(c.reborrow()).beta(2.0).run(&gpu))
+}
+
+/// Calls in several panels, which need other kernels at their edges: on the GPU's own buffers, and from the host.
+fn panels(on_gpu: bool) -> Result<(), Error> {
+    let gpu = Gpu::new(0)?;
+    if on_gpu {
+        half_product(&gpu.with_scratch_limit(12 << 20), 1, [4097, 2049, 2047])
+    } else {
+        on_host(41, &gpu.with_staging_limit(14_000))
+    }
+}
+
+/// Has a child of a `fork` use what it inherits, if the driver is `started` by then, or else open a GPU of its own.
+fn forked(started: bool) -> Result<(), Error> {
+    let inherited =
+        started.then(|| automatic().and(Gpu::new(0)).and_then(|gpu| Ok((gpu.zeros::<f32>(4)?, gpu)))).transpose()?;
+    // SAFETY: the other threads are idle.
+    let child = unsafe { libc::fork() };
+    if child == 0 {
+        if let Some((buffer, gpu)) = inherited {
+            for refusal in [on_host(8, &gpu), buffer.to_vec().map(drop), gpu.synchronize(), Gpu::new(0).map(drop)] {
+                assert!(refusal.is_err_and(|why| why.kind() == ErrorKind::NoGpu && why.to_string().contains("forked")));
+            }
+        } else {
+            on_host(8, &Gpu::new(0)?)?;
+        }
+        process::exit(automatic().is_err().into());
+    }
+    let mut status = 0;
+    // SAFETY: it writes one number.
+    assert_eq!((unsafe { libc::waitpid(child, &mut status, 0) }, status), (child, 0));
+    Ok(())
+}
+
 fn main() {
     thread::spawn(|| {
         thread::sleep(Duration::from_secs(60));
@@ -124,6 +190,19 @@ fn main() {
             (("tune", shape), _) => Gpu::new(0).and_then(|gpu| Tuning::new().tune(&gpu, &shape.parse()?)).map(drop),
             (("auto", _), _) => automatic(),
             (("close", _), _) => close_calls(),
+            (("fork", when), _) => forked(when == "late"),
+            (("dropped", _), _) => {
+                Gpu::new(0).and_then(|gpu| gpu.zeros::<u8>(1).map(drop).and_then(|()| gpu.synchronize()))
+            }
+            (("lists", _), _) => long_lists(),
+            (("panels", place), _) => panels(place == "gpu"),
+            (("deep", _), _) => {
+                Gpu::new(0).and_then(|gpu| half_product(&gpu.with_scratch_limit(0), 1, [64, 64, 1 << 16]))
+            }
+            (("batch", count), _) => {
+                Gpu::new(0).and_then(|gpu| half_product(&gpu, count.parse().expect("a number"), [512; 3]))
+            }
+            (("late", _), Ok(driver)) => late_start(driver),
             (("everything", _), Ok(driver)) => everything(driver),
             _ => panic!("scenario `{scenario}` cannot run"),
         };

@@ -33,7 +33,8 @@ const LOG_TARGET: &str = "oxgemm::auto";
 /// of about that size, and the faster gets the rest, but for rare new tries of the slower. The two add in different orders,
 /// so a call that is repeated may change in its last bits.
 ///
-/// If the GPU fails before any of C is written, the CPU does the call. The [`log`] crate gets a warning of that, and each
+/// If the GPU fails before any of C is written, the CPU does the call. So it does in a process that was forked after the
+/// driver started. The [`log`] crate gets a warning of that, and each
 /// decision with its reason at level `Debug`, under the target `oxgemm::auto`.
 ///
 /// The environment variable `OXGEMM_DEVICE`, read by [`Auto::new`], overrides the choice with `cpu` or `gpu`. With

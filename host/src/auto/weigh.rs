@@ -7,6 +7,7 @@ use oxgemm_core::problem::Problem;
 
 use super::race::{CLOSE, Standing, standing};
 use super::{Intent, Pick, estimate};
+use crate::gpu::driver::library;
 use crate::{Cpu, Device, Error, ErrorKind, Gpu};
 
 /// The seconds that it takes to start the driver and load a first kernel.
@@ -17,6 +18,7 @@ static GPU: OnceLock<Result<Gpu, Error>> = OnceLock::new();
 static FORGONE: AtomicU64 = AtomicU64::new(0);
 
 fn gpu() -> Result<&'static Gpu, Error> {
+    library::claim()?;
     GPU.get_or_init(|| Gpu::new(0)).as_ref().map_err(Error::clone)
 }
 

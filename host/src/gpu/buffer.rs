@@ -4,10 +4,10 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::driver::call;
-use super::stream::{Queue, Stream};
+use super::driver::stream::{Queue, Stream};
 use crate::error::{require, try_filled};
 use crate::storage::{Region, sealed};
-use crate::{Element, Error, OnGpu};
+use crate::{Error, OnGpu, Storable};
 
 /// Elements in a GPU's memory, from [`Gpu::upload`](crate::Gpu::upload) or [`Gpu::zeros`](crate::Gpu::zeros).
 ///
@@ -21,7 +21,7 @@ pub struct GpuBuffer<T> {
     elements: PhantomData<T>,
 }
 
-impl<T: Element> GpuBuffer<T> {
+impl<T: Storable> GpuBuffer<T> {
     /// A buffer that must be filled before it reaches a user.
     fn uninitialised(stream: &Arc<Stream>, len: usize) -> Result<(Self, Queue<'_>), Error> {
         require!(
@@ -113,13 +113,13 @@ impl<T> Drop for GpuBuffer<T> {
     }
 }
 
-impl<T: Element> sealed::Lend<T, OnGpu> for GpuBuffer<T> {
+impl<T: Storable> sealed::Lend<T, OnGpu> for GpuBuffer<T> {
     fn lend_region(&self) -> Region {
         Region { address: self.address, len: self.len, stream: Some(self.stream.id()) }
     }
 }
 
-impl<T: Element> sealed::LendMut<T, OnGpu> for GpuBuffer<T> {
+impl<T: Storable> sealed::LendMut<T, OnGpu> for GpuBuffer<T> {
     fn lend_region_mut(&mut self) -> Region {
         sealed::Lend::lend_region(self)
     }

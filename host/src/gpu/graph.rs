@@ -6,7 +6,7 @@ use cust::sys::{CUgraphExec, CUstreamCaptureMode};
 
 use super::Gpu;
 use super::driver::call;
-use super::event::Event;
+use super::driver::event::Event;
 use crate::Error;
 
 /// Work that the tuner or a benchmark times.

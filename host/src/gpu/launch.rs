@@ -1,22 +1,26 @@
 //! Executes a planned launch. Nothing here makes a choice.
 
+use std::ffi::c_void;
 use std::ptr;
 
-use oxgemm_core::dialect::Dialect;
+use oxgemm_core::ElementType;
 use oxgemm_core::geometry::{Hopper, STRIP_ROWS, panel};
-use oxgemm_core::params::{Access, Entries, Epilogue, Matrix, Params, TensorMaps};
+use oxgemm_core::packing::Packing;
+use oxgemm_core::params::{Access, Entries, Epilogue, Matrix, Params, TensorMap, TensorMaps};
 use oxgemm_core::problem::{Batch, Operand, Problem};
+use oxgemm_core::ptx::{Arch, KernelKey};
 use oxgemm_core::supply::{Supplies, Supply};
 use oxgemm_core::variants::Family;
 
-use super::context::{Context, Form};
-use super::driver::{LaunchAttribute, LaunchConfig, call, encode_tensor_map, launch_kernel_ex};
+use super::driver::call;
+use super::driver::stream::Queue;
+use super::driver::types::{AlignedTensorMap, LaunchAttribute, LaunchConfig};
+use super::jit::Kernel;
 use super::lists::Lists;
-use super::stream::Queue;
 use crate::Error;
-use crate::planner::{Launch, Route, Strategy};
+use crate::planner::{Launch, Route, Strategy, Tensor};
 
-/// Queues every step of `strategy`, with `scratch` at that address.
+/// Queues every step of `strategy`, with `scratch` at that address. Only a launch itself can fail after the first.
 ///
 /// # Safety
 /// `strategy` must be for `problem`, whose operands must be valid on this GPU until the work ends, as must the scratch.
@@ -27,82 +31,130 @@ pub unsafe fn run(
     scratch: u64,
 ) -> Result<(), Error> {
     let lists = Lists::upload(queue, problem)?;
-    let mut steps = (0..strategy.panels()).flat_map(|panel| strategy.steps(panel, scratch));
-    // SAFETY: the caller's.
-    steps.try_for_each(|(step, launch)| unsafe {
-        queue_kernel(queue, &step, &launch, strategy.facts().dialect(), &lists)
-    })
-}
-
-/// Loads the kernels of `strategy` ahead of their use.
-pub fn load_kernels(context: &Context, strategy: &Strategy<'_>) -> Result<(), Error> {
-    let (current, dialect) = (context.enter()?, strategy.facts().dialect());
-    let mut steps = strategy.steps(0, 0);
-    steps.try_for_each(|(step, launch)| {
-        context.kernel(launch.variant, form(&step, &launch, dialect), &current).map(drop)
-    })
-}
-
-fn form(problem: &Problem<'_>, launch: &Launch, dialect: Dialect) -> Form {
-    Form { input: problem.input_type(), dialect, recipe: launch.recipe }
-}
-
-/// # Safety
-/// As for [`run`], for one step.
-unsafe fn queue_kernel(
-    queue: &Queue<'_>,
-    problem: &Problem<'_>,
-    launch: &Launch,
-    dialect: Dialect,
-    lists: &Lists<'_>,
-) -> Result<(), Error> {
-    let (context, stream) = (queue.stream.context, queue.stream.raw());
-    let kernel = context.kernel(launch.variant, form(problem, launch, dialect), &queue.current)?;
-    let (mut maps, mut packing, mut params) = (tensor_maps(launch)?, launch.packing, params(problem, launch, lists));
-    let mut supplies = launch.variant.pipeline.map(|pipeline| {
-        Supplies([Supply::new(&pipeline, 0, &params.a.transposed()), Supply::new(&pipeline, 1, &params.b)])
-    });
-    // Most families take something of their own first.
-    let first = match (launch.variant.family, &mut packing, &mut supplies) {
-        (Family::Hopper, ..) => Some((&raw mut maps).cast()),
-        (_, Some(packing), _) => Some(ptr::from_mut(packing).cast()),
-        (.., supplies) => supplies.as_mut().map(|supplies| ptr::from_mut(supplies).cast()),
-    };
-    let mut arguments = [first.unwrap_or(ptr::null_mut()), (&raw mut params).cast()];
-    let arguments = &mut arguments[usize::from(first.is_none())..];
-    let (blocks, threads, shared_bytes) = (launch.blocks, launch.variant.threads, launch.ring.shared_bytes);
-
-    let (early_start, cluster_len) = (dialect == Dialect::Clustered, launch.cluster.iter().product());
-    if !early_start && cluster_len == 1 {
-        let (arguments, extra) = (arguments.as_mut_ptr(), ptr::null_mut());
-        // SAFETY: the arguments are the kernel's parameters, and the caller vouches for what they describe.
-        return unsafe {
-            call!(cuLaunchKernel(
-                kernel,
-                blocks,
-                launch.layers,
-                1,
-                threads,
-                1,
-                1,
-                shared_bytes,
-                stream,
-                arguments,
-                extra
-            ))
-        };
+    let prepare = |panel: u64| prepare_panel(queue, strategy, panel, scratch, &lists);
+    // There may be too many panels to keep them all prepared.
+    (1..strategy.panels()).try_for_each(|panel| prepare(panel).map(drop))?;
+    for panel in 0..strategy.panels() {
+        // SAFETY: the caller's.
+        let launched = prepare(panel).and_then(|calls| calls.iter().try_for_each(|call| unsafe { call.launch(queue) }));
+        // Only a panel's last kernel writes C.
+        launched.map_err(|why| why.with_wrote_c(panel > 0))?;
     }
-    let attributes = [LaunchAttribute::early_start(early_start), LaunchAttribute::cluster(cluster_len)];
-    let config = LaunchConfig {
-        grid: [blocks, launch.layers, 1],
-        block: [threads, 1, 1],
-        shared_bytes,
-        stream,
-        attributes: attributes.as_ptr(),
-        attribute_count: if cluster_len == 1 { 1 } else { 2 },
-    };
-    // SAFETY: as above. On such a GPU every kernel waits for its predecessor.
-    unsafe { launch_kernel_ex(&config, kernel, arguments) }
+    lists.scratch.free().map_err(|why| why.with_wrote_c(true))
+}
+
+/// Does all of [`run`] but the launches: it loads the kernels, and finds out whether the driver takes the tensor maps.
+pub fn prepare(queue: &Queue<'_>, problem: &Problem<'_>, strategy: &Strategy<'_>, scratch: u64) -> Result<(), Error> {
+    let lists = Lists::upload(queue, problem)?;
+    (0..strategy.panels()).try_for_each(|panel| prepare_panel(queue, strategy, panel, scratch, &lists).map(drop))
+}
+
+fn prepare_panel(
+    queue: &Queue<'_>,
+    strategy: &Strategy<'_>,
+    panel: u64,
+    scratch: u64,
+    lists: &Lists<'_>,
+) -> Result<Vec<KernelCall>, Error> {
+    let (steps, arch) = (strategy.steps(panel, scratch)?, strategy.facts().arch());
+    let mut calls: Vec<KernelCall> = Vec::with_capacity(steps.len());
+    for (step, launch) in &steps {
+        let call = KernelCall::new(queue, step, launch, arch, lists)?;
+        match calls.last_mut() {
+            Some(first) if launch.joins_previous => {
+                (first.leading, first.grid[0]) = (Leading::SecondCopy(call.params), first.grid[0] + call.grid[0]);
+            }
+            _ => calls.push(call),
+        }
+    }
+    Ok(calls)
+}
+
+/// What a family's kernel takes before its [`Params`].
+#[expect(clippy::large_enum_variant, reason = "a box would cost each call an allocation")]
+enum Leading {
+    Nothing,
+    TensorMaps(TensorMaps),
+    Packing(Packing),
+    Supplies(Supplies),
+    SecondCopy(Params),
+}
+
+/// A loaded kernel, and all that its launch needs.
+struct KernelCall {
+    kernel: Kernel,
+    grid: [u32; 2],
+    threads: u32,
+    cluster_len: u32,
+    arch: Arch,
+    leading: Leading,
+    params: Params,
+}
+
+impl KernelCall {
+    fn new(
+        queue: &Queue<'_>,
+        problem: &Problem<'_>,
+        launch: &Launch,
+        arch: Arch,
+        lists: &Lists<'_>,
+    ) -> Result<Self, Error> {
+        let (variant, params) = (launch.variant, params(problem, launch, lists));
+        let key = KernelKey { input: problem.input_type(), arch, recipe: launch.recipe };
+        let leading = match (variant.family, launch.packing, &variant.pipeline) {
+            (Family::Hopper, ..) => Leading::TensorMaps(tensor_maps(launch)?),
+            // No block gets to it, unless a second copy joins the launch.
+            (Family::Realign, ..) => Leading::SecondCopy(params),
+            (_, Some(packing), _) => Leading::Packing(packing),
+            (.., Some(pipeline)) => Leading::Supplies(Supplies([
+                Supply::new(pipeline, 0, &params.a.transposed()),
+                Supply::new(pipeline, 1, &params.b),
+            ])),
+            _ => Leading::Nothing,
+        };
+        let (kernel, cluster_len) = (Kernel::get(variant, key, &queue.current)?, launch.cluster.iter().product());
+        Ok(Self {
+            kernel,
+            grid: [launch.blocks, launch.layers],
+            threads: variant.threads,
+            cluster_len,
+            arch,
+            leading,
+            params,
+        })
+    }
+
+    /// # Safety
+    /// As for [`run`], for one step.
+    unsafe fn launch(&self, queue: &Queue<'_>) -> Result<(), Error> {
+        fn address<T>(argument: &T) -> *mut c_void {
+            ptr::from_ref(argument).cast_mut().cast()
+        }
+        let Self { kernel: Kernel(kernel), grid: [x, y], threads, cluster_len, ref params, .. } = *self;
+        let first = match &self.leading {
+            Leading::Nothing => address(params),
+            Leading::TensorMaps(maps) => address(maps),
+            Leading::Packing(packing) => address(packing),
+            Leading::Supplies(supplies) => address(supplies),
+            Leading::SecondCopy(second) => address(second),
+        };
+        // The driver reads as many as the kernel takes.
+        let mut arguments = [first, address(params)];
+        let (arguments, extra) = (arguments.as_mut_ptr(), ptr::null_mut());
+        let (shared_bytes, stream) = (params.ring.shared_bytes, queue.stream.raw());
+        if self.arch != Arch::Sm90 {
+            // SAFETY: the arguments are the kernel's parameters, and the caller vouches for what they describe.
+            return unsafe {
+                call!(cuLaunchKernel(kernel, x, y, 1, threads, 1, 1, shared_bytes, stream, arguments, extra))
+            };
+        }
+        let attributes = [LaunchAttribute::pdl(), LaunchAttribute::cluster(cluster_len)];
+        let (attributes, attribute_count) = (attributes.as_ptr(), if cluster_len == 1 { 1 } else { 2 });
+        let config =
+            LaunchConfig { grid: [x, y, 1], block: [threads, 1, 1], shared_bytes, stream, attributes, attribute_count };
+        // SAFETY: as above. On such a GPU every kernel waits for its predecessor.
+        unsafe { call!(cuLaunchKernelEx(&config, kernel, arguments, extra)) }
+    }
 }
 
 fn params(problem: &Problem<'_>, launch: &Launch, lists: &Lists<'_>) -> Params {
@@ -118,7 +170,6 @@ fn params(problem: &Problem<'_>, launch: &Launch, lists: &Lists<'_>) -> Params {
         split: launch.split,
         cluster: launch.cluster,
         ring: launch.ring,
-        alongside: launch.alongside,
         a,
         b,
         terms: problem.term_weights().map(Into::into),
@@ -174,4 +225,34 @@ fn tensor_maps(launch: &Launch) -> Result<TensorMaps, Error> {
         *map = encode_tensor_map(tensor, launch.variant.input, copied)?;
     }
     Ok(maps)
+}
+
+/// The map for copying boxes of `lines` lines of `line_len` elements, 64 or 128 bytes, swizzled over a whole line.
+///
+/// It copies 16-bit elements as they are, and rounds `f32` to the nearest TF32.
+fn encode_tensor_map(tensor: &Tensor, element: ElementType, [line_len, lines]: [u32; 2]) -> Result<TensorMap, Error> {
+    let (mut map, box_lens, steps) = (AlignedTensorMap::default(), [line_len, lines, 1, 1], [1u32; 4]);
+    // Fetching 256 bytes at a time into L2 is no faster on aligned rows, and slower on others.
+    let (rank, not_interleaved, promote_128_bytes, fill_with_zeros) = (4, 0, 2, 0);
+    let (uint16, tfloat32) = (1, 11);
+    let data_type = if element == ElementType::F32 { tfloat32 } else { uint16 };
+    let swizzle = if line_len * element.size() == 128 { 3 } else { 2 };
+    // SAFETY: the driver reads `rank` lens and one stride fewer, and writes the map.
+    let encoded = unsafe {
+        call!(cuTensorMapEncodeTiled(
+            &mut map,
+            data_type,
+            rank,
+            tensor.address,
+            tensor.lens.as_ptr(),
+            tensor.strides.as_ptr(),
+            box_lens.as_ptr(),
+            steps.as_ptr(),
+            not_interleaved,
+            swizzle,
+            promote_128_bytes,
+            fill_with_zeros
+        ))
+    };
+    encoded.map(|()| map.0).map_err(Error::in_tensor_map)
 }

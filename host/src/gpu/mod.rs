@@ -1,16 +1,12 @@
 //! An NVIDIA GPU as a device.
 
 mod buffer;
-mod context;
-mod driver;
-mod event;
-#[cfg(forward_driver)]
-mod forwarders;
+pub mod driver;
 mod graph;
+mod jit;
 mod launch;
 mod lists;
 mod staging;
-mod stream;
 pub mod trials;
 
 use std::ffi::c_void;
@@ -18,18 +14,20 @@ use std::fmt;
 use std::sync::Arc;
 
 use oxgemm_core::problem::Problem;
+use oxgemm_core::ptx::Arch;
 
 pub use self::buffer::GpuBuffer;
-use self::context::Context;
+use self::driver::context::Context;
+use self::driver::library::check_not_inherited;
+use self::driver::stream::{DEFAULT_SCRATCH_BYTES, Queue, Stream};
 pub use self::graph::Graph;
 use self::staging::{Staging, voyage};
-use self::stream::{DEFAULT_SCRATCH_BYTES, Queue, Stream};
 use crate::call::{Call, NAMES};
 use crate::device::sealed::Execute;
-use crate::error::{error, require};
+use crate::error::require;
 use crate::planner::{Facts, Forced, Planner, Strategy, Table};
 use crate::tuning::Model;
-use crate::{Element, Error, ErrorKind, Host, OnGpu, Plan, Tuning};
+use crate::{Error, ErrorKind, Host, OnGpu, Plan, Storable, Tuning};
 
 /// The cap on the copies of host views, unless the user sets another or the GPU has less than twice as much.
 const DEFAULT_STAGING_BYTES: u64 = 4 << 30;
@@ -43,7 +41,7 @@ const LEAST_STAGING_BYTES: u64 = 1 << 20;
 ///
 /// It works in the device's primary context, which it keeps for the life of the process, and leaves each thread's
 /// current context as it found it. Each kernel is compiled by the driver on its first use, and cached by the driver on
-/// disk.
+/// disk. The driver does not survive a `fork`: in the child, an inherited `Gpu` and its buffers give errors.
 ///
 /// ```no_run
 /// use oxgemm::{Gemm, Gpu, Layout, MatMut, MatRef, bf16};
@@ -71,11 +69,12 @@ impl Gpu {
     /// If the environment variable `OXGEMM_TUNING` is set, it names a [`Tuning`] file to use. One that is missing or
     /// damaged is an error.
     pub fn new(ordinal: usize) -> Result<Self, Error> {
-        Self::on(Stream::create(Context::get(ordinal)?)?)
+        Self::on(Stream::create(Context::get(ordinal)?, true)?)
     }
 
     /// Works on the caller's stream, a `CUstream` or `cudaStream_t`. Null is the legacy default stream.
     ///
+    /// The stream may be capturing a graph, in any mode.
     /// The per-thread stream, and one outside that GPU's primary context, are errors. It reads `OXGEMM_TUNING` as [`Gpu::new`] does.
     ///
     /// # Safety
@@ -88,21 +87,23 @@ impl Gpu {
     /// The stream, for ordering other work with this `Gpu`'s or for capturing a graph.
     ///
     /// Buffers must outlive the graphs that capture them. During a capture only calls on GPU views are allowed.
+    /// A call that takes [scratch](Gpu::with_scratch_limit) or has listed offsets adds allocation nodes, and the driver
+    /// then lets the graph have one executable at a time, and be neither cloned nor made a child of another.
     pub fn raw_stream(&self) -> *mut c_void {
         self.stream.raw().cast()
     }
 
     /// A new buffer with a copy of `values`.
-    pub fn upload<T: Element>(&self, values: &[T]) -> Result<GpuBuffer<T>, Error> {
+    pub fn upload<T: Storable>(&self, values: &[T]) -> Result<GpuBuffer<T>, Error> {
         GpuBuffer::upload(&self.stream, values)
     }
 
     /// A new buffer of `len` zeros.
-    pub fn zeros<T: Element>(&self, len: usize) -> Result<GpuBuffer<T>, Error> {
+    pub fn zeros<T: Storable>(&self, len: usize) -> Result<GpuBuffer<T>, Error> {
         GpuBuffer::zeros(&self.stream, len)
     }
 
-    /// Waits for all queued work, and reports a failure in it.
+    /// Waits for all queued work, and reports a failure in it, or in freeing a buffer that was dropped.
     pub fn synchronize(&self) -> Result<(), Error> {
         self.stream.enter_uncaptured("synchronize")?.synchronize()
     }
@@ -153,7 +154,7 @@ impl Gpu {
 
     fn on(stream: Stream) -> Result<Self, Error> {
         let Context { facts, memory, .. } = *stream.context;
-        let planner = Planner { facts, scratch_limit: DEFAULT_SCRATCH_BYTES, forced: Forced::default() };
+        let planner = Planner::new(facts, DEFAULT_SCRATCH_BYTES);
         let staging_limit = DEFAULT_STAGING_BYTES.min(memory as u64 / 2);
         let gpu = Self { stream: Arc::new(stream), planner, staging_limit, tuned: Arc::default() };
         Ok(gpu.with_tuning(&Tuning::from_environment()?))
@@ -174,23 +175,52 @@ impl Gpu {
         Context::is_open(ordinal)
     }
 
+    /// Its planner, with the limit on clusters that the driver gives.
+    fn planner(&self) -> Result<Planner, Error> {
+        let context = self.stream.context;
+        let largest_cluster = match context.largest_cluster.get() {
+            _ if self.planner.facts.arch() != Arch::Sm90 => 1,
+            Some(&known) => known,
+            None => {
+                let asked = jit::largest_cluster(&context.enter()?)?;
+                *context.largest_cluster.get_or_init(|| asked)
+            }
+        };
+        Ok(Planner { largest_cluster, ..self.planner })
+    }
+
     fn plan<'a>(&self, planner: &Planner, problem: &Problem<'a>) -> Result<Strategy<'a>, Error> {
-        self.tuned.plan(planner, problem).or_else(|| planner.plan(problem)).ok_or_else(|| {
-            let [m, n] = problem.c.shape();
-            error!(TooLarge, "no kernel on {self} takes a {m}×{n} result of {}; use the CPU", problem.c.element)
-        })
+        self.tuned.plan(planner, problem).map_or_else(|| planner.plan(problem), Ok)
+    }
+
+    /// Makes an `attempt`, and another with a humbler planner if it finds no scratch or the driver refuses a tensor map.
+    fn with_fallbacks(&self, attempt: impl Fn(&Planner) -> Result<(), Error>) -> Result<(), Error> {
+        let mut planner = self.planner()?;
+        loop {
+            match attempt(&planner) {
+                Err(why) if why.refused_tensor_map && !why.wrote_c && planner.permits_tma => {
+                    log::info!("a call is planned again without TMA: {why}");
+                    planner.permits_tma = false;
+                }
+                Err(why) if why.kind() == ErrorKind::OutOfMemory && planner.scratch_limit > 0 => {
+                    planner.scratch_limit = 0
+                }
+                outcome => return outcome,
+            }
+        }
     }
 
     /// The lines of a [`Plan`] for a problem in the GPU's memory.
     fn describe(&self, problem: &Problem<'_>) -> Result<Vec<String>, Error> {
-        let strategy = self.plan(&self.planner, problem)?;
+        let planner = self.planner()?;
+        let strategy = self.plan(&planner, problem)?;
         let scratch = Some(strategy.scratch_bytes())
             .filter(|&bytes| bytes > 0)
             .map(|bytes| format!("take {bytes} bytes of scratch"));
         let panels =
             Some(strategy.panels()).filter(|&panels| panels > 1).map(|panels| format!("in each of {panels} panels:"));
-        let steps = strategy.steps(0, 0).map(|(step, launch)| Plan::step(&step, launch));
-        let tuned = self.tuned.plan(&self.planner, problem).map(|_| "follow the tuned plan".to_owned());
+        let steps = strategy.steps(0, 0)?.into_iter().map(|(step, launch)| Plan::step(&step, launch));
+        let tuned = self.tuned.plan(&planner, problem).map(|_| "follow the tuned plan".to_owned());
         Ok(tuned.into_iter().chain(scratch).chain(panels).chain(steps).collect())
     }
 
@@ -199,22 +229,44 @@ impl Gpu {
     /// # Safety
     /// The problem must be checked and normalised, and its operands valid until the work ends.
     unsafe fn compute(&self, queue: &Queue<'_>, problem: &Problem<'_>) -> Result<(), Error> {
-        let mut strategy = self.plan(&self.planner, problem)?;
-        let scratch = match Some(strategy.scratch_bytes())
-            .filter(|&bytes| bytes > 0)
-            .map(|bytes| queue.scratch(bytes as usize))
-        {
-            Some(Err(why)) if why.kind() == ErrorKind::OutOfMemory => {
-                strategy = self.plan(&Planner { scratch_limit: 0, ..self.planner }, problem)?;
-                None
-            }
-            scratch => scratch.transpose()?,
-        };
-        // SAFETY: the caller's. The scratch is freed in stream order, after the work.
-        unsafe { launch::run(queue, problem, &strategy, scratch.as_ref().map_or(0, |scratch| scratch.address)) }
+        self.with_fallbacks(|planner| {
+            let strategy = self.plan(planner, problem)?;
+            let scratch = queue.scratch(strategy.scratch_bytes() as usize)?;
+            // SAFETY: the caller's. The scratch is freed in stream order, after the work.
+            unsafe { launch::run(queue, problem, &strategy, scratch.address) }?;
+            scratch.free().map_err(|why| why.with_wrote_c(true))
+        })
     }
 
+    /// Runs the steps of `staging`, whose panels go at that address. All kernels and scratch are had before the first.
+    ///
+    /// # Safety
+    /// As for [`voyage::run`].
+    unsafe fn compute_staged(&self, queue: &Queue<'_>, staging: &Staging<'_>, panels: u64) -> Result<(), Error> {
+        self.with_fallbacks(|planner| {
+            let plan = |problem| Ok((problem, self.plan(planner, &problem)?));
+            let kinds = staging.distinct_problems(panels).map(plan).collect::<Result<Vec<_>, Error>>()?;
+            let bytes = kinds.iter().map(|(_, strategy)| strategy.scratch_bytes()).fold(0, u64::max);
+            let scratch = queue.scratch(bytes as usize)?;
+            // A single step is all queued before any of C comes back.
+            for (problem, strategy) in kinds.iter().filter(|_| staging.steps() > 1) {
+                launch::prepare(queue, problem, strategy, scratch.address)?;
+            }
+            let compute = |problem: &Problem<'_>| {
+                let strategy = self.plan(planner, problem)?;
+                assert!(strategy.scratch_bytes() <= bytes, "every step is like one of the distinct ones");
+                // SAFETY: a staged problem is normalised, and lies in the panels.
+                unsafe { launch::run(queue, problem, &strategy, scratch.address) }
+            };
+            // SAFETY: the caller's.
+            unsafe { voyage::run(staging, queue, panels, compute) }?;
+            scratch.free().map_err(|why| why.with_wrote_c(true))
+        })
+    }
+
+    /// Refuses a call in a child of a `fork`, or on another stream's buffers.
     fn check_streams(&self, call: &Call<'_>) -> Result<(), Error> {
+        check_not_inherited()?;
         let own = self.stream.id();
         for (name, stream) in NAMES.into_iter().zip(call.streams) {
             let stream = stream.unwrap_or(own);
@@ -259,6 +311,7 @@ impl Execute<OnGpu> for Gpu {
 
 impl Execute<Host> for Gpu {
     fn plan_call(&self, call: &Call<'_>) -> Result<Plan, Error> {
+        check_not_inherited()?;
         let Some(problem) = &call.problem else { return Ok(Plan::default()) };
         let staging = Staging::new(problem, self.staging_limit)?;
         let ([there, back], count) = (staging.traffic(), staging.steps());
@@ -272,7 +325,10 @@ impl Execute<Host> for Gpu {
     }
 
     fn run_call(&self, call: &Call<'_>) -> Result<(), Error> {
+        check_not_inherited()?;
         let Some(problem) = &call.problem else { return Ok(()) };
+        // SAFETY: this call's views are of host memory.
+        let problem = &unsafe { oxgemm_cpu::with_seed_read(problem) };
         let queue = self.stream.enter_uncaptured("a call on host views")?;
         let mut staging = Staging::new(problem, self.staging_limit)?;
         let scratch = loop {
@@ -283,8 +339,9 @@ impl Execute<Host> for Gpu {
                 scratch => break scratch?,
             }
         };
-        // SAFETY: a `Call` is checked, and this one's views are of host memory. The staged problems are in scratch.
-        unsafe { voyage::run(&staging, &queue, scratch.address, |staged| self.compute(&queue, staged)) }
+        // SAFETY: a `Call` is checked, and this one's views are of host memory.
+        unsafe { self.compute_staged(&queue, &staging, scratch.address) }?;
+        scratch.free().map_err(|why| why.with_wrote_c(true))
     }
 }
 

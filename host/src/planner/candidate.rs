@@ -1,8 +1,8 @@
 //! The ways in which a variant can be spread over a problem.
 
-use oxgemm_core::dialect::Dialect;
 use oxgemm_core::geometry::may_share_k;
 use oxgemm_core::problem::Problem;
+use oxgemm_core::ptx::Arch;
 use oxgemm_core::schedule::Schedule;
 use oxgemm_core::variants::{Family, Variant};
 
@@ -80,7 +80,7 @@ impl Candidate {
     ) {
         let clusters: &[_] = match variant.family {
             Family::Hopper => &[ALONE, [2, 1, 1], [1, 2, 1], [1, 1, 2], [1, 1, 4], [1, 1, 8]],
-            Family::Mma if planner.facts.dialect() == Dialect::Clustered => &[ALONE, [1, 1, 2], [1, 1, 4], [1, 1, 8]],
+            Family::Mma if planner.facts.arch() == Arch::Sm90 => &[ALONE, [1, 1, 2], [1, 1, 4], [1, 1, 8]],
             _ => &[ALONE],
         };
         let plain = Self::plain(variant);
@@ -93,7 +93,7 @@ impl Candidate {
         let spare_scratch =
             if indirect.panel == extent(problem) { planner.scratch_limit - indirect.bytes() } else { 0 };
 
-        for &cluster in clusters {
+        for &cluster in clusters.iter().filter(|cluster| cluster.iter().product::<u32>() <= planner.largest_cluster) {
             let sharers = u64::from(cluster[2]);
             let is_wanted = sharers <= room(u32::MAX) || planner.forced.cluster == Some(cluster);
             let whole = Self { variant, cluster, parts: 1 };

@@ -1,6 +1,6 @@
 //! What the planner knows of a GPU.
 
-use oxgemm_core::dialect::Dialect;
+use oxgemm_core::ptx::Arch;
 use oxgemm_core::variants::{Target, Variant};
 
 /// What the planner knows of a GPU.
@@ -45,8 +45,8 @@ impl Facts {
 
 impl Facts {
     /// The form in which modules are loaded.
-    pub fn dialect(&self) -> Dialect {
-        Dialect::of(self.capability, self.driver)
+    pub fn arch(&self) -> Arch {
+        Arch::of(self.capability, self.driver)
     }
 
     /// Whether `f64` is built for speed. Other GPUs have its tensor-core instructions too, but gain nothing by them.

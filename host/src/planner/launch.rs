@@ -2,17 +2,18 @@
 
 use std::fmt;
 
-use oxgemm_core::dialect::Dialect;
 use oxgemm_core::fusion::Recipe;
 use oxgemm_core::geometry::{Hopper, Mma, REDUCE_BYTES, Ring, SYSTEM_BYTES};
 use oxgemm_core::packing::Packing;
 use oxgemm_core::params::Access;
 use oxgemm_core::problem::Problem;
+use oxgemm_core::ptx::Arch;
 use oxgemm_core::schedule::{Schedule, Split};
 use oxgemm_core::variants::{Family, Variant};
 
 use super::candidate::MOST_BLOCKS;
-use super::{Candidate, Facts, Packed, Planner, Route, route};
+use super::{Candidate, Facts, Packed, Planner, Route, no_kernel, route};
+use crate::Error;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Launch {
@@ -28,8 +29,8 @@ pub struct Launch {
     /// The grid's x and y.
     pub blocks: u32,
     pub layers: u32,
-    /// Whether this copy may run beside the one before it.
-    pub alongside: bool,
+    /// Whether this copy's blocks are added to the launch of the one before it.
+    pub joins_previous: bool,
     /// How A, B and C are reached.
     pub routes: [Route; 3],
     /// The steps of the epilogue.
@@ -37,17 +38,19 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// Spreads `candidate` over `problem`, which it must be able to run.
-    pub(super) fn new(planner: &Planner, problem: &Problem<'_>, candidate: Candidate) -> Self {
+    /// Spreads `candidate` over `problem`. It is an error if that cannot run it.
+    pub(super) fn new(planner: &Planner, problem: &Problem<'_>, candidate: Candidate) -> Result<Self, Error> {
         let (Candidate { variant, cluster, parts }, forced) = (candidate, &planner.forced);
         let mut routes =
-            route::for_family(variant.family, problem, cluster, forced.widest_access.unwrap_or(Access::Tma));
+            route::for_family(variant.family, problem, cluster, forced.widest_access.unwrap_or(Access::Tma))
+                .ok_or_else(|| no_kernel(problem))?;
         let wave = (planner.facts.multiprocessors * variant.resident_blocks / candidate.cluster_len()).max(1);
         // A wave of products reads the least when it is about square. Sums share nothing, and go row by row.
         let [rows, cols] = candidate.footprint();
         let band = problem.depth().map_or(1, |_| (wave * cols / rows).isqrt().max(1));
         let is_packed = matches!(variant.family, Family::Tiny | Family::Packed);
-        let packed = is_packed.then(|| Packed::new(problem, variant, planner)).flatten();
+        let packed =
+            is_packed.then(|| Packed::new(problem, variant, planner).ok_or_else(|| no_kernel(problem))).transpose()?;
         let [entries, rows, cols] = packed.map_or([1, rows, cols], |packed| packed.packing.tile());
         for (route, (units, is_wide)) in routes.iter_mut().zip(packed.iter().flat_map(Packed::units)) {
             *route = if units == 0 {
@@ -78,7 +81,7 @@ impl Launch {
             Some(Packed { shared_bytes, .. }) => Ring { shared_bytes, ..Ring::default() },
             None => ring(planner, candidate, problem, &routes[0], blocks, block_steps.min(u32::MAX.into()) as u32),
         };
-        Self {
+        Ok(Self {
             variant,
             cluster,
             schedule,
@@ -87,10 +90,10 @@ impl Launch {
             packing: packed.map(|packed| packed.packing),
             blocks,
             layers: layers as u32,
-            alongside: false,
+            joins_previous: false,
             routes,
             recipe: Recipe::of(problem, matches!(routes[2], Route::Tma(_) | Route::Peeled)),
-        }
+        })
     }
 }
 
@@ -108,7 +111,7 @@ fn ring(planner: &Planner, candidate: Candidate, problem: &Problem<'_>, a: &Rout
     if let Some(pipeline) = variant.pipeline {
         let (mut ring, turns) = (pipeline.ring(steps), blocks.div_ceil(multiprocessors));
         // Blocks that start early go wherever there is room. So leave none for more than an even share.
-        if planner.facts.dialect() == Dialect::Clustered && turns < variant.resident_blocks && !admits_early {
+        if planner.facts.arch() == Arch::Sm90 && turns < variant.resident_blocks && !admits_early {
             ring.shared_bytes = ring.shared_bytes.max((planner.facts.shared_bytes + SYSTEM_BYTES) / (turns + 1));
         }
         return Ring { admits_early, ..ring };

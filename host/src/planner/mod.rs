@@ -32,6 +32,7 @@ pub use self::route::{Route, Tensor};
 pub use self::strategy::Strategy;
 pub use self::tuned::{Pick, Table};
 use crate::cut::extent;
+use crate::error::{Error, error};
 
 /// Choices that a test, a benchmark or a tuned plan makes for the planner. Each holds wherever it gives a valid plan.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -56,17 +57,27 @@ pub struct Planner {
     pub facts: Facts,
     /// The most bytes of scratch that a plan may take.
     pub scratch_limit: u64,
+    /// The most blocks in a cluster.
+    pub largest_cluster: u32,
+    /// Whether operands may go by TMA, which they may not once the driver has refused a tensor map.
+    pub permits_tma: bool,
     pub forced: Forced,
 }
 
 impl Planner {
-    /// The strategy for a normalised problem, or `None` if C is larger than any GPU's memory.
-    pub fn plan<'a>(&self, problem: &Problem<'a>) -> Option<Strategy<'a>> {
-        let (candidate, indirect) = match problem.depth() {
-            Some(_) => memo::recall(self, problem, || self.for_product(problem))?,
-            None => (self.for_sum(problem, 1)?, Indirect::none(problem)),
+    /// One for a whole GPU, with no choice forced.
+    pub fn new(facts: Facts, scratch_limit: u64) -> Self {
+        Self { facts, scratch_limit, largest_cluster: 8, permits_tma: true, forced: Forced::default() }
+    }
+
+    /// The strategy for a normalised problem.
+    pub fn plan<'a>(&self, problem: &Problem<'a>) -> Result<Strategy<'a>, Error> {
+        let choice = match problem.depth() {
+            Some(_) => memo::recall(self, problem, || self.for_product(problem)),
+            None => self.for_sum(problem, 1).map(|candidate| (candidate, Indirect::none(problem))),
         };
-        Some(Strategy::new(self, problem, candidate, indirect))
+        let (candidate, indirect) = choice.ok_or_else(|| no_kernel(problem))?;
+        Ok(Strategy::new(self, problem, candidate, indirect))
     }
 
     /// Every way to run a normalised problem that is worth a thought, with an estimate that ranks it among them.
@@ -100,6 +111,7 @@ impl Planner {
         let for_tf32 = problem.permits_tf32().then(|| to_tensors(true)).flatten();
         let paths = |variant: &Variant| match variant.family {
             _ if variant.rounds_to_tf32() && !problem.permits_tf32() => [None; 2],
+            Family::Hopper if !self.permits_tma => [None; 2],
             Family::Hopper if variant.rounds_to_tf32() => [for_tf32.as_ref(), None],
             Family::Hmma if self.is_outclassed(variant) => [None; 2],
             Family::Hopper | Family::Hmma => [aligned.as_ref(), None],
@@ -155,7 +167,10 @@ impl Planner {
 
     /// Whether `variant` is no match for the Hopper kernel, if that runs here. Only lower tiles than its own can be.
     fn is_outclassed(&self, variant: &Variant) -> bool {
-        self.facts.runs(&Target::HOPPER) && variant.tile[0] >= Hopper::GROUP_ROWS && self.forced.variant.is_none()
+        self.permits_tma
+            && self.facts.runs(&Target::HOPPER)
+            && variant.tile[0] >= Hopper::GROUP_ROWS
+            && self.forced.variant.is_none()
     }
 
     /// A sort key that puts candidates with the forced choices first.
@@ -166,4 +181,11 @@ impl Planner {
             self.forced.parts.is_some_and(|parts| parts.get() != candidate.parts),
         ]
     }
+}
+
+/// The error for a call, or a step of one, that no kernel takes.
+#[cold]
+fn no_kernel(problem: &Problem<'_>) -> Error {
+    let [m, n] = problem.c.shape();
+    error!(TooLarge, "no kernel on this GPU takes a {m}×{n} result of {}; use the CPU", problem.c.element)
 }

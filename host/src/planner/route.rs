@@ -53,7 +53,7 @@ impl Tensor {
         }
         let size = operand.element.size();
         let line_stride = if lines.len == 1 {
-            Self::ALIGNMENT
+            line.len.checked_mul(size.into())?.checked_next_multiple_of(Self::ALIGNMENT)?
         } else {
             u64::try_from(lines.stride).ok()?.checked_mul(size.into())?
         };
@@ -64,11 +64,14 @@ impl Tensor {
             Some(Offsets::OnGpu { address, .. }) => (address - address % Self::ALIGNMENT, u64::MAX),
             _ => (operand.address.wrapping_add(reach.low as u64), u64::try_from(reach.high - reach.low).ok()?),
         };
+        // The driver's manual wants each stride to span the axis before it, as these do for one matrix. Those of a batch
+        // cannot, and nor can overlapping lines. Drivers take them, and a call that one refuses is planned without TMA.
+        let plane = line_stride.checked_mul(lines.len).filter(|&plane| distance == 0 && plane < Self::STRIDE_LIMIT);
         let tensor = Self {
             address,
             column_major,
             lens: [line.len, lines.len, distance.min(far - 1) / near + 1, distance / far + 1],
-            strides: [line_stride, near, far],
+            strides: [line_stride, plane.unwrap_or(near), plane.unwrap_or(far)],
         };
         let valid = (1..Self::STRIDE_LIMIT).contains(&line_stride)
             && line_stride.is_multiple_of(Self::ALIGNMENT)
@@ -146,26 +149,27 @@ fn by_outbox(problem: &Problem<'_>, cluster: [u32; 3], widest: Access) -> Option
     (is_plain && c.cols.is_contiguous() && widest >= Access::Peeled).then(|| tensor().map_or(Route::Peeled, Route::Tma))
 }
 
-/// The routes of A, B and C in a kernel of `family`, which must be able to run the problem.
-pub fn for_family(family: Family, problem: &Problem<'_>, cluster: [u32; 3], widest: Access) -> [Route; 3] {
-    let [a, b] = [0, 1].map(|i| match (problem.inputs()[i], family) {
-        (None, _) => Route::Unused,
-        (Some(input), Family::Hopper) => {
-            Tensor::of_input(input, i, input.element.size() == 4).map_or(Route::Unused, Route::Tma)
-        }
-        (Some(input), Family::Hmma) => Tensor::of_input(input, i, false)
-            .map_or(Route::Unused, |Tensor { column_major, .. }| Route::Chunks { column_major }),
-        (Some(input), Family::Tmma | Family::Dmma) => by_chunks(input, widest),
-        (Some(input), Family::Mma) if input.in_memory_order().cols.is_contiguous() && widest > Access::Scalar => {
-            Route::Lines { aligned: rows_are_aligned(&input.in_memory_order(), 8) }
-        }
-        (Some(_), Family::Realign) => Route::Lines { aligned: false },
-        (Some(_), Family::Dot | Family::Mma | Family::Fma) => Route::Scalar,
-        (Some(_), Family::Reduce) => Route::Vector,
-        (Some(input), _) => by_threads(input, widest),
-    });
+/// The routes of A, B and C in a kernel of `family`, unless it cannot read the inputs.
+pub fn for_family(family: Family, problem: &Problem<'_>, cluster: [u32; 3], widest: Access) -> Option<[Route; 3]> {
+    let of_input = |i: usize| {
+        Some(match (problem.inputs()[i], family) {
+            (None, _) => Route::Unused,
+            (Some(input), Family::Hopper) => Route::Tma(Tensor::of_input(input, i, input.element.size() == 4)?),
+            (Some(input), Family::Hmma) => {
+                Route::Chunks { column_major: Tensor::of_input(input, i, false)?.column_major }
+            }
+            (Some(input), Family::Tmma | Family::Dmma) => by_chunks(input, widest),
+            (Some(input), Family::Mma) if input.in_memory_order().cols.is_contiguous() && widest > Access::Scalar => {
+                Route::Lines { aligned: rows_are_aligned(&input.in_memory_order(), 8) }
+            }
+            (Some(_), Family::Realign) => Route::Lines { aligned: false },
+            (Some(_), Family::Dot | Family::Mma | Family::Fma) => Route::Scalar,
+            (Some(_), Family::Reduce) => Route::Vector,
+            (Some(input), _) => by_threads(input, widest),
+        })
+    };
     let outbox = (family == Family::Hopper).then(|| by_outbox(problem, cluster, widest)).flatten();
     // The addend is read in the runs that C is written in.
     let widest = if problem.fusion.addend.as_ref().is_none_or(has_runs) { widest } else { Access::Scalar };
-    [a, b, outbox.unwrap_or_else(|| by_threads(&problem.c, widest))]
+    Some([of_input(0)?, of_input(1)?, outbox.unwrap_or_else(|| by_threads(&problem.c, widest))])
 }

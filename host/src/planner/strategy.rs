@@ -3,8 +3,10 @@
 use oxgemm_core::problem::{Axis, Batch, Operand, Problem};
 use oxgemm_core::variants::Family;
 
+use super::candidate::MOST_BLOCKS;
 use super::indirect::copy_of;
-use super::{Candidate, Facts, Indirect, Launch, Pick, Planner};
+use super::{Candidate, Facts, Indirect, Launch, Pick, Planner, no_kernel};
+use crate::Error;
 use crate::cut::{by_way_of, cut, extent};
 use crate::normalise::normalise;
 use crate::packing::packed;
@@ -53,7 +55,7 @@ impl<'a> Strategy<'a> {
     }
 
     /// The steps of panel number `index`, in order, with scratch at address `scratch`. Rows of panels go innermost.
-    pub fn steps(&self, index: u64, scratch: u64) -> impl Iterator<Item = (Problem<'a>, Launch)> + use<'a> {
+    pub fn steps(&self, index: u64, scratch: u64) -> Result<Vec<(Problem<'a>, Launch)>, Error> {
         let [_, down, across] = self.indirect.counts(extent(&self.problem));
         let place = [index / down / across, index % down, index / down % across];
         let mut product =
@@ -61,38 +63,39 @@ impl<'a> Strategy<'a> {
 
         // A copy stays good for as long as the panels need the same part of its input.
         let is_stale = [down > 1 || place[2] == 0, place[1] == 0];
-        let (mut copies, mut free) = ([None; 2], scratch);
+        let (mut steps, mut free) = (Vec::<(Problem<'a>, Launch)>::new(), scratch);
         for (input, operand) in
             product.operands_mut().take(2).enumerate().filter(|(input, _)| self.indirect.copy_bytes[*input] > 0)
         {
-            let layout = copy_of(operand, input, self.indirect.along_k).map_or(*operand, |(copy, _)| copy);
+            let (layout, _) = copy_of(operand, input, self.indirect.along_k).ok_or_else(|| no_kernel(&self.problem))?;
             let copy = Operand { address: free, ..layout };
             // The product conjugates the copy, so the copy must not.
             let [from, to] = [*operand, copy].map(|operand| Operand { conjugate: false, ..operand });
-            copies[input] = is_stale[input].then(|| self.sum(normalise(Problem::copy(from, to))?, 1)).flatten();
+            if let Some(copying) = normalise(Problem::copy(from, to)).filter(|_| is_stale[input]) {
+                steps.push(self.sum(copying, 1)?);
+            }
             (*operand, free) = (copy, free + self.indirect.copy_bytes[input]);
         }
-        if let [Some((_, first)), Some((_, second))] = &mut copies {
-            second.alongside = [first.variant, second.variant].iter().all(|variant| variant.family == Family::Realign);
+        if let [(_, first), (_, second)] = &mut steps[..] {
+            let are_realigned = [first.variant, second.variant].iter().all(|variant| variant.family == Family::Realign);
+            second.joins_previous = are_realigned && first.blocks + second.blocks <= MOST_BLOCKS;
         }
-        let reduction = self.divert_to_partials(&mut product, free);
-        let launch = Launch::new(&self.planner, &product, self.candidate);
-        copies.into_iter().chain([Some((product, launch)), reduction]).flatten()
+        // If k is split into parts, the product writes their plain sums to scratch, and a further step finishes C.
+        let (parts, mut reduction) = (self.candidate.parts, None);
+        if parts > 1 {
+            let split =
+                partials(&product, parts).and_then(|(sums, _)| by_way_of(&product, Operand { address: free, ..sums }));
+            let [summing, finishing] = split.ok_or_else(|| no_kernel(&self.problem))?;
+            (product, reduction) = (summing, Some(self.sum(finishing, parts)?));
+        }
+        steps.push((product, Launch::new(&self.planner, &product, self.candidate)?));
+        steps.extend(reduction);
+        Ok(steps)
     }
 
-    /// If k is split into parts, has `product` write their plain sums at `address`, and returns the step that finishes
-    /// C.
-    fn divert_to_partials(&self, product: &mut Problem<'a>, address: u64) -> Option<(Problem<'a>, Launch)> {
-        let parts = Some(self.candidate.parts).filter(|&parts| parts > 1)?;
-        let sums = Operand { address, ..partials(product, parts)?.0 };
-        let reduction;
-        [*product, reduction] = by_way_of(product, sums)?;
-        self.sum(reduction, parts)
-    }
-
-    /// A copy, or the sum of several `parts`. Their kernels are portable, so every GPU that we open has them.
-    fn sum(&self, problem: Problem<'a>, parts: u32) -> Option<(Problem<'a>, Launch)> {
-        let candidate = self.planner.for_sum(&problem, parts)?;
-        Some((problem, Launch::new(&self.planner, &problem, candidate)))
+    /// A copy, or the sum of several `parts`.
+    fn sum(&self, problem: Problem<'a>, parts: u32) -> Result<(Problem<'a>, Launch), Error> {
+        let candidate = self.planner.for_sum(&problem, parts).ok_or_else(|| no_kernel(&problem))?;
+        Ok((problem, Launch::new(&self.planner, &problem, candidate)?))
     }
 }

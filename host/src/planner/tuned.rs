@@ -38,7 +38,7 @@ impl Planner {
         let (variant, cluster, parts, copies) =
             (Some(variant), Some(cluster), NonZeroU32::new(parts), Some(pick.copies));
         let planner = Self { forced: Forced { variant, cluster, parts, copies, ..self.forced }, ..*self };
-        planner.plan(problem).filter(|strategy| strategy.pick() == pick)
+        planner.plan(problem).ok().filter(|strategy| strategy.pick() == pick)
     }
 }
 

@@ -35,7 +35,7 @@ pub unsafe fn load_matrix(at: u32, transposed: bool) -> [u32; 4] {
 /// The whole warp must call this together.
 pub unsafe fn multiply_add(mut sums: [f32; 4], a: [u32; 4], b: [u32; 2]) -> [f32; 4] {
     asm!(
-        "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32",
+        "mma.sync.aligned.m16n8k16.row.col.f32.#half.#half.f32",
         "{{{0},{1},{2},{3}}}, {{{4},{5},{6},{7}}}, {{{8},{9}}}, {{{0},{1},{2},{3}}};",
         inout(reg32) sums[0], inout(reg32) sums[1], inout(reg32) sums[2], inout(reg32) sums[3],
         in(reg32) a[0], in(reg32) a[1], in(reg32) a[2], in(reg32) a[3], in(reg32) b[0], in(reg32) b[1],

@@ -1,8 +1,9 @@
 //! Conversions and fused multiply-adds. `half` converts in some fifty instructions, and rustc fuses nothing.
 
 use core::arch::asm;
+use core::mem::transmute;
 
-use oxgemm_core::element::Fused;
+use oxgemm_core::element::{Fused, Half};
 use oxgemm_core::{Element, bf16, c32, c64, f16};
 
 /// An element type as kernels handle it.
@@ -13,21 +14,30 @@ pub trait DeviceElement: Element<Scalar: InnerLoop> {
     fn round(value: Self::Scalar) -> Self;
 }
 
-impl DeviceElement for f16 {
-    fn widen(self) -> f32 {
-        let wide;
-        // SAFETY: works on registers alone.
-        unsafe { asm!("cvt.f32.f16 {}, {};", out(reg32) wide, in(reg16) self.to_bits(), options(pure, nomem)) };
-        wide
-    }
+macro_rules! converted {
+    ($($type:ty: $name:literal),*) => {$(
+        impl DeviceElement for $type {
+            fn widen(self) -> f32 {
+                let wide;
+                // SAFETY: works on registers alone.
+                unsafe {
+                    asm!(concat!("cvt.f32.", $name, " {}, {};"), out(reg32) wide, in(reg16) transmute::<Self, u16>(self), options(pure, nomem));
+                }
+                wide
+            }
 
-    fn round(value: f32) -> Self {
-        let bits;
-        // SAFETY: works on registers alone.
-        unsafe { asm!("cvt.rn.f16.f32 {}, {};", out(reg16) bits, in(reg32) value, options(pure, nomem)) };
-        Self::from_bits(bits)
-    }
+            fn round(value: f32) -> Self {
+                let bits;
+                // SAFETY: works on registers alone, and any 16 bits are an element.
+                unsafe {
+                    asm!(concat!("cvt.rn.", $name, ".f32 {}, {};"), out(reg16) bits, in(reg32) value, options(pure, nomem));
+                    transmute::<u16, Self>(bits)
+                }
+            }
+        }
+    )*};
 }
+converted!(f16: "f16", Half: "#half");
 
 impl DeviceElement for bf16 {
     fn widen(self) -> f32 {

@@ -1,6 +1,6 @@
 //! Barriers in shared memory, clusters of blocks, and Hopper's sharing of registers.
 //!
-//! Portable kernels may reach the instructions that are written as comments: the host enables them on the GPUs that
+//! Portable kernels may reach the instructions whose lines start with `#sm90`: the host keeps them on the GPUs that
 //! have clusters, and plans no cluster on the others.
 
 use core::arch::asm;
@@ -15,7 +15,7 @@ impl Barrier {
     /// # Safety
     /// The address must be 8 free, aligned bytes. Nobody may use the barrier before [`publish_barriers`].
     pub unsafe fn init(self, arrivals: u32) {
-        asm!("//sm_90:mbarrier.init.shared::cta.b64 [{}], {};", in(reg32) self.0, in(reg32) arrivals);
+        asm!("#sm90 mbarrier.init.shared::cta.b64 [{}], {};", in(reg32) self.0, in(reg32) arrivals);
     }
 
     /// Arrives, and makes the phase wait for `bytes` from the copy engine too.
@@ -23,7 +23,7 @@ impl Barrier {
     /// # Safety
     /// The barrier must be initialised.
     pub unsafe fn expect_bytes(self, bytes: u32) {
-        asm!("//sm_90:mbarrier.arrive.expect_tx.shared::cta.b64 _, [{}], {};", in(reg32) self.0, in(reg32) bytes);
+        asm!("#sm90 mbarrier.arrive.expect_tx.shared::cta.b64 _, [{}], {};", in(reg32) self.0, in(reg32) bytes);
     }
 
     /// Arrives, if `arrives`.
@@ -55,8 +55,8 @@ impl Barrier {
     /// That barrier must be initialised, `to` must be 16 free, aligned bytes, and that block must wait for them.
     pub unsafe fn send(self, rank: u32, is_this_block: bool, to: u32, sums: [f32; 4]) {
         asm!(
-            "//sm_90:{{.reg .pred p; setp.ne.b32 p, {here}, 0; @p st.shared.v4.f32 [{to}], {{{0},{1},{2},{3}}};",
-            "//sm_90:@!p st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [{far}], {{{0},{1},{2},{3}}}, [{twin}];}}",
+            "#sm90 {{.reg .pred p; setp.ne.b32 p, {here}, 0; @p st.shared.v4.f32 [{to}], {{{0},{1},{2},{3}}};",
+            "#sm90 @!p st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [{far}], {{{0},{1},{2},{3}}}, [{twin}];}}",
             in(reg32) sums[0], in(reg32) sums[1], in(reg32) sums[2], in(reg32) sums[3],
             here = in(reg32) u32::from(is_this_block), to = in(reg32) to,
             far = in(reg32) address_in(rank, to), twin = in(reg32) address_in(rank, self.0),
@@ -70,7 +70,7 @@ impl Barrier {
     #[allow(named_asm_labels)] // PTX scopes a label to its braces.
     pub unsafe fn wait(self, parity: u32) {
         asm!(
-            "//sm_90:{{.reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [{}], {}; @!done bra again;}}",
+            "#sm90 {{.reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [{}], {}; @!done bra again;}}",
             in(reg32) self.0, in(reg32) parity,
         );
     }
@@ -82,7 +82,7 @@ impl Barrier {
 /// Every thread of the cluster must call this.
 pub unsafe fn publish_barriers() {
     converge();
-    asm!("//sm_90:fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;");
+    asm!("#sm90 fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;");
 }
 
 /// The twin of a shared address in block `rank` of the cluster.
@@ -90,7 +90,7 @@ fn address_in(rank: u32, address: u32) -> u32 {
     let remote;
     // SAFETY: works on registers alone.
     unsafe {
-        asm!("//sm_90:mapa.shared::cluster.u32 {}, {}, {};", out(reg32) remote, in(reg32) address, in(reg32) rank, options(pure, nomem));
+        asm!("#sm90 mapa.shared::cluster.u32 {}, {}, {};", out(reg32) remote, in(reg32) address, in(reg32) rank, options(pure, nomem));
     }
     remote
 }
@@ -102,7 +102,7 @@ fn address_in(rank: u32, address: u32) -> u32 {
 pub unsafe fn elect_one() -> bool {
     let elected: u32;
     converge();
-    asm!("//sm_90:{{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 {}, 1, 0, p; }}", out(reg32) elected);
+    asm!("#sm90 {{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 {}, 1, 0, p; }}", out(reg32) elected);
     elected != 0
 }
 

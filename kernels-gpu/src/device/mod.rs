@@ -3,7 +3,7 @@
 //! A `u32` address is in shared memory and a `u64` one in global memory. rustc does not check `asm!` against the
 //! target, so the modules that say "Hopper" must be reached from Hopper variants alone; `cargo xtask ptx` checks that.
 //!
-//! 16-bit instructions are written for `f16`. The host renames them to load the same module for `bf16`.
+//! A word that starts with `#` is a placeholder, which `oxgemm_core::ptx` fills in as the host loads a module.
 
 pub mod ampere;
 pub mod arithmetic;

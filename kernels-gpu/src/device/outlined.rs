@@ -1,10 +1,10 @@
 //! The arithmetic of fused results, as calls that LLVM cannot inline. Each takes one line of PTX until the host loads the
-//! module, when `oxgemm_core::inline` writes it out.
+//! module, when `oxgemm_core::ptx` writes it out.
 
 use core::arch::asm;
 
 use oxgemm_core::activation::{self, Elementary, Portable, Real};
-use oxgemm_core::dither::round_stochastically;
+use oxgemm_core::dither::{Dither, round_stochastically};
 use oxgemm_core::fusion::Recipe;
 use oxgemm_core::{ElementType, bf16, f16};
 
@@ -14,8 +14,8 @@ use super::memory::global;
 /// The recipe that the module was loaded with.
 pub fn recipe() -> Recipe {
     let word;
-    // SAFETY: works on registers alone. The host finds the line by its end, `Dialect::RECIPE`.
-    unsafe { asm!("mov.u32 {}, 0;//recipe", out(reg32) word, options(pure, nomem)) };
+    // SAFETY: works on registers alone.
+    unsafe { asm!("mov.u32 {}, #epilogue;", out(reg32) word, options(pure, nomem)) };
     Recipe(word)
 }
 
@@ -29,7 +29,7 @@ macro_rules! outlined {
 
             let result;
             asm!(
-                concat!("call ({}), fused_", stringify!($name), ", ({", stringify!($first), "}", $(", {", stringify!($more), "}",)* ");"),
+                concat!("#call ({}), fused_", stringify!($name), ", ({", stringify!($first), "}", $(", {", stringify!($more), "}",)* ");"),
                 out($class) result, $first = in($class) $first, $($more = in($other) $more,)*
             );
             result
@@ -69,6 +69,15 @@ outlined! {
     fn dither(x: f32 as reg32, counter: u64 as reg64) -> f32 {
         let output = if recipe().writes(ElementType::F16) { ElementType::F16 } else { ElementType::Bf16 };
         round_stochastically(x, output, counter)
+    }
+
+    /// `counter`, with the seed at `address` added unless that is zero.
+    ///
+    /// # Safety
+    /// The previous kernel must have ended, and the seed be readable.
+    fn add_seed(counter: u64 as reg64, address: u64 as reg64) -> u64 {
+        // SAFETY: the caller's.
+        Dither { first: counter, ..Dither::default() }.seeded(unsafe { global::load_if(address != 0, address) }).first
     }
 
     /// The element of C's type at `address` if `wanted` is not zero, and otherwise zero.

@@ -1,17 +1,17 @@
 //! The hand-over between consecutive kernels of a stream, on GPUs that let one start before the last has ended.
 //!
-//! The instructions are written as comments, which the host enables as it loads a module on such a GPU.
+//! The host drops these instructions as it loads a module on any other GPU.
 
 use core::arch::asm;
 
 /// Lets the stream's next kernel start its set-up as soon as there is room for it.
 pub fn admit_next_kernel() {
     // SAFETY: that kernel waits for this one before it touches memory.
-    unsafe { asm!("//sm_90:griddepcontrol.launch_dependents;") };
+    unsafe { asm!("#sm90 griddepcontrol.launch_dependents;") };
 }
 
 /// Waits until the stream's previous kernel has finished. Every kernel must, before it reads or writes global memory.
 pub fn wait_for_previous_kernel() {
     // SAFETY: only waits.
-    unsafe { asm!("//sm_90:griddepcontrol.wait;") };
+    unsafe { asm!("#sm90 griddepcontrol.wait;") };
 }

@@ -50,7 +50,7 @@ macro_rules! widths {
                 asm!(
                     concat!(
                         "{{ .reg .pred p; setp.ne.b32 p, {keep}, 0; wgmma.mma_async.sync.aligned.m64n", $n,
-                        "k16.f32.f16.f16 {{{0}", $(",{", $i, "}",)* "}}, {a}, {b}, p, 1, 1, {ta}, {tb}; }}",
+                        "k16.f32.#half.#half {{{0}", $(",{", $i, "}",)* "}}, {a}, {b}, p, 1, 1, {ta}, {tb}; }}",
                     ),
                     inout(reg32) self.0[0], $(inout(reg32) self.0[$i],)*
                     a = in(reg64) a, b = in(reg64) b, keep = in(reg32) u32::from(keep),
@@ -105,7 +105,7 @@ pub fn round_pair(low: f32, high: f32) -> u32 {
     let pair;
     // SAFETY: works on registers alone.
     unsafe {
-        asm!("cvt.rn.f16x2.f32 {}, {}, {};", out(reg32) pair, in(reg32) high, in(reg32) low, options(pure, nomem))
+        asm!("cvt.rn.#halfx2.f32 {}, {}, {};", out(reg32) pair, in(reg32) high, in(reg32) low, options(pure, nomem))
     };
     pair
 }

@@ -2,7 +2,7 @@
 
 use core::mem::zeroed;
 
-use oxgemm_core::f16;
+use oxgemm_core::element::Half;
 use oxgemm_core::geometry::STRIP_ROWS;
 use oxgemm_core::params::Params;
 use oxgemm_core::schedule::Tile;
@@ -16,7 +16,7 @@ use crate::epilogue::Ending;
 use crate::fusion::{Fusion, Plane};
 
 fn widen_pair(pair: u32) -> [f32; 2] {
-    [f16::from_bits(pair as u16).widen(), f16::from_bits((pair >> 16) as u16).widen()]
+    [Half(pair as u16).widen(), Half((pair >> 16) as u16).widen()]
 }
 
 /// A lane's part of the terms for a warp's 16×`N` results.
@@ -98,7 +98,7 @@ impl<const N: u32> Terms<N> {
             }
         } else if fusion.recipe.has_bias() {
             for j in 0..N / 8 {
-                (0..2).for_each(|half| add(j, half, [f16::from_bits(self.rows[half as usize]).widen(); 2]));
+                (0..2).for_each(|half| add(j, half, [Half(self.rows[half as usize]).widen(); 2]));
             }
         }
     }

@@ -9,10 +9,10 @@ mod main_loop;
 mod output;
 pub mod wide;
 
-use oxgemm_core::Element;
 use oxgemm_core::params::Params;
 use oxgemm_core::pipeline::{self, Pipeline};
 use oxgemm_core::supply::{StageTile, Supplies, Supply};
+use oxgemm_core::{Element, Storable};
 
 use crate::device::arithmetic::DeviceElement;
 use crate::device::stream::admit_next_kernel;

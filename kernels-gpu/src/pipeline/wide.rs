@@ -10,7 +10,7 @@ use oxgemm_core::geometry::STRIP_ROWS;
 use oxgemm_core::params::Params;
 use oxgemm_core::pipeline::Pipeline;
 use oxgemm_core::supply::Supply;
-use oxgemm_core::{Element, Scalar, c64};
+use oxgemm_core::{Scalar, Storable, c64};
 
 use super::output::store_fragments;
 use super::{Mode, Row, Sum, Unit};

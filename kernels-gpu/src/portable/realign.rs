@@ -13,20 +13,28 @@ use crate::device::thread::{block_idx_x, thread_idx_x};
 use crate::span::{SPAN, Span};
 use crate::tile::{IN_FLIGHT, Round, Window};
 
+/// Both inputs of a product are copied in one launch: the blocks past the first copy's tiles make the `second`.
+///
 /// # Safety
 /// The launch and the parameters must be the planner's for this variant.
-pub unsafe fn run<const M: u32, const N: u32>(params: &Params) {
+pub unsafe fn run<const M: u32, const N: u32>(second: &Params, first: &Params) {
+    match u64::from(block_idx_x()).checked_sub(first.schedule.tiles()) {
+        None => copy::<M, N>(first, block_idx_x().into()),
+        Some(index) => copy::<M, N>(second, index),
+    }
+}
+
+/// # Safety
+/// As for [`run`], and tile number `index` must exist.
+unsafe fn copy<const M: u32, const N: u32>(params: &Params, index: u64) {
     const { assert!(N == WARP * SPAN && M * N == IN_FLIGHT as u32 * PORTABLE_THREADS * SPAN, "a round must cover the tile") };
-    let tile = params.schedule.locate(block_idx_x().into());
+    let tile = params.schedule.locate(index);
     let [a, c] = [&params.a, &params.epilogue.c].map(|matrix| Window::new(matrix, [params.m, params.n], tile));
     let inside = c.clip(M, N);
     let round =
         Round::new([thread_idx_x() / WARP, thread_idx_x() % WARP * SPAN], [PORTABLE_THREADS / WARP, 0], [M, N], inside);
     let len = |i: usize| if round.is_inside(i) { (inside[1] - round.place(i)[1]).min(SPAN) } else { 0 };
-    // The two copies before a product run side by side: the first admits the second only once it has waited itself.
-    if !params.alongside {
-        wait_for_previous_kernel();
-    }
+    wait_for_previous_kernel();
     admit_next_kernel();
 
     let mut spans: [Span; IN_FLIGHT] = zeroed();
@@ -49,6 +57,4 @@ pub unsafe fn run<const M: u32, const N: u32>(params: &Params) {
             }
         }
     }
-    // Whoever waits for this kernel counts on the one before it having ended too.
-    wait_for_previous_kernel();
 }

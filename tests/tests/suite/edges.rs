@@ -1,6 +1,6 @@
 //! Cases that other libraries have got wrong.
 
-use oxgemm::{Device, Element, Error, Geam, Gemm, Layout, MatMut, MatRef, bf16, c32, c64, f16};
+use oxgemm::{Cpu, Device, Element, Error, Geam, Gemm, Layout, MatMut, MatRef, bf16, c32, c64, f16};
 use oxgemm_core::ElementType;
 use oxgemm_tests::{Batching, Case, Operation, Pitch, Placement, Target, check, from_c64, on_every_device, to_c64};
 
@@ -208,4 +208,14 @@ on_every_device! {
         let first = product(target, &input, layouts, 300 * 296);
         assert!((0..5).all(|_| product(target, &input, layouts, 300 * 296) == first));
     }
+}
+
+/// `alpha` cannot take `impl Into<Scalar>`, and with it a plain `1.0` for complex types, since these would stop compiling.
+#[test]
+fn scalars_are_inferred_from_the_matrices() {
+    let (a, mut c, one) = ([3.0f32], [1.0f32], Layout::row_major(1, 1));
+    let a = MatRef::new(&a, one).unwrap();
+    let call = Gemm::new(a, a, MatMut::new(&mut c, one).unwrap()).beta(Default::default()).beta(2u8.into());
+    call.alpha("0.5".parse().unwrap()).run(&Cpu::new()).unwrap();
+    assert_eq!(c, [6.5]);
 }

@@ -1,6 +1,8 @@
 //! Buffers, streams, contexts and graphs. `cudarc` plays the application's other CUDA code.
 
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, mpsc};
+use std::time::Duration;
 
 use cudarc::driver::{CudaContext, result, sys};
 use oxgemm::oxgemm_internal::{Forced, force};
@@ -136,17 +138,29 @@ fn scratch_that_cannot_be_had_is_done_without() {
 #[ignore = "needs a GPU"]
 fn each_call_sees_the_result_of_the_one_before() {
     // Hopper's kernels start early, so one that did not wait would read a stale input.
-    let (gpu, side) = (gpu(), 1024);
+    sees_the_result_before(&gpu(), 1024);
+    // Here both inputs are realigned first, in one launch.
+    let copying = force(&gpu(), Forced { copies: Some(true), ..Forced::default() });
+    assert_eq!(sees_the_result_before(&copying, 1023).matches("realign_half").count(), 2);
+}
+
+/// Multiplies by a cyclic shift until it has come full circle, from the left and from the right in turn. Returns the plan.
+fn sees_the_result_before(gpu: &Gpu, side: usize) -> String {
     let layout = Layout::row_major(side, side);
     let shift: Vec<f16> = (0..side * side).map(|i| f16::from(u8::from(i % side == (i / side + 1) % side))).collect();
     let on_gpu = gpu.upload(&shift).unwrap();
     let (mut from, mut to) = (gpu.upload(&shift).unwrap(), gpu.zeros::<f16>(side * side).unwrap());
-    for _ in 0..side {
+    let mut plan = Plan::default();
+    for turn in 0..side {
         let (a, b) = (MatRef::new(&from, layout).unwrap(), MatRef::new(&on_gpu, layout).unwrap());
-        Gemm::new(a, b, MatMut::new(&mut to, layout).unwrap()).run(&gpu).unwrap();
+        let (a, b) = if turn % 2 == 0 { (a, b) } else { (b, a) };
+        let call = Gemm::new(a, b, MatMut::new(&mut to, layout).unwrap());
+        plan = if turn == 0 { call.plan(gpu).unwrap() } else { plan };
+        call.run(gpu).unwrap();
         std::mem::swap(&mut from, &mut to);
     }
     assert!(from.to_vec().unwrap() == shift);
+    plan.to_string()
 }
 
 #[test]
@@ -182,4 +196,159 @@ fn a_graph_replays_calls_and_owns_their_offsets_and_scratch() {
         assert_all(&c, 3.0 * 264.0);
         result::graph::exec_destroy(replay).unwrap();
     }
+}
+
+/// Captures `work` on `stream` in that `mode`, and returns a function that replays it.
+fn capture(stream: sys::CUstream, mode: sys::CUstreamCaptureMode, work: impl FnOnce()) -> Box<dyn Fn()> {
+    let mut replay = std::ptr::null_mut();
+    // SAFETY: the stream is valid, and the callers keep their buffers until the last replay has ended.
+    unsafe {
+        result::stream::begin_capture(stream, mode).unwrap();
+        work();
+        let graph = result::stream::end_capture(stream).unwrap();
+        sys::cuGraphInstantiateWithFlags(&mut replay, graph, 0).result().unwrap();
+        Box::new(move || result::graph::launch(replay, stream).unwrap())
+    }
+}
+
+#[test]
+#[ignore = "needs a Hopper GPU"]
+fn a_gpu_that_is_made_during_a_capture_spoils_none() {
+    use sys::CUstreamCaptureMode::*;
+    let _alone = WHOLE_CONTEXT.lock();
+    let stream = CudaContext::new(0).unwrap().new_stream().unwrap();
+    // SAFETY: the stream outlives the `Gpu`s.
+    let wrap = || through_scratch(&unsafe { Gpu::from_raw_stream(0, stream.cu_stream().cast()) }.unwrap());
+    for mode in [CU_STREAM_CAPTURE_MODE_GLOBAL, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, CU_STREAM_CAPTURE_MODE_RELAXED] {
+        let (owner, earlier) = (wrap(), wrap());
+        let (a, mut c) = (owner.upload(&[f16::ONE; 4096]).unwrap(), owner.zeros::<f16>(2 * 4096).unwrap());
+        let mut add = |gpu: Gpu| {
+            let row = MatRef::new(&a, Layout::strided(64, 200, 1, 1)).unwrap();
+            Gemm::new(row, row.t(), MatMut::at_offsets(&mut c, SQUARE, &[4096, 0]).unwrap())
+                .beta(1.0)
+                .run(&gpu)
+                .unwrap();
+        };
+        add(earlier.clone());
+        let replay = capture(stream.cu_stream(), mode, || {
+            add(wrap());
+            // This drops a pool. Calls on other streams, from this thread or another, have no part in the capture.
+            add(earlier);
+            let elsewhere =
+                || drop(check(&Case::gemm(ElementType::F16, [99, 101, 303]), &Target::host(through_scratch(&gpu()))));
+            elsewhere();
+            std::thread::spawn(elsewhere).join().unwrap();
+        });
+        (0..2).for_each(|_| replay());
+        assert_all(&c, 5.0 * 200.0);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn each_replay_follows_a_stored_seed() {
+    let _alone = WHOLE_CONTEXT.lock();
+    let (gpu, one) = (gpu(), Layout::row_major(1, 1));
+    CudaContext::new(0).unwrap().bind_to_thread().unwrap();
+    let (a, mut c, mut seed) = (
+        gpu.upload(&[f16::from_f32(0.3); 4096]).unwrap(),
+        gpu.zeros::<f16>(4096).unwrap(),
+        gpu.zeros::<u64>(1).unwrap(),
+    );
+    let a = MatRef::new(&a, SQUARE).unwrap();
+    let replay =
+        capture(gpu.raw_stream().cast(), sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, || {
+            Gemm::new(a, a, MatMut::new(&mut c, SQUARE).unwrap())
+                .seed(MatRef::new(&seed, one).unwrap())
+                .run(&gpu)
+                .unwrap();
+        });
+    let results = [1, 2].map(|value| {
+        seed.write(0, &[value]).unwrap();
+        replay();
+        let replayed = c.to_vec().unwrap();
+        Gemm::new(a, a, MatMut::new(&mut c, SQUARE).unwrap())
+            .rounding(Rounding::Stochastic { seed: value })
+            .run(&gpu)
+            .unwrap();
+        assert!(replayed == c.to_vec().unwrap());
+        replayed
+    });
+    assert!(results[0] != results[1]);
+    let foreign = Geam::scale(MatMut::new(&mut c, SQUARE).unwrap());
+    let seed = oxgemm_tests::gpu().zeros::<u64>(1).unwrap();
+    assert_refused(
+        foreign.seed(MatRef::new(&seed, one).unwrap()).run(&gpu),
+        ErrorKind::InvalidArgument,
+        "the seed is a buffer of",
+    );
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_call_with_a_long_list_does_not_wait_for_the_stream() {
+    unsafe extern "C" fn stall(gate: *mut std::ffi::c_void) {
+        // SAFETY: it is the box below.
+        let gate = unsafe { Box::from_raw(gate.cast::<mpsc::Receiver<()>>()) };
+        let _ = gate.recv_timeout(Duration::from_secs(20));
+    }
+    let _alone = WHOLE_CONTEXT.lock();
+    let (gpu, offsets) = (gpu(), Vec::from_iter(0..1 << 20));
+    let mut c = gpu.upload(&vec![f16::ONE; 1 << 20]).unwrap();
+    let mut double = || {
+        Geam::scale(MatMut::at_offsets(&mut c, Layout::row_major(1, 1), &offsets).unwrap()).beta(2.0).run(&gpu).unwrap()
+    };
+    // Loading a kernel may wait.
+    double();
+    let (open, gate) = mpsc::channel::<()>();
+    CudaContext::new(0).unwrap().bind_to_thread().unwrap();
+    // SAFETY: the function takes the box.
+    unsafe { sys::cuLaunchHostFunc(gpu.raw_stream().cast(), Some(stall), Box::into_raw(Box::new(gate)).cast()) }
+        .result()
+        .unwrap();
+    (0..5).for_each(|_| double());
+    open.send(()).expect("the stream is still stalled");
+    assert_all(&c, 64.0);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_legacy_stream_can_be_used_while_the_tuner_runs() {
+    let _alone = WHOLE_CONTEXT.lock();
+    let (legacy, is_done) = (CudaContext::new(0).unwrap().default_stream(), AtomicBool::new(false));
+    let mut bytes = legacy.alloc_zeros::<u8>(1).unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_done.load(Ordering::Relaxed) {
+                legacy.memset_zeros(&mut bytes).and_then(|()| legacy.synchronize()).unwrap();
+            }
+        });
+        let report = Tuning::new().tune(&gpu(), &"f32 nn 70x90 sum".parse().unwrap());
+        is_done.store(true, Ordering::Relaxed);
+        assert!(report.unwrap().plans > 1);
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_child_of_a_fork_is_refused_the_gpu_and_auto_carries_on() {
+    let (gpu, ones, layout) = (gpu(), vec![1.0f32; 1 << 22], Layout::row_major(2048, 2048));
+    let (buffer, a, mut status) = (gpu.zeros::<f32>(4).unwrap(), MatRef::new(&ones, layout).unwrap(), 0);
+    let multiply = |device: &dyn Device| {
+        let mut c = vec![0.0; 1 << 22];
+        Gemm::new(a, a, MatMut::new(&mut c, layout)?).run(device).map(|()| c.iter().all(|&sum| sum == 2048.0))
+    };
+    assert_eq!(multiply(&Auto::new()), Ok(true));
+    // SAFETY: the child ends without returning, or by the alarm if it hangs.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            libc::alarm(60);
+            let is_refused = multiply(&gpu).is_err() && buffer.to_vec().is_err();
+            drop((buffer, gpu));
+            libc::_exit((!is_refused || multiply(&Auto::new()) != Ok(true)).into());
+        }
+        assert_eq!((libc::waitpid(child, &mut status, 0), status), (child, 0));
+    }
+    assert_eq!((multiply(&gpu), buffer.to_vec()), (Ok(true), Ok(vec![0.0; 4])));
 }

@@ -14,6 +14,7 @@ mod gpu;
 mod interop;
 mod properties;
 mod refusals;
+mod seeds;
 #[cfg(feature = "gpu")]
 mod staging;
 #[cfg(feature = "gpu")]

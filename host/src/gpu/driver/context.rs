@@ -1,35 +1,20 @@
-//! What all users of one GPU share: its primary context, its facts and its loaded kernels.
+//! What all users of one GPU share: its primary context, and its facts.
 
-use std::marker::PhantomData;
-use std::sync::{Mutex, PoisonError, RwLock};
-use std::{fmt, ptr};
+use std::ffi::CStr;
+use std::ptr;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
-use cust::module::Module;
-use cust::sys::{CUcontext, CUdevice_attribute as Attribute, CUfunction, CUfunction_attribute};
-use oxgemm_core::dialect::Dialect;
-use oxgemm_core::fusion::Recipe;
-use oxgemm_core::variants::{Target, VARIANTS, Variant};
-use oxgemm_core::{ElementType, inline, variant_table};
+use cust::sys::{CUcontext, CUdevice, CUdevice_attribute as Attribute, CUstreamCaptureMode};
+use oxgemm_core::variants::Target;
 
-use super::driver::{call, during};
+use super::{call, library};
 use crate::error::{Error, require};
 use crate::planner::Facts;
-
-macro_rules! embedded_ptx {
-    ($($name:ident: $family:ident<$input:ty, $m:literal, $n:literal, $k:literal> $(= $team:expr)?;)*) => {
-        /// Each variant's module, in the table's order.
-        static PTX: [&str; VARIANTS.len()] =
-            [$(include_str!(concat!("../../ptx/", stringify!($name), ".ptx"))),*];
-    };
-}
-variant_table!(embedded_ptx);
-
-/// The functions that the modules call.
-const FUNCTIONS: &str = include_str!("../../ptx/functions.ptx");
 
 static OPEN: Mutex<Vec<&Context>> = Mutex::new(Vec::new());
 
 /// One GPU. It is never dropped, because captured graphs may refer to its kernels for as long as the process lives.
+#[derive(Debug)]
 pub struct Context {
     pub ordinal: usize,
     pub name: String,
@@ -38,35 +23,39 @@ pub struct Context {
     pub memory: usize,
     /// The bytes in its L2 cache.
     pub cache_bytes: u64,
-    pub device: cust::device::Device,
-    primary: cust::context::Context,
-    /// The forms of each variant that have been used.
-    kernels: [RwLock<Vec<(Form, Kernel)>>; VARIANTS.len()],
+    pub device: CUdevice,
+    pub primary: CUcontext,
+    /// The most blocks in a cluster, once the driver has been asked.
+    pub largest_cluster: OnceLock<u32>,
 }
 
-/// What a variant's module is edited for as it is loaded.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Form {
-    pub input: ElementType,
-    pub dialect: Dialect,
-    pub recipe: Recipe,
+// SAFETY: the driver is thread-safe, and the handle never changes.
+unsafe impl Sync for Context {}
+
+/// While it lives, this thread's calls spoil no graph capture. In the stricter modes, making a pool or waiting for an event
+/// would, even on another thread. Those that have no place in a graph are refused by [`super::stream::Stream`] instead.
+struct RelaxedCapture(CUstreamCaptureMode);
+
+impl RelaxedCapture {
+    fn new() -> Result<Self, Error> {
+        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the driver swaps the mode for the thread's.
+        unsafe { call!(cuThreadExchangeStreamCaptureMode(&mut mode)) }.map(|()| Self(mode))
+    }
 }
 
-/// Each kernel is a module of its own, so the driver compiles only those that are used.
-struct Kernel {
-    function: CUfunction,
-    _module: Module,
+impl Drop for RelaxedCapture {
+    fn drop(&mut self) {
+        // SAFETY: as above. A failure here has nobody to report to.
+        drop(unsafe { call!(cuThreadExchangeStreamCaptureMode(&mut self.0)) });
+    }
 }
 
-// SAFETY: a function handle is immutable once loaded, and the driver is thread-safe.
-unsafe impl Send for Kernel {}
-// SAFETY: as above.
-unsafe impl Sync for Kernel {}
-
-/// Proof that a context is current on this thread. Dropping it restores the caller's.
+/// Proof that a context is current on this thread. Dropping it restores the caller's, and its capture mode.
 pub struct Current {
+    pub context: &'static Context,
     restore: Option<CUcontext>,
-    this_thread: PhantomData<*const ()>,
+    _relaxed: RelaxedCapture,
 }
 
 impl Drop for Current {
@@ -78,15 +67,10 @@ impl Drop for Current {
     }
 }
 
-fn current_context() -> Result<CUcontext, Error> {
-    let mut context = ptr::null_mut();
-    // SAFETY: the driver writes one handle.
-    unsafe { call!(cuCtxGetCurrent(&mut context)) }.map(|()| context)
-}
-
 impl Context {
     /// The context of GPU `ordinal`, which is opened on first use.
     pub fn get(ordinal: usize) -> Result<&'static Self, Error> {
+        library::claim()?;
         let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(context) = open.iter().find(|context| context.ordinal == ordinal) {
             return Ok(context);
@@ -102,30 +86,34 @@ impl Context {
     }
 
     fn open(ordinal: usize) -> Result<Self, Error> {
-        cust::init(cust::CudaFlags::empty()).map_err(during("starting the driver"))?;
-        let count = cust::device::Device::num_devices().map_err(during("counting the GPUs"))?;
-        require!(
-            ordinal < count as usize,
-            NoGpu,
-            "there is no GPU {ordinal}: {count} can be seen, numbered from 0; check CUDA_VISIBLE_DEVICES"
-        );
-        let device = cust::device::Device::get_device(ordinal as u32).map_err(during("opening the GPU"))?;
-        let name = device.name().map_err(during("naming the GPU"))?;
-        let memory = device.total_memory().map_err(during("sizing the GPU's memory"))?;
-        let version = cust::CudaApiVersion::get().map_err(during("asking the driver's version"))?;
-        let driver = (version.major() * 1000 + version.minor() * 10) as u32;
+        let (mut count, mut device, mut name, mut memory, mut driver) = (0, 0, [0u8; 256], 0, 0);
+        // SAFETY: the driver writes one value in each call, and at most so many bytes of the name.
+        unsafe {
+            call!(cuInit(0))?;
+            call!(cuDeviceGetCount(&mut count))?;
+            require!(
+                ordinal < count as usize,
+                NoGpu,
+                "there is no GPU {ordinal}: {count} can be seen, numbered from 0; check CUDA_VISIBLE_DEVICES"
+            );
+            call!(cuDeviceGet(&mut device, ordinal as i32))?;
+            call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, device))?;
+            call!(cuDeviceTotalMem_v2(&mut memory, device))?;
+            call!(cuDriverGetVersion(&mut driver))?;
+        }
+        let (name, driver) = (CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy(), driver as u32);
         require!(
             driver >= Target::PORTABLE.driver,
             NoGpu,
             "the driver supports CUDA {}.{}, and oxgemm needs 11.4; update it to 470 or later",
-            version.major(),
-            version.minor()
+            driver / 1000,
+            driver % 1000 / 10
         );
 
         let attribute = |attribute: Attribute| {
             let mut value = 0;
             // SAFETY: the driver writes one integer.
-            unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, device.as_raw())) }.map(|()| value as u32)
+            unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, device)) }.map(|()| value as u32)
         };
         let major = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
         let minor = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
@@ -155,66 +143,32 @@ impl Context {
 
         let cache_bytes = attribute(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?.into();
 
-        // cust makes the context current as it retains it.
-        let _callers = Current { restore: Some(current_context()?), this_thread: PhantomData };
-        let primary = cust::context::Context::new(device).map_err(during("opening the GPU's context"))?;
+        let (_relaxed, mut primary) = (RelaxedCapture::new()?, ptr::null_mut());
+        // SAFETY: the driver writes one handle.
+        unsafe { call!(cuDevicePrimaryCtxRetain(&mut primary, device)) }?;
         Ok(Self {
             ordinal,
-            name,
+            name: name.into(),
             facts,
             memory,
             cache_bytes,
             device,
             primary,
-            kernels: std::array::from_fn(|_| Default::default()),
+            largest_cluster: OnceLock::new(),
         })
     }
 
-    pub fn raw(&self) -> CUcontext {
-        self.primary.as_raw()
-    }
-
-    /// Makes the context current on this thread.
-    pub fn enter(&self) -> Result<Current, Error> {
-        let restore = Some(current_context()?).filter(|&previous| previous != self.raw());
+    /// Makes the context current on this thread. Every use of the driver starts here.
+    pub fn enter(&'static self) -> Result<Current, Error> {
+        library::check_not_inherited()?;
+        let (relaxed, mut previous) = (RelaxedCapture::new()?, ptr::null_mut());
+        // SAFETY: the driver writes one handle.
+        unsafe { call!(cuCtxGetCurrent(&mut previous)) }?;
+        let restore = Some(previous).filter(|&previous| previous != self.primary);
         if restore.is_some() {
             // SAFETY: the context is retained.
-            unsafe { call!(cuCtxSetCurrent(self.raw())) }?;
+            unsafe { call!(cuCtxSetCurrent(self.primary)) }?;
         }
-        Ok(Current { restore, this_thread: PhantomData })
-    }
-
-    /// The entry point of `variant` in a `form`, which is loaded on first use.
-    pub fn kernel(&self, variant: &'static Variant, form: Form, _: &Current) -> Result<CUfunction, Error> {
-        static LOADING: [Mutex<()>; VARIANTS.len()] = [const { Mutex::new(()) }; VARIANTS.len()];
-        let forms = &self.kernels[variant.index()];
-        let find = || {
-            let forms = forms.read().unwrap_or_else(PoisonError::into_inner);
-            forms.iter().find(|(loaded, _)| *loaded == form).map(|(_, kernel)| kernel.function)
-        };
-        if let Some(function) = find() {
-            return Ok(function);
-        }
-        // Threads that all want a new kernel at once wait for one of them to compile it.
-        let _turn = LOADING[variant.index()].lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(function) = find() {
-            return Ok(function);
-        }
-        let ptx = inline::expand(PTX[variant.index()], FUNCTIONS, form.recipe);
-        let ptx = form.dialect.translate(&ptx, form.input, form.recipe);
-        let module = Module::from_ptx(ptx, &[]).map_err(during("compiling a kernel"))?;
-        let function = module.get_function(variant.name).map_err(during("finding a kernel"))?.to_raw();
-        let attribute = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-        // SAFETY: the function is loaded.
-        unsafe { call!(cuFuncSetAttribute(function, attribute, self.facts.shared_bytes as i32)) }?;
-        forms.write().unwrap_or_else(PoisonError::into_inner).push((form, Kernel { function, _module: module }));
-        Ok(function)
-    }
-}
-
-impl fmt::Debug for Context {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { ordinal, name, facts, .. } = self;
-        f.debug_struct("Context").field("ordinal", ordinal).field("name", name).field("facts", facts).finish()
+        Ok(Current { context: self, restore, _relaxed: relaxed })
     }
 }

@@ -5,11 +5,14 @@ use std::ptr;
 use cust::sys::{CUevent, CUevent_flags, CUstream};
 
 use super::context::Current;
-use super::driver::call;
+use super::{call, check, functions};
 use crate::Error;
 
 /// One that was never recorded counts as reached.
 pub struct Event(CUevent);
+
+// SAFETY: the driver is thread-safe.
+unsafe impl Send for Event {}
 
 impl Event {
     pub fn new(_: &Current) -> Result<Self, Error> {
@@ -43,6 +46,16 @@ impl Event {
     pub unsafe fn order(&self, leader: CUstream, follower: CUstream) -> Result<(), Error> {
         // SAFETY: the caller's.
         unsafe { self.record(leader).and_then(|()| call!(cuStreamWaitEvent(follower, self.0, 0))) }
+    }
+
+    /// Whether the mark has been reached.
+    pub fn is_reached(&self) -> Result<bool, Error> {
+        const NOT_READY: u32 = 600;
+        // SAFETY: the event is valid.
+        match unsafe { functions::cuEventQuery(self.0) } {
+            NOT_READY => Ok(false),
+            code => check("cuEventQuery", code).map(|()| true),
+        }
     }
 
     /// Waits until the mark is reached.

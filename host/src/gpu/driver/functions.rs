@@ -1,64 +1,110 @@
-//! Stands in for the driver at link time, so that the program starts on a machine without one.
-//!
-//! Each function that we reach through `cust` is defined here, and forwards to the real one if it can be loaded.
+//! Every function of the driver that we call. Each has the driver's conditions, and returns its code.
+
+#![expect(non_snake_case, clippy::too_many_arguments, clippy::missing_safety_doc, reason = "they are the driver's")]
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::hint::black_box;
+use std::mem::transmute;
+use std::sync::OnceLock;
 
 use cust::sys::*;
 
-use super::driver::{LAST_FAILURE, call_late};
+use super::library::lookup;
+use super::types::{AlignedTensorMap, LaunchConfig};
 
-/// Notes a failure's code, and replaces one that `CUresult` lacks, since an invalid enum is undefined behaviour.
-fn for_cust(code: u32) -> u32 {
-    if code == 0 {
-        return code;
-    }
-    LAST_FAILURE.set(Some(code));
-    match code {
-        1..=8 | 34 | 100..=102 | 200..=202 | 205..=224 | 300..=304 | 400 | 401 | 500 | 600 => code,
-        700..=705 | 708..=720 | 800..=809 | 900..=911 => code,
-        _ => CUresult::CUDA_ERROR_UNKNOWN as u32,
-    }
-}
-
-macro_rules! forward {
+/// Defines functions that are looked up in the driver's library on first use.
+macro_rules! looked_up {
     ($($name:ident($($argument:ident: $type:ty),*);)*) => {$(
-        /// # Safety
-        /// As for the driver's function of this name.
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name($($argument: $type),*) -> u32 {
+        pub unsafe extern "C" fn $name($($argument: $type),*) -> u32 {
+            static FUNCTION: OnceLock<Result<unsafe extern "C" fn($($type),*) -> u32, u32>> = OnceLock::new();
             // SAFETY: the signature is the driver's, and the caller vouches for the arguments.
-            for_cust(unsafe { call_late!($name($($argument: $type),*)) })
+            unsafe {
+                FUNCTION.get_or_init(|| lookup(stringify!($name))).map_or_else(|code| code, |call| call($($argument),*))
+            }
         }
     )*};
 }
 
-forward! {
+#[cfg(all(forward_driver, target_arch = "x86_64"))]
+macro_rules! jump {
+    () => {
+        "jmp"
+    };
+}
+#[cfg(all(forward_driver, target_arch = "aarch64"))]
+macro_rules! jump {
+    () => {
+        "b"
+    };
+}
+
+/// Defines functions that call `cust`'s bindings.
+///
+/// Its wrappers of those are not used. They would bring in calls that have no forwarder, and so make GNU's linker record a
+/// need for the driver.
+macro_rules! through_cust {
+    ($($name:ident($($argument:ident: $type:ty),*);)*) => {
+        $(pub unsafe fn $name($($argument: $type),*) -> u32 {
+            type Function<Code> = unsafe extern "C" fn($($type),*) -> Code;
+            // SAFETY: the caller's. The code is read as the integer that it is, since `CUresult` lacks the newer ones.
+            unsafe { black_box(transmute::<Function<CUresult>, Function<u32>>(cust::sys::$name))($($argument),*) }
+        })*
+
+        /// Stand in for the driver at link time, so that the program starts on a machine without one.
+        ///
+        /// Their symbols are hidden, so no library exports them, and weak. Another crate's calls in the same binary may come
+        /// here too, with values that `cust`'s enums lack, and pass through unchanged.
+        #[cfg(forward_driver)]
+        mod forwarders {
+            use super::*;
+
+            looked_up!($($name($($argument: std::mem::MaybeUninit<$type>),*);)*);
+            $(std::arch::global_asm!(
+                concat!(".irp name,", stringify!($name)),
+                r#".pushsection .text.\name,"ax",%progbits"#,
+                r".balign 4; .weak \name; .hidden \name; .type \name,%function",
+                concat!(r"\name: ", jump!(), " {}"),
+                ".popsection",
+                ".endr",
+                sym $name,
+            );)*
+        }
+    };
+}
+
+looked_up! {
+    cuGetErrorName(code: u32, name: *mut *const c_char);
+    cuLaunchKernelEx(config: *const LaunchConfig, kernel: CUfunction, params: *mut *mut c_void, extra: *mut *mut c_void);
+    cuOccupancyMaxPotentialClusterSize(blocks: *mut u32, kernel: CUfunction, config: *const LaunchConfig);
+    cuTensorMapEncodeTiled(
+        map: *mut AlignedTensorMap, data_type: u32, rank: u32, address: u64, lens: *const u64, strides: *const u64,
+        box_lens: *const u32, steps: *const u32, interleave: u32, swizzle: u32, l2_promotion: u32, fill: u32
+    );
+}
+
+through_cust! {
     cuInit(flags: c_uint);
     cuDriverGetVersion(version: *mut c_int);
     cuDeviceGetCount(count: *mut c_int);
     cuDeviceGet(device: *mut CUdevice, ordinal: c_int);
     cuDeviceGetName(name: *mut c_char, len: c_int, device: CUdevice);
     cuDeviceTotalMem_v2(bytes: *mut usize, device: CUdevice);
-    cuDeviceGetAttribute(value: *mut c_int, attribute: c_uint, device: CUdevice);
+    cuDeviceGetAttribute(value: *mut c_int, attribute: CUdevice_attribute, device: CUdevice);
     cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice);
-    cuDevicePrimaryCtxRelease_v2(device: CUdevice);
     cuCtxGetCurrent(context: *mut CUcontext);
     cuCtxSetCurrent(context: CUcontext);
+    cuThreadExchangeStreamCaptureMode(mode: *mut CUstreamCaptureMode);
 
-    cuModuleLoadDataEx(
-        module: *mut CUmodule, image: *const c_void, count: c_uint, options: *mut c_uint, values: *mut *mut c_void
-    );
+    cuModuleLoadData(module: *mut CUmodule, image: *const c_void);
     cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char);
     cuModuleUnload(module: CUmodule);
-    cuFuncSetAttribute(function: CUfunction, attribute: c_uint, value: c_int);
+    cuFuncSetAttribute(function: CUfunction, attribute: CUfunction_attribute, value: c_int);
     cuLaunchKernel(
         function: CUfunction, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint, block_y: c_uint,
         block_z: c_uint, shared_bytes: c_uint, stream: CUstream, params: *mut *mut c_void, extra: *mut *mut c_void
     );
-    cuLaunchHostFunc(stream: CUstream, function: CUhostFn, data: *mut c_void);
 
-    cuStreamCreateWithPriority(stream: *mut CUstream, flags: c_uint, priority: c_int);
+    cuStreamCreate(stream: *mut CUstream, flags: c_uint);
     cuStreamDestroy_v2(stream: CUstream);
     cuStreamSynchronize(stream: CUstream);
     cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint);
@@ -72,7 +118,7 @@ forward! {
     );
     cuUserObjectRelease(object: CUuserObject, references: c_uint);
     cuGraphRetainUserObject(graph: CUgraph, object: CUuserObject, references: c_uint, flags: c_uint);
-    cuStreamBeginCapture_v2(stream: CUstream, mode: c_uint);
+    cuStreamBeginCapture_v2(stream: CUstream, mode: CUstreamCaptureMode);
     cuStreamEndCapture(stream: CUstream, graph: *mut CUgraph);
     cuGraphInstantiateWithFlags(executable: *mut CUgraphExec, graph: CUgraph, flags: u64);
     cuGraphLaunch(executable: CUgraphExec, stream: CUstream);
@@ -81,13 +127,14 @@ forward! {
 
     cuEventCreate(event: *mut CUevent, flags: c_uint);
     cuEventRecord(event: CUevent, stream: CUstream);
+    cuEventQuery(event: CUevent);
     cuEventSynchronize(event: CUevent);
     cuEventElapsedTime(milliseconds: *mut f32, start: CUevent, end: CUevent);
     cuEventDestroy_v2(event: CUevent);
 
     cuMemHostAlloc(address: *mut *mut c_void, bytes: usize, flags: c_uint);
     cuMemPoolCreate(pool: *mut CUmemoryPool, properties: *const CUmemPoolProps);
-    cuMemPoolSetAttribute(pool: CUmemoryPool, attribute: c_uint, value: *mut c_void);
+    cuMemPoolSetAttribute(pool: CUmemoryPool, attribute: CUmemPool_attribute, value: *mut c_void);
     cuMemPoolDestroy(pool: CUmemoryPool);
     cuMemAllocAsync(address: *mut CUdeviceptr, bytes: usize, stream: CUstream);
     cuMemAllocFromPoolAsync(address: *mut CUdeviceptr, bytes: usize, pool: CUmemoryPool, stream: CUstream);

@@ -1,14 +1,14 @@
 //! A stream, and the memory and copies that are ordered on it.
 
-use std::ptr;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{mem, ptr};
 
-use cust::stream::StreamFlags;
-use cust::sys::{self, CUgraph, CUmemoryPool, CUstream, CUstreamCaptureStatus};
+use cust::sys::{self, CUgraph, CUmemoryPool, CUstream, CUstream_flags, CUstreamCaptureStatus};
 
+use super::call;
 use super::context::{Context, Current};
-use super::driver::{call, during};
-use crate::error::{Error, require};
+use super::library::check_not_inherited;
+use crate::error::{Error, error, require};
 use crate::storage::StreamId;
 
 /// `CU_STREAM_PER_THREAD`.
@@ -22,12 +22,19 @@ pub const DEFAULT_SCRATCH_BYTES: u64 = 1 << 30;
 pub struct Stream {
     pub context: &'static Context,
     raw: CUstream,
-    /// The stream itself, unless it is the caller's.
-    owned: Option<cust::stream::Stream>,
-    /// A pool of our own, because the default one's settings belong to the application.
-    scratch_pool: CUmemoryPool,
+    /// Whether it is ours to destroy, and not the caller's.
+    is_owned: bool,
+    memory: Mutex<Memory>,
+}
+
+#[derive(Debug, Default)]
+struct Memory {
+    /// A pool of our own, because the default one's settings belong to the application. It is made on first use.
+    scratch_pool: Option<CUmemoryPool>,
     /// Buffers dropped during a graph capture, when only the graph's own memory may be freed.
-    parked: Mutex<Vec<u64>>,
+    deferred: Vec<u64>,
+    /// What a `drop` could not report. The next wait for the stream does.
+    failed_free: Option<Error>,
 }
 
 // SAFETY: the driver is thread-safe, and each use makes the context current first.
@@ -36,10 +43,14 @@ unsafe impl Send for Stream {}
 unsafe impl Sync for Stream {}
 
 impl Stream {
-    pub fn create(context: &'static Context) -> Result<Self, Error> {
-        let _current = context.enter()?;
-        let stream = cust::stream::Stream::new(StreamFlags::DEFAULT, None).map_err(during("creating a stream"))?;
-        Self::with_pool(context, stream.as_inner(), Some(stream))
+    /// A new stream. One that `waits_for_legacy` is ordered with the legacy default stream, as the runtime's are by default.
+    pub fn create(context: &'static Context, waits_for_legacy: bool) -> Result<Self, Error> {
+        let (_current, mut raw) = (context.enter()?, ptr::null_mut());
+        let flags =
+            if waits_for_legacy { CUstream_flags::CU_STREAM_DEFAULT } else { CUstream_flags::CU_STREAM_NON_BLOCKING };
+        // SAFETY: the driver writes one handle.
+        unsafe { call!(cuStreamCreate(&mut raw, flags as u32)) }?;
+        Ok(Self { context, raw, is_owned: true, memory: Mutex::default() })
     }
 
     /// # Safety
@@ -55,33 +66,16 @@ impl Stream {
         // SAFETY: the caller's.
         unsafe { call!(cuStreamGetCtx(raw, &mut owner)) }?;
         require!(
-            owner == context.raw(),
+            owner == context.primary,
             InvalidArgument,
             "stream {raw:p} is not in the primary context of GPU {}; pass its own GPU's number, or create it there",
             context.ordinal
         );
-        Self::with_pool(context, raw, None)
+        Ok(Self { context, raw, is_owned: false, memory: Mutex::default() })
     }
 
-    fn with_pool(context: &'static Context, raw: CUstream, owned: Option<cust::stream::Stream>) -> Result<Self, Error> {
-        let properties = sys::CUmemPoolProps {
-            allocType: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
-            handleTypes: sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
-            location: sys::CUmemLocation {
-                type_: sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
-                id: context.device.as_raw(),
-            },
-            win32SecurityAttributes: ptr::null_mut(),
-            reserved: [0; 64],
-        };
-        let (mut scratch_pool, mut kept) = (ptr::null_mut(), DEFAULT_SCRATCH_BYTES);
-        // SAFETY: the driver reads the properties and writes one handle.
-        unsafe { call!(cuMemPoolCreate(&mut scratch_pool, &properties)) }?;
-        let stream = Self { context, raw, owned, scratch_pool, parked: Mutex::default() };
-        let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
-        // SAFETY: this attribute is a `u64`.
-        unsafe { call!(cuMemPoolSetAttribute(scratch_pool, threshold, (&raw mut kept).cast())) }?;
-        Ok(stream)
+    fn memory(&self) -> MutexGuard<'_, Memory> {
+        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn raw(&self) -> CUstream {
@@ -114,22 +108,26 @@ impl Stream {
     /// # Safety
     /// `address` must come from [`Queue::allocate`] on this stream, and not be used again.
     pub unsafe fn free(&self, address: u64) {
-        self.parked.lock().unwrap_or_else(PoisonError::into_inner).push(address);
-        if let Ok(queue) = self.enter_uncaptured("freeing") {
-            queue.free_parked();
+        if check_not_inherited().is_ok() {
+            self.memory().deferred.push(address);
+            self.enter_uncaptured("freeing").iter().for_each(Queue::free_deferred);
         }
     }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        if let Ok(queue) = self.enter_uncaptured("freeing") {
-            queue.free_parked();
+        // A child of a `fork` owns none of this.
+        if check_not_inherited().is_err() {
+            return;
         }
+        self.enter_uncaptured("freeing").iter().for_each(Queue::free_deferred);
         let _current = self.context.enter();
         // SAFETY: the driver keeps the pool, and the stream, until the queued work is done with them.
-        drop(unsafe { call!(cuMemPoolDestroy(self.scratch_pool)) });
-        self.owned = None;
+        unsafe {
+            drop(self.memory().scratch_pool.map(|pool| call!(cuMemPoolDestroy(pool))));
+            drop(self.is_owned.then(|| call!(cuStreamDestroy_v2(self.raw))));
+        }
     }
 }
 
@@ -151,16 +149,28 @@ impl Queue<'_> {
 
     /// Waits for the queued work. The stream must not be capturing.
     pub fn synchronize(&self) -> Result<(), Error> {
-        self.free_parked();
+        self.free_deferred();
         // SAFETY: the stream is valid.
-        unsafe { call!(cuStreamSynchronize(self.stream.raw)) }
+        unsafe { call!(cuStreamSynchronize(self.stream.raw)) }?;
+        self.stream.memory().failed_free.take().map_or(Ok(()), Err)
     }
 
-    fn free_parked(&self) {
-        let parked = std::mem::take(&mut *self.stream.parked.lock().unwrap_or_else(PoisonError::into_inner));
-        for address in parked {
-            // SAFETY: `Stream::free` was promised this. A failure means that the context is lost, and its memory too.
-            drop(unsafe { call!(cuMemFreeAsync(address, self.stream.raw)) });
+    fn free_deferred(&self) {
+        let deferred = mem::take(&mut self.stream.memory().deferred);
+        // SAFETY: `Stream::free` was promised this.
+        deferred.into_iter().for_each(|address| unsafe { self.free_in_drop(address) });
+    }
+
+    /// # Safety
+    /// `address` must be an allocation of this stream's, which is not used again.
+    unsafe fn free_in_drop(&self, address: u64) {
+        // SAFETY: the caller's.
+        if let Err(why) = unsafe { call!(cuMemFreeAsync(address, self.stream.raw)) } {
+            log::warn!("memory on the GPU could not be freed: {why}");
+            self.stream
+                .memory()
+                .failed_free
+                .get_or_insert(error!(Driver, "memory that was dropped earlier could not be freed: {why}"));
         }
     }
 
@@ -172,12 +182,45 @@ impl Queue<'_> {
         Ok(address)
     }
 
-    /// Uninitialised memory for one call, aligned to 256 bytes. `bytes` must not be zero.
+    /// Uninitialised memory for one call, aligned to 256 bytes.
     pub fn scratch(&self, bytes: usize) -> Result<Scratch<'_>, Error> {
-        let (mut address, Stream { raw, scratch_pool, .. }) = (0, self.stream);
+        if bytes == 0 {
+            return Ok(Scratch { queue: self, address: 0 });
+        }
+        // A graph's memory is its own, and needs no pool.
+        if self.capture()?.is_some() {
+            return self.allocate(bytes).map(|address| Scratch { queue: self, address });
+        }
+        let (mut address, pool) = (0, self.scratch_pool()?);
         // SAFETY: the driver writes one address.
-        self.ask_for(bytes, || unsafe { call!(cuMemAllocFromPoolAsync(&mut address, bytes, *scratch_pool, *raw)) })?;
+        self.ask_for(bytes, || unsafe { call!(cuMemAllocFromPoolAsync(&mut address, bytes, pool, self.stream.raw)) })?;
         Ok(Scratch { queue: self, address })
+    }
+
+    fn scratch_pool(&self) -> Result<CUmemoryPool, Error> {
+        let mut memory = self.stream.memory();
+        if let Some(pool) = memory.scratch_pool {
+            return Ok(pool);
+        }
+        let properties = sys::CUmemPoolProps {
+            allocType: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+            handleTypes: sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
+            location: sys::CUmemLocation {
+                type_: sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
+                id: self.stream.context.device,
+            },
+            win32SecurityAttributes: ptr::null_mut(),
+            reserved: [0; 64],
+        };
+        let (mut pool, mut kept) = (ptr::null_mut(), DEFAULT_SCRATCH_BYTES);
+        let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+        // SAFETY: the driver reads the properties and writes one handle. The attribute is a `u64`.
+        unsafe {
+            call!(cuMemPoolCreate(&mut pool, &properties))?;
+            call!(cuMemPoolSetAttribute(pool, threshold, (&raw mut kept).cast()))
+                .inspect_err(|_| drop(call!(cuMemPoolDestroy(pool))))?;
+        }
+        Ok(*memory.scratch_pool.insert(pool))
     }
 
     /// Has the driver `allocate`, unless that is hopeless: it might take all free memory, from other threads too, to find out.
@@ -188,7 +231,7 @@ impl Queue<'_> {
             OutOfMemory,
             "cannot get {bytes} bytes on a GPU that has {memory}; work in smaller parts"
         );
-        allocate().map_err(|why| Error::new(why.kind(), format_args!("cannot get {bytes} bytes on the GPU: {why}")))
+        allocate().map_err(|why| why.within(format_args!("cannot get {bytes} bytes on the GPU")))
     }
 
     /// Copies to the GPU after the queued work, and is done with the host's memory on return.
@@ -212,15 +255,28 @@ impl Queue<'_> {
     }
 }
 
-/// Memory that is freed, in stream order, when this is dropped.
+/// Memory that is freed, in stream order, when this is dropped. Its address is zero if there is none.
 pub struct Scratch<'a> {
     queue: &'a Queue<'a>,
     pub address: u64,
 }
 
+impl Scratch<'_> {
+    /// Frees it, and reports a failure at once. A graph that kept the memory could only be launched once.
+    pub fn free(mut self) -> Result<(), Error> {
+        match mem::take(&mut self.address) {
+            0 => Ok(()),
+            // SAFETY: the memory was allocated on this stream.
+            address => unsafe { call!(cuMemFreeAsync(address, self.queue.stream.raw)) },
+        }
+    }
+}
+
 impl Drop for Scratch<'_> {
     fn drop(&mut self) {
-        // SAFETY: the memory was allocated on this stream. A failure means that the context is lost.
-        drop(unsafe { call!(cuMemFreeAsync(self.address, self.queue.stream.raw)) });
+        if self.address != 0 {
+            // SAFETY: the memory was allocated on this stream.
+            unsafe { self.queue.free_in_drop(self.address) };
+        }
     }
 }

@@ -6,12 +6,12 @@ use oxgemm_core::batch::List;
 use oxgemm_core::problem::{Axis, Batch, Operand, Problem};
 
 use super::cargo::Panel;
-use crate::Cpu;
 use crate::cut::narrow;
 use crate::normalise::normalise;
+use crate::{Cpu, Error};
 
 /// The most entries in a chunk, which bounds the list of their addresses.
-const MOST_ENTRIES: u64 = 1 << 16;
+pub const MOST_ENTRIES: u64 = 1 << 16;
 
 /// A part of a panel that is one range of bytes on the GPU.
 #[derive(Clone, Copy)]
@@ -56,44 +56,44 @@ pub fn chunks(mut panel: Panel<'_>, most_bytes: u64) -> impl Iterator<Item = Chu
 }
 
 impl Chunk<'_> {
-    /// Gathers the elements at address `to`.
+    /// Gathers the elements at address `to`. `addresses` must have room for one for each entry, unless they are evenly spaced.
     ///
     /// # Safety
     /// They must be readable, and the chunk's bytes there writable.
-    pub unsafe fn pack(&self, to: u64) {
+    pub unsafe fn pack(&self, to: u64, addresses: &mut [usize]) -> Result<(), Error> {
         // SAFETY: the caller's.
-        self.with_elements(|elements| unsafe { copy(elements, Operand { address: to, ..self.packed }) });
+        unsafe { copy(self.elements(addresses), Operand { address: to, ..self.packed }) }
     }
 
     /// The reverse of [`Chunk::pack`].
     ///
     /// # Safety
     /// The elements must be C's, and the chunk's bytes at `from` readable.
-    pub unsafe fn unpack(&self, from: u64) {
+    pub unsafe fn unpack(&self, from: u64, addresses: &mut [usize]) -> Result<(), Error> {
         // SAFETY: the caller's.
-        self.with_elements(|elements| unsafe { copy(Operand { address: from, ..self.packed }, elements) });
+        unsafe { copy(Operand { address: from, ..self.packed }, self.elements(addresses)) }
     }
 
-    fn with_elements(&self, then: impl FnOnce(Operand<'_>)) {
-        let addresses: Vec<usize>;
+    fn elements<'s>(&'s self, addresses: &'s mut [usize]) -> Operand<'s> {
         let Panel { mut host, start, len } = self.part;
         if host.batch.stride().is_some() {
             narrow(&mut host, |operand| &mut operand.batch.axes[0], start[0], len[0]);
         } else if len[0] < host.batch.entries() {
-            addresses = (start[0]..start[0] + len[0]).map(|entry| host.entry_address(entry) as usize).collect();
-            (host.address, host.batch) = (0, Batch { axes: [Axis::UNIT; 3], list: Some(List::on_host(&addresses, 1)) });
+            let addresses = &mut addresses[..len[0] as usize];
+            (start[0]..)
+                .zip(&mut *addresses)
+                .for_each(|(entry, address)| *address = host.entry_address(entry) as usize);
+            (host.address, host.batch) = (0, Batch { axes: [Axis::UNIT; 3], list: Some(List::on_host(addresses, 1)) });
         }
         narrow(&mut host, |operand| &mut operand.rows, start[1], len[1]);
         narrow(&mut host, |operand| &mut operand.cols, start[2], len[2]);
-        then(host);
+        host
     }
 }
 
 /// # Safety
 /// The operands must have the same shape and entries, and be valid in host memory. `to` must not overlap anything.
-unsafe fn copy(from: Operand<'_>, to: Operand<'_>) {
-    if let Some(problem) = normalise(Problem::copy(from, to)) {
-        // SAFETY: the caller's.
-        unsafe { Cpu::new().run(&problem) };
-    }
+unsafe fn copy(from: Operand<'_>, to: Operand<'_>) -> Result<(), Error> {
+    // SAFETY: the caller's.
+    normalise(Problem::copy(from, to)).map_or(Ok(()), |problem| unsafe { Cpu::new().run(&problem) })
 }

@@ -5,14 +5,15 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::{Mutex, PoisonError};
 
-use cust::stream::StreamFlags;
+use oxgemm_cpu::Reservation;
 
 use super::cargo::Panel;
-use super::chunk::{Chunk, chunks};
-use crate::Error;
-use crate::gpu::driver::{call, during};
-use crate::gpu::event::Event;
-use crate::gpu::stream::Queue;
+use super::chunk::{Chunk, MOST_ENTRIES, chunks};
+use crate::cpu::no_workspace;
+use crate::error::{Error, try_filled};
+use crate::gpu::driver::event::Event;
+use crate::gpu::driver::stream::{Queue, Stream};
+use crate::gpu::driver::{call, pinned};
 
 const BERTHS: usize = 4;
 /// The CPU writes so many past its caches, and then fills them twice as fast as smaller ones.
@@ -23,7 +24,7 @@ const BERTH_BYTES: u64 = 16 << 20;
 static IDLE: Mutex<Vec<(usize, Equipment)>> = Mutex::new(Vec::new());
 
 struct Equipment {
-    stream: cust::stream::Stream,
+    stream: Stream,
     /// The address of the berths.
     pinned: u64,
     /// The end of the last copy from or to each.
@@ -31,17 +32,12 @@ struct Equipment {
     handover: Event,
 }
 
-// SAFETY: the driver is thread-safe, and each use has the context current.
-unsafe impl Send for Equipment {}
-
 impl Equipment {
     fn new(queue: &Queue<'_>) -> Result<Self, Error> {
-        let stream = cust::stream::Stream::new(StreamFlags::NON_BLOCKING, None).map_err(during("creating a stream"))?;
+        let stream = Stream::create(queue.stream.context, false)?;
         let copied = (0..BERTHS).map(|_| Event::new(&queue.current)).collect::<Result<_, _>>()?;
-        let (handover, mut pinned) = (Event::new(&queue.current)?, ptr::null_mut());
-        // SAFETY: the driver writes one address.
-        unsafe { call!(cuMemHostAlloc(&mut pinned, BERTHS * BERTH_BYTES as usize, 0)) }?;
-        Ok(Self { stream, pinned: pinned.expose_provenance() as u64, copied, handover })
+        let handover = Event::new(&queue.current)?;
+        Ok(Self { stream, pinned: pinned::allocate(BERTHS * BERTH_BYTES as usize, &queue.current)?, copied, handover })
     }
 
     fn berth(&self, berth: usize) -> u64 {
@@ -57,6 +53,8 @@ impl Equipment {
 pub struct Ferry<'q> {
     queue: &'q Queue<'q>,
     equipment: Option<Equipment>,
+    /// Room for the addresses of a chunk's entries.
+    addresses: Vec<usize>,
     /// The chunks that it has moved.
     trips: usize,
     /// Whether it has written to the user's memory.
@@ -65,16 +63,20 @@ pub struct Ferry<'q> {
 
 impl<'q> Ferry<'q> {
     /// A ferry whose copies come after the work in `queue`, which includes taking the scratch.
-    pub fn new(queue: &'q Queue<'q>) -> Result<Self, Error> {
+    ///
+    /// It gets all the host's memory for so many `entries` now, so that none is lacking once some of C is written.
+    pub fn new(queue: &'q Queue<'q>, entries: u64) -> Result<Self, Error> {
+        Reservation::new_if(true).map_err(no_workspace)?;
+        let addresses = try_filled(entries.min(MOST_ENTRIES) as usize, "to list a batch's entries")?;
         let mut idle = IDLE.lock().unwrap_or_else(PoisonError::into_inner);
         let found = idle.iter().rposition(|(ordinal, _)| *ordinal == queue.stream.context.ordinal);
         let found = found.map(|position| idle.remove(position).1);
         drop(idle);
         let equipment = Some(found.map_or_else(|| Equipment::new(queue), Ok)?);
-        let ferry = Self { queue, equipment, trips: 0, has_delivered: false };
+        let ferry = Self { queue, equipment, addresses, trips: 0, has_delivered: false };
         let Equipment { stream, handover, .. } = ferry.equipment();
         // SAFETY: both streams are in the current context.
-        unsafe { handover.order(queue.stream.raw(), stream.as_inner()) }?;
+        unsafe { handover.order(queue.stream.raw(), stream.raw()) }?;
         Ok(ferry)
     }
 
@@ -93,13 +95,14 @@ impl<'q> Ferry<'q> {
     /// Its elements must be readable, and its layout fit there, in memory that no queued work uses.
     pub unsafe fn upload(&mut self, panel: Panel<'_>, to: u64) -> Result<(), Error> {
         for chunk in chunks(panel, BERTH_BYTES) {
-            let (berth, own) = (self.next_berth(), self.equipment());
-            own.copied[berth].wait()?;
+            let berth = self.next_berth();
+            self.equipment().copied[berth].wait()?;
             // SAFETY: the caller's, and the berth is free.
             unsafe {
-                chunk.pack(own.berth(berth));
-                call!(cuMemcpyHtoDAsync_v2(to + chunk.offset, own.pointer(berth), chunk.bytes, own.stream.as_inner()))?;
-                own.copied[berth].record(own.stream.as_inner())?;
+                chunk.pack(self.equipment().berth(berth), &mut self.addresses)?;
+                let own = self.equipment();
+                call!(cuMemcpyHtoDAsync_v2(to + chunk.offset, own.pointer(berth), chunk.bytes, own.stream.raw()))?;
+                own.copied[berth].record(own.stream.raw())?;
             }
         }
         Ok(())
@@ -109,7 +112,7 @@ impl<'q> Ferry<'q> {
     pub fn hand_over(&self) -> Result<(), Error> {
         let Equipment { stream, handover, .. } = self.equipment();
         // SAFETY: both streams are in the current context.
-        unsafe { handover.order(stream.as_inner(), self.queue.stream.raw()) }
+        unsafe { handover.order(stream.raw(), self.queue.stream.raw()) }
     }
 
     /// Copies `panel` back from address `from`, and waits for that.
@@ -121,7 +124,7 @@ impl<'q> Ferry<'q> {
         loop {
             for chunk in waiting.by_ref().take(BERTHS - under_way.len()) {
                 let (berth, own) = (self.next_berth(), self.equipment());
-                let stream = own.stream.as_inner();
+                let stream = own.stream.raw();
                 // SAFETY: the caller's. Any upload from the berth is earlier in the same stream.
                 unsafe {
                     call!(cuMemcpyDtoHAsync_v2(own.pointer(berth), from + chunk.offset, chunk.bytes, stream))?;
@@ -133,7 +136,7 @@ impl<'q> Ferry<'q> {
             self.equipment().copied[berth].wait()?;
             self.has_delivered = true;
             // SAFETY: the caller's.
-            unsafe { chunk.unpack(self.equipment().berth(berth)) };
+            unsafe { chunk.unpack(self.equipment().berth(berth), &mut self.addresses) }?;
         }
     }
 }
@@ -141,7 +144,7 @@ impl<'q> Ferry<'q> {
 impl Drop for Ferry<'_> {
     fn drop(&mut self) {
         // SAFETY: the stream is valid. A failure means that the context is lost, and no copy runs.
-        drop(unsafe { call!(cuStreamSynchronize(self.equipment().stream.as_inner())) });
+        drop(unsafe { call!(cuStreamSynchronize(self.equipment().stream.raw())) });
         let own = self.equipment.take().map(|equipment| (self.queue.stream.context.ordinal, equipment));
         IDLE.lock().unwrap_or_else(PoisonError::into_inner).extend(own);
     }

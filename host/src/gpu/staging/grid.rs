@@ -59,9 +59,24 @@ impl Grid {
         if self.in_shells {
             [place[1], place[2]] = shell_cell([counts[1], counts[2]], place[1] * counts[2] + place[2]);
         }
+        self.step_at(place)
+    }
+
+    /// A step of each kind: the first and the last along every axis, and along k the second too, which adds to sums.
+    pub fn distinct_steps(self) -> impl Iterator<Item = Step> {
+        let last = self.counts().map(|count| count - 1);
+        let corner = move |number: u64| from_fn(|axis| if number >> axis & 1 == 1 { last[axis] } else { 0 });
+        let mut places: Vec<[u64; 4]> =
+            (0..16).map(corner).flat_map(|at @ [e, i, j, l]| [at, [e, i, j, l.min(1)]]).collect();
+        places.sort_unstable();
+        places.dedup();
+        places.into_iter().map(move |place| self.step_at(place))
+    }
+
+    fn step_at(&self, place: [u64; 4]) -> Step {
         let start: [u64; 4] = from_fn(|axis| place[axis] * self.panel[axis]);
         let len = from_fn(|axis| self.panel[axis].min(self.extent[axis] - start[axis]));
-        Step { place, start, len, finishes: place[DEPTH] + 1 == counts[DEPTH] }
+        Step { place, start, len, finishes: place[DEPTH] + 1 == self.counts()[DEPTH] }
     }
 
     /// Halves the steps along `axis`, where they must be longer than one. Long ones stay whole tiles.

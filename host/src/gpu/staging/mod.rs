@@ -13,7 +13,7 @@ pub mod voyage;
 use oxgemm_core::problem::{Axis, Batch, Operand, Problem, Weight};
 
 use self::cargo::Cargo;
-use self::grid::{DEPTH, Grid};
+use self::grid::{DEPTH, Grid, Step};
 use crate::cut::{by_way_of, extent};
 use crate::error::{Error, error};
 use crate::normalise::normalise;
@@ -148,7 +148,16 @@ impl<'a> Staging<'a> {
 
     /// What the GPU computes in step `number`, with scratch at that address. Each problem is normalised.
     pub fn problems(&self, number: u64, scratch: u64) -> impl Iterator<Item = Problem<'a>> + use<'a> {
-        let (step, mut staged) = (self.grid.step(number), self.problem);
+        self.problems_of(self.grid.step(number), scratch)
+    }
+
+    /// Some of all the steps' problems. Every other differs from one of these in its addresses alone.
+    pub fn distinct_problems(&self, scratch: u64) -> impl Iterator<Item = Problem<'a>> {
+        self.grid.distinct_steps().flat_map(move |step| self.problems_of(step, scratch))
+    }
+
+    fn problems_of(&self, step: Step, scratch: u64) -> impl Iterator<Item = Problem<'a>> + use<'a> {
+        let mut staged = self.problem;
         let mut on_gpu = self.cargo.iter().map(|cargo| cargo.on_gpu(&self.grid, &step, scratch));
         let stored = staged.weights_mut().filter(|weight| matches!(weight, Weight::Stored { .. }));
         for (weight, values) in stored.zip(&mut on_gpu) {

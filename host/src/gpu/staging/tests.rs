@@ -65,10 +65,18 @@ fn the_steps_and_their_chunks_add_up_to_the_product() {
             };
             // SAFETY: the vectors hold the operands and the scratch.
             unsafe {
-                staging.uploads().iter().flat_map(each).for_each(|(chunk, at)| chunk.pack(at));
-                staging.problems(number, scratch).for_each(|problem| Cpu::new().run(&problem));
-                each(staging.result()).filter(|_| step.finishes).for_each(|(chunk, at)| chunk.unpack(at));
+                staging.uploads().iter().flat_map(each).for_each(|(chunk, at)| chunk.pack(at, &mut []).unwrap());
+                staging.problems(number, scratch).for_each(|problem| Cpu::new().run(&problem).unwrap());
+                each(staging.result())
+                    .filter(|_| step.finishes)
+                    .for_each(|(chunk, at)| chunk.unpack(at, &mut []).unwrap());
             }
+            let kind = |mut problem: Problem<'static>| {
+                problem.operands_mut().for_each(|operand| operand.address %= 256);
+                problem
+            };
+            let distinct: Vec<_> = staging.distinct_problems(scratch).map(kind).collect();
+            assert!(staging.problems(number, scratch).all(|problem| distinct.contains(&kind(problem))));
             assert!(staging.cargo.iter().flat_map(each).all(|(chunk, _)| chunk.bytes <= 400));
         }
         assert_eq!(c, expected);

@@ -5,8 +5,8 @@ use oxgemm_core::problem::Problem;
 use super::Staging;
 use super::ferry::Ferry;
 use crate::Error;
-use crate::gpu::event::Event;
-use crate::gpu::stream::Queue;
+use crate::gpu::driver::event::Event;
+use crate::gpu::driver::stream::Queue;
 
 /// What a slot holds: the number of its panel, and of the last step that used it.
 #[derive(Clone, Copy)]
@@ -40,7 +40,8 @@ pub unsafe fn run<'a>(
     let steps = staging.grid.steps();
     let ends = (0..staging.lead()).map(|_| Event::new(&queue.current)).collect::<Result<_, _>>()?;
     let held = staging.cargo.iter().map(|cargo| vec![None; cargo.slots as usize]).collect();
-    let mut voyage = Voyage { staging, ferry: Ferry::new(queue)?, scratch, held, ends, retired: 0 };
+    let mut voyage =
+        Voyage { staging, ferry: Ferry::new(queue, staging.grid.extent[0])?, scratch, held, ends, retired: 0 };
     // SAFETY: the caller's.
     let outcome = (0..steps).try_for_each(|number| unsafe {
         voyage.load(number)?;
@@ -49,7 +50,7 @@ pub unsafe fn run<'a>(
     });
     // SAFETY: as above.
     let outcome = outcome.and_then(|()| unsafe { voyage.retire(steps) });
-    outcome.map_err(|why| if voyage.ferry.has_delivered { why.after_writing() } else { why })
+    outcome.map_err(|why| why.with_wrote_c(voyage.ferry.has_delivered))
 }
 
 impl Voyage<'_, '_> {

@@ -5,12 +5,10 @@ mod specimen;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rayon::prelude::*;
-
 use self::specimen::{Data, Specimen};
-use super::stream::{Queue, Stream};
+use super::driver::stream::{Queue, Stream};
 use super::{Gpu, Graph, launch};
-use crate::error::{Error, require};
+use crate::error::{Error, error, require};
 use crate::planner::{Pick, Strategy};
 use crate::{Shape, TuningReport};
 
@@ -42,8 +40,10 @@ struct Track<'q> {
 
 /// The fastest plan for `shape`, and its times.
 pub fn run(gpu: &Gpu, shape: &Shape) -> Result<(Pick, TuningReport), Error> {
-    // Capturing on the user's stream would take in the calls of their other threads.
-    let gpu = &Gpu { stream: Arc::new(Stream::create(gpu.stream.context)?), tuned: Arc::default(), ..gpu.clone() };
+    // Capturing on the user's stream would take in the calls of their other threads. On one that waits for the legacy
+    // stream, it would make their use of that an error.
+    let stream = Arc::new(Stream::create(gpu.stream.context, false)?);
+    let gpu = &Gpu { stream, planner: gpu.planner()?, tuned: Arc::default(), ..gpu.clone() };
     let queue = &gpu.stream.enter()?;
     let specimen = Specimen::new(gpu, queue, *shape)?;
     let problem = specimen.problem(0);
@@ -54,11 +54,18 @@ pub fn run(gpu: &Gpu, shape: &Shape) -> Result<(Pick, TuningReport), Error> {
     let hopeful = options.iter().filter(|(pick, estimate)| *pick != untuned && is_hopeful(*estimate));
     let picks = [untuned].into_iter().chain(hopeful.map(|(pick, _)| *pick));
     let strategies: Vec<Strategy<'_>> = picks.filter_map(|pick| gpu.planner.follow(pick, &problem)).collect();
-    strategies.par_iter().try_for_each(|strategy| launch::load_kernels(gpu.stream.context, strategy))?;
 
-    let scratch = queue.scratch(strategies.iter().map(Strategy::scratch_bytes).fold(1, u64::max) as usize)?;
+    let scratch = queue.scratch(strategies.iter().map(Strategy::scratch_bytes).fold(0, u64::max) as usize)?;
     let track = Track { gpu, queue, specimen, scratch: scratch.address };
-    let picks: Vec<Pick> = strategies.iter().map(Strategy::pick).collect();
+    let mut picks = Vec::new();
+    for strategy in &strategies {
+        match launch::prepare(queue, &problem, strategy, scratch.address) {
+            Err(why) if why.refused_tensor_map => log::info!("plan {} is left out: {why}", strategy.pick()),
+            outcome => picks.push(outcome.map(|()| strategy.pick())?),
+        }
+    }
+    // If the driver refuses the planner's pick, the next best stands for it.
+    let untuned = *picks.first().ok_or_else(|| error!(Driver, "the driver refuses every plan that is worth timing"))?;
     track.check(&picks)?;
 
     track.specimen.fill(Data::Random)?;

@@ -5,7 +5,7 @@ use oxgemm_core::problem::{Axis, Batch, Operand, Problem, Source, Term, Weight};
 use oxgemm_core::{ElementType, bf16, c64, f16};
 
 use crate::error::{Error, require};
-use crate::gpu::stream::{Queue, Scratch};
+use crate::gpu::driver::stream::{Queue, Scratch};
 use crate::normalise::normalise;
 use crate::packing::ALIGNMENT;
 use crate::{Gpu, Shape};
@@ -165,6 +165,7 @@ fn stored(element: ElementType, value: c64) -> impl Iterator<Item = u8> {
         ElementType::Bf16 => bf16::from_f64(value.re).to_bits().into(),
         ElementType::F32 | ElementType::C32 => single(value.re) | single(value.im) << 32,
         ElementType::F64 | ElementType::C64 => u128::from(value.re.to_bits()) | u128::from(value.im.to_bits()) << 64,
+        _ => unreachable!("shapes hold elements"),
     };
     bits.to_le_bytes().into_iter().take(element.size() as usize)
 }

@@ -1,8 +1,8 @@
 //! What a multiprocessor does with the pipelined kernels.
 
-use oxgemm_core::dialect::Dialect;
 use oxgemm_core::geometry::WARP;
 use oxgemm_core::pipeline::Pipeline;
+use oxgemm_core::ptx::Arch;
 use oxgemm_core::variants::{Family, Variant};
 
 use super::{Load, Model, Work, overlap};
@@ -14,7 +14,7 @@ impl Model<'_> {
         let real = match variant.family {
             Family::Hmma => 1024.0,
             Family::Tmma => 512.0,
-            Family::Dmma if facts.capability == 90 && facts.dialect() == Dialect::Clustered => 128.0,
+            Family::Dmma if facts.capability == 90 && facts.arch() == Arch::Sm90 => 128.0,
             Family::Dmma => 64.0,
             _ => return 128.0 / self.weight,
         };

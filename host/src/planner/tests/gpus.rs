@@ -1,9 +1,9 @@
 //! What each generation of GPU is asked to run.
 
-use oxgemm_core::dialect::Dialect;
 use oxgemm_core::dither::Dither;
 use oxgemm_core::fusion::Recipe;
 use oxgemm_core::geometry::SYSTEM_BYTES;
+use oxgemm_core::ptx::{Arch, KernelKey, specialise};
 use proptest::prelude::{ProptestConfig, Strategy as _, prop, prop_assert, proptest};
 
 use super::*;
@@ -58,7 +58,9 @@ fn no_gpu_is_offered_an_instruction_that_it_lacks() {
             let read =
                 |name| std::fs::read_to_string(format!("{}/ptx/{name}.ptx", env!("CARGO_MANIFEST_DIR"))).unwrap();
             let input = if variant.serves(Bf16) { Bf16 } else { variant.input };
-            let module = facts.dialect().translate(&(read(variant.name) + &read("functions")), input, Recipe::PLAIN);
+            let key = KernelKey { input, arch: facts.arch(), recipe: Recipe::richest(input, false) };
+            let key = if variant.family == Family::Realign { KernelKey { recipe: Recipe::PLAIN, ..key } } else { key };
+            let module = specialise(variant, &read(variant.name), &read("functions"), key).unwrap();
             let code = module.lines().filter(|line| !line.starts_with("//")).collect::<Vec<_>>().join("\n");
             let target = code.split_once(".target sm_").unwrap().1[..2].parse::<u32>().unwrap();
             assert!(target <= facts.capability, "{} on {name}", variant.name);
@@ -111,7 +113,7 @@ proptest! {
         for launch in launches(problem, &planner(&facts, if shape[0] < 1 << 24 { GIB } else { 0 })) {
             prop_assert!(facts.supports(launch.variant) && launch.ring.shared_bytes <= facts.shared_bytes);
             // Only a pipeline that starts early asks for more than it needs, to keep other blocks away.
-            let may_pad = launch.variant.pipeline.is_some() && facts.dialect() == Dialect::Clustered;
+            let may_pad = launch.variant.pipeline.is_some() && facts.arch() == Arch::Sm90;
             let padded = if may_pad { (facts.shared_bytes + SYSTEM_BYTES) / 2 } else { 0 };
             prop_assert!(launch.ring.shared_bytes <= launch.variant.shared_bytes.max(padded));
             prop_assert!((launch.cluster == [1; 3] || facts.capability >= 90) && launch.layers <= 65_535);

@@ -40,11 +40,11 @@ fn product(operands: [Operand<'_>; 3]) -> Problem<'_> {
 }
 
 fn planner(facts: &Facts, scratch_limit: u64) -> Planner {
-    Planner { facts: *facts, scratch_limit, forced: Forced::default() }
+    Planner::new(*facts, scratch_limit)
 }
 
 fn steps<'a>(strategy: &Strategy<'a>) -> Vec<(Problem<'a>, Launch)> {
-    (0..strategy.panels()).flat_map(|panel| strategy.steps(panel, 1 << 50)).collect()
+    (0..strategy.panels()).flat_map(|panel| strategy.steps(panel, 1 << 50).unwrap()).collect()
 }
 
 fn launches(problem: Problem<'_>, planner: &Planner) -> Vec<Launch> {
@@ -326,4 +326,24 @@ fn tiny_and_thin_matrices_are_packed_on_every_gpu() {
         let thin = Problem::copy(channels, row_major(F32, 3, 1 << 20));
         assert_plan(thin, &facts, &["kernel packed_", "A vectorised, C vectorised"]);
     }
+}
+
+#[test]
+fn a_step_with_no_kernel_is_an_error() {
+    let problem = product(dense(F16, [4095; 3]));
+    let chosen = planner(&H100, GIB).plan(&problem).unwrap().pick().candidate;
+    let copies = Indirect::to_tensors(&problem, false, GIB).unwrap();
+    // No kernel runs on this GPU, so none makes the copies. Without them, the product's cannot read the inputs.
+    for (capability, indirect) in [(70, copies), (90, Indirect::none(&problem))] {
+        let strategy = Strategy::new(&planner(&Facts { capability, ..H100 }, GIB), &problem, chosen, indirect);
+        assert!(strategy.steps(0, 1 << 50).unwrap_err().to_string().starts_with("no kernel"));
+    }
+}
+
+#[test]
+fn two_realigning_copies_share_a_launch() {
+    let joins = |shape| {
+        Vec::from_iter(launches(product(dense(F16, shape)), &planner(&H100, GIB)).iter().map(|it| it.joins_previous))
+    };
+    assert_eq!([joins([4095; 3]), joins([4096, 4095, 4096])], [vec![false, true, false], vec![false; 2]]);
 }

@@ -2,14 +2,25 @@
 
 use std::alloc::{self, GlobalAlloc, System};
 use std::cell::Cell;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use oxgemm::{Cpu, Element, c64, f16};
+use oxgemm::{Activation, Cpu, Element, ErrorKind, c64, f16};
+use oxgemm_cpu::Reservation;
 
 use super::Operands;
 
 thread_local! {
     /// The bytes that this thread has asked for, and those less the ones that it has freed.
     static BYTES: Cell<[isize; 2]> = const { Cell::new([0; 2]) };
+    /// Whether this thread is refused all but small blocks.
+    static IS_SHORT: Cell<bool> = const { Cell::new(false) };
+}
+
+static WORKSPACES: AtomicUsize = AtomicUsize::new(0);
+
+/// The threads that have ever worked on a large call.
+pub fn threads_with_a_workspace() -> usize {
+    WORKSPACES.load(Ordering::Relaxed)
 }
 
 struct Counting;
@@ -17,6 +28,10 @@ struct Counting;
 // SAFETY: the system's allocator does the work.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: alloc::Layout) -> *mut u8 {
+        if IS_SHORT.get() && layout.size() > 4096 {
+            return std::ptr::null_mut();
+        }
+        WORKSPACES.fetch_add((layout.size() == Reservation::BYTES).into(), Ordering::Relaxed);
         BYTES.set(BYTES.get().map(|bytes| bytes.wrapping_add_unsigned(layout.size())));
         // SAFETY: the caller's.
         unsafe { System.alloc(layout) }
@@ -66,6 +81,43 @@ fn packing_memory_is_reused_and_bounded() {
     let kept: isize = all().map(|[_, kept]| kept).sum();
     assert!((1_000_000..8_000_000).contains(&kept), "{kept}");
     assert!(all().all(|bytes| bytes == [0; 2]));
+}
+
+#[test]
+fn a_caller_with_no_memory_gets_an_error_and_a_helper_stays_out() {
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(3).start_handler(|_| IS_SHORT.set(true)).build().unwrap();
+    for (lens, is_fused) in [([256, 4, 256], false), ([200, 200, 2], true), ([300; 3], false), ([8, 8, 90_000], false)]
+    {
+        let operands = Operands::<f16>::new("ntn", 1, lens);
+        let attempt = |is_short: bool| {
+            IS_SHORT.set(false);
+            let mut c = operands.buffers[2].clone();
+            IS_SHORT.set(is_short);
+            let call = operands.call(&mut c);
+            let outcome = if is_fused { call.activation(Activation::Relu) } else { call }.run(&Cpu::new());
+            IS_SHORT.set(false);
+            (outcome.map_err(|why| why.kind()), c)
+        };
+        let on_new_thread = |is_short| std::thread::scope(|scope| scope.spawn(|| attempt(is_short)).join().unwrap());
+        assert!(on_new_thread(true) == (Err(ErrorKind::OutOfMemory), operands.buffers[2].clone()), "{lens:?}");
+        let expected = on_new_thread(false);
+        assert!(expected.0.is_ok() && pool.install(|| attempt(false)) == expected, "{lens:?}");
+    }
+}
+
+#[test]
+fn a_call_ends_and_keeps_nothing_while_every_worker_is_blocked() {
+    // The caller is one of the pool's own, since a test cannot block the global pool that others use.
+    let (pool, barrier) = (rayon::ThreadPoolBuilder::new().num_threads(3).build().unwrap(), std::sync::Barrier::new(3));
+    let operands = Operands::<f32>::new("nnn", 1, [160; 3]);
+    let kept = pool.broadcast(|worker| {
+        barrier.wait();
+        let calls = |count| (0..count).map(|_| allocated(&operands, &Cpu::new())[1]).sum::<isize>();
+        let kept = (worker.index() == 0).then(|| [calls(100), calls(100)][1]);
+        barrier.wait();
+        kept
+    });
+    assert_eq!(kept, [Some(0), None, None]);
 }
 
 #[cfg(unix)]

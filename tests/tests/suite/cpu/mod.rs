@@ -1,5 +1,7 @@
 //! What is particular to the CPU.
 
+#[cfg(unix)]
+mod fork;
 mod instruction_sets;
 mod memory;
 mod threads;

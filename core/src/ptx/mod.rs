@@ -1,0 +1,64 @@
+//! Turns a generated module into the PTX of one kernel, as the host loads it.
+//!
+//! A module is a template. Each of its placeholders starts with `#`, which is no part of PTX, so one that is missed cannot
+//! reach the driver.
+
+mod arch;
+mod inline;
+
+use alloc::format;
+use alloc::string::String;
+
+pub use self::arch::Arch;
+pub use self::inline::DEFINE;
+use crate::ElementType;
+use crate::fusion::Recipe;
+use crate::variants::{Family, Variant};
+
+/// The line that stands for a module's `.version` and `.target`.
+pub const TARGET: &str = "#target";
+/// The name of a [`Half`](crate::element::Half) in an instruction.
+pub const HALF: &str = "#half";
+/// The word of the [`Recipe`].
+pub const EPILOGUE: &str = "#epilogue";
+/// Starts a line that only [`Arch::Sm90`] runs.
+pub const SM90_ONLY: &str = "#sm90 ";
+
+/// What a variant's module is specialised for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct KernelKey {
+    pub input: ElementType,
+    pub arch: Arch,
+    pub recipe: Recipe,
+}
+
+/// The PTX of `variant` for `key`, from its `module` and the `library` of functions that it calls.
+///
+/// It is an error if the module has no place for something that the key sets, or a line that cannot be specialised.
+pub fn specialise(variant: &Variant, module: &str, library: &str, key: KernelKey) -> Result<String, String> {
+    let KernelKey { input, arch, recipe } = key;
+    let mut module = inline::expand(module, library, recipe)?;
+    // `Realign` only moves bits.
+    let has_half = variant.input == ElementType::F16 && variant.family != Family::Realign;
+    for (placeholder, value, is_needed) in [
+        (TARGET, arch.header(&variant.target), true),
+        (HALF, format!("{input}"), has_half),
+        (EPILOGUE, format!("{}", recipe.0), recipe.is_fused()),
+    ] {
+        if is_needed && !module.contains(placeholder) {
+            return Err(format!("the module has no {placeholder}"));
+        }
+        module = module.replace(placeholder, &value);
+    }
+    let mut text = String::with_capacity(module.len());
+    for line in module.lines() {
+        let lowered = arch.lower(line).filter(|lowered| !lowered.contains('#'));
+        text += &lowered.ok_or_else(|| format!("`{line}` has no form for {arch:?}"))?;
+        text.push('\n');
+    }
+    Ok(text)
+}
+
+#[cfg(test)]
+mod tests;
