@@ -10,8 +10,6 @@ mod extremes;
 mod fusion;
 #[cfg(feature = "gpu")]
 mod gpu;
-#[cfg(feature = "interop")]
-mod interop;
 mod properties;
 mod refusals;
 mod seeds;

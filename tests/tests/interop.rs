@@ -6,7 +6,11 @@ use oxgemm::*;
 use oxgemm_tests::config;
 use proptest::prelude::*;
 
-use crate::refusals::assert_refused;
+#[track_caller]
+fn assert_refused<T>(result: Result<T, Error>, kind: ErrorKind, words: &str) {
+    let error = result.err().expect("it should be refused");
+    assert!(error.kind() == kind && error.to_string().contains(words), "{error:?}");
+}
 
 #[test]
 fn ndarray_batches_with_any_strides_are_multiplied_in_place() {
