@@ -87,6 +87,7 @@ pub struct Call<'a> {
 impl Request<'_, '_> {
     /// Checks the request, and hands the call to `then`.
     pub fn check<R>(&self, then: impl FnOnce(&Call<'_>) -> Result<R, Error>) -> Result<R, Error> {
+        self.c.check_writable()?;
         let Settings { ref addend, ref bias, activation, ref seed, .. } = *self.settings;
         let views = [self.inputs[0], self.inputs[1], addend.as_ref(), bias.as_ref(), Some(self.c)];
         let mut lists = [const { Vec::new() }; 5];

@@ -20,6 +20,7 @@ pub struct MatRef<'a, T, S = Host> {
 /// A mutable view of one matrix, or of a batch of equal shape, in [`Host`] memory or [`OnGpu`].
 ///
 /// Its constructors refuse a layout exactly when two of its elements coincide, within a matrix or across the batch.
+/// `From` cannot refuse another crate's view, so there the error comes from any call that would write it, or a part of it.
 #[derive(Debug)]
 #[repr(transparent)]
 pub struct MatMut<'a, T, S = Host> {

@@ -21,7 +21,7 @@ pub fn join<'a>(members: &'a [View<'a>], element: ElementType) -> Result<View<'a
     let shapeless = Operand { address: 0, element, rows: none, cols: none, batch: Batch::SINGLE, conjugate: false };
     let first = members.first().map_or(shapeless, |member| member.operand);
     let (like, stream) = (likeness(&first), members.iter().find_map(|member| member.stream));
-    for (entry, View { operand, stream: own_stream, members: own_members }) in members.iter().enumerate() {
+    for (entry, View { operand, stream: own_stream, members: own_members, .. }) in members.iter().enumerate() {
         require!(
             own_members.is_none() && operand.batch.list.is_none(),
             InvalidArgument,
@@ -54,7 +54,7 @@ pub fn join<'a>(members: &'a [View<'a>], element: ElementType) -> Result<View<'a
         members.len(),
         first.batch.entries()
     );
-    Ok(View { operand: first, stream, members: Some(members) })
+    Ok(View { operand: first, stream, members: Some(members), aliased: false })
 }
 
 /// The address of each of `members`.
@@ -78,6 +78,7 @@ pub fn operand<'a>(view: &View<'a>, addresses: &'a [usize]) -> Operand<'a> {
 ///
 /// Complex views can lie half an element apart. Those are left to the promise that made them.
 pub fn check_apart(members: &[View<'_>]) -> Result<(), Error> {
+    members.iter().try_for_each(View::check_writable)?;
     let (Some(View { operand, .. }), mut offsets) = (members.first(), addresses(members)?) else { return Ok(()) };
     let (size, lowest) = (operand.element.size(), offsets.iter().copied().min().unwrap_or(0));
     if offsets.iter().any(|address| !(address - lowest).is_multiple_of(size as usize)) {

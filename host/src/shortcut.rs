@@ -13,11 +13,11 @@ use crate::view::View;
 #[inline(always)]
 pub fn small_product([a, b, c]: [&View<'_>; 3], factors: [&Factor; 2]) -> Option<Product> {
     let [&Factor::Fixed(alpha), &Factor::Fixed(beta)] = factors else { return None };
-    let are_single = a.is_single() && b.is_single() && c.is_single();
+    let (are_single, aliased) = (a.is_single() && b.is_single() && c.is_single(), c.aliased);
     let (a, b, c) = (&a.operand, &b.operand, &c.operand);
     let [m, n, k] = [a.rows.len, b.cols.len, a.cols.len];
     let agree = b.rows.len == k && c.rows.len == m && c.cols.len == n;
-    if !(are_single && agree && Product::is_small([m, n, k]) && alpha != c64::ZERO) {
+    if !(are_single && agree && !aliased && Product::is_small([m, n, k]) && alpha != c64::ZERO) {
         return None;
     }
     let (lens, weights) = ([m as usize, n as usize, k as usize], Weights { alpha, beta });

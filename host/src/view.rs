@@ -20,6 +20,9 @@ pub struct View<'a> {
     /// The separate views that this is a batch of, which differ in their addresses alone. `operand` started as the first,
     /// and whatever has moved it moves them all.
     pub members: Option<&'a [View<'a>]>,
+    /// Whether it is, or was cut from, another crate's mutable view that our constructors would refuse. Nothing may
+    /// write it.
+    pub aliased: bool,
 }
 
 impl<'a> View<'a> {
@@ -35,7 +38,8 @@ impl<'a> View<'a> {
         if list.is_some() || layout.plain_end().is_none_or(|end| end > region.len as u64) {
             check_within(region.len, element, layout, list.zip(listed))?;
         }
-        Ok(Self { operand: layout.operand(region.address, element, listed), stream: region.stream, members: None })
+        let operand = layout.operand(region.address, element, listed);
+        Ok(Self { operand, stream: region.stream, members: None, aliased: false })
     }
 
     /// A view of `layout`, whose index 0 is at `address`, which must be a multiple of `alignment`.
@@ -45,7 +49,7 @@ impl<'a> View<'a> {
         if !layout.plain_end().is_some_and(is_plain) {
             check_raw(address, alignment, element, layout)?;
         }
-        Ok(Self { operand: layout.operand(address, element, None), stream: None, members: None })
+        Ok(Self { operand: layout.operand(address, element, None), stream: None, members: None, aliased: false })
     }
 
     /// A view of `layout` at each of the `count` pointers at `address` on a GPU, which are multiples of `alignment`.
@@ -70,7 +74,7 @@ impl<'a> View<'a> {
                 Described(&operand)
             );
         }
-        Ok(Self { operand, stream: None, members: None })
+        Ok(Self { operand, stream: None, members: None, aliased: false })
     }
 
     /// The view, if no two of its elements coincide.
@@ -81,6 +85,18 @@ impl<'a> View<'a> {
             overlap::check(&{ self.operand })?;
         }
         Ok(self)
+    }
+
+    /// Refuses the view if it is [aliased](Self::aliased).
+    pub fn check_writable(&self) -> Result<(), Error> {
+        require!(
+            !self.aliased,
+            Overlap,
+            "{} comes from another crate's view whose elements coincide, so it cannot be written; \
+             give each a place of its own",
+            Described(&self.operand)
+        );
+        Ok(())
     }
 
     /// Whether it is one matrix, and no batch.

@@ -1,10 +1,13 @@
-//! Views to and from those of `ndarray`, `nalgebra` and `faer`.
+//! Views to and from those of `ndarray`, `nalgebra` and `faer`. `.ci/asan` runs these under AddressSanitizer.
 
-use nalgebra::{DMatrix, DMatrixView, DMatrixViewMut, Dyn, Matrix2x3};
-use ndarray::{Array, Array3, ArrayView2, ArrayView3, ArrayViewMut2, ArrayViewMut3, Axis, s};
+use nalgebra::{DMatrix, DMatrixView, DMatrixViewMut, Dyn, Matrix2x3, ViewStorageMut};
+use ndarray::Slice;
+use ndarray::prelude::*;
 use oxgemm::*;
 use oxgemm_tests::config;
+use proptest::collection::{SizeRange, vec};
 use proptest::prelude::*;
+use proptest::sample::select;
 
 #[track_caller]
 fn assert_refused<T>(result: Result<T, Error>, kind: ErrorKind, words: &str) {
@@ -68,35 +71,247 @@ fn what_another_crate_cannot_view_is_refused() {
     assert_refused(ArrayViewMut2::try_from(interleaved), ErrorKind::InvalidArgument, "interleave");
 }
 
+#[test]
+fn nalgebra_is_given_no_repeated_row() {
+    let row = vec![1.0f32, 2.0, 3.0];
+    let repeated = MatRef::new(&row, Layout::strided(2, 3, 0, 1)).unwrap();
+    let sum = DMatrixView::<_, Dyn, Dyn>::try_from(repeated).map(|view| view.iter().sum::<f32>());
+    assert_refused(sum, ErrorKind::InvalidArgument, "row stride of zero");
+    assert_eq!(DMatrixView::<_, Dyn, Dyn>::try_from(repeated.t()).unwrap().iter().sum::<f32>(), 12.0);
+}
+
+/// Asserts that no call, and no other crate, can write `c`.
+#[track_caller]
+fn assert_unwritable(mut c: MatMut<'_, f32>) {
+    fn refused<T>(result: Result<T, Error>) {
+        assert_refused(result, ErrorKind::Overlap, "a place of its own");
+    }
+    let ones = |rows, cols| MatRef::new(&[1.0f32], Layout::strided(rows, cols, 0, 0)).unwrap();
+    let (a, b) = (ones(c.rows(), 2), ones(2, c.cols()));
+    refused(gemm(1.0, a, b, 0.0, c.reborrow()));
+    refused(Gemm::new(b.t(), a.t(), c.reborrow().t()).run(&Cpu::new()));
+    refused(Gemm::new(a, b, c.reborrow()).plan(&Cpu::new()));
+    refused(Geam::scale(c.reborrow()).beta(2.0).run(&Cpu::new()));
+    refused(MatMut::from_views(&mut [c.reborrow()]));
+    refused(faer::MatMut::try_from(c.reborrow()));
+    refused(DMatrixViewMut::<_, Dyn, Dyn>::try_from(c.reborrow()));
+    refused(ArrayViewMut2::try_from(c));
+}
+
+#[test]
+fn a_faer_view_whose_elements_coincide_is_not_written() {
+    let mut data = vec![0.0f32, 1.0, 2.0, 3.0, 4.0, 5.0];
+    // faer 0.24.4 checks these strides as (2, 1), and then uses (1, 2).
+    let theirs = faer::MatMut::from_row_major_slice_with_stride_mut(&mut data, 3, 2, 2);
+    if theirs.row_stride() == 1 {
+        let mut c = MatMut::from(theirs);
+        assert_eq!(read(c.as_ref(), 1), [0.0, 2.0, 1.0, 3.0, 2.0, 4.0]);
+        assert_unwritable(c.reborrow());
+        // Neither column overlaps itself, but each overlaps the other.
+        <[_; 2]>::from(c.split_at_col(1).unwrap()).into_iter().for_each(assert_unwritable);
+    }
+    for stride in [1 << 62, 1 << 63] {
+        let theirs = faer::MatMut::from_row_major_slice_with_stride_mut(&mut data, 1, 3, stride);
+        if theirs.row_stride() == 1 {
+            assert_unwritable(theirs.into());
+        }
+    }
+    assert_eq!(data, [0.0, 1.0, 2.0, 3.0, 4.0, 5.0]);
+}
+
+/// The lengths and strides of a view, outermost first. The last two are the matrix.
+#[derive(Clone, Debug)]
+struct Axes(Vec<(usize, isize)>);
+
+/// Any `count` axes. Strides that lead to no element may be extreme.
+fn axes(count: impl Into<SizeRange>) -> impl Strategy<Value = Axes> {
+    let len = prop_oneof![1 => Just(0), 3 => Just(1), 10 => 2..5usize];
+    let stride =
+        prop_oneof![4 => -6..7isize, 2 => 0..2isize, 4 => -20..60isize, 1 => select(&[isize::MIN, isize::MAX])];
+    vec((len, stride), count).prop_map(|mut axes| {
+        if axes.iter().all(|axis| axis.0 > 0) {
+            axes.iter_mut().filter(|axis| axis.0 > 1).for_each(|axis| axis.1 %= 64);
+        }
+        Axes(axes)
+    })
+}
+
+impl Axes {
+    fn lens(&self) -> Vec<usize> {
+        self.0.iter().map(|axis| axis.0).collect()
+    }
+
+    /// Where each element lies in the [buffer](Self::buffer), in row-major order.
+    fn indices(&self) -> Vec<usize> {
+        if self.lens().contains(&0) {
+            return Vec::new();
+        }
+        let offsets = self.0.iter().fold(vec![0], |offsets, &(len, stride)| {
+            offsets.into_iter().flat_map(|offset| (0..len as isize).map(move |i| offset + i * stride)).collect()
+        });
+        let lowest = *offsets.iter().min().unwrap();
+        offsets.into_iter().map(|offset| offset.abs_diff(lowest)).collect()
+    }
+
+    /// Memory that ends at the outermost elements, so that the sanitizer sees any step beyond. Each holds its index.
+    fn buffer(&self) -> Box<[f32]> {
+        (0..self.indices().into_iter().max().map_or(0, |last| last + 1)).map(|index| index as f32).collect()
+    }
+
+    fn values(&self) -> Vec<f32> {
+        self.indices().into_iter().map(|index| index as f32).collect()
+    }
+
+    /// The buffer with every element of the view set to `value`.
+    fn filled(&self, value: f32) -> Box<[f32]> {
+        let mut buffer = self.buffer();
+        self.indices().into_iter().for_each(|index| buffer[index] = value);
+        buffer
+    }
+
+    fn layout(&self) -> Layout {
+        let [ref batch @ .., rows, cols] = self.0[..] else { panic!("a layout has two axes or more") };
+        let matrix = Layout::strided(rows.0, cols.0, rows.1, cols.1);
+        let first = self.indices().first().copied().unwrap_or(0);
+        batch.iter().rfold(matrix, |layout, &(len, stride)| layout.batch(len, stride)).with_offset(first)
+    }
+}
+
+/// The elements of so many `entries` of `view`, in row-major order.
+fn read(view: MatRef<'_, f32>, entries: usize) -> Vec<f32> {
+    let size = view.rows() * view.cols();
+    let (mut copy, dense) = (vec![f32::NAN; entries * size], Layout::row_major(view.rows(), view.cols()));
+    Geam::copy(view, MatMut::new(&mut copy, dense.batch(entries, size as isize)).unwrap()).run(&Cpu::new()).unwrap();
+    copy
+}
+
+/// Sets every element of `c` to `value`, with a product.
+fn fill(c: MatMut<'_, f32>, value: f32) {
+    let ones = |rows, cols| MatRef::new(&[1.0f32], Layout::strided(rows, cols, 0, 0)).unwrap();
+    gemm(value, ones(c.rows(), 1), ones(1, c.cols()), 0.0, c).unwrap();
+}
+
+fn check_nalgebra(axes: &Axes) {
+    let (mut buffer, values, [rows, cols]) = (axes.buffer(), axes.values(), [axes.0[0], axes.0[1]]);
+    let has_no_view = !values.is_empty() && ((rows.0 > 1 && rows.1 <= 0) || (cols.0 > 1 && cols.1 < 0));
+    let Ok(view) = DMatrixView::<_, Dyn, Dyn>::try_from(MatRef::new(&buffer[..], axes.layout()).unwrap()) else {
+        return assert!(has_no_view);
+    };
+    let expected = DMatrix::from_row_slice(rows.0, cols.0, &values);
+    assert_eq!(view.clone_owned(), expected);
+    assert!(view.iter().rev().eq(expected.iter().rev()));
+    assert!(view.row_iter().zip(expected.row_iter()).all(|(row, expected)| row.iter().eq(expected.iter())));
+    assert!(view.column_iter().zip(expected.column_iter()).all(|(column, expected)| column.sum() == expected.sum()));
+    assert_eq!((view + view, view.transpose()), (&expected * 2.0, expected.transpose()));
+    assert_eq!(view.tr_mul(&view), expected.tr_mul(&expected));
+    assert_eq!(expected.transpose() * view, expected.transpose() * &expected);
+    // With another row stride this product overruns, as it does for nalgebra's own `rows_with_step`.
+    if view.strides().0 <= 1 {
+        assert_eq!(view * expected.transpose(), &expected * expected.transpose());
+    }
+    assert_eq!([read(view.into(), 1), read((&view).into(), 1)], [&values[..]; 2]);
+
+    let Ok(ours) = MatMut::new(&mut buffer[..], axes.layout()) else { return };
+    let mut view = DMatrixViewMut::<_, Dyn, Dyn>::try_from(ours).unwrap();
+    view += &expected;
+    view.iter_mut().rev().for_each(|element| *element += 1.0);
+    assert_eq!(view, (expected * 2.0).add_scalar(1.0));
+    fill((&mut view).into(), -1.0);
+    assert!(view.iter().all(|&element| element == -1.0));
+    view.fill(-2.0);
+    Geam::scale(view.into()).beta(2.0).run(&Cpu::new()).unwrap();
+    assert_eq!(buffer, axes.filled(-4.0));
+}
+
+fn check_faer(axes: &Axes) {
+    let (mut buffer, values, [rows, cols]) = (axes.buffer(), axes.values(), [axes.0[0].0, axes.0[1].0]);
+    let view = faer::MatRef::try_from(MatRef::new(&buffer[..], axes.layout()).unwrap()).unwrap();
+    let expected = faer::MatRef::from_row_major_slice(&values, rows, cols);
+    assert_eq!(view.to_owned(), expected);
+    assert_eq!(view.reverse_rows_and_cols(), expected.reverse_rows_and_cols());
+    assert!(view.row_iter().rev().flat_map(|row| row.iter().rev()).eq(values.iter().rev()));
+    assert!(view.diagonal().column_vector().iter().eq(expected.diagonal().column_vector().iter()));
+    assert_eq!(view.sum(), values.iter().sum());
+    assert_eq!(view * view.transpose(), expected * expected.transpose());
+    assert_eq!([read(view.into(), 1), read((&view.to_owned()).into(), 1)], [&values[..]; 2]);
+
+    let Ok(ours) = MatMut::new(&mut buffer[..], axes.layout()) else { return };
+    let mut view = faer::MatMut::try_from(ours).unwrap();
+    let identity = faer::Mat::<f32>::identity(cols, cols);
+    faer::linalg::matmul::matmul(&mut view, faer::Accum::Add, expected, identity, 1.0, faer::Par::Seq);
+    assert_eq!(view, expected + expected);
+    fill(view.as_mut().reverse_rows_mut().transpose_mut().into(), -1.0);
+    assert_eq!(view.sum(), -(values.len() as f32));
+    view.fill(-2.0);
+    assert_eq!(buffer, axes.filled(-2.0));
+}
+
+/// `axes` must be as many as a `D` has.
+fn check_ndarray<D: Dimension>(axes: &Axes)
+where
+    for<'a> ArrayView<'a, f32, D>: TryFrom<MatRef<'a, f32>, Error = Error> + Into<MatRef<'a, f32>>,
+    for<'a> ArrayViewMut<'a, f32, D>: TryFrom<MatMut<'a, f32>, Error = Error> + Into<MatMut<'a, f32>>,
+{
+    let (mut buffer, values, lens) = (axes.buffer(), axes.values(), axes.lens());
+    let view = ArrayView::<_, D>::try_from(MatRef::new(&buffer[..], axes.layout()).unwrap()).unwrap();
+    assert_eq!(view.shape(), lens);
+    assert!(view.iter().eq(&values) && view.to_owned().iter().eq(&values));
+    assert!(view.slice_each_axis(|_| Slice::new(0, None, -1)).iter().eq(values.iter().rev()));
+    assert!(view.as_slice().is_none_or(|slice| slice == values));
+    assert_eq!(view.sum(), values.iter().sum());
+    if let Ok(matrix) = view.clone().into_dimensionality::<Ix2>() {
+        let expected = ArrayView2::from_shape(matrix.dim(), &values).unwrap();
+        assert_eq!(matrix.dot(&matrix.t()), expected.dot(&expected.t()));
+    }
+    assert_eq!(read(view.into(), lens.iter().rev().skip(2).product()), values);
+
+    let Ok(ours) = MatMut::new(&mut buffer[..], axes.layout()) else { return };
+    let mut view = match ArrayViewMut::<_, D>::try_from(ours) {
+        Ok(view) => view,
+        refusal => {
+            let sizes: Vec<_> = axes.0.iter().map(|axis| if axis.0 > 1 { axis.1.unsigned_abs() } else { 0 }).collect();
+            assert!(ArrayViewMut::from_shape(lens.strides(sizes), &mut axes.buffer()).is_err());
+            return assert_refused(refusal, ErrorKind::InvalidArgument, "interleave");
+        }
+    };
+    fill(view.view_mut().reversed_axes().into(), -1.0);
+    assert!(view.iter_mut().all(|element| *element == -1.0));
+    view.fill(-2.0);
+    assert_eq!(buffer, axes.filled(-2.0));
+}
+
 proptest! {
-    #![proptest_config(config(5000))]
+    #![proptest_config(config(1000))]
 
     #[test]
-    fn every_crate_finds_each_element_where_it_is(lens in [0..4usize, 0..4usize, 0..4usize], strides in [-12..13isize, -12..13isize, -12..13isize]) {
-        let mut data: Vec<f32> = (0..200u8).map(f32::from).collect();
-        let matrix = Layout::strided(lens[1], lens[2], strides[1], strides[2]).with_offset(100);
-        let at = |(entry, i, j): (usize, usize, usize)| (100 + [entry, i, j].iter().zip(strides).map(|(&i, step)| i as isize * step).sum::<isize>()) as f32;
-        let expected = Array3::from_shape_fn([1, lens[1], lens[2]], at).remove_axis(Axis(0));
-        let holds = |get: &dyn Fn((usize, usize)) -> f32| expected.indexed_iter().all(|(place, &value)| get(place) == value);
+    fn nalgebra_works_on_every_view_that_it_is_given(axes in axes(2)) {
+        check_nalgebra(&axes);
+    }
 
-        let batch = ArrayView3::try_from(MatRef::new(&data, matrix.batch(lens[0], strides[0])).unwrap()).unwrap();
-        prop_assert_eq!(ArrayView3::try_from(MatRef::from(batch)).unwrap(), Array3::from_shape_fn(lens, at));
-        let ours = MatRef::new(&data, matrix).unwrap();
-        prop_assert_eq!(ArrayView2::try_from(ours).unwrap(), &expected);
-        let faer = faer::MatRef::try_from(ours).unwrap();
-        prop_assert!(faer.shape() == expected.dim() && holds(&|place| faer[place]));
-        match DMatrixView::<_, Dyn, Dyn>::try_from(ours) {
-            Ok(view) => prop_assert!(view.shape() == expected.dim() && holds(&|place| view[place])),
-            Err(_) => prop_assert!(strides[1] < 0 || strides[2] < 0),
-        }
+    #[test]
+    fn faer_works_on_every_view(axes in axes(2)) {
+        check_faer(&axes);
+    }
 
-        if let Ok(mut ours) = MatMut::new(&mut data, matrix) {
-            let faer = faer::MatMut::try_from(ours.reborrow()).unwrap();
-            prop_assert!(holds(&|place| faer[place]));
-            prop_assert!(DMatrixViewMut::<_, Dyn, Dyn>::try_from(ours).ok().is_none_or(|view| holds(&|place| view[place])));
-        }
-        if let Ok(view) = MatMut::new(&mut data, matrix.batch(lens[0], strides[0])).and_then(ArrayViewMut3::try_from) {
-            prop_assert_eq!(view, Array3::from_shape_fn(lens, at));
+    #[test]
+    fn ndarray_works_on_every_view_that_it_is_given(axes in axes(2..=3)) {
+        [check_ndarray::<Ix2>, check_ndarray::<Ix3>][axes.0.len() - 2](&axes);
+    }
+
+    #[test]
+    fn a_mutable_nalgebra_view_is_written_unless_its_elements_coincide(axes in axes(2)) {
+        let axes = Axes(axes.0.into_iter().map(|(len, stride)| (len, stride & 7)).collect());
+        let (mut buffer, [rows, cols]) = (axes.buffer(), [axes.0[0], axes.0[1]]);
+        let (shape, strides) = ((Dyn(rows.0), Dyn(cols.0)), (Dyn(rows.1 as usize), Dyn(cols.1 as usize)));
+        // SAFETY: the buffer holds every element. Safe code gets a stride of zero where a step wraps, in a release build.
+        let theirs = unsafe { ViewStorageMut::from_raw_parts(buffer.as_mut_ptr(), shape, strides) };
+        let ours = MatMut::from(DMatrixViewMut::<_, Dyn, Dyn>::from_data(theirs));
+        if MatMut::new(&mut axes.buffer()[..], axes.layout()).is_ok() {
+            fill(ours, -1.0);
+            prop_assert_eq!(buffer, axes.filled(-1.0));
+        } else {
+            assert_unwritable(ours);
+            prop_assert_eq!(buffer, axes.buffer());
         }
     }
 }

@@ -3,18 +3,17 @@
 use faer::traits::ComplexConj;
 use num_complex::Complex;
 
-use super::Strided;
-use crate::{Element, Error, MatMut, MatRef};
+use super::{Strided, borrow, borrow_mut};
+use crate::{Element, Error, Layout, MatMut, MatRef};
 
-fn parts<T>(matrix: faer::MatRef<'_, T>) -> Strided<T> {
-    let (lens, strides) = ([1, matrix.nrows(), matrix.ncols()], [0, matrix.row_stride(), matrix.col_stride()]);
-    Strided { first: matrix.as_ptr().cast_mut(), lens, strides }
+fn layout<T>(matrix: faer::MatRef<'_, T>) -> Layout {
+    Layout::strided(matrix.nrows(), matrix.ncols(), matrix.row_stride(), matrix.col_stride())
 }
 
 impl<'a, T: Element> From<faer::MatRef<'a, T>> for MatRef<'a, T> {
     fn from(matrix: faer::MatRef<'a, T>) -> Self {
         // SAFETY: `matrix` borrows these elements.
-        Self::wrap(unsafe { parts(matrix).into_view() })
+        unsafe { borrow(matrix.as_ptr(), layout(matrix)) }
     }
 }
 
@@ -24,16 +23,15 @@ where
     Complex<R>: Element,
 {
     fn from(matrix: faer::MatRef<'a, ComplexConj<R>>) -> Self {
-        let Strided { first, lens, strides } = parts(matrix);
         // SAFETY: `matrix` borrows these elements, each of which is stored as the `Complex` that it conjugates.
-        Self::wrap(unsafe { Strided { first: first.cast::<Complex<R>>(), lens, strides }.into_view() }).conj()
+        unsafe { borrow(matrix.as_ptr().cast(), layout(matrix)) }.conj()
     }
 }
 
 impl<'a, T: Element> From<faer::MatMut<'a, T>> for MatMut<'a, T> {
     fn from(matrix: faer::MatMut<'a, T>) -> Self {
-        // SAFETY: `matrix` borrows these elements exclusively, and no two of them coincide.
-        Self::wrap(unsafe { Strided { first: matrix.as_ptr_mut(), ..parts(matrix.as_ref()) }.into_view() })
+        // SAFETY: `matrix` borrows these elements exclusively.
+        unsafe { borrow_mut(matrix.as_ptr_mut(), layout(matrix.as_ref())) }
     }
 }
 
@@ -65,6 +63,7 @@ impl<'a, T: Element> TryFrom<MatMut<'a, T>> for faer::MatMut<'a, T> {
     type Error = Error;
 
     fn try_from(matrix: MatMut<'a, T>) -> Result<Self, Error> {
+        matrix.view.check_writable()?;
         let Strided { first, lens, strides } = Strided::of(&matrix.view, 2, "faer")?;
         // SAFETY: `matrix` borrows these elements exclusively, and no two of them coincide.
         Ok(unsafe { Self::from_raw_parts_mut(first, lens[1], lens[2], strides[1], strides[2]) })

@@ -13,7 +13,28 @@ use oxgemm_core::problem::{Axis, Operand};
 
 use crate::error::{error, require};
 use crate::view::{Described, View};
-use crate::{Element, Error, Layout};
+use crate::{Element, Error, Layout, MatMut, MatRef};
+
+/// Our view of another crate's, whose first element is at `first`.
+///
+/// # Safety
+/// The elements must lie in one allocation, and be borrowed for `'a`.
+unsafe fn borrow<'a, T: Element>(first: *const T, layout: Layout) -> MatRef<'a, T> {
+    let operand = layout.operand(first.expose_provenance() as u64, T::ELEMENT_TYPE, None);
+    MatRef::wrap(View { operand, stream: None, members: None, aliased: false })
+}
+
+/// As [`borrow`]. The layout is checked, since safe code can get elements that coincide from `faer` and `nalgebra`.
+///
+/// # Safety
+/// The elements must lie in one allocation, and be borrowed exclusively for `'a`.
+unsafe fn borrow_mut<'a, T: Element>(first: *mut T, layout: Layout) -> MatMut<'a, T> {
+    // SAFETY: the caller promises what both require.
+    unsafe {
+        MatMut::from_raw_parts(first, layout)
+            .unwrap_or_else(|_| MatMut::wrap(View { aliased: true, ..borrow(first, layout).view }))
+    }
+}
 
 /// Host memory as the other crates describe it.
 struct Strided<T> {
@@ -24,15 +45,6 @@ struct Strided<T> {
 }
 
 impl<T: Element> Strided<T> {
-    /// # Safety
-    /// The elements must lie in one allocation, and be borrowed for `'a`.
-    unsafe fn into_view<'a>(self) -> View<'a> {
-        let Self { first, lens: [entries, rows, cols], strides: [entry_stride, row_stride, col_stride] } = self;
-        let layout = Layout::strided(rows, cols, row_stride, col_stride).batch(entries, entry_stride);
-        let operand = layout.operand(first.expose_provenance() as u64, T::ELEMENT_TYPE, None);
-        View { operand, stream: None, members: None }
-    }
-
     /// The elements of `view`, for a view of the crate named `taker`, which has so many `axes`.
     ///
     /// An empty view gets a dangling pointer and no strides, and an axis of length one a stride of one.

@@ -2,23 +2,17 @@
 
 use nalgebra::{Dim, Dyn, Matrix, MatrixView, MatrixViewMut, RawStorage, RawStorageMut, ViewStorage, ViewStorageMut};
 
-use super::Strided;
+use super::{Strided, borrow, borrow_mut};
 use crate::error::require;
 use crate::view::{Described, View};
-use crate::{Element, Error, MatMut, MatRef};
+use crate::{Element, Error, Layout, MatMut, MatRef};
 
 /// Something of the rows, and the same of the columns.
 type Pair = (Dyn, Dyn);
 
-fn parts<T, R: Dim, C: Dim>(storage: &impl RawStorage<T, R, C>) -> Strided<T> {
+fn layout<T, R: Dim, C: Dim>(storage: &impl RawStorage<T, R, C>) -> Layout {
     let ((rows, cols), (row_stride, col_stride)) = (storage.shape(), storage.strides());
-    let strides = [0, row_stride.value(), col_stride.value()].map(usize::cast_signed);
-    Strided { first: storage.ptr().cast_mut(), lens: [1, rows.value(), cols.value()], strides }
-}
-
-fn parts_mut<T, R: Dim, C: Dim>(storage: &mut impl RawStorageMut<T, R, C>) -> Strided<T> {
-    let Strided { lens, strides, .. } = parts(storage);
-    Strided { first: storage.ptr_mut(), lens, strides }
+    Layout::strided(rows.value(), cols.value(), row_stride.value().cast_signed(), col_stride.value().cast_signed())
 }
 
 /// The first element of `view`, and then its shape and its strides.
@@ -30,38 +24,50 @@ fn dynamic<T: Element>(view: &View<'_>) -> Result<(*mut T, [Pair; 2]), Error> {
         "nalgebra has no negative strides, so it cannot view {}; copy that with `Geam::copy`",
         Described(&view.operand)
     );
+    // Its iterators find the end of a column by address, so they would take the start for the end and overrun.
+    require!(
+        strides[1] != 0 || lens.contains(&0),
+        InvalidArgument,
+        "nalgebra cannot iterate with a row stride of zero, so it cannot view {}; copy that with `Geam::copy`",
+        Described(&view.operand)
+    );
     Ok((first, [lens, strides.map(isize::cast_unsigned)].map(|[_, rows, cols]| (Dyn(rows), Dyn(cols)))))
 }
 
 impl<'a, T: Element, R: Dim, C: Dim, S: RawStorage<T, R, C>> From<&'a Matrix<T, R, C, S>> for MatRef<'a, T> {
     fn from(matrix: &'a Matrix<T, R, C, S>) -> Self {
         // SAFETY: these elements are borrowed with `matrix`.
-        Self::wrap(unsafe { parts(&matrix.data).into_view() })
+        unsafe { borrow(matrix.data.ptr(), layout(&matrix.data)) }
     }
 }
 
 impl<'a, T: Element, R: Dim, C: Dim, S: RawStorageMut<T, R, C>> From<&'a mut Matrix<T, R, C, S>> for MatMut<'a, T> {
     fn from(matrix: &'a mut Matrix<T, R, C, S>) -> Self {
-        // SAFETY: these elements are borrowed with `matrix`, and no two of them coincide.
-        Self::wrap(unsafe { parts_mut(&mut matrix.data).into_view() })
+        let layout = layout(&matrix.data);
+        // SAFETY: these elements are borrowed exclusively with `matrix`.
+        unsafe { borrow_mut(matrix.data.ptr_mut(), layout) }
     }
 }
 
 impl<'a, T: Element, R: Dim, C: Dim, U: Dim, V: Dim> From<MatrixView<'a, T, R, C, U, V>> for MatRef<'a, T> {
     fn from(matrix: MatrixView<'a, T, R, C, U, V>) -> Self {
         // SAFETY: `matrix` borrows these elements.
-        Self::wrap(unsafe { parts(&matrix.data).into_view() })
+        unsafe { borrow(matrix.data.ptr(), layout(&matrix.data)) }
     }
 }
 
 impl<'a, T: Element, R: Dim, C: Dim, U: Dim, V: Dim> From<MatrixViewMut<'a, T, R, C, U, V>> for MatMut<'a, T> {
     fn from(mut matrix: MatrixViewMut<'a, T, R, C, U, V>) -> Self {
-        // SAFETY: `matrix` borrows these elements exclusively, and no two of them coincide.
-        Self::wrap(unsafe { parts_mut(&mut matrix.data).into_view() })
+        let layout = layout(&matrix.data);
+        // SAFETY: `matrix` borrows these elements exclusively.
+        unsafe { borrow_mut(matrix.data.ptr_mut(), layout) }
     }
 }
 
-/// A batch, a conjugated view or a negative stride is an error.
+/// A batch, a conjugated view, a negative stride or a row stride of zero is an error.
+///
+/// nalgebra 0.35 can leave the bounds of any strided view, its own included: in `axpy` and on the left of a product
+/// unless the row stride is one, and in an element iterator that is advanced from both ends. `clone_owned` it for those.
 impl<'a, T: Element> TryFrom<MatRef<'a, T>> for MatrixView<'a, T, Dyn, Dyn, Dyn, Dyn> {
     type Error = Error;
 
@@ -72,11 +78,12 @@ impl<'a, T: Element> TryFrom<MatRef<'a, T>> for MatrixView<'a, T, Dyn, Dyn, Dyn,
     }
 }
 
-/// A batch or a negative stride is an error.
+/// As for a [`MatRef`].
 impl<'a, T: Element> TryFrom<MatMut<'a, T>> for MatrixViewMut<'a, T, Dyn, Dyn, Dyn, Dyn> {
     type Error = Error;
 
     fn try_from(matrix: MatMut<'a, T>) -> Result<Self, Error> {
+        matrix.view.check_writable()?;
         let (first, [shape, strides]) = dynamic(&matrix.view)?;
         // SAFETY: `matrix` borrows these elements exclusively, and no two of them coincide.
         Ok(Self::from_data(unsafe { ViewStorageMut::from_raw_parts(first, shape, strides) }))

@@ -1,24 +1,19 @@
 //! Views to and from those of `ndarray`. Of three axes, the first is the batch.
 
-use std::array::from_fn;
-
 use ndarray::{
-    ArrayBase, ArrayView, ArrayViewMut, Axis, Data, DataMut, Dimension, Ix2, Ix3, RawArrayView, RawData, ShapeBuilder,
+    ArrayBase, ArrayRef, ArrayView, ArrayViewMut, Axis, Data, DataMut, Dimension, Ix2, Ix3, RawData, ShapeBuilder,
     StrideShape,
 };
 
-use super::Strided;
+use super::{Strided, borrow, borrow_mut};
 use crate::error::require;
 use crate::view::{Described, View};
-use crate::{Element, Error, MatMut, MatRef, overlap};
+use crate::{Element, Error, Layout, MatMut, MatRef, overlap};
 
-fn parts<T, D: Dimension>(array: RawArrayView<T, D>) -> Strided<T> {
-    let own = |axis: usize| (axis + array.ndim()).checked_sub(3);
-    Strided {
-        first: array.as_ptr().cast_mut(),
-        lens: from_fn(|axis| own(axis).map_or(1, |own| array.shape()[own])),
-        strides: from_fn(|axis| own(axis).map_or(0, |own| array.strides()[own])),
-    }
+fn layout<T, D: Dimension>(array: &ArrayRef<T, D>) -> Layout {
+    let mut axes = array.shape().iter().copied().zip(array.strides().iter().copied()).rev();
+    let [cols, rows] = [axes.next(), axes.next()].map(|axis| axis.unwrap_or((1, 0)));
+    axes.fold(Layout::strided(rows.0, cols.0, rows.1, cols.1), |layout, (len, stride)| layout.batch(len, stride))
 }
 
 /// The array of `view`'s elements, where `make` takes a shape with no negative stride and its lowest element.
@@ -44,14 +39,14 @@ macro_rules! conversions {
         impl<'a, T: Element> From<ArrayView<'a, T, $dimension>> for MatRef<'a, T> {
             fn from(array: ArrayView<'a, T, $dimension>) -> Self {
                 // SAFETY: `array` borrows these elements.
-                Self::wrap(unsafe { parts(array.raw_view()).into_view() })
+                unsafe { borrow(array.as_ptr(), layout(&array)) }
             }
         }
 
         impl<'a, T: Element> From<ArrayViewMut<'a, T, $dimension>> for MatMut<'a, T> {
             fn from(mut array: ArrayViewMut<'a, T, $dimension>) -> Self {
-                // SAFETY: `array` borrows these elements exclusively, and no two of them coincide.
-                Self::wrap(unsafe { Strided { first: array.as_mut_ptr(), ..parts(array.raw_view()) }.into_view() })
+                // SAFETY: `array` borrows these elements exclusively.
+                unsafe { borrow_mut(array.as_mut_ptr(), layout(&array)) }
             }
         }
 
@@ -82,6 +77,7 @@ macro_rules! conversions {
             type Error = Error;
 
             fn try_from(matrix: MatMut<'a, T>) -> Result<Self, Error> {
+                matrix.view.check_writable()?;
                 require!(
                     overlap::has_nested_axes(&matrix.view.operand),
                     InvalidArgument,
