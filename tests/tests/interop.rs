@@ -1,8 +1,8 @@
 //! Views to and from those of `ndarray`, `nalgebra` and `faer`. `.ci/asan` runs these under AddressSanitizer.
 
 use nalgebra::{DMatrix, DMatrixView, DMatrixViewMut, Dyn, Matrix2x3, ViewStorageMut};
-use ndarray::Slice;
 use ndarray::prelude::*;
+use ndarray::{AxisDescription, Slice};
 use oxgemm::*;
 use oxgemm_tests::config;
 use proptest::collection::{SizeRange, vec};
@@ -30,6 +30,51 @@ fn ndarray_batches_with_any_strides_are_multiplied_in_place() {
     let (row, mut sum) = (Array::from(vec![1.0f32, 2.0]), Array::from_elem((3, 2), 1.0f32));
     Geam::update(row.broadcast((3, 2)).unwrap().into(), (&mut sum).into()).run(&Cpu::new()).unwrap();
     assert_eq!(ArrayView2::try_from(MatRef::from(&sum)).unwrap().sum_axis(Axis(0)).to_vec(), [6.0, 9.0]);
+}
+
+#[test]
+fn ndarray_vectors_are_rows_and_scalars_have_one_element() {
+    let (a, x, mut y) = (array![[1.0f32, 2.0, 3.0], [4.0, 5.0, 6.0]], array![1.0f32, 0.0, -2.0], Array1::zeros(2));
+    gemm(1.0, (&a).into(), MatRef::from(&x).t(), 0.0, MatMut::<f32>::from(&mut y).t()).unwrap();
+    let mut dot = arr0(0.0f32);
+    gemm(1.0, y.view().into(), MatRef::from(&y).t(), 0.0, (&mut dot).into()).unwrap();
+    assert_eq!((&y, &dot), (&a.dot(&x), &arr0(89.0)));
+
+    let (row, matrix) = (MatRef::from(x.slice(s![..;-1])), MatRef::from(&a));
+    assert_eq!([row, row.t()].map(|line| ArrayView1::try_from(line).unwrap().to_vec()), [[-2.0, 0.0, 1.0]; 2]);
+    assert_eq!(ArrayViewMut0::try_from(MatMut::from(&mut dot)).unwrap(), arr0(89.0));
+    assert_refused(ArrayView1::try_from(matrix), ErrorKind::Mismatch, "more axes than an array of 1");
+    assert_refused(ArrayView0::try_from(row), ErrorKind::Mismatch, "more axes than an array of 0");
+    assert_refused(ArrayView1::try_from(matrix.submatrix(..0, ..).unwrap()), ErrorKind::Mismatch, "0×3");
+}
+
+#[test]
+fn every_form_of_array_converts_in_every_dimension() {
+    macro_rules! check {
+        ($($shape:expr),*) => {$(
+            let (a, mut c) = (Array::from_elem($shape, 1.0f32), Array::from_elem($shape, 0.0f32).into_shared());
+            let shared = c.clone();
+            let add = |a, c: MatMut<'_, f32>| Geam::update(a, c).run(&Cpu::new()).unwrap();
+            add((&a).try_into().unwrap(), (&mut c).try_into().unwrap());
+            add((&*a).try_into().unwrap(), (&mut *c).try_into().unwrap());
+            add(a.view().try_into().unwrap(), c.view_mut().try_into().unwrap());
+            assert_eq!((c.sum(), shared.sum()), (3.0 * a.sum(), 0.0));
+        )*};
+    }
+    check!((), 2, (2, 3), (2, 3, 4), [2; 4], [2; 5], [2; 6], vec![], vec![3], vec![2; 8]);
+}
+
+#[test]
+fn ndarray_batch_axes_merge_only_where_they_must() {
+    let array = Array6::<f32>::zeros((2, 3, 4, 5, 2, 2));
+    let five = MatRef::from(array.index_axis(Axis(0), 0));
+    assert_eq!(ArrayViewD::try_from(five).unwrap().shape(), [3, 4, 5, 2, 2]);
+    assert_eq!(ArrayView6::try_from(five).unwrap().shape(), [1, 3, 4, 5, 2, 2]);
+    assert_eq!(ArrayView4::try_from(five).unwrap().shape(), [1, 60, 2, 2]);
+    assert_eq!(ArrayViewD::try_from(MatRef::try_from(&array).unwrap()).unwrap().shape(), [120, 2, 2]);
+    let uneven = array.slice(s![.., ..2, ..3, ..4, .., ..]);
+    assert_refused(MatRef::try_from(uneven), ErrorKind::TooLarge, "more than 3 batch axes");
+    assert!(MatRef::try_from(uneven.slice(s![.., ..1, .., .., .., ..])).is_ok());
 }
 
 #[test]
@@ -249,8 +294,8 @@ fn check_faer(axes: &Axes) {
 /// `axes` must be as many as a `D` has.
 fn check_ndarray<D: Dimension>(axes: &Axes)
 where
-    for<'a> ArrayView<'a, f32, D>: TryFrom<MatRef<'a, f32>, Error = Error> + Into<MatRef<'a, f32>>,
-    for<'a> ArrayViewMut<'a, f32, D>: TryFrom<MatMut<'a, f32>, Error = Error> + Into<MatMut<'a, f32>>,
+    for<'a> ArrayView<'a, f32, D>: Into<MatRef<'a, f32>>,
+    for<'a> ArrayViewMut<'a, f32, D>: Into<MatMut<'a, f32>>,
 {
     let (mut buffer, values, lens) = (axes.buffer(), axes.values(), axes.lens());
     let view = ArrayView::<_, D>::try_from(MatRef::new(&buffer[..], axes.layout()).unwrap()).unwrap();
@@ -294,8 +339,38 @@ proptest! {
     }
 
     #[test]
-    fn ndarray_works_on_every_view_that_it_is_given(axes in axes(2..=3)) {
-        [check_ndarray::<Ix2>, check_ndarray::<Ix3>][axes.0.len() - 2](&axes);
+    fn ndarray_works_on_every_view_that_it_is_given(axes in axes(2..=5)) {
+        [check_ndarray::<Ix2>, check_ndarray::<Ix3>, check_ndarray::<Ix4>, check_ndarray::<Ix5>][axes.0.len() - 2](&axes);
+    }
+
+    #[test]
+    fn ndarray_axes_of_any_number_keep_their_order(
+        axes in vec((1..4usize, prop_oneof![4 => Just(1), 1 => Just(-1), 1 => -2..3isize]), 0..8),
+    ) {
+        let mut array = ArrayD::from_elem(axes.iter().map(|axis| axis.0).collect::<Vec<_>>(), 0.0f32);
+        array.iter_mut().zip(0u16..).for_each(|(element, index)| *element = index.into());
+        let slice = |axis: AxisDescription| match axes[axis.axis.index()].1 {
+            0 => Slice::from(1..),
+            step => Slice::new(0, None, step),
+        };
+        let mut part = array.slice_each_axis_mut(slice);
+        let (values, entries) = (part.iter().copied().collect::<Vec<_>>(), part.shape().iter().rev().skip(2).product());
+        match MatRef::try_from(&part) {
+            Ok(ours) => {
+                prop_assert_eq!(&read(ours, entries), &values);
+                prop_assert!(ArrayViewD::try_from(ours).unwrap().iter().eq(&values));
+                prop_assert!(ArrayView6::try_from(ours).unwrap().iter().eq(&values));
+                prop_assert!(ArrayView4::try_from(ours).ok().is_none_or(|view| view.iter().eq(&values)));
+                fill((&mut part).try_into().unwrap(), -1.0);
+                prop_assert!(part.iter().all(|&element| element == -1.0));
+                prop_assert_eq!(array.iter().filter(|&&element| element == -1.0).count(), values.len());
+            }
+            refusal => {
+                assert_refused(refusal, ErrorKind::TooLarge, "batch axes");
+                prop_assert!(part.shape().iter().rev().skip(2).filter(|&&len| len > 1).count() > 3);
+                prop_assert!(MatRef::try_from(&part.as_standard_layout()).is_ok());
+            }
+        }
     }
 
     #[test]

@@ -52,9 +52,9 @@ impl<'a, T: Element> TryFrom<MatRef<'a, T>> for faer::MatRef<'a, T> {
     type Error = Error;
 
     fn try_from(matrix: MatRef<'a, T>) -> Result<Self, Error> {
-        let Strided { first, lens, strides } = Strided::<T>::of(&matrix.view, 2, "faer")?;
+        let Strided { first, lens, strides } = Strided::<T>::of(&matrix.view, 0, "faer")?;
         // SAFETY: `matrix` borrows these elements.
-        Ok(unsafe { Self::from_raw_parts(first, lens[1], lens[2], strides[1], strides[2]) })
+        Ok(unsafe { Self::from_raw_parts(first, lens[1], lens[0], strides[1], strides[0]) })
     }
 }
 
@@ -64,8 +64,8 @@ impl<'a, T: Element> TryFrom<MatMut<'a, T>> for faer::MatMut<'a, T> {
 
     fn try_from(matrix: MatMut<'a, T>) -> Result<Self, Error> {
         matrix.view.check_writable()?;
-        let Strided { first, lens, strides } = Strided::of(&matrix.view, 2, "faer")?;
+        let Strided { first, lens, strides } = Strided::of(&matrix.view, 0, "faer")?;
         // SAFETY: `matrix` borrows these elements exclusively, and no two of them coincide.
-        Ok(unsafe { Self::from_raw_parts_mut(first, lens[1], lens[2], strides[1], strides[2]) })
+        Ok(unsafe { Self::from_raw_parts_mut(first, lens[1], lens[0], strides[1], strides[0]) })
     }
 }

@@ -9,7 +9,7 @@ mod ndarray;
 
 use std::ptr;
 
-use oxgemm_core::problem::{Axis, Operand};
+use oxgemm_core::problem::{Axis, BATCH_AXES, Operand};
 
 use crate::error::{error, require};
 use crate::view::{Described, View};
@@ -36,19 +36,34 @@ unsafe fn borrow_mut<'a, T: Element>(first: *mut T, layout: Layout) -> MatMut<'a
     }
 }
 
+/// The entries of `batch`, innermost axis first, along at most `room` axes. They are merged only if they must be.
+fn fit(batch: impl Iterator<Item = Axis> + Clone, room: usize) -> Option<[Axis; BATCH_AXES]> {
+    let (mut fitted, mut last) = ([Axis::UNIT; BATCH_AXES], 0);
+    if batch.clone().skip(room).all(|axis| axis.len == 1) {
+        fitted.iter_mut().zip(batch).for_each(|(place, axis)| *place = axis);
+        return Some(fitted);
+    }
+    for axis in batch {
+        let merged = fitted[last].merged_with(axis);
+        last += usize::from(merged.is_none());
+        *fitted[..room].get_mut(last)? = merged.unwrap_or(axis);
+    }
+    Some(fitted)
+}
+
 /// Host memory as the other crates describe it.
 struct Strided<T> {
     first: *mut T,
-    /// Along the entries, the rows and the columns.
-    lens: [usize; 3],
-    strides: [isize; 3],
+    /// Along the columns, the rows and then the batch axes, innermost first.
+    lens: [usize; 2 + BATCH_AXES],
+    strides: [isize; 2 + BATCH_AXES],
 }
 
 impl<T: Element> Strided<T> {
-    /// The elements of `view`, for a view of the crate named `taker`, which has so many `axes`.
+    /// The elements of `view`, for a view of the crate named `taker`, which has at most so many `batch_axes`.
     ///
     /// An empty view gets a dangling pointer and no strides, and an axis of length one a stride of one.
-    fn of(view: &View<'_>, axes: usize, taker: &str) -> Result<Self, Error> {
+    fn of(view: &View<'_>, batch_axes: usize, taker: &str) -> Result<Self, Error> {
         let Operand { address, rows, cols, batch, conjugate, .. } = view.operand;
         require!(
             !conjugate,
@@ -56,17 +71,21 @@ impl<T: Element> Strided<T> {
             "a conjugated view cannot become one of {taker}; undo that with `.conj()`, or copy it with `Geam::copy`"
         );
         let is_listed = batch.list.is_some() || view.members.is_some();
-        let entries = batch.axes.into_iter().try_fold(Axis::UNIT, Axis::merged_with).filter(|_| !is_listed);
-        let entries = entries.ok_or_else(|| {
-            error!(InvalidArgument, "{taker} has no view of a list, or of unevenly spaced entries; view one part")
+        let fitted = fit(batch.axes.into_iter(), batch_axes.clamp(1, BATCH_AXES)).filter(|_| !is_listed);
+        let [inner, middle, outer] = fitted.ok_or_else(|| {
+            error!(
+                InvalidArgument,
+                "{taker} has no view of a list, or of unevenly spaced entries without an axis for each spacing; \
+                 view one part"
+            )
         })?;
         require!(
-            entries.len == 1 || axes > 2,
+            inner.len == 1 || batch_axes > 0,
             Mismatch,
             "the view is a batch of {}, and this view of {taker} is one matrix; view one entry",
-            entries.len
+            inner.len
         );
-        let axes = [entries, rows, cols];
+        let axes = [cols, rows, inner, middle, outer];
         require!(
             axes.iter().fold(1, |size: u64, axis| size.saturating_mul(axis.len.max(1))) <= isize::MAX as u64,
             TooLarge,
@@ -75,7 +94,7 @@ impl<T: Element> Strided<T> {
         );
         let lens = axes.map(|axis| axis.len as usize);
         if lens.contains(&0) {
-            return Ok(Self { first: ptr::dangling_mut(), lens, strides: [0; 3] });
+            return Ok(Self { first: ptr::dangling_mut(), lens, strides: [0; 2 + BATCH_AXES] });
         }
         let strides = axes.map(|axis| if axis.len == 1 { 1 } else { axis.stride as isize });
         Ok(Self { first: ptr::with_exposed_provenance_mut(address as usize), lens, strides })

@@ -17,7 +17,7 @@ fn layout<T, R: Dim, C: Dim>(storage: &impl RawStorage<T, R, C>) -> Layout {
 
 /// The first element of `view`, and then its shape and its strides.
 fn dynamic<T: Element>(view: &View<'_>) -> Result<(*mut T, [Pair; 2]), Error> {
-    let Strided { first, lens, strides } = Strided::of(view, 2, "nalgebra")?;
+    let Strided { first, lens, strides } = Strided::of(view, 0, "nalgebra")?;
     require!(
         strides.iter().all(|&stride| stride >= 0),
         InvalidArgument,
@@ -31,7 +31,7 @@ fn dynamic<T: Element>(view: &View<'_>) -> Result<(*mut T, [Pair; 2]), Error> {
         "nalgebra cannot iterate with a row stride of zero, so it cannot view {}; copy that with `Geam::copy`",
         Described(&view.operand)
     );
-    Ok((first, [lens, strides.map(isize::cast_unsigned)].map(|[_, rows, cols]| (Dyn(rows), Dyn(cols)))))
+    Ok((first, [lens, strides.map(isize::cast_unsigned)].map(|[cols, rows, ..]| (Dyn(rows), Dyn(cols)))))
 }
 
 impl<'a, T: Element, R: Dim, C: Dim, S: RawStorage<T, R, C>> From<&'a Matrix<T, R, C, S>> for MatRef<'a, T> {
