@@ -37,7 +37,8 @@
 //! - `link-driver` links the driver as usual. A program needs it only if another of its crates links the driver too, and
 //!   its linker is gold or mold.
 //! - `ndarray-0_17`, `nalgebra-0_35` and `faer-0_24` convert those crates' matrices to [`MatRef`] and [`MatMut`] with
-//!   `From`, and back with `TryFrom`. Nothing is copied. The first of an `ndarray`'s three axes is a batch.
+//!   `From`, and back with `TryFrom`. Nothing is copied. An `ndarray`'s last two axes are the matrix, any before them the
+//!   batch, and a lone axis a row. `Ix6` and `IxDyn` need `TryFrom` both ways, since a view has only three batch axes.
 
 mod auto;
 mod call;
