@@ -142,8 +142,8 @@ fn fail_each_call(scenario: &str, version: &str, history: usize, ends: fn(&str) 
     let clean = run(&[]);
     assert_rounds(&clean, &["done"]);
     assert!(!clean.live.iter().any(|kind| ["memory", "graph", "object", "executable"].contains(&&kind[..])));
-    // A call that gets no scratch is planned again, and may load another kernel.
-    let most = |kind: &String| count(&clean.live, kind) + usize::from(kind == "module");
+    // A call that gets no scratch is planned again, in smaller steps, and may load other kernels.
+    let most = |kind: &String| count(&clean.live, kind) + if kind == "module" { 2 } else { 0 };
     // The second round makes fewer calls than the first, which starts the driver.
     let (mut numbers, mut seen) = (Vec::from_iter(0..clean.calls.len() / 2 + 40), HashSet::new());
     numbers.retain(|&number| seen.insert(&clean.calls[number.saturating_sub(history)..=number]));
@@ -218,7 +218,9 @@ fn lists_go_through_pinned_memory_that_is_reused_and_bounded() {
             count(&report.calls, "cuEventSynchronize"),
         ]
     };
-    assert_eq!([tally(&idle), tally(&busy)], [[0, 1, 0], [0, 8, 12]]);
+    assert_eq!(tally(&idle), [0, 1, 0]);
+    // Each round's stream may have eight queued. The second may get the first one's handle, and so its buffers.
+    assert!([[0, 16, 4], [0, 8, 12]].contains(&tally(&busy)), "{:?}", tally(&busy));
     assert_eq!(count(&idle.calls, "cuStreamSynchronize"), 0);
 }
 

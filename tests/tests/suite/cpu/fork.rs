@@ -43,8 +43,8 @@ fn parent() {
     let start_pool = |threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build_global().unwrap();
     // Nothing has been started, so the child's own setting holds.
     in_child(|| {
-        start_pool(5);
-        is_helped(&Cpu::new(), 5);
+        start_pool(4);
+        is_helped(&Cpu::new(), 4);
     });
     // The program has started the pool, and not yet multiplied.
     start_pool(3);
