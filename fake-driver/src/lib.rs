@@ -86,7 +86,6 @@ driver! { state:
     free cuDeviceTotalMem_v2(bytes: Out) { *bytes = 1 << 30 }
     free cuDeviceGetAttribute(value: *mut u32, attribute: u32) { *value = self::attribute(attribute) }
     free cuDevicePrimaryCtxRetain(context: Out) { state.create("context", 0); *context = PRIMARY }
-    free cuMemGetInfo_v2(free: Out, total: Out) { (*free, *total) = (1 << 30, 1 << 30) }
     releasing cuThreadExchangeStreamCaptureMode(mode: *mut u32) { *mode = CAPTURE_MODE.replace(*mode) }
     free cuCtxGetCurrent(context: Out) { *context = CURRENT.get() }
     free cuCtxSetCurrent(context: usize) { CURRENT.set(context) }
@@ -171,6 +170,7 @@ driver! { state:
     free cuMemPoolCreate(pool: Out) { *pool = state.create("pool", 0) }
     free cuMemPoolSetAttribute(pool: usize) { state.check("pool", pool) }
     releasing cuMemPoolDestroy(pool: usize) { state.destroy("pool", pool) }
+    bound cuMemAlloc_v2(address: Out, bytes: usize) { *address = state.create("memory", bytes) }
     bound cuMemAllocAsync(address: Out, bytes: usize) { *address = state.create("memory", bytes) }
     bound cuMemAllocFromPoolAsync(address: Out, bytes: usize, pool: usize) {
         state.check("pool", pool);

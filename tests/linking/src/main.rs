@@ -13,10 +13,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     assert_eq!(gpu.upload(&[1.0f32, 2.0])?.to_vec()?, [1.0, 2.0]);
     #[cfg(any(feature = "cudarc-first", feature = "cudarc-last"))]
     {
-        use cudarc::driver::result::{ctx, device, mem_get_info, primary_ctx};
-        // SAFETY: the context is retained. oxgemm has forwarders for these calls, and none for the next.
-        unsafe { ctx::set_current(primary_ctx::retain(device::get(0)?)?) }?;
-        println!("cudarc sees {} bytes on {gpu}", mem_get_info()?.1);
+        use cudarc::driver::result::{ctx, device, malloc_sync, primary_ctx};
+        // SAFETY: the context is retained, and the memory is never used. oxgemm has forwarders for all but the last call.
+        let address =
+            unsafe { ctx::set_current(primary_ctx::retain(device::get(0)?)?).and_then(|()| malloc_sync(256)) }?;
+        println!("cudarc has memory at {address:#x} on {gpu}");
     }
     Ok(())
 }

@@ -5,69 +5,42 @@
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::hint::black_box;
 use std::mem::transmute;
-use std::sync::OnceLock;
 
 use cust::sys::*;
 
-use super::library::lookup;
 use super::types::{AlignedTensorMap, LaunchConfig};
 
 /// Defines functions that are looked up in the driver's library on first use.
 macro_rules! looked_up {
     ($($name:ident($($argument:ident: $type:ty),*);)*) => {$(
         pub unsafe extern "C" fn $name($($argument: $type),*) -> u32 {
-            static FUNCTION: OnceLock<Result<unsafe extern "C" fn($($type),*) -> u32, u32>> = OnceLock::new();
+            type Function = unsafe extern "C" fn($($type),*) -> u32;
+            static FUNCTION: std::sync::OnceLock<Result<Function, u32>> = std::sync::OnceLock::new();
             // SAFETY: the signature is the driver's, and the caller vouches for the arguments.
             unsafe {
-                FUNCTION.get_or_init(|| lookup(stringify!($name))).map_or_else(|code| code, |call| call($($argument),*))
+                let function = FUNCTION.get_or_init(|| $crate::gpu::driver::library::lookup(stringify!($name)));
+                function.map_or_else(|code| code, |function| function($($argument),*))
             }
         }
     )*};
 }
+#[cfg(forward_driver)]
+pub(super) use looked_up;
 
-#[cfg(all(forward_driver, target_arch = "x86_64"))]
-macro_rules! jump {
-    () => {
-        "jmp"
-    };
-}
-#[cfg(all(forward_driver, target_arch = "aarch64"))]
-macro_rules! jump {
-    () => {
-        "b"
-    };
-}
-
-/// Defines functions that call `cust`'s bindings.
-///
-/// Its wrappers of those are not used. They would bring in calls that have no forwarder, and so make GNU's linker record a
-/// need for the driver.
+/// Defines functions that call `cust`'s bindings. Its wrappers of those would make an invalid enum of a newer error code, and
+/// call the driver as they are dropped in a child of a `fork`.
 macro_rules! through_cust {
     ($($name:ident($($argument:ident: $type:ty),*);)*) => {
         $(pub unsafe fn $name($($argument: $type),*) -> u32 {
             type Function<Code> = unsafe extern "C" fn($($type),*) -> Code;
-            // SAFETY: the caller's. The code is read as the integer that it is, since `CUresult` lacks the newer ones.
+            // SAFETY: the caller's. The code is read as the integer that it is.
             unsafe { black_box(transmute::<Function<CUresult>, Function<u32>>(cust::sys::$name))($($argument),*) }
         })*
 
-        /// Stand in for the driver at link time, so that the program starts on a machine without one.
-        ///
-        /// Their symbols are hidden, so no library exports them, and weak. Another crate's calls in the same binary may come
-        /// here too, with values that `cust`'s enums lack, and pass through unchanged.
         #[cfg(forward_driver)]
-        mod forwarders {
+        mod forwarded {
             use super::*;
-
-            looked_up!($($name($($argument: std::mem::MaybeUninit<$type>),*);)*);
-            $(std::arch::global_asm!(
-                concat!(".irp name,", stringify!($name)),
-                r#".pushsection .text.\name,"ax",%progbits"#,
-                r".balign 4; .weak \name; .hidden \name; .type \name,%function",
-                concat!(r"\name: ", jump!(), " {}"),
-                ".popsection",
-                ".endr",
-                sym $name,
-            );)*
+            $(super::super::forwarders::forward!($name($($argument: $type),*));)*
         }
     };
 }

@@ -3,6 +3,8 @@
 mod codes;
 pub mod context;
 pub mod event;
+#[cfg(forward_driver)]
+mod forwarders;
 pub mod functions;
 pub mod library;
 pub mod pinned;
