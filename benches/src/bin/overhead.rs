@@ -57,7 +57,7 @@ fn main() -> Result<()> {
         ("f16 2048³", repeated_call::<f16>(&gpu, 2048)?),
         ("f32 1024³", repeated_call::<f32>(&gpu, 1024)?),
         ("f32 2048³", repeated_call::<f32>(&gpu, 2048)?),
-        ("f16 2047³ (scratch and three launches)", repeated_call::<f16>(&gpu, 2047)?),
+        ("f16 2047³ (scratch and two launches)", repeated_call::<f16>(&gpu, 2047)?),
     ];
     let _context = CudaContext::new(0)?;
     // SAFETY: the text is a module, and its kernel takes no parameters and does nothing.

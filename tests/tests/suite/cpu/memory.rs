@@ -86,7 +86,7 @@ fn packing_memory_is_reused_and_bounded() {
 #[test]
 fn a_caller_with_no_memory_gets_an_error_and_a_helper_stays_out() {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(3).start_handler(|_| IS_SHORT.set(true)).build().unwrap();
-    for (lens, is_fused) in [([256, 4, 256], false), ([200, 200, 2], true), ([300; 3], false), ([8, 8, 90_000], false)]
+    for (lens, is_fused) in [([256, 256, 4], false), ([200, 200, 2], true), ([300; 3], false), ([8, 8, 90_000], false)]
     {
         let operands = Operands::<f16>::new("nnn", 1, lens);
         let attempt = |is_short: bool| {
