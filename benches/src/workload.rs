@@ -17,9 +17,8 @@ pub fn random<T: Element>(len: usize, seed: u64) -> Vec<T> {
     // Repeating after a large prime is much quicker than drawing every element, and lines up with no shape.
     const PERIOD: usize = 1_048_573;
     let mut rng = SmallRng::seed_from_u64(seed);
-    let mut draw = || {
-        T::round_from_scalar(Scalar::from_coefficient(c64::new(rng.sample(StandardNormal), rng.sample(StandardNormal))))
-    };
+    let mut draw =
+        || T::round_from_scalar(Scalar::from_c64(c64::new(rng.sample(StandardNormal), rng.sample(StandardNormal))));
     let period: Vec<T> = (0..len.min(PERIOD)).map(|_| draw()).collect();
     let mut values = period.repeat(len.div_ceil(PERIOD));
     values.truncate(len);
@@ -28,7 +27,7 @@ pub fn random<T: Element>(len: usize, seed: u64) -> Vec<T> {
 
 /// The element's exact value.
 pub fn exact<T: Element>(element: T) -> c64 {
-    element.widen_to_scalar().to_coefficient()
+    element.widen_to_scalar().to_c64()
 }
 
 /// When a library rounds to C's type.

@@ -2,14 +2,14 @@
 
 use std::fmt;
 
-use oxgemm_core::epilogue::Weights;
-use oxgemm_core::problem::{Operand, Problem, Source, Weight};
+use oxgemm_core::epilogue::Axpby;
+use oxgemm_core::problem::{Operand, Problem, ScalarArg};
 use oxgemm_core::{ElementType, c64};
 
 use crate::ending::finish;
 use crate::grid::Grid;
 use crate::kernels::{Library, Mixture};
-use crate::matrix::{Matrix, even_piece, pieces, weight_of};
+use crate::matrix::{Matrix, even_piece, pieces, scalar_of};
 use crate::runtime::caches::Caches;
 use crate::runtime::threads::Threads;
 use crate::runtime::workspace::{Workspace, padded};
@@ -25,16 +25,9 @@ pub struct Plan {
 }
 
 /// The terms of `problem`, of which the addend may be one. No call has three.
-fn terms<'p, 'a>(problem: &'p Problem<'a>) -> [(Weight, &'p Operand<'a>); 2] {
-    let (old, none) = ((problem.beta, problem.addend()), (Weight::ZERO, &problem.c));
-    match &problem.source {
-        Source::Sum([Some(a), Some(b)]) => {
-            debug_assert_eq!(problem.beta, Weight::ZERO);
-            [(a.weight, &a.input), (b.weight, &b.input)]
-        }
-        Source::Sum([Some(only), None] | [None, Some(only)]) => [(only.weight, &only.input), old],
-        _ => [old, none],
-    }
+fn terms<'p, 'a>(problem: &'p Problem<'a>) -> [(ScalarArg, &'p Operand<'a>); 2] {
+    let second = (problem.beta, problem.b.as_ref().unwrap_or(problem.addend()));
+    problem.a.as_ref().map_or([second, (ScalarArg::ZERO, &problem.c)], |a| [(problem.alpha, a), second])
 }
 
 /// The bytes between staged rows of so many `cols`. The shortest follow on without a gap, as thin transposes need.
@@ -85,7 +78,7 @@ impl Plan {
         let block = if transposes(&terms) && !is_thin { block(shape, scalar, true) } else { lines(shape, 1 << 16) };
         let workers = threads.worth(bytes / 12.0 + problem.c.batch.entries() as f64 * 100.0);
         // Such a C would leave the caches anyway.
-        let streams = problem.beta == Weight::ZERO && bytes >= Caches::get().last as f64;
+        let streams = problem.epilogue_scalars().beta == ScalarArg::ZERO && bytes >= Caches::get().last as f64;
         Self { grid: Grid { shape, block }, streams, workers, needs_heap: needs_heap(shape, scalar) }
     }
 
@@ -96,10 +89,10 @@ impl Plan {
         threads.share(self.workers, problem.c.batch.entries() * self.grid.len(), &|tasks| {
             for block in self.grid.blocks(tasks) {
                 let own = |operand| Matrix::entry(operand, block.plane).skip(block.corner[0], block.corner[1]);
-                let weights = Weights { alpha: x.0, beta: y.0 }.map(|weight| weight_of(weight, scalar, block.plane));
+                let scalars = Axpby { alpha: x.0, beta: y.0 }.map(|weight| scalar_of(weight, scalar, block.plane));
                 let terms = [own(x.1), own(y.1)];
-                let sum = Mixture { terms, weights, c: own(&problem.c), shape: block.shape, streams: self.streams };
-                finish(library, &problem.fusion, block, sum);
+                let sum = Mixture { terms, scalars, c: own(&problem.c), shape: block.shape, streams: self.streams };
+                finish(library, problem, block, sum);
             }
         });
     }
@@ -129,18 +122,17 @@ pub unsafe fn add(library: Library, mut sum: Mixture) {
         (sum.terms, sum.c, sum.shape) =
             (sum.terms.map(|term| term.transposed()), sum.c.transposed(), [sum.shape[1], sum.shape[0]]);
     }
-    if !sum.weights.uses_first() {
-        (sum.terms[0], sum.weights) = (sum.terms[1], Weights { alpha: sum.weights.beta, beta: c64::ZERO });
+    if !sum.scalars.uses_x() {
+        (sum.terms[0], sum.scalars) = (sum.terms[1], Axpby { alpha: sum.scalars.beta, beta: c64::ZERO });
     }
-    let Mixture { terms, weights, c, shape: [rows, cols], streams } = sum;
-    let is_staged =
-        [weights.uses_first() && !terms[0].is_rows_of_sums(), weights.uses_second() && !terms[1].is_rows_of_sums()];
+    let Mixture { terms, scalars, c, shape: [rows, cols], streams } = sum;
+    let is_staged = [scalars.uses_x() && !terms[0].is_rows_of_sums(), scalars.uses_y() && !terms[1].is_rows_of_sums()];
     let blend = library.of(c.element).blend;
     if is_staged == [false; 2] {
         return blend(&sum);
     }
 
-    let (scalar, is_copy) = (c.element.scalar(), weights == Weights { alpha: c64::ONE, beta: c64::ZERO });
+    let (scalar, is_copy) = (c.element.scalar(), scalars == Axpby { alpha: c64::ONE, beta: c64::ZERO });
     if is_copy && terms[0].element == c.element && terms[0].has_contiguous_rows() && c.has_contiguous_rows() {
         // These are 16-bit elements, which need not be widened.
         return (0..rows).for_each(|row| terms[0].at(row, 0).copy_to(c.at(row, 0), cols * c.element.size() as usize));
@@ -166,7 +158,7 @@ pub unsafe fn add(library: Library, mut sum: Mixture) {
                         shape,
                     );
                 }
-                blend(&Mixture { terms, weights, c, shape, streams });
+                blend(&Mixture { terms, scalars, c, shape, streams });
             }
         }
     });

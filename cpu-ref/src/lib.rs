@@ -18,7 +18,7 @@ mod simd;
 
 use std::fmt;
 
-use oxgemm_core::problem::{Problem, Source};
+use oxgemm_core::problem::Problem;
 
 pub use crate::gemm::multiply_small;
 pub use crate::kernels::Library;
@@ -48,9 +48,9 @@ enum Work {
 impl<'p, 'a> Plan<'p, 'a> {
     /// Plans `problem`, which must be normalised.
     pub fn new(problem: &'p Problem<'a>, library: Library, threads: Threads<'p>) -> Self {
-        let work = match &problem.source {
-            Source::Product { a, b, .. } => Work::Product(gemm::Plan::new(problem, [a, b], library, threads)),
-            Source::Sum(_) => Work::Sum(geam::Plan::new(problem, threads)),
+        let work = match problem.factors() {
+            Some(factors) => Work::Product(gemm::Plan::new(problem, factors, library, threads)),
+            None => Work::Sum(geam::Plan::new(problem, threads)),
         };
         Self { problem, library, threads, work }
     }
@@ -73,12 +73,10 @@ impl<'p, 'a> Plan<'p, 'a> {
             Work::Product(plan) => plan.needs_heap,
             Work::Sum(plan) => plan.needs_heap,
         })?;
-        match (&self.work, &self.problem.source) {
-            (Work::Product(plan), Source::Product { a, b, .. }) => {
-                plan.run(self.problem, [a, b], self.library, self.threads)
-            }
+        match (&self.work, self.problem.factors()) {
+            (Work::Product(plan), Some(factors)) => plan.run(self.problem, factors, self.library, self.threads),
             (Work::Sum(plan), _) => plan.run(self.problem, self.library, self.threads),
-            (Work::Product(_), Source::Sum(_)) => unreachable!("a plan keeps its problem"),
+            (Work::Product(_), None) => unreachable!("a plan keeps its problem"),
         }
         Ok(())
     }
@@ -99,6 +97,6 @@ impl fmt::Display for Plan<'_, '_> {
 /// That seed must be readable host memory whose provenance is exposed.
 pub unsafe fn with_seed_read<'a>(problem: &Problem<'a>) -> Problem<'a> {
     let mut problem = *problem;
-    problem.fusion.dither = problem.fusion.dither.map(|dither| ending::seeded(dither));
+    problem.post_ops.rng = problem.post_ops.rng.map(|rng| ending::seeded(rng));
     problem
 }

@@ -2,7 +2,7 @@
 
 use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 
-use oxgemm_core::problem::{Axis, Operand, Weight};
+use oxgemm_core::problem::{Axis, Operand, ScalarArg};
 use oxgemm_core::{ElementType, Scalar, c32, c64};
 
 /// What lies below and to the right of one element of a matrix.
@@ -93,15 +93,15 @@ impl Matrix {
 /// # Safety
 /// If it is stored, it must be readable, hold `scalar`, and have exposed provenance.
 #[inline]
-pub unsafe fn weight_of(weight: Weight, scalar: ElementType, entry: u64) -> c64 {
+pub unsafe fn scalar_of(weight: ScalarArg, scalar: ElementType, entry: u64) -> c64 {
     /// # Safety
     /// As for the caller.
     unsafe fn read<S: Scalar>(address: u64, index: usize) -> c64 {
-        with_exposed_provenance::<S>(address as usize).add(index).read().to_coefficient()
+        with_exposed_provenance::<S>(address as usize).add(index).read().to_c64()
     }
     match weight {
-        Weight::Fixed(value) => value,
-        Weight::Stored { address, per_entry } => {
+        ScalarArg::Fixed(value) => value,
+        ScalarArg::Stored { address, per_entry } => {
             let index = if per_entry { entry as usize } else { 0 };
             match scalar {
                 ElementType::F64 => read::<f64>(address, index),

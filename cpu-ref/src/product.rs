@@ -1,12 +1,12 @@
 //! One product, or a block of one.
 
 use oxgemm_core::c64;
-use oxgemm_core::epilogue::Weights;
+use oxgemm_core::epilogue::Axpby;
 
 use crate::matrix::Matrix;
 
 /// The weights that leave the first term as it is, and drop the second.
-pub const UNWEIGHTED: Weights<c64> = Weights { alpha: c64::ONE, beta: c64::ZERO };
+pub const UNWEIGHTED: Axpby<c64> = Axpby { alpha: c64::ONE, beta: c64::ZERO };
 
 /// `c = alpha·a·b + beta·c`. No side is empty, and alpha is not zero.
 #[derive(Clone, Copy, Debug)]
@@ -17,7 +17,7 @@ pub struct Product {
     pub c: Matrix,
     /// m, n and k.
     pub lens: [usize; 3],
-    pub weights: Weights<c64>,
+    pub scalars: Axpby<c64>,
 }
 
 impl Product {
@@ -32,8 +32,8 @@ impl Product {
     #[inline]
     #[must_use]
     pub fn transposed(&self) -> Self {
-        let (Self { a, b, c, weights, .. }, [m, n, k]) = (self, self.lens);
-        Self { a: b.transposed(), b: a.transposed(), c: c.transposed(), lens: [n, m, k], weights: *weights }
+        let (Self { a, b, c, scalars, .. }, [m, n, k]) = (self, self.lens);
+        Self { a: b.transposed(), b: a.transposed(), c: c.transposed(), lens: [n, m, k], scalars: *scalars }
     }
 
     /// The part with these `lens`, from a first row, column and value of k on.
@@ -44,18 +44,18 @@ impl Product {
             b: self.b.skip(first, col),
             c: self.c.skip(row, col),
             lens,
-            weights: self.weights,
+            scalars: self.scalars,
         }
     }
 
     /// Whether C becomes just `A·B`.
     #[inline]
     pub(crate) fn is_unweighted(&self) -> bool {
-        self.weights == UNWEIGHTED
+        self.scalars == UNWEIGHTED
     }
 
     /// The product alone, in place of whatever `sums` holds.
     pub(crate) fn summed_in(&self, sums: Matrix) -> Self {
-        Self { c: sums, weights: UNWEIGHTED, ..*self }
+        Self { c: sums, scalars: UNWEIGHTED, ..*self }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::f64::consts::{PI, SQRT_2};
 
-use oxgemm_core::activation::Activation;
+use oxgemm_core::epilogue::Activation;
 use oxgemm_core::{ElementType, c64};
 
 /// What one element of C should be.

@@ -166,7 +166,7 @@ fn a_failure_at_any_call_leaks_nothing_and_the_next_call_works() {
     calls.extend(fail_each_call("everything", "11080", 4, |_| true));
     // This shape's one element is zero, so the fake's result passes the tuner's check.
     calls.extend(fail_each_call("tune:f64 nn 1x1x1", "13000", 4, |_| true));
-    let table = include_str!("../../host/src/gpu/driver/functions.rs");
+    let table = include_str!("../../host/src/backend/gpu/driver/functions.rs");
     let functions = table.lines().filter_map(|line| Some(line.strip_prefix("    cu")?.split_once('(')?.0));
     let unmet: Vec<&str> = functions.filter(|name| !calls.contains(&format!("cu{name}"))).collect();
     assert_eq!(unmet, ["GetErrorName", "ModuleUnload", "UserObjectRelease"], "those only follow a failure");

@@ -90,7 +90,8 @@ macro_rules! require {
         }
     };
 }
-pub(crate) use {error, require};
+pub(crate) use error;
+pub(crate) use require;
 
 /// `len` default values, or an error where `vec!` would end the process.
 pub(crate) fn try_filled<T: Clone + Default>(len: usize, purpose: &str) -> Result<Vec<T>, Error> {

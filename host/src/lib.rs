@@ -40,62 +40,43 @@
 //!   `From`, and back with `TryFrom`. Nothing is copied. An `ndarray`'s last two axes are the matrix, any before them the
 //!   batch, and a lone axis a row. `Ix6` and `IxDyn` need `TryFrom` both ways, since a view has only three batch axes.
 
-mod auto;
-mod call;
-mod cpu;
-#[cfg(feature = "gpu")]
-mod cut;
-mod device;
-mod error;
-mod factor;
-mod geam;
-mod gemm;
-#[cfg(feature = "gpu")]
-mod gpu;
-#[cfg(any(feature = "faer-0_24", feature = "nalgebra-0_35", feature = "ndarray-0_17"))]
-mod interop;
-mod layout;
-mod mat;
-mod members;
-mod normalise;
-mod overlap;
-#[cfg(feature = "gpu")]
-mod packing;
-mod plan;
-#[cfg(feature = "gpu")]
-mod planner;
-mod precision;
-mod rounding;
-mod shortcut;
-mod storage;
+// Each of these imports only those below it.
+mod api;
+
+mod backend;
+
 #[cfg(feature = "gpu")]
 mod tuning;
+
+mod lower;
+
 mod view;
 
-pub use oxgemm_core::activation::Activation;
+mod error;
+
+pub use oxgemm_core::epilogue::Activation;
 pub use oxgemm_core::{Element, OutputOf, Storable, bf16, c32, c64, f16};
 
-pub use crate::auto::Auto;
-pub use crate::cpu::Cpu;
-pub use crate::device::Device;
+pub use crate::api::geam::{Geam, geam};
+pub use crate::api::gemm::{Gemm, gemm};
+pub use crate::api::settings::{Precision, Rounding};
+pub use crate::backend::auto::Auto;
+pub use crate::backend::cpu::Cpu;
+pub use crate::backend::device::Device;
+#[cfg(feature = "gpu")]
+pub use crate::backend::gpu::{Gpu, GpuBuffer, TuningReport};
+pub use crate::backend::plan::Plan;
 pub use crate::error::{Error, ErrorKind};
-pub use crate::geam::{Geam, geam};
-pub use crate::gemm::{Gemm, gemm};
 #[cfg(feature = "gpu")]
-pub use crate::gpu::{Gpu, GpuBuffer};
-pub use crate::layout::Layout;
-pub use crate::mat::{MatMut, MatRef};
-pub use crate::plan::Plan;
-pub use crate::precision::Precision;
-pub use crate::rounding::Rounding;
-pub use crate::storage::{Host, OnGpu, Storage, StorageMut};
-#[cfg(feature = "gpu")]
-pub use crate::tuning::{Shape, Tuning, TuningReport};
+pub use crate::tuning::{Shape, Tuning};
+pub use crate::view::layout::Layout;
+pub use crate::view::mat::{MatMut, MatRef};
+pub use crate::view::storage::{Host, OnGpu, Storage, StorageMut};
 
 /// Hooks for this project's tests and benchmarks. They are internal, and exempt from the compatibility promise.
 #[doc(hidden)]
 pub mod oxgemm_internal {
-    pub use crate::cpu::force_instruction_set;
+    pub use crate::backend::cpu::force_instruction_set;
     #[cfg(feature = "gpu")]
-    pub use crate::{gpu::Graph, gpu::force, gpu::impersonate, planner::Facts, planner::Forced};
+    pub use crate::backend::gpu::{DeviceProps, Graph, Overrides, force, impersonate};
 }

@@ -1,11 +1,9 @@
 //! One entry point for each row of the variant table.
 
-use oxgemm_core::element::Half;
-use oxgemm_core::geometry::{Mma, PORTABLE_THREADS, run_len};
-use oxgemm_core::packing::Packing;
-use oxgemm_core::params::{Params, TensorMaps};
-use oxgemm_core::pipeline::{Pipeline, fma, hmma, wide};
-use oxgemm_core::supply::Supplies;
+use oxgemm_core::kernel::{
+    BLOCK_THREADS, InputCopies, Mma, Multistage, PackedTile, Params, TensorMaps, fma, hmma, vector_len, wide,
+};
+use oxgemm_core::types::Half;
 use oxgemm_core::{Storable, c32, c64, variant_table};
 
 use crate::device::param_address;
@@ -27,46 +25,46 @@ macro_rules! entry {
         );
     };
     ($name:ident, Dot, $input:ty, $m:literal, $n:literal, $k:literal) => {
-        entry!($name, portable::dot::run::<$input, { run_len(<$input>::ELEMENT_TYPE) as usize }, $n, $k, { $n * $k / PORTABLE_THREADS as usize }>);
+        entry!($name, portable::dot::run::<$input, { vector_len(<$input>::ELEMENT_TYPE) as usize }, $n, $k, { $n * $k / BLOCK_THREADS as usize }>);
     };
-    ($name:ident, Fma, $input:ty, $m:literal, $n:literal, $k:literal, $team:expr) => {
-        entry!($name, pipelined $input, [$m, $n, $k], $team, pipeline::fma::Fma<This, { $team.vector() as usize }>);
+    ($name:ident, Fma, $input:ty, $m:literal, $n:literal, $k:literal, $block_config:expr) => {
+        entry!($name, pipelined $input, [$m, $n, $k], $block_config, pipeline::fma::Fma<This, { $block_config.vector() as usize }>);
     };
-    ($name:ident, Hmma, $input:ty, $m:literal, $n:literal, $k:literal, $team:expr) => {
-        entry!($name, pipelined $input, [$m, $n, $k], $team, pipeline::hmma::Hmma<$m, $n, $k>);
+    ($name:ident, Hmma, $input:ty, $m:literal, $n:literal, $k:literal, $block_config:expr) => {
+        entry!($name, pipelined $input, [$m, $n, $k], $block_config, pipeline::hmma::Hmma<$m, $n, $k>);
     };
-    ($name:ident, Dmma, $input:ty, $m:literal, $n:literal, $k:literal, $team:expr) => {
-        entry!($name, pipelined $input, [$m, $n, $k], $team, pipeline::wide::Wide<f64, { $team.depth() as usize / 4 }>);
+    ($name:ident, Dmma, $input:ty, $m:literal, $n:literal, $k:literal, $block_config:expr) => {
+        entry!($name, pipelined $input, [$m, $n, $k], $block_config, pipeline::wide::Wide<f64, { $block_config.depth() as usize / 4 }>);
     };
-    ($name:ident, Tmma, $input:ty, $m:literal, $n:literal, $k:literal, $team:expr) => {
-        entry!($name, pipelined $input, [$m, $n, $k], $team, pipeline::wide::Wide<f32, { $team.depth() as usize / 4 }>);
+    ($name:ident, Tmma, $input:ty, $m:literal, $n:literal, $k:literal, $block_config:expr) => {
+        entry!($name, pipelined $input, [$m, $n, $k], $block_config, pipeline::wide::Wide<f32, { $block_config.depth() as usize / 4 }>);
     };
     ($name:ident, Realign, $input:ty, $m:literal, $n:literal, $k:literal) => {
         entry!($name, with Params, portable::realign::run::<$m, $n>);
     };
     ($name:ident, Stream, $input:ty, $m:literal, $n:literal, $k:literal) => {
-        entry!($name, portable::geam::run_streaming::<$input, { run_len(<$input>::ELEMENT_TYPE) as usize }, $m, $n>);
+        entry!($name, portable::geam::run_streaming::<$input, { vector_len(<$input>::ELEMENT_TYPE) as usize }, $m, $n>);
     };
     ($name:ident, Transpose, $input:ty, $m:literal, $n:literal, $k:literal) => {
-        entry!($name, portable::geam::run_transposing::<$input, { run_len(<$input>::ELEMENT_TYPE) as usize }, $m, $n>);
+        entry!($name, portable::geam::run_transposing::<$input, { vector_len(<$input>::ELEMENT_TYPE) as usize }, $m, $n>);
     };
     ($name:ident, Reduce, $input:ty, $m:literal, $n:literal, $k:literal) => {
-        entry!($name, portable::reduce::run::<$input, { run_len(<$input>::ELEMENT_TYPE) as usize }, $m, $n>);
+        entry!($name, portable::reduce::run::<$input, { vector_len(<$input>::ELEMENT_TYPE) as usize }, $m, $n>);
     };
     ($name:ident, Tiny, $input:ty, $m:literal, $n:literal, $k:literal) => {
-        entry!($name, with Packing, packed::product::run::<$input, { run_len(<$input>::ELEMENT_TYPE) as usize }, $m, $n>);
+        entry!($name, with PackedTile, packed::product::run::<$input, { vector_len(<$input>::ELEMENT_TYPE) as usize }, $m, $n>);
     };
     ($name:ident, Packed, $input:ty, $m:literal, $n:literal, $k:literal) => {
-        entry!($name, with Packing, packed::sum::run::<$input, { run_len(<$input>::ELEMENT_TYPE) as usize }>);
+        entry!($name, with PackedTile, packed::sum::run::<$input, { vector_len(<$input>::ELEMENT_TYPE) as usize }>);
     };
-    ($name:ident, pipelined $input:ty, [$($len:literal),*], $team:expr, $unit:ty) => {
+    ($name:ident, pipelined $input:ty, [$($len:literal),*], $block_config:expr, $unit:ty) => {
         const _: () = {
             struct This;
             impl pipeline::Row for This {
                 type Input = $input;
-                const GEOMETRY: Pipeline = Pipeline::new(<$input>::ELEMENT_TYPE, [$($len),*], $team);
+                const GEOMETRY: Multistage = Multistage::new(<$input>::ELEMENT_TYPE, [$($len),*], $block_config);
             }
-            entry!($name, with Supplies, pipeline::run::<This, $unit, { run_len(<$input>::ELEMENT_TYPE) as usize }>);
+            entry!($name, with InputCopies, pipeline::run::<This, $unit, { vector_len(<$input>::ELEMENT_TYPE) as usize }>);
         };
     };
     ($name:ident, with $own:ty, $run:expr) => {
@@ -88,8 +86,8 @@ macro_rules! entry {
 }
 
 macro_rules! entries {
-    ($($name:ident: $family:ident<$input:ty, $m:literal, $n:literal, $k:literal> $(= $team:expr)?;)*) => {
-        $(entry!($name, $family, $input, $m, $n, $k $(, $team)?);)*
+    ($($name:ident: $family:ident<$input:ty, $m:literal, $n:literal, $k:literal> $(= $block_config:expr)?;)*) => {
+        $(entry!($name, $family, $input, $m, $n, $k $(, $block_config)?);)*
     };
 }
 variant_table!(entries);

@@ -3,8 +3,8 @@
 use core::array::from_fn;
 use core::mem::zeroed;
 
-use oxgemm_core::epilogue::Weights;
-use oxgemm_core::params::{Coefficient, Epilogue};
+use oxgemm_core::epilogue::Axpby;
+use oxgemm_core::kernel::{EpilogueParams, ScalarParam};
 use oxgemm_core::{Element, ElementType, Scalar, bf16, f16};
 
 use crate::device::arithmetic::DeviceElement;
@@ -55,47 +55,47 @@ impl<const COLS: u32> Sums for Total<COLS> {
     }
 }
 
-/// The values that `weights` have for an entry of C, which is asked for only if they are stored.
+/// The values that `scalars` have for an entry of C, which is asked for only if they are stored.
 ///
 /// # Safety
 /// The previous kernel must have ended, the entry must exist, and `S` be the type of the sums.
-pub unsafe fn weights_of<S: Scalar>(weights: &Weights<Coefficient>, entry: impl FnOnce() -> u64) -> Weights<S> {
-    let fixed = weights.map(|weight| S::from_coefficient(weight.value));
-    if weights.alpha.address | weights.beta.address == 0 {
+pub unsafe fn load_scalars<S: Scalar>(scalars: &Axpby<ScalarParam>, entry: impl FnOnce() -> u64) -> Axpby<S> {
+    let fixed = scalars.map(|weight| S::from_c64(weight.value));
+    if scalars.alpha.address | scalars.beta.address == 0 {
         return fixed;
     }
     let bytes = entry() * size_of::<S>() as u64;
-    let value = |weight: Coefficient, fixed: S| {
+    let value = |weight: ScalarParam, fixed: S| {
         let stored =
             global::load_element_if(weight.address != 0, weight.address + if weight.per_entry { bytes } else { 0 });
         if weight.address != 0 { stored } else { fixed }
     };
-    Weights { alpha: value(weights.alpha, fixed.alpha), beta: value(weights.beta, fixed.beta) }
+    Axpby { alpha: value(scalars.alpha, fixed.alpha), beta: value(scalars.beta, fixed.beta) }
 }
 
 /// `weights.combine` on several runs, with its branches taken once.
 pub fn combine<S: Scalar, const LEN: usize, const COUNT: usize>(
-    weights: Weights<S>,
+    scalars: Axpby<S>,
     first: impl FnOnce() -> [[S; LEN]; COUNT],
     second: impl FnOnce() -> [[S; LEN]; COUNT],
 ) -> [[S; LEN]; COUNT] {
     // SAFETY: zero is a valid scalar.
-    let mut sums: [[S; LEN]; COUNT] = if weights.uses_first() { first() } else { unsafe { zeroed() } };
-    if weights.uses_second() {
+    let mut sums: [[S; LEN]; COUNT] = if scalars.uses_x() { first() } else { unsafe { zeroed() } };
+    if scalars.uses_y() {
         let second = second();
         for i in 0..COUNT {
-            sums[i] = from_fn(|j| weights.combine(sums[i][j], second[i][j]));
+            sums[i] = from_fn(|j| scalars.combine(sums[i][j], second[i][j]));
         }
-    } else if weights.uses_first() {
+    } else if scalars.uses_x() {
         for i in 0..COUNT {
-            sums[i] = from_fn(|j| sums[i][j].weighted_by(weights.alpha));
+            sums[i] = from_fn(|j| sums[i][j].scaled_by(scalars.alpha));
         }
     }
     sums
 }
 
 /// The bytes in an element of C, for inputs of type `T`.
-pub fn output_size<T: Element>(epilogue: &Epilogue) -> u32 {
+pub fn output_size<T: Element>(epilogue: &EpilogueParams) -> u32 {
     match T::ELEMENT_TYPE.scalar() {
         ElementType::F32 if epilogue.output != ElementType::F32 => 2,
         scalar => scalar.size(),
@@ -105,7 +105,7 @@ pub fn output_size<T: Element>(epilogue: &Epilogue) -> u32 {
 /// The epilogue of one entry, for inputs of type `T`.
 #[derive(Clone, Copy)]
 pub struct Ending<T: Element> {
-    pub weights: Weights<T::Scalar>,
+    pub scalars: Axpby<T::Scalar>,
     pub fusion: Fusion,
     output: ElementType,
     size: u32,
@@ -113,10 +113,10 @@ pub struct Ending<T: Element> {
 
 impl<T: DeviceElement> Ending<T> {
     /// # Safety
-    /// As for [`weights_of`].
-    pub unsafe fn new(epilogue: &Epilogue, entry: impl Fn() -> u64) -> Self {
-        let (weights, size) = (weights_of(&epilogue.weights, &entry), output_size::<T>(epilogue));
-        Self { weights, fusion: Fusion::new(epilogue, entry, size), output: epilogue.output, size }
+    /// As for [`load_scalars`].
+    pub unsafe fn new(epilogue: &EpilogueParams, entry: impl Fn() -> u64) -> Self {
+        let (scalars, size) = (load_scalars(&epilogue.scalars, &entry), output_size::<T>(epilogue));
+        Self { scalars, fusion: Fusion::new(epilogue, entry, size), output: epilogue.output, size }
     }
 
     /// The same ending, for code that a fused recipe never reaches.
@@ -136,7 +136,7 @@ impl<T: DeviceElement> Ending<T> {
         vector: bool,
     ) {
         let old = || self.fusion.old(c, places, |runs| in_output_type!(T, self.output, runs.read(vector)));
-        let mut results = combine(self.weights, sums, old);
+        let mut results = combine(self.scalars, sums, old);
         self.fusion.finish(&mut results, c, places);
         in_output_type!(T, self.output, c.write(&results, vector));
     }
@@ -174,11 +174,11 @@ impl<X: Sums> Slab<X> {
     /// # Safety
     /// As for [`Slab::write`].
     pub unsafe fn write_in_haste<T: DeviceElement, O: Element, const RUN: usize>(self, ending: Ending<T>) {
-        let (Weights { alpha, .. }, output, [_, cols]) = (ending.weights, O::ELEMENT_TYPE, self.c.clip(0, self.cols));
+        let (Axpby { alpha, .. }, output, [_, cols]) = (ending.scalars, O::ELEMENT_TYPE, self.c.clip(0, self.cols));
         // The size tells, and `O` is `Half` for both 16-bit types.
-        let is_plain = ending.weights.uses_first() && !ending.weights.uses_second() && ending.size == output.size();
-        let weights = Weights { alpha, beta: Default::default() };
-        let plain = Ending::<T> { weights, fusion: Fusion::PLAIN, output, size: output.size() };
+        let is_plain = ending.scalars.uses_x() && !ending.scalars.uses_y() && ending.size == output.size();
+        let scalars = Axpby { alpha, beta: Default::default() };
+        let plain = Ending::<T> { scalars, fusion: Fusion::PLAIN, output, size: output.size() };
         if !is_plain || ending.fusion.recipe.is_fused() || 4 * cols <= self.cols {
             self.write::<T, RUN>(ending);
         } else if self.c.vectorised && cols.is_multiple_of(RUN as u32) {
@@ -196,10 +196,10 @@ impl<X: Sums> Slab<X> {
     /// # Safety
     /// As for [`Slab::write_runs`].
     unsafe fn write_columns<T: DeviceElement, const LEN: usize>(self, ending: Ending<T>, vector: bool) {
-        let (slab, inside, team) =
+        let (slab, inside, block_config) =
             ([self.rows, self.cols], self.c.clip(self.rows, self.cols), self.threads * LEN as u32);
-        let (width, first) = (self.cols.min(team), self.thread % self.threads * LEN as u32);
-        let (down, mut col) = (team / width, first % width);
+        let (width, first) = (self.cols.min(block_config), self.thread % self.threads * LEN as u32);
+        let (down, mut col) = (block_config / width, first % width);
         while col < inside[1] {
             let round = |row: u32| Round::new([row, col], [down, 0], slab, [inside[0], u32::MAX]);
             let mut row = first / width;
@@ -229,12 +229,12 @@ impl<X: Sums> Slab<X> {
     /// # Safety
     /// As for [`Slab::write`]. Each run of `LEN` must be wholly inside C or outside it, and aligned if `VECTOR`.
     unsafe fn write_runs<T: DeviceElement, const LEN: usize, const VECTOR: bool>(self, ending: Ending<T>) {
-        let (inside, team) = (self.c.clip(self.rows, self.cols), self.threads * LEN as u32);
+        let (inside, block_config) = (self.c.clip(self.rows, self.cols), self.threads * LEN as u32);
         // The team lies side by side over as many columns as it can. Where C has few, it takes more rows at once.
         let wanted = if VECTOR || self.rows == 1 { self.cols } else { inside[1].max(1) };
-        let log_width = (u32::BITS - (wanted - 1).leading_zeros()).min(team.ilog2());
+        let log_width = (u32::BITS - (wanted - 1).leading_zeros()).min(block_config.ilog2());
         let width = 1 << log_width;
-        let step = if self.rows == 1 { [0, width] } else { [team / width, 0] };
+        let step = if self.rows == 1 { [0, width] } else { [block_config / width, 0] };
         let [down, across] = [(IN_FLIGHT as u32 * step[0]).max(1), (IN_FLIGHT as u32 * step[1]).max(width)];
 
         let mut row = self.thread * LEN as u32 / width;
@@ -245,7 +245,9 @@ impl<X: Sums> Slab<X> {
                 let (runs, places) = (self.c.runs(&round, ending.size), self.c.places(&round));
                 ending.write::<LEN, IN_FLIGHT>(|| self.sums.read(&round), &runs, places, VECTOR);
                 col += across;
-                if team * if self.rows == 1 { IN_FLIGHT as u32 } else { 1 } >= self.cols || col >= opaque(inside[1]) {
+                if block_config * if self.rows == 1 { IN_FLIGHT as u32 } else { 1 } >= self.cols
+                    || col >= opaque(inside[1])
+                {
                     break;
                 }
             }

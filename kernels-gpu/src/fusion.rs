@@ -1,10 +1,9 @@
-//! The epilogue's fused steps. A module that was loaded with the plain [`Recipe`] has none of this left in it.
+//! The epilogue's fused steps. A module that was loaded with the plain [`EpilogueConfig`] has none of this left in it.
 
 use core::array::from_fn;
 use core::mem::{transmute_copy, zeroed};
 
-use oxgemm_core::fusion::Recipe;
-use oxgemm_core::params::{Epilogue, Matrix};
+use oxgemm_core::kernel::{EpilogueConfig, EpilogueParams, Matrix};
 use oxgemm_core::{ElementType, Scalar};
 
 use crate::device::memory::global;
@@ -48,10 +47,10 @@ impl Plane {
 /// One entry's fused steps.
 #[derive(Clone, Copy)]
 pub struct Fusion {
-    pub recipe: Recipe,
+    pub recipe: EpilogueConfig,
     pub addend: Plane,
     pub bias: Plane,
-    dither: Plane,
+    rng: Plane,
 }
 
 impl Fusion {
@@ -62,17 +61,17 @@ impl Fusion {
     ///
     /// # Safety
     /// The previous kernel must have ended, and the entry exist.
-    pub unsafe fn new(epilogue: &Epilogue, entry: impl FnOnce() -> u64, size: u32) -> Self {
+    pub unsafe fn new(epilogue: &EpilogueParams, entry: impl FnOnce() -> u64, size: u32) -> Self {
         let mut fusion = Self { recipe: outlined::recipe(), ..Self::PLAIN };
         if fusion.recipe.is_fused() {
-            let (entry, [_, down, across]) = (entry(), epilogue.dither.steps);
+            let (entry, [_, down, across]) = (entry(), epilogue.rng.steps);
             fusion.addend = Plane::of(&epilogue.addend, entry, size);
             fusion.bias = Plane::of(&epilogue.bias, entry, size);
-            let mut first = epilogue.dither.skip([entry, 0, 0]).first;
-            if fusion.recipe.dithers() {
-                first = outlined::add_seed(first, epilogue.dither.stored_seed);
+            let mut first = epilogue.rng.skip([entry, 0, 0]).first;
+            if fusion.recipe.is_stochastic() {
+                first = outlined::add_seed(first, epilogue.rng.stored_seed);
             }
-            fusion.dither = Plane { first, steps: [down, across], conjugate: false };
+            fusion.rng = Plane { first, steps: [down, across], conjugate: false };
         }
         fusion
     }
@@ -128,10 +127,8 @@ impl Fusion {
                 false => transmute_copy(&outlined::activate_f64(transmute_copy(&result))),
             });
         }
-        if self.recipe.dithers() && is_single {
-            update(&self.dither, &|result, _, counter| {
-                transmute_copy(&outlined::dither(transmute_copy(&result), counter))
-            });
+        if self.recipe.is_stochastic() && is_single {
+            update(&self.rng, &|result, _, counter| transmute_copy(&outlined::rng(transmute_copy(&result), counter)));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Where elements lie in shared memory. These are plain functions, tested on the host.
 
-use oxgemm_core::geometry::{Hopper, panel};
+use oxgemm_core::kernel::{Sm90, panel};
 
 /// The byte offset of an element in a tile of sums with rows of `cols` elements of `size` bytes, at least 128 in all.
 ///
@@ -37,7 +37,7 @@ pub struct StageLayout {
 }
 
 impl StageLayout {
-    const DEPTH: u32 = Hopper::LINE_BYTES / 2;
+    const DEPTH: u32 = Sm90::LINE_BYTES / 2;
 
     /// The layout of `len` rows of A, or columns of B, as the copy engine delivers them.
     pub const fn new(len: u32, k_contiguous: bool) -> Self {
@@ -48,7 +48,7 @@ impl StageLayout {
     #[inline]
     pub const fn descriptor(self, first: u32, offset: u32, slice: u32) -> u64 {
         let line_bytes = self.line * 2;
-        let slice_bytes = if self.k_contiguous { Hopper::SLICE_BYTES } else { 16 * line_bytes };
+        let slice_bytes = if self.k_contiguous { Sm90::SLICE_BYTES } else { 16 * line_bytes };
         let to_next_panel = if self.k_contiguous { 16 } else { Self::DEPTH * line_bytes };
         let to_next_eight_lines = 8 * line_bytes;
         let swizzle: u32 = if line_bytes == 128 { 1 } else { 2 };

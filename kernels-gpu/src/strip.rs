@@ -1,6 +1,6 @@
 //! Reads the 16-bit tensor cores' operands from swizzled tiles, in either orientation.
 
-use oxgemm_core::params::Params;
+use oxgemm_core::kernel::Params;
 
 use crate::device::ampere::load_matrix;
 use crate::device::thread::{lane, opaque, opaque_each_time};

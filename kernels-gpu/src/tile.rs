@@ -3,8 +3,7 @@
 use core::array::from_fn;
 use core::mem::{transmute_copy, zeroed};
 
-use oxgemm_core::params::{Access, Matrix};
-use oxgemm_core::schedule::Tile;
+use oxgemm_core::kernel::{Access, Matrix, Tile};
 
 use crate::device::arithmetic::DeviceElement;
 use crate::device::memory::{global, shared};

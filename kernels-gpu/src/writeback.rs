@@ -3,8 +3,7 @@
 use core::array::from_fn;
 use core::mem::zeroed;
 
-use oxgemm_core::geometry::{Ring, STRIP_ROWS, WARP, panel, strip_bytes};
-use oxgemm_core::params::Params;
+use oxgemm_core::kernel::{MMA_ROWS, Params, SmemLayout, WARP, accumulator_bytes, panel};
 use oxgemm_core::{Element, ElementType};
 
 use crate::device::arithmetic::DeviceElement;
@@ -31,9 +30,9 @@ pub struct Staging {
 }
 
 impl Staging {
-    pub fn of(ring: &Ring, warp: u32) -> Self {
-        let address = shared_base() + ring.staging + warp * ring.staging_bytes;
-        Self { address, inbox: Barrier(shared_base() + ring.inboxes + warp * Ring::INBOX_BYTES) }
+    pub fn of(smem: &SmemLayout, warp: u32) -> Self {
+        let address = shared_base() + smem.staging + warp * smem.staging_bytes;
+        Self { address, inbox: Barrier(shared_base() + smem.reduce_barriers + warp * SmemLayout::REDUCE_BARRIER_BYTES) }
     }
 
     /// Gets ready to share a strip of `cols` among `sharers`.
@@ -47,7 +46,7 @@ impl Staging {
         // `ptxas` may have the warp as a whole do that.
         sync_warp();
         if elect_one() {
-            self.inbox.expect_bytes(strip_bytes(cols) - (strip_bytes(cols) >> sharers.trailing_zeros()));
+            self.inbox.expect_bytes(accumulator_bytes(cols) - (accumulator_bytes(cols) >> sharers.trailing_zeros()));
         }
     }
 
@@ -85,10 +84,10 @@ impl Staging {
         if c.is_empty() {
             return;
         }
-        let (rank, own_rows) = (block_idx_x() & (sharers - 1), STRIP_ROWS >> sharers.trailing_zeros());
+        let (rank, own_rows) = (block_idx_x() & (sharers - 1), MMA_ROWS >> sharers.trailing_zeros());
         let mut c = c.skip(rank * own_rows, 0);
         c = c.with_rows(c.clip(own_rows, 0)[0]);
-        if N > PANEL && ending.weights.uses_second() {
+        if N > PANEL && ending.scalars.uses_y() {
             prefetch(c, N, params.epilogue.output);
         }
         if sharers > 1 {
@@ -111,7 +110,7 @@ impl Staging {
                 });
             }
             sync_warp();
-            let slab = Slab { sums: tile, rows: STRIP_ROWS, cols: PANEL, c, thread: lane(), threads: WARP };
+            let slab = Slab { sums: tile, rows: MMA_ROWS, cols: PANEL, c, thread: lane(), threads: WARP };
             // The widest tile has no registers to spare.
             if N < 256 || size_of::<T>() == 4 {
                 slab.write_in_haste::<T, O, 4>(ending)
@@ -127,7 +126,7 @@ impl Staging {
     ///
     /// Neighbouring lanes send to neighbouring addresses, which is several times quicker than the order of C.
     fn slot(self, square: u32, row: u32, member: u32) -> u32 {
-        self.address + square * strip_bytes(16) + (row * 4 + member) * 16
+        self.address + square * accumulator_bytes(16) + (row * 4 + member) * 16
     }
 
     /// Sends each row to the block that finishes it, and waits for those that this one, number `rank`, does. Stacked block
@@ -185,7 +184,7 @@ impl Staging {
 /// # Safety
 /// The window must hold `output`, which is `f32` or a 16-bit type.
 unsafe fn prefetch(c: Window, cols: u32, output: ElementType) {
-    let ([rows, cols], row, is_wide) = (c.clip(STRIP_ROWS, cols), lane() / 2, output == ElementType::F32);
+    let ([rows, cols], row, is_wide) = (c.clip(MMA_ROWS, cols), lane() / 2, output == ElementType::F32);
     let piece = if is_wide { 16 } else { 32 };
     let mut col = lane() % 2 * piece;
     while row < rows && col < cols {

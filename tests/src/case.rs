@@ -116,7 +116,7 @@ impl Case {
     pub(crate) fn stored<S: Scalar>(&self) -> [Vec<S>; 2] {
         [0, 1].map(|i| {
             let len = if self.given[i] == Given::PerEntry { self.batch.iter().product() } else { 1 };
-            (0..len).map(|entry| S::from_coefficient(self.scalars(entry)[i])).collect()
+            (0..len).map(|entry| S::from_c64(self.scalars(entry)[i])).collect()
         })
     }
 
@@ -142,7 +142,7 @@ impl Case {
         [alphas, betas]: &[impl Storage<T::Scalar, S>; 2],
         device: &dyn Device<S>,
     ) -> Result<Plan, Error> {
-        let [alpha, beta] = [self.alpha, self.beta].map(T::Scalar::from_coefficient);
+        let [alpha, beta] = [self.alpha, self.beta].map(T::Scalar::from_c64);
         macro_rules! plan_and_run {
             ($builder:expr) => {{
                 let builder = $builder.beta(beta).rounding(self.fused.rounding);

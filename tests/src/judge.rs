@@ -3,7 +3,7 @@
 use std::cell::{OnceCell, RefCell};
 
 use oxgemm::{Activation, Element, OutputOf, Precision, Rounding, c64};
-use oxgemm_core::dither::{Dither, round_stochastically};
+use oxgemm_core::epilogue::{RngCounter, round_stochastically};
 use oxgemm_core::{ElementType, Scalar, with_types};
 use oxgemm_cpu::reference::Expected;
 use proptest::strategy::Strategy;
@@ -20,12 +20,12 @@ const GUARD: c64 = c64::new(-12288.0, 12288.0);
 
 /// The element nearest to `value`, without its imaginary part if the type is real.
 pub fn from_c64<T: Element>(value: c64) -> T {
-    T::round_from_scalar(Scalar::from_coefficient(value))
+    T::round_from_scalar(Scalar::from_c64(value))
 }
 
 /// The element's exact value.
 pub fn to_c64<T: Element>(element: T) -> c64 {
-    element.widen_to_scalar().to_coefficient()
+    element.widen_to_scalar().to_c64()
 }
 
 /// Runs `case` on `target` and returns its plan.
@@ -84,7 +84,7 @@ fn is_right<O: Element>(case: &Case, found: O, expected: Expected, place: [usize
     let is_exact = case.data == Data::Integers && matches!(case.fused.activation, None | Some(Activation::Relu));
     match case.fused.rounding {
         Rounding::Stochastic { seed } if size_of::<O>() == 2 && is_exact => {
-            let counter = Dither::new(seed).skip(place.map(|index| index as u64)).first;
+            let counter = RngCounter::new(seed).skip(place.map(|index| index as u64)).first;
             let rounded = round_stochastically(expected.value.re as f32, O::ELEMENT_TYPE, counter);
             found == from_c64(f64::from(rounded).into())
         }

@@ -2,7 +2,7 @@
 
 use oxgemm::{Precision, Rounding, c64};
 use oxgemm_core::ElementType;
-use oxgemm_core::activation::ACTIVATIONS;
+use oxgemm_core::epilogue::ACTIVATIONS;
 use proptest::option;
 use proptest::prelude::*;
 use proptest::sample::select;

@@ -1,9 +1,8 @@
 //! Cuts one kernel out of rustc's output and makes it a module that the driver can load alone.
 
 use anyhow::{Context, Result, ensure};
-use oxgemm_core::params::TensorMaps;
+use oxgemm_core::kernel::{Family, TensorMaps, Variant};
 use oxgemm_core::ptx::{DEFINE, SM90_ONLY, TARGET};
-use oxgemm_core::variants::{Family, Variant};
 use regex_lite::Regex;
 
 use crate::compact::compact;
@@ -41,14 +40,14 @@ pub fn extract(all: &str, variant: &Variant) -> Result<String> {
     let (signature, body) = definition(&all[start..]).with_context(|| format!("{name} has no body"))?;
 
     let mut signature = signature.to_owned();
-    if variant.family == Family::Hopper {
+    if variant.family == Family::Sm90 {
         let maps = format!(".b8 {name}_param_0[{}]", size_of::<TensorMaps>());
         ensure!(signature.contains(&format!(".align 8 {maps}")), "{name} does not start with its tensor maps");
         signature = signature.replace(&format!(".align 8 {maps}"), &format!(".align 64 {maps}"));
     }
     // Before Hopper fewer threads fit on a multiprocessor, and the `Mma` kernel needs more registers.
     let only_if_clustered =
-        if variant.family == Family::Mma || threads * resident_blocks > 1024 { SM90_ONLY } else { "" };
+        if variant.family == Family::Unaligned || threads * resident_blocks > 1024 { SM90_ONLY } else { "" };
     Ok(format!(
         "{NOTICE}{TARGET}\n.address_size 64\n\
          .extern .shared .align 1024 .b8 smem[];\n\
@@ -65,7 +64,7 @@ fn definition(text: &str) -> Option<(&str, &str)> {
 
 #[cfg(test)]
 mod tests {
-    use oxgemm_core::variants::VARIANTS;
+    use oxgemm_core::kernel::VARIANTS;
 
     use super::*;
 

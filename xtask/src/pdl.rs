@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use anyhow::{Context, Result, ensure};
-use oxgemm_core::variants::Family;
+use oxgemm_core::kernel::Family;
 
 const WAIT: &str = "griddepcontrol.wait";
 
@@ -11,7 +11,7 @@ const WAIT: &str = "griddepcontrol.wait";
 pub fn check(family: Family, ptx: &str) -> Result<()> {
     ensure!(ptx.contains(WAIT), "it does not wait for its predecessor");
     // Not every path in their text can be taken: Hopper's consumers wait for its producers, and `Mma` on a loop's first turn.
-    if matches!(family, Family::Hopper | Family::Mma) {
+    if matches!(family, Family::Sm90 | Family::Unaligned) {
         return Ok(());
     }
     let lines: Vec<&str> = ptx.lines().collect();

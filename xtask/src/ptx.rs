@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use oxgemm_core::variants::VARIANTS;
+use oxgemm_core::kernel::VARIANTS;
 use rayon::prelude::*;
 
 use crate::{module, ptxas, run};

@@ -6,9 +6,9 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use oxgemm_core::ElementType::Bf16;
-use oxgemm_core::fusion::Recipe;
+use oxgemm_core::Types;
+use oxgemm_core::kernel::{EpilogueConfig, Family, Target, Variant};
 use oxgemm_core::ptx::{Arch, EPILOGUE, KernelKey, specialise};
-use oxgemm_core::variants::{Family, Target, Variant};
 
 use crate::pdl;
 
@@ -23,13 +23,14 @@ pub fn check(variant: &Variant, module: &str, library: &str, folder: &Path) -> R
         _ => &[Arch::Sm75, Arch::Sm80, Arch::Sm90],
     };
     // `bf16` takes every edit that `f16` does, and some more instructions.
-    let input = if variant.serves(Bf16) { Bf16 } else { variant.input };
-    let richest = Recipe::richest(input, variant.family == Family::Hopper && variant.serves(Bf16));
-    let recipes = [(Recipe::PLAIN, "")].into_iter().chain(module.contains(EPILOGUE).then_some((richest, ".fused")));
+    let input = if variant.serves(Types::of(Bf16)) { Bf16 } else { variant.types.a };
+    let richest = EpilogueConfig::richest(input, variant.family == Family::Sm90 && variant.serves(Types::of(Bf16)));
+    let epilogues =
+        [(EpilogueConfig::PLAIN, "")].into_iter().chain(module.contains(EPILOGUE).then_some((richest, ".fused")));
     let mut line = format!("{:<22}{:>7} bytes, registers:", variant.name, module.len());
-    for (arch, (recipe, suffix)) in recipes.flat_map(|recipe| archs.iter().map(move |&arch| (arch, recipe))) {
+    for (arch, (epilogue, suffix)) in epilogues.flat_map(|epilogue| archs.iter().map(move |&arch| (arch, epilogue))) {
         let gpu = arch.name(&variant.target);
-        let text = specialise(variant, module, library, KernelKey { input, arch, recipe })
+        let text = specialise(variant, module, library, KernelKey { types: Types::of(input), arch, epilogue })
             .map_err(|why| anyhow!("{} for {gpu}{suffix}: {why}", variant.name))?;
         if arch == Arch::Sm90 {
             pdl::check(variant.family, &text).with_context(|| format!("{}{suffix}", variant.name))?;
@@ -43,7 +44,7 @@ pub fn check(variant: &Variant, module: &str, library: &str, folder: &Path) -> R
             .context("cannot start ptxas: put CUDA 13's on the path, or name it in PTXAS")?;
         let report = String::from_utf8_lossy(&output.stderr);
         ensure!(output.status.success(), "{} for {gpu}: {report}", variant.name);
-        let most_stack = if recipe.is_fused() { FUSED_STACK_BYTES } else { 0 };
+        let most_stack = if epilogue.is_fused() { FUSED_STACK_BYTES } else { 0 };
         let registers = judge(&report, most_stack).with_context(|| format!("{} for {gpu}{suffix}", variant.name))?;
         line += &format!(" {registers:>3} {gpu}{suffix}");
     }

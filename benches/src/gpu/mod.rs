@@ -9,9 +9,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use cudarc::driver::CudaContext;
 use cudarc::driver::sys::CUdevice_attribute;
-use oxgemm::oxgemm_internal::{Facts, Forced, Graph, force, impersonate};
+use oxgemm::oxgemm_internal::{DeviceProps, Graph, Overrides, force, impersonate};
 use oxgemm::{Element, Gpu, GpuBuffer, Layout, MatRef, OutputOf};
-use oxgemm_core::variants::VARIANTS;
+use oxgemm_core::kernel::VARIANTS;
 
 use self::cublas::Cublas;
 use self::cublas_lt::CublasLt;
@@ -66,7 +66,7 @@ impl<T: Element, O: OutputOf<T>> Sets<T, O> {
 }
 
 /// Reads `[KERNEL][:CLUSTER[:PARTS]]`, such as `hopper_128x192:1x1x2:4`. The kernel's name leaves out its type.
-fn parse_trial(text: &str, input: oxgemm_core::ElementType) -> Result<Forced> {
+fn parse_trial(text: &str, input: oxgemm_core::ElementType) -> Result<Overrides> {
     let mut fields = text.split(':').map(|field| Some(field).filter(|field| !field.is_empty()));
     let mut next = || fields.next().flatten();
     let variant = next().map(|kernel| {
@@ -78,7 +78,12 @@ fn parse_trial(text: &str, input: oxgemm_core::ElementType) -> Result<Forced> {
         lens.try_into().ok().context("a cluster is written like 2x1x1")
     });
     let parts = next().map(str::parse).transpose()?;
-    Ok(Forced { variant: variant.transpose()?, cluster: cluster.transpose()?, parts, ..Forced::default() })
+    Ok(Overrides {
+        variant: variant.transpose()?,
+        cluster: cluster.transpose()?,
+        split_k: parts,
+        ..Overrides::default()
+    })
 }
 
 /// The bytes a second, read and written, at which the fastest contender adds two long `f32` vectors.
@@ -98,8 +103,8 @@ impl Bench {
     pub fn new(trials: &[String], with_torch: bool, like: Option<&str>) -> Result<Self> {
         let mut gpu = Gpu::new(0)?;
         if let Some(like) = like {
-            let (_, facts) = Facts::NAMED.into_iter().find(|(name, _)| *name == like).with_context(|| {
-                format!("there is no GPU `{like}`; choose from {}", Facts::NAMED.map(|(name, _)| name).join(", "))
+            let (_, facts) = DeviceProps::NAMED.into_iter().find(|(name, _)| *name == like).with_context(|| {
+                format!("there is no GPU `{like}`; choose from {}", DeviceProps::NAMED.map(|(name, _)| name).join(", "))
             })?;
             gpu = impersonate(&gpu, facts);
         }
@@ -148,7 +153,7 @@ fn time<T: Element, O: OutputOf<T>>(
     bench: &mut Bench,
     workload: &Workload<'_, T, O>,
     rounds: usize,
-    trials: &[Forced],
+    trials: &[Overrides],
 ) -> Result<Row> {
     let (shape, mut sets) = (workload.shape, Sets::new(bench, workload)?);
     let bias = workload.bias.as_ref().map(|bias| bench.gpu.upload(bias)).transpose()?;

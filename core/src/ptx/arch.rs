@@ -6,7 +6,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use super::SM90_ONLY;
-use crate::variants::Target;
+use crate::kernel::Target;
 
 /// The instruction set that a module is specialised for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -6,14 +6,14 @@
 use alloc::format;
 use alloc::string::String;
 
-use crate::fusion::Recipe;
+use crate::kernel::EpilogueConfig;
 
 /// Comes before each function's name in a library. The lines after it are a block of PTX, where `#0` stands for the result
 /// and `#1` and so on for the arguments.
 pub const DEFINE: &str = "//define ";
 
 /// `module` with a block from `library` in place of each call. The plain recipe reaches none, so it gets nothing.
-pub fn expand(module: &str, library: &str, recipe: Recipe) -> Result<String, String> {
+pub fn expand(module: &str, library: &str, epilogue: EpilogueConfig) -> Result<String, String> {
     let block = |call: &str| {
         let (result, rest) = call.split_once("),")?;
         let (name, arguments) = rest.strip_suffix(");")?.split_once(",(")?;
@@ -25,7 +25,7 @@ pub fn expand(module: &str, library: &str, recipe: Recipe) -> Result<String, Str
     for line in module.split_inclusive('\n') {
         match line.trim_end().strip_prefix("#call (") {
             None => text += line,
-            Some(_) if !recipe.is_fused() => {}
+            Some(_) if !epilogue.is_fused() => {}
             Some(call) => text += &block(call).ok_or_else(|| format!("no function answers `{}`", line.trim_end()))?,
         }
     }

@@ -11,15 +11,14 @@ use alloc::string::String;
 
 pub use self::arch::Arch;
 pub use self::inline::DEFINE;
-use crate::ElementType;
-use crate::fusion::Recipe;
-use crate::variants::{Family, Variant};
+use crate::Types;
+use crate::kernel::{EpilogueConfig, Family, Variant};
 
 /// The line that stands for a module's `.version` and `.target`.
 pub const TARGET: &str = "#target";
-/// The name of a [`Half`](crate::element::Half) in an instruction.
+/// The name of a [`Half`](crate::types::Half) in an instruction.
 pub const HALF: &str = "#half";
-/// The word of the [`Recipe`].
+/// The word of the [`EpilogueConfig`].
 pub const EPILOGUE: &str = "#epilogue";
 /// Starts a line that only [`Arch::Sm90`] runs.
 pub const SM90_ONLY: &str = "#sm90 ";
@@ -28,23 +27,23 @@ pub const SM90_ONLY: &str = "#sm90 ";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub struct KernelKey {
-    pub input: ElementType,
+    pub types: Types,
     pub arch: Arch,
-    pub recipe: Recipe,
+    pub epilogue: EpilogueConfig,
 }
 
 /// The PTX of `variant` for `key`, from its `module` and the `library` of functions that it calls.
 ///
 /// It is an error if the module has no place for something that the key sets, or a line that cannot be specialised.
 pub fn specialise(variant: &Variant, module: &str, library: &str, key: KernelKey) -> Result<String, String> {
-    let KernelKey { input, arch, recipe } = key;
-    let mut module = inline::expand(module, library, recipe)?;
+    let KernelKey { types, arch, epilogue } = key;
+    let mut module = inline::expand(module, library, epilogue)?;
     // `Realign` only moves bits.
-    let has_half = variant.input == ElementType::F16 && variant.family != Family::Realign;
+    let has_half = variant.types.a.is_half() && variant.family != Family::Realign;
     for (placeholder, value, is_needed) in [
         (TARGET, arch.header(&variant.target), true),
-        (HALF, format!("{input}"), has_half),
-        (EPILOGUE, format!("{}", recipe.0), recipe.is_fused()),
+        (HALF, format!("{}", types.a), has_half),
+        (EPILOGUE, format!("{}", epilogue.0), epilogue.is_fused()),
     ] {
         if is_needed && !module.contains(placeholder) {
             return Err(format!("the module has no {placeholder}"));

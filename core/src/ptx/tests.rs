@@ -1,17 +1,23 @@
 use super::*;
-use crate::ElementType::{Bf16, F16, F32, F64};
-use crate::variants::VARIANTS;
+use crate::ElementType::{self, Bf16, F16, F32, F64};
+use crate::kernel::VARIANTS;
 
 /// `body` as a portable kernel's module, without the header.
-fn specialised(body: &str, input: ElementType, arch: Arch, recipe: Recipe) -> Result<String, String> {
-    let variant = VARIANTS.iter().find(|variant| variant.family == Family::Dot && variant.serves(input)).unwrap();
+fn specialised(body: &str, input: ElementType, arch: Arch, epilogue: EpilogueConfig) -> Result<String, String> {
+    let variant =
+        VARIANTS.iter().find(|variant| variant.family == Family::Gemv && variant.serves(Types::of(input))).unwrap();
     let library = "// A notice\n//define add_one\n{add #0,#1,1;}\n//define add\n{add #0,#1,#2;}\n";
-    let text = specialise(variant, &format!("#target\n{body}"), library, KernelKey { input, arch, recipe })?;
+    let text = specialise(
+        variant,
+        &format!("#target\n{body}"),
+        library,
+        KernelKey { types: Types::of(input), arch, epilogue },
+    )?;
     Ok(text.splitn(3, '\n').last().unwrap().into())
 }
 
 fn plain(body: &str, input: ElementType, arch: Arch) -> String {
-    specialised(body, input, arch, Recipe::PLAIN).unwrap()
+    specialised(body, input, arch, EpilogueConfig::PLAIN).unwrap()
 }
 
 #[test]
@@ -27,7 +33,10 @@ fn each_generation_gets_what_it_can_run() {
 #[test]
 fn the_epilogue_becomes_a_constant_and_calls_their_functions() {
     let module = "mov.u32 r1,#epilogue;\n#call (c1),add,(c2,d10);\n";
-    assert_eq!(specialised(module, F32, Arch::Sm80, Recipe(773)).unwrap(), "mov.u32 r1,773;\n{add c1,c2,d10;}\n");
+    assert_eq!(
+        specialised(module, F32, Arch::Sm80, EpilogueConfig(773)).unwrap(),
+        "mov.u32 r1,773;\n{add c1,c2,d10;}\n"
+    );
     assert_eq!(plain(module, F32, Arch::Sm80), "mov.u32 r1,0;\n");
 }
 
@@ -58,18 +67,18 @@ fn only_the_placeholder_takes_the_input_type() {
 
 #[test]
 fn an_edit_that_matches_nothing_is_an_error() {
-    let fused = Recipe(1);
-    for (body, input, arch, recipe, words) in [
-        ("cvt.f32.f16 %r1,%rs1;", Bf16, Arch::Sm80, Recipe::PLAIN, "no #half"),
+    let fused = EpilogueConfig(1);
+    for (body, input, arch, epilogue, words) in [
+        ("cvt.f32.f16 %r1,%rs1;", Bf16, Arch::Sm80, EpilogueConfig::PLAIN, "no #half"),
         ("mov.u32 r1,0;", F32, Arch::Sm80, fused, "no #epilogue"),
         ("#epilogue\n#call (c1),subtract,(c2);", F32, Arch::Sm80, fused, "subtract"),
         ("#epilogue\n#call (c1),add,(c2);", F32, Arch::Sm80, fused, "#2"),
-        ("mov.u32 r1,#unknown;", F32, Arch::Sm90, Recipe::PLAIN, "#unknown"),
-        ("cp.async.cg.shared.global [%r1];", F32, Arch::Sm75, Recipe::PLAIN, "no form for Sm75"),
-        ("cvt.rn.bf16x2.f32 %r3,%r2,%r1;", F32, Arch::Sm75, Recipe::PLAIN, "no form for Sm75"),
+        ("mov.u32 r1,#unknown;", F32, Arch::Sm90, EpilogueConfig::PLAIN, "#unknown"),
+        ("cp.async.cg.shared.global [%r1];", F32, Arch::Sm75, EpilogueConfig::PLAIN, "no form for Sm75"),
+        ("cvt.rn.bf16x2.f32 %r3,%r2,%r1;", F32, Arch::Sm75, EpilogueConfig::PLAIN, "no form for Sm75"),
     ] {
-        assert!(specialised(body, input, arch, recipe).unwrap_err().contains(words), "{body}");
+        assert!(specialised(body, input, arch, epilogue).unwrap_err().contains(words), "{body}");
     }
-    let key = KernelKey { input: F32, arch: Arch::Sm90, recipe: Recipe::PLAIN };
+    let key = KernelKey { types: Types::of(F32), arch: Arch::Sm90, epilogue: EpilogueConfig::PLAIN };
     assert!(specialise(&VARIANTS[0], ".target sm_80\n", "", key).unwrap_err().contains("no #target"));
 }

@@ -1,13 +1,13 @@
 //! The products that a batch is made of.
 
 use oxgemm_core::c64;
-use oxgemm_core::epilogue::Weights;
+use oxgemm_core::epilogue::Axpby;
 use oxgemm_core::problem::{Operand, Problem};
 
 use crate::ending;
 use crate::grid::Block;
 use crate::kernels::{Library, Mixture};
-use crate::matrix::{Matrix, weight_of};
+use crate::matrix::{Matrix, scalar_of};
 use crate::product::{Product, UNWEIGHTED};
 
 /// The entries of a batch of products.
@@ -28,13 +28,13 @@ impl<'p, 'a> Entries<'p, 'a> {
     /// # Safety
     /// Any stored weights must be readable.
     pub unsafe fn new(problem: &'p Problem<'a>, [a, b]: [&'p Operand<'a>; 2], transposes: bool) -> Self {
-        let weights = problem.epilogue_weights().map(|weight| weight_of(weight, a.element.scalar(), 0));
-        let first = Product { weights, ..shape_of(problem, [a, b]) };
+        let scalars = problem.epilogue_scalars().map(|weight| scalar_of(weight, a.element.scalar(), 0));
+        let first = Product { scalars, ..shape_of(problem, [a, b]) };
         let (first, operands) =
             if transposes { (first.transposed(), [b, a, &problem.c]) } else { (first, [a, b, &problem.c]) };
         let stride =
             |i: usize| Some((operands[i].batch.stride()? as isize).wrapping_mul(operands[i].element.size() as isize));
-        let strides = || Some([stride(0)?, stride(1)?, stride(2)?]).filter(|_| !problem.weighs_entries());
+        let strides = || Some([stride(0)?, stride(1)?, stride(2)?]).filter(|_| !problem.has_per_entry_scalars());
         Self { problem, transposes, operands, first, strides: strides() }
     }
 
@@ -52,8 +52,8 @@ impl<'p, 'a> Entries<'p, 'a> {
             };
         }
         if self.strides.is_none() {
-            product.weights =
-                self.problem.epilogue_weights().map(|weight| weight_of(weight, product.c.element.scalar(), entry));
+            product.scalars =
+                self.problem.epilogue_scalars().map(|weight| scalar_of(weight, product.c.element.scalar(), entry));
         }
         product
     }
@@ -62,7 +62,7 @@ impl<'p, 'a> Entries<'p, 'a> {
     ///
     /// # Safety
     /// The block must exist, and be this thread's alone. Both it and the sums lie as the products do.
-    pub unsafe fn finish(&self, library: Library, mut block: Block, weights: Weights<c64>, mut sums: Matrix) {
+    pub unsafe fn finish(&self, library: Library, mut block: Block, scalars: Axpby<c64>, mut sums: Matrix) {
         if self.transposes {
             block.corner.reverse();
             block.shape.reverse();
@@ -70,13 +70,13 @@ impl<'p, 'a> Entries<'p, 'a> {
         }
         let (problem, [row, col]) = (self.problem, block.corner);
         let [old, c] = [problem.addend(), &problem.c].map(|operand| Matrix::entry(operand, block.plane).skip(row, col));
-        let sum = Mixture { terms: [sums, old], weights, c, shape: block.shape, streams: false };
-        ending::finish(library, &problem.fusion, block, sum);
+        let sum = Mixture { terms: [sums, old], scalars, c, shape: block.shape, streams: false };
+        ending::finish(library, problem, block, sum);
     }
 }
 
 /// A product with the shapes and strides of `problem`'s entries.
 pub fn shape_of(problem: &Problem<'_>, [a, b]: [&Operand<'_>; 2]) -> Product {
     let lens = [a.rows.len, b.cols.len, a.cols.len].map(|len| len as usize);
-    Product { a: Matrix::new(a), b: Matrix::new(b), c: Matrix::new(&problem.c), lens, weights: UNWEIGHTED }
+    Product { a: Matrix::new(a), b: Matrix::new(b), c: Matrix::new(&problem.c), lens, scalars: UNWEIGHTED }
 }

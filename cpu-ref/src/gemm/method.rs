@@ -104,9 +104,9 @@ impl Method {
     /// As for [`Method::run`].
     #[inline(never)]
     unsafe fn run_through_sums(&self, library: Library, product: &Product, board: Option<&Board>) {
-        let Product { c, weights, lens: [m, n, _], .. } = *product;
+        let Product { c, scalars, lens: [m, n, _], .. } = *product;
         self.with_sums(library, product, board, |sums| {
-            geam::add(library, Mixture { terms: [sums, c], weights, c, shape: [m, n], streams: false });
+            geam::add(library, Mixture { terms: [sums, c], scalars, c, shape: [m, n], streams: false });
         });
     }
 

@@ -17,7 +17,7 @@ mod tasks;
 use std::fmt;
 
 use oxgemm_core::c64;
-use oxgemm_core::epilogue::Weights;
+use oxgemm_core::epilogue::Axpby;
 use oxgemm_core::problem::{Operand, Problem};
 
 use self::entries::{Entries, shape_of};
@@ -63,14 +63,14 @@ impl Plan {
         if Product::is_small(product.lens.map(|len| len as u64)) {
             let grid = Grid { shape: [m, n], block: [m, n] };
             let workers = if entries == 1 { 1 } else { (threads.worth(clocks) as u64).min(entries) as usize };
-            let needs_heap = method.needs_heap(&product, !problem.fusion.is_none());
+            let needs_heap = method.needs_heap(&product, problem.is_fused());
             return Self { transposes, method, grid, parts: 1, part_depth: k, is_helped: false, workers, needs_heap };
         }
         let workers = threads.worth(clocks);
         let part_depth = k.div_ceil(parts(method, &product, entries)).next_multiple_of(64);
         let parts = k.div_ceil(part_depth);
         let (planes, is_helped) = (entries * parts as u64, welcomes_help(method, clocks, workers));
-        let block = block(library, method, &product, !problem.fusion.is_none(), is_helped, planes, workers);
+        let block = block(library, method, &product, problem.is_fused(), is_helped, planes, workers);
         let grid = Grid { shape: [m, n], block };
         let is_helped = is_helped && planes * grid.len() <= MOST_WAVES * workers as u64;
         let workers = (workers as u64).min(planes * grid.len()) as usize;
@@ -92,19 +92,19 @@ impl Plan {
         if self.parts > 1 {
             return self.run_in_parts(&entries, count, library, threads);
         }
-        let (Entries { first, strides, .. }, is_fused) = (&entries, !problem.fusion.is_none());
+        let (Entries { first, strides, .. }, is_fused) = (&entries, problem.is_fused());
         let is_plain =
-            !is_fused && first.weights.uses_first() && first.c.is_rows_of_sums() && small::copies(first) == [false; 2];
+            !is_fused && first.scalars.uses_x() && first.c.is_rows_of_sums() && small::copies(first) == [false; 2];
         if let (Method::Small, Some(strides), true) = (self.method, strides, is_plain) {
             return threads.share(self.workers, count, &|own| small::run_batch(library, first, *strides, own));
         }
         self.share(threads, count, |block @ Block { plane, corner: [row, col], shape: [rows, cols] }, board| {
             let product = entries.get(plane);
             let own = product.part([row, col, 0], [rows, cols, product.lens[2]]);
-            if !own.weights.uses_first() {
-                entries.finish(library, block, own.weights, own.c);
+            if !own.scalars.uses_x() {
+                entries.finish(library, block, own.scalars, own.c);
             } else if is_fused {
-                self.method.with_sums(library, &own, board, |sums| entries.finish(library, block, own.weights, sums));
+                self.method.with_sums(library, &own, board, |sums| entries.finish(library, block, own.scalars, sums));
             } else {
                 self.method.run(library, &own, board);
             }
@@ -122,19 +122,18 @@ impl Plan {
             let all = Matrix::rows_at(room, c.element.scalar(), sums_bytes(&entries.first, [1, n]));
             self.share(threads, count * parts, |Block { plane, corner: [row, col], shape: [rows, cols] }, board| {
                 let (product, first) = (entries.get(plane / parts), (plane % parts) as usize * self.part_depth);
-                if product.weights.uses_first() {
+                if product.scalars.uses_x() {
                     let own = product.part([row, col, first], [rows, cols, self.part_depth.min(k - first)]);
                     self.method.sum(library, &own, board, all.skip(plane as usize * m + row, col));
                 }
             });
             for entry in 0..count {
-                let (weights, sums) = (entries.get(entry).weights, all.skip((entry * parts) as usize * m, 0));
-                for part in (1..self.parts).filter(|_| weights.uses_first()) {
-                    let (terms, weights) =
-                        ([sums, sums.skip(part * m, 0)], Weights { alpha: c64::ONE, beta: c64::ONE });
-                    geam::add(library, Mixture { terms, weights, c: sums, shape: [m, n], streams: false });
+                let (scalars, sums) = (entries.get(entry).scalars, all.skip((entry * parts) as usize * m, 0));
+                for part in (1..self.parts).filter(|_| scalars.uses_x()) {
+                    let (terms, scalars) = ([sums, sums.skip(part * m, 0)], Axpby { alpha: c64::ONE, beta: c64::ONE });
+                    geam::add(library, Mixture { terms, scalars, c: sums, shape: [m, n], streams: false });
                 }
-                entries.finish(library, Block { plane: entry, corner: [0; 2], shape: [m, n] }, weights, sums);
+                entries.finish(library, Block { plane: entry, corner: [0; 2], shape: [m, n] }, scalars, sums);
             }
         });
     }

@@ -107,7 +107,7 @@ impl Nest {
                                 }
                                 (part.b, packed_col) = (b.first, Some(col));
                             }
-                            part.weights.beta = if first == 0 { part.weights.beta } else { c64::ONE };
+                            part.scalars.beta = if first == 0 { part.scalars.beta } else { c64::ONE };
                             turn.take(|| self.multiply(&part));
                         }
                     }

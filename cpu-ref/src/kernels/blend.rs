@@ -3,19 +3,19 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use oxgemm_core::epilogue::Weights;
+use oxgemm_core::epilogue::Axpby;
 use oxgemm_core::{Element, Scalar, c64};
 
 use super::factor::{Factor, parts};
 use crate::matrix::{Matrix, pieces};
 use crate::simd::{CACHE_LINE, Kernel, Vector, end_streaming, prefetch};
 
-/// `c = alpha·terms[0] + beta·terms[1]`, with the bits of [`Weights::combine`]. Alpha is zero only if beta is.
+/// `c = alpha·terms[0] + beta·terms[1]`, with the bits of [`Axpby::combine`]. Alpha is zero only if beta is.
 ///
 /// The elements must be valid to use. Each term with a weight must be contiguous rows of sums, and may be `c` itself.
 pub struct Mixture {
     pub terms: [Matrix; 2],
-    pub weights: Weights<c64>,
+    pub scalars: Axpby<c64>,
     pub c: Matrix,
     pub shape: [usize; 2],
     /// Whether C is written past the caches, which saves reading it first.
@@ -64,9 +64,9 @@ impl<O: Element> Blend<O> {
 
     #[inline(always)]
     unsafe fn in_vectors<V: Vector, const TERMS: usize>(
-        &Mixture { terms: [x, y], weights, c, shape: [rows, cols], streams }: &Mixture,
+        &Mixture { terms: [x, y], scalars, c, shape: [rows, cols], streams }: &Mixture,
     ) {
-        let factors = [Factor::new::<O>(weights.alpha, x.conjugate), Factor::new::<O>(weights.beta, y.conjugate)];
+        let factors = [Factor::new::<O>(scalars.alpha, x.conjugate), Factor::new::<O>(scalars.beta, y.conjugate)];
         let (lanes, bytes, streams) = (cols * parts::<O>(), cols * size_of::<O>(), streams && size_of::<O>() > 2);
         for row in 0..rows {
             let (lines, to) = ([x.at(row, 0), y.at(row, 0)], c.at(row, 0));
@@ -110,15 +110,15 @@ impl<O: Element> Blend<O> {
     }
 
     #[inline(always)]
-    unsafe fn singly(&Mixture { terms: [x, y], weights, c, shape: [rows, cols], .. }: &Mixture) {
-        let weights = weights.map(O::Scalar::from_coefficient);
+    unsafe fn singly(&Mixture { terms: [x, y], scalars, c, shape: [rows, cols], .. }: &Mixture) {
+        let scalars = scalars.map(O::Scalar::from_c64);
         for row in 0..rows {
             for col in 0..cols {
                 let read = |term: Matrix, is_used: bool| match is_used {
                     true => term.at(row, col).cast::<O::Scalar>().read().conjugate_if(term.conjugate),
                     false => O::Scalar::default(),
                 };
-                let result = weights.combine(read(x, weights.uses_first()), read(y, weights.uses_second()));
+                let result = scalars.combine(read(x, scalars.uses_x()), read(y, scalars.uses_y()));
                 c.at(row, col).cast::<O>().write(O::round_from_scalar(result));
             }
         }
@@ -130,7 +130,7 @@ impl<O: Element> Kernel for Blend<O> {
 
     #[inline(always)]
     unsafe fn run<V: Vector>(job: &Mixture) {
-        match (job.c.has_contiguous_rows(), job.weights.uses_first(), job.weights.uses_second()) {
+        match (job.c.has_contiguous_rows(), job.scalars.uses_x(), job.scalars.uses_y()) {
             (false, ..) => Self::singly(job),
             (true, false, _) => Self::in_vectors::<V, 0>(job),
             (true, true, false) => Self::in_vectors::<V, 1>(job),

@@ -4,7 +4,7 @@ use oxgemm_core::{Element, c64};
 
 use crate::simd::Vector;
 
-/// Multiplies elements by a weight, with the same bits as [`Scalar::weighted_by`](oxgemm_core::Scalar::weighted_by).
+/// Multiplies elements by a weight, with the same bits as [`Scalar::scaled_by`](oxgemm_core::Scalar::scaled_by).
 #[derive(Clone, Copy)]
 pub struct Factor<V> {
     straight: V,

@@ -109,8 +109,8 @@ impl<T: Element, const ROWS: usize, const VECTORS: usize, const RAGGED: bool> Ou
     #[inline(always)]
     unsafe fn write<V: Vector, const ENDING: u8>(product: &Product, c: *mut u8, sums: &Sums<V, ROWS, VECTORS>) {
         let (c, lanes) = (Lines::new(c, product.c.row_stride), product.lens[1] * parts::<T>() % V::LANES);
-        let alpha = Factor::<V>::new::<T>(product.weights.alpha, false);
-        let beta = Factor::<V>::new::<T>(product.weights.beta, false);
+        let alpha = Factor::<V>::new::<T>(product.scalars.alpha, false);
+        let beta = Factor::<V>::new::<T>(product.scalars.beta, false);
         for i in 0..ROWS {
             for j in 0..VECTORS {
                 let (sum, row) = (sums[i][0][j], c.line(i));
@@ -174,9 +174,9 @@ impl<T: Element, const ROWS: usize, const VECTORS: usize, const RAGGED: bool> Ke
             }
         }
         let is = |weight: c64, value: f64| weight.re == value && (parts::<T>() == 1 || weight.im == 0.0);
-        if is(product.weights.beta, 0.0) {
+        if is(product.scalars.beta, 0.0) {
             Self::write::<V, REPLACE>(product, tile.c, &sums);
-        } else if is(product.weights.alpha, 1.0) && is(product.weights.beta, 1.0) {
+        } else if is(product.scalars.alpha, 1.0) && is(product.scalars.beta, 1.0) {
             Self::write::<V, ADD>(product, tile.c, &sums);
         } else {
             Self::write::<V, BLEND>(product, tile.c, &sums);

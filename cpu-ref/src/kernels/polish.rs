@@ -2,9 +2,8 @@
 
 use std::marker::PhantomData;
 
-use oxgemm_core::activation::{Activation, Portable, activate_all};
-use oxgemm_core::dither::{Dither, round_stochastically};
-use oxgemm_core::element::Fused;
+use oxgemm_core::epilogue::{Activation, Portable, RngCounter, activate_all, round_stochastically};
+use oxgemm_core::types::Fused;
 use oxgemm_core::{Element, ElementType};
 
 use crate::simd::{Kernel, Vector};
@@ -15,7 +14,7 @@ pub struct Results {
     pub shape: [usize; 2],
     pub activation: Option<Activation>,
     /// The counters from the first result on, if C has 16 bits.
-    pub dither: Option<Dither>,
+    pub rng: Option<RngCounter>,
 }
 
 /// The kernel for a C of type `O`.
@@ -39,7 +38,7 @@ impl<O: Element> Kernel for Polish<O> {
     type Job = Results;
 
     #[inline(always)]
-    unsafe fn run<V: Vector>(&Results { sums, shape: [rows, cols], activation, dither }: &Results) {
+    unsafe fn run<V: Vector>(&Results { sums, shape: [rows, cols], activation, rng }: &Results) {
         let all = |sums: *mut u8| std::slice::from_raw_parts_mut(sums.cast::<f32>(), rows * cols);
         match (activation, O::ELEMENT_TYPE.scalar()) {
             (Some(activation), ElementType::F32) => activate_all::<_, Portable<Fma>>(activation, all(sums)),
@@ -51,12 +50,12 @@ impl<O: Element> Kernel for Polish<O> {
             }
             _ => {}
         }
-        let (Some(dither), 2) = (dither, size_of::<O>()) else { return };
+        let (Some(rng), 2) = (rng, size_of::<O>()) else { return };
         for (row, line) in (0..).zip(all(sums).chunks_exact_mut(cols)) {
-            let mut counter = dither.skip([0, row, 0]).first;
+            let mut counter = rng.skip([0, row, 0]).first;
             for sum in line {
                 *sum = round_stochastically(*sum, O::ELEMENT_TYPE, counter);
-                counter = counter.wrapping_add(dither.steps[2]);
+                counter = counter.wrapping_add(rng.steps[2]);
             }
         }
     }

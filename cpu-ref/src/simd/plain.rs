@@ -7,7 +7,7 @@ use super::{Kernel, Lines, Vector, arithmetic};
 /// A value as another type of the same sums, through a conversion that the compiler folds.
 #[inline(always)]
 fn cast<From: Scalar, To: Scalar>(value: From) -> To {
-    To::from_coefficient(value.to_coefficient())
+    To::from_c64(value.to_c64())
 }
 
 /// As [`std::array::from_fn`], which is not always inlined.

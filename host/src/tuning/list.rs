@@ -6,7 +6,7 @@ use csv::{ReaderBuilder, StringRecord, Trim};
 
 use super::shape::Fields;
 use super::{Fault, Shape, read};
-use crate::Error;
+use crate::error::Error;
 
 /// The columns that are read, and those of them that a header must have.
 const COLUMNS: [&str; 8] = ["op", "type", "output", "layout", "batch", "m", "n", "k"];

@@ -9,22 +9,16 @@ mod tests;
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use oxgemm_core::variants::VARIANTS;
-
-use self::format::{Entry, Section};
+pub use self::format::Entry;
+use self::format::Section;
 pub use self::shape::Shape;
-use crate::Gpu;
 use crate::error::{Error, error};
-use crate::gpu::trials;
-use crate::planner::{Candidate, Pick, Table};
 
 /// The fastest plans for some [`Shape`]s, for each model of GPU that they were timed on. Needs feature `gpu`.
 ///
-/// A [`Gpu`] picks its plans from estimates. With [`Gpu::with_tuning`], or a file named by `OXGEMM_TUNING`, it takes
+/// A [`Gpu`](crate::Gpu) picks its plans from estimates. With [`Gpu::with_tuning`](crate::Gpu::with_tuning), or a file named by `OXGEMM_TUNING`, it takes
 /// these instead, for calls with a tuned shape's types, sizes, orientations and alignment. Nothing is timed or written
 /// unasked. The command `oxgemm-tune` makes a file from a list of shapes.
 ///
@@ -47,18 +41,6 @@ use crate::planner::{Candidate, Pick, Table};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tuning {
     sections: Vec<Section>,
-}
-
-/// What [`Tuning::tune`] found for one shape. Needs feature `gpu`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct TuningReport {
-    /// The number of plans that were checked and timed.
-    pub plans: usize,
-    /// The time of a call with the plan that the estimates pick.
-    pub untuned: Duration,
-    /// The time with the fastest.
-    pub tuned: Duration,
 }
 
 /// What tells one kind of GPU from another. Slices of one GPU differ in their multiprocessors.
@@ -104,26 +86,7 @@ impl Tuning {
         merged.save(path)
     }
 
-    /// Times the plans for `shape` on `gpu`, within its scratch limit, and keeps the fastest in place of any earlier one.
-    ///
-    /// It leaves out plans that are estimated to be several times slower than the best. Each result is checked, and a
-    /// wrong one is an error. It needs room on the GPU for the operands, a second C and some hundred megabytes, and
-    /// other work there spoils the times. The first shape of a type also compiles many kernels.
-    pub fn tune(&mut self, gpu: &Gpu, shape: &Shape) -> Result<TuningReport, Error> {
-        let (pick, report) = trials::run(gpu, shape).map_err(|why| why.within(format_args!("tuning {shape}")))?;
-        self.keep(gpu.model(), *shape, pick);
-        Ok(report)
-    }
-
-    fn keep(&mut self, model: Model, shape: Shape, Pick { candidate, copies }: Pick) {
-        let count = |count: u32| NonZeroU32::new(count).unwrap_or(NonZeroU32::MIN);
-        let Candidate { variant, cluster, parts } = candidate;
-        let entry =
-            Entry { shape, kernel: variant.name.into(), cluster: cluster.map(count), parts: count(parts), copies };
-        self.insert(model, entry);
-    }
-
-    fn insert(&mut self, model: Model, entry: Entry) {
+    pub(crate) fn insert(&mut self, model: Model, entry: Entry) {
         // Of two entries for a shape, the later counts.
         let Some(Section { plans, .. }) = self.sections.iter_mut().rfind(|section| section.model() == model) else {
             let Model { name, capability, multiprocessors } = model;
@@ -141,20 +104,9 @@ impl Tuning {
         Self::load(path).map_err(|why| why.within(format_args!("OXGEMM_TUNING")))
     }
 
-    /// The plans for `model` whose kernels exist.
-    pub(crate) fn table(&self, model: &Model) -> Table {
-        let mut table = Table::default();
-        for Entry { shape, kernel, cluster, parts, copies } in
-            self.sections.iter().filter(|section| section.model() == *model).flat_map(|section| &section.plans)
-        {
-            let Some(variant) = VARIANTS.iter().find(|variant| variant.name == kernel) else {
-                log::info!("the tuned plan for {shape} is skipped: this release has no kernel {kernel}");
-                continue;
-            };
-            let candidate = Candidate { variant, cluster: cluster.map(u32::from), parts: parts.get() };
-            table.insert(&shape.problem([0; 3]), Pick { candidate, copies: *copies });
-        }
-        table
+    /// The plans for `model`.
+    pub(crate) fn entries(&self, model: &Model) -> impl Iterator<Item = &Entry> {
+        self.sections.iter().filter(move |section| section.model() == *model).flat_map(|section| &section.plans)
     }
 }
 

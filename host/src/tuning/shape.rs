@@ -4,11 +4,11 @@ use std::fmt;
 use std::str::FromStr;
 
 use oxgemm_core::ElementType;
-use oxgemm_core::problem::{Axis, Batch, Operand, Problem, Source, Term, Weight};
+use oxgemm_core::problem::{self, Axis, Batch, Operand, Problem, ScalarArg};
 
-use crate::call::MOST_WORK;
 use crate::error::{Error, error, require};
-use crate::normalise::normalise;
+use crate::lower::check::MOST_WORK;
+use crate::lower::normalise::normalise;
 
 /// The types, layout and sizes of a call to [tune](crate::Tuning). Needs feature `gpu`.
 ///
@@ -180,12 +180,14 @@ impl Shape {
     /// The normalised call, with A, B and C at these addresses.
     pub(crate) fn problem(&self, addresses: [u64; 3]) -> Problem<'static> {
         let [a, b, c] = [0, 1, 2].map(|role| Operand { address: addresses[role], ..self.operands()[role] });
-        let term = |input| Some(Term { weight: Weight::ONE, input });
-        let source = match self.operation {
-            Operation::Product => Source::Product { alpha: Weight::ONE, a, b, permits_tf32: self.permits_tf32 },
-            Operation::Sum => Source::Sum([term(a), term(b)]),
-            Operation::Copy => Source::Sum([term(a), None]),
+        let problem = match self.operation {
+            Operation::Product => Problem {
+                operation: problem::Operation::Gemm { permits_tf32: self.permits_tf32 },
+                ..Problem::gemm(a, b, c)
+            },
+            Operation::Sum => Problem { b: Some(b), beta: ScalarArg::ONE, ..Problem::copy(a, c) },
+            Operation::Copy => Problem::copy(a, c),
         };
-        normalise(Problem::plain(source, Weight::ZERO, c)).expect("no shape is empty")
+        normalise(problem).expect("no shape is empty")
     }
 }

@@ -1,13 +1,14 @@
-use oxgemm_core::variants::Family;
+use oxgemm_core::kernel::Family;
 
 use super::*;
-use crate::ErrorKind;
-use crate::planner::{Facts, Planner};
+use crate::backend::gpu::plan::{Planner, Table};
+use crate::backend::gpu::props::DeviceProps;
+use crate::error::ErrorKind;
 
 const SAMPLE: &str = include_str!("version-1.toml");
 
 fn h100() -> Planner {
-    Planner::new(Facts::H100, 1 << 30)
+    Planner::new(DeviceProps::H100, 1 << 30)
 }
 
 fn h200() -> Model {
@@ -20,8 +21,8 @@ fn shape(text: &str) -> Shape {
 
 /// The tuned plan for a shape whose operands are at `address`.
 fn tuned(text: &str, model: &Model, planner: &Planner, name: &str, address: u64) -> Option<String> {
-    let table = Tuning { sections: format::parse(text).unwrap() }.table(model);
-    table.plan(planner, &shape(name).problem([address; 3])).map(|strategy| strategy.pick().to_string())
+    let table = Table::new(&Tuning { sections: format::parse(text).unwrap() }, model);
+    table.plan(planner, &shape(name).problem([address; 3])).map(|plan| plan.config().to_string())
 }
 
 #[test]
@@ -43,7 +44,7 @@ fn a_plan_serves_its_own_gpu_and_alignment_alone() {
     assert_eq!(tuned(SAMPLE, &Model { multiprocessors: 60, ..h200() }, &h100(), name, 0), None);
     assert_eq!(tuned(SAMPLE, &h200(), &h100(), name, 2), None);
     let t4 = Model { name: "Tesla T4".into(), capability: 75, multiprocessors: 40 };
-    let planner = Planner { facts: Facts::T4, ..h100() };
+    let planner = Planner { props: DeviceProps::T4, ..h100() };
     assert_eq!(tuned(SAMPLE, &t4, &planner, name, 0).unwrap(), "fma_half_32x32:1x1x1:1");
 }
 
@@ -63,7 +64,7 @@ fn no_entry_forces_an_invalid_plan() {
         assert_eq!(tuned(&SAMPLE.replace(plan, &plan.replace(old, new)), &h200(), &h100(), name, 0), None, "{new}");
     }
     assert_eq!(tuned(SAMPLE, &h200(), &Planner { scratch_limit: 0, ..h100() }, name, 0), None);
-    let old_driver = Planner { facts: Facts { driver: 11040, ..Facts::H100 }, ..h100() };
+    let old_driver = Planner { props: DeviceProps { driver: 11040, ..DeviceProps::H100 }, ..h100() };
     assert_eq!(tuned(SAMPLE, &h200(), &old_driver, name, 0), None);
     let unasked = SAMPLE.replace("tf32 nn", "f32 nn");
     assert_eq!(tuned(&unasked, &h200(), &h100(), "f32 nn 512x512x512", 0), None);
@@ -76,10 +77,12 @@ fn every_option_can_be_saved_and_followed() {
     {
         let (problem, mut tuning) = (shape(name).problem([0; 3]), Tuning::new());
         let options = h100().options(&problem);
-        assert!(options.len() > 2 && options.iter().all(|(pick, _)| pick.candidate.variant.family != Family::Reduce));
-        for (pick, _) in options {
-            tuning.keep(h200(), shape(name), pick);
-            assert_eq!(tuned(&format::print(&tuning.sections), &h200(), &h100(), name, 0), Some(pick.to_string()));
+        assert!(
+            options.len() > 2 && options.iter().all(|(config, _)| config.candidate.variant.family != Family::Reduce)
+        );
+        for (config, _) in options {
+            tuning.insert(h200(), config.entry(shape(name)));
+            assert_eq!(tuned(&format::print(&tuning.sections), &h200(), &h100(), name, 0), Some(config.to_string()));
         }
         assert_eq!(tuning.sections[0].plans.len(), 1);
     }
@@ -150,7 +153,7 @@ fn tuners_that_share_a_file_lose_no_plan() {
             scope.spawn(move || {
                 for shape in (1..=10).map(|round| shape(&name(tuner, round))) {
                     let mut own = Tuning::new();
-                    own.keep(h200(), shape, h100().options(&shape.problem([0; 3]))[0].0);
+                    own.insert(h200(), h100().options(&shape.problem([0; 3]))[0].0.entry(shape));
                     own.merge_into(path).unwrap();
                 }
             });

@@ -3,7 +3,7 @@
 use core::arch::asm;
 use core::mem::transmute;
 
-use oxgemm_core::element::{Fused, Half};
+use oxgemm_core::types::{Fused, Half};
 use oxgemm_core::{Element, bf16, c32, c64, f16};
 
 /// An element type as kernels handle it.

@@ -3,20 +3,19 @@
 
 use core::arch::asm;
 
-use oxgemm_core::activation::{self, Elementary, Portable, Real};
-use oxgemm_core::dither::{Dither, round_stochastically};
-use oxgemm_core::fusion::Recipe;
+use oxgemm_core::epilogue::{self, Elementary, Portable, Real, RngCounter, round_stochastically};
+use oxgemm_core::kernel::EpilogueConfig;
 use oxgemm_core::{ElementType, bf16, f16};
 
 use super::arithmetic::{DeviceElement, Fma};
 use super::memory::global;
 
 /// The recipe that the module was loaded with.
-pub fn recipe() -> Recipe {
+pub fn recipe() -> EpilogueConfig {
     let word;
     // SAFETY: works on registers alone.
     unsafe { asm!("mov.u32 {}, #epilogue;", out(reg32) word, options(pure, nomem)) };
-    Recipe(word)
+    EpilogueConfig(word)
 }
 
 /// Defines functions that are called from `asm!`. Each result takes the same kind of register as the first argument.
@@ -66,7 +65,7 @@ outlined! {
     ///
     /// # Safety
     /// That type must have 16 bits.
-    fn dither(x: f32 as reg32, counter: u64 as reg64) -> f32 {
+    fn rng(x: f32 as reg32, counter: u64 as reg64) -> f32 {
         let output = if recipe().writes(ElementType::F16) { ElementType::F16 } else { ElementType::Bf16 };
         round_stochastically(x, output, counter)
     }
@@ -77,7 +76,7 @@ outlined! {
     /// The previous kernel must have ended, and the seed be readable.
     fn add_seed(counter: u64 as reg64, address: u64 as reg64) -> u64 {
         // SAFETY: the caller's.
-        Dither { first: counter, ..Dither::default() }.seeded(unsafe { global::load_if(address != 0, address) }).first
+        RngCounter { first: counter, ..RngCounter::default() }.seeded(unsafe { global::load_if(address != 0, address) }).first
     }
 
     /// The element of C's type at `address` if `wanted` is not zero, and otherwise zero.

@@ -5,7 +5,7 @@
 use core::arch::asm;
 
 /// Lets the stream's next kernel start its set-up as soon as there is room for it.
-pub fn admit_next_kernel() {
+pub fn launch_dependents() {
     // SAFETY: that kernel waits for this one before it touches memory.
     unsafe { asm!("#sm90 griddepcontrol.launch_dependents;") };
 }

@@ -2,7 +2,7 @@
 
 use core::arch::{asm, nvptx};
 
-use oxgemm_core::geometry::WARP;
+use oxgemm_core::kernel::WARP;
 
 const WHOLE_WARP: u32 = u32::MAX;
 

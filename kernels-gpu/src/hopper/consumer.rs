@@ -2,12 +2,11 @@
 
 use core::mem::zeroed;
 
-use oxgemm_core::geometry::{Hopper, STRIP_ROWS};
-use oxgemm_core::params::{Access, Params};
+use oxgemm_core::kernel::{Access, MMA_ROWS, Params, Sm90};
 
 use super::Block;
 use super::outbox::Outbox;
-use super::ring::{Corner, Stage};
+use super::smem::{Corner, Stage};
 use super::terms::Terms;
 use crate::device::arithmetic::DeviceElement;
 use crate::device::outlined::recipe;
@@ -77,12 +76,12 @@ impl Walk<'_> {
     ) where
         Accumulator<N>: Wgmma,
     {
-        let layouts = [StageLayout::new(Hopper::GROUP_ROWS, A_TRANSPOSED == 0), StageLayout::new(N, B_TRANSPOSED == 0)];
+        let layouts = [StageLayout::new(Sm90::GROUP_ROWS, A_TRANSPOSED == 0), StageLayout::new(N, B_TRANSPOSED == 0)];
         loop {
             let started = opaque(self.step) > 0;
             self.stage.wait_until_full();
             wgmma::begin();
-            for slice in 0..Hopper::LINE_BYTES / Hopper::SLICE_BYTES {
+            for slice in 0..Sm90::LINE_BYTES / Sm90::SLICE_BYTES {
                 let [a, b] = [0, 1].map(|i| layouts[i].descriptor(self.first[i], self.stage.offset(), slice));
                 sums.multiply::<T, A_TRANSPOSED, B_TRANSPOSED>(a, b, started || slice > 0);
             }
@@ -103,19 +102,19 @@ where
     Accumulator<N>: Wgmma,
 {
     let params = block.params;
-    let (stage, staging) = (Stage::at(&params.ring, 0), Staging::of(&params.ring, warp));
-    let first = [stage.a() + warp / 4 * Hopper::GROUP_ROWS * Hopper::LINE_BYTES, stage.b()];
+    let (stage, staging) = (Stage::at(&params.smem, 0), Staging::of(&params.smem, warp));
+    let first = [stage.a() + warp / 4 * Sm90::GROUP_ROWS * Sm90::LINE_BYTES, stage.b()];
     let (producer, tells) = (depth_rank(params) + (lane() & (block.partners() - 1)), lane() < block.partners());
 
     let mut sums: Accumulator<N> = zeroed();
     let mut outbox = Outbox::<N>::new(params, block.maps[2], staging.address);
     let steps = block.slice(block.locate(block.first_tile())).1.len() as u32;
     let mut walk = Walk { stage, previous: stage, step: 0, first, producer, tells };
-    let by_outbox = block.is_half()
-        && if recipe().is_fused() { recipe().uses_outbox() } else { params.epilogue.c.access >= Access::Peeled };
+    let stores_async = block.is_half()
+        && if recipe().is_fused() { recipe().stores_async() } else { params.epilogue.c.access >= Access::Peeled };
     let mut next = block.first_tile();
     loop {
-        if by_outbox && recipe().uses_beta() {
+        if stores_async && recipe().uses_beta() {
             Terms::<N>::warm(params, block.locate(next), warp);
         }
         walk.step = 0;
@@ -129,20 +128,20 @@ where
         }
         outbox.send_rest();
         let (index, corner) = walk.previous.posted();
-        let corner = Corner { row: corner.row + warp * STRIP_ROWS, ..corner };
+        let corner = Corner { row: corner.row + warp * MMA_ROWS, ..corner };
         let ending = Ending::<T>::new(&params.epilogue, || params.schedule.entry(index));
-        let terms = if by_outbox { Terms::<N>::fetch(params, &ending.fusion, corner) } else { zeroed() };
+        let terms = if stores_async { Terms::<N>::fetch(params, &ending.fusion, corner) } else { zeroed() };
         sums.finish();
         sync_warp();
         walk.release_last(block);
 
         let following = block.tile_after(index);
-        if by_outbox {
+        if stores_async {
             terms.add_to(&mut sums, &ending);
             outbox.fill(&sums, corner);
         } else {
             let c = Window::at(&params.epilogue.c, [params.m as u32, params.n as u32], corner.entry);
-            staging.write::<T, f32, N>(&sums, params, block.may_share_k(), c.skip(corner.row, corner.col), ending);
+            staging.write::<T, f32, N>(&sums, params, block.allows_cluster_k(), c.skip(corner.row, corner.col), ending);
             // Shows the compiler that the outbox's registers were free meanwhile.
             outbox = Outbox::new(params, block.maps[2], staging.address);
         }

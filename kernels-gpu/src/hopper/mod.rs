@@ -16,15 +16,13 @@ mod terms;
 
 use core::ops::Range;
 
-use oxgemm_core::geometry::{Hopper, may_share_k};
-use oxgemm_core::params::{Access, Params, TensorMap};
-use oxgemm_core::schedule::Tile;
+use oxgemm_core::kernel::{Access, Params, Sm90, TensorMap, Tile, allows_cluster_k};
 
 use self::producer::Job;
-use self::ring::Stage;
+use self::smem::Stage;
 use crate::device::arithmetic::DeviceElement;
 use crate::device::cluster::{claim_registers, elect_one, publish_barriers, release_registers};
-use crate::device::stream::admit_next_kernel;
+use crate::device::stream::launch_dependents;
 use crate::device::thread::{block_idx_x, grid_dim_x, opaque_each_time, warp_idx};
 use crate::device::tma::Map;
 use crate::device::wgmma::{Accumulator, Wgmma};
@@ -49,11 +47,11 @@ impl Block<'_> {
 
     /// Whether the inputs have 16 bits. If not they lie along k, and the outbox is not used.
     fn is_half(&self) -> bool {
-        self.depth * 2 == Hopper::LINE_BYTES
+        self.depth * 2 == Sm90::LINE_BYTES
     }
 
-    fn may_share_k(&self) -> bool {
-        may_share_k(self.tile)
+    fn allows_cluster_k(&self) -> bool {
+        allows_cluster_k(self.tile)
     }
 
     /// This block's number among the partners.
@@ -98,7 +96,7 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: u32, const N: u32, co
 where
     Accumulator<N>: Wgmma,
 {
-    let geometry = const { Hopper::new(T::ELEMENT_TYPE, [M, N, K]) };
+    let geometry = const { Sm90::new(T::ELEMENT_TYPE, [M, N, K]) };
     let maps = [0, 1, 2].map(|i| Map(maps + i * size_of::<TensorMap>() as u64));
     let block = Block { params, tile: [M, N], depth: K, maps };
 
@@ -106,13 +104,13 @@ where
     // A warp sets up its barriers one after another, so they all take some.
     if warp < geometry.consumer_warps && elect_one() {
         let mut index = warp;
-        while index < params.ring.stages {
-            Stage::at(&params.ring, index).init(geometry.consumer_warps * block.partners());
+        while index < params.smem.stages {
+            Stage::at(&params.smem, index).init(geometry.consumer_warps * block.partners());
             index += geometry.consumer_warps;
         }
     }
     if warp < geometry.consumer_warps && params.cluster[2] > 1 {
-        Staging::of(&params.ring, warp).open(N, params.cluster[2]);
+        Staging::of(&params.smem, warp).open(N, params.cluster[2]);
     }
     if warp == geometry.consumer_warps && elect_one() {
         maps[0].prefetch();
@@ -122,8 +120,8 @@ where
         }
     }
     // Otherwise a producer does, near the end.
-    if params.ring.admits_early {
-        admit_next_kernel();
+    if params.smem.launches_dependents_early {
+        launch_dependents();
     }
     // Meanwhile the producers find their first tile.
     let index = block.first_tile();

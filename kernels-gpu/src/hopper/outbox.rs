@@ -11,10 +11,9 @@ use core::array::from_fn;
 use core::mem::zeroed;
 use core::ops::Range;
 
-use oxgemm_core::geometry::{Hopper, panel};
-use oxgemm_core::params::{Access, EntryAxes, Params};
+use oxgemm_core::kernel::{Access, EntryAxes, Params, Sm90, panel};
 
-use super::ring::Corner;
+use super::smem::Corner;
 use crate::device::cluster::elect_one;
 use crate::device::memory::{global, shared};
 use crate::device::outlined::{activate_quickly, recipe};
@@ -159,7 +158,7 @@ impl<'a, const N: u32> Outbox<'a, N> {
                 self.map.store(slot, [col, row, near, far]);
             }
         }
-        self.half ^= Hopper::STAGING_BYTES / 2;
+        self.half ^= Sm90::STAGING_BYTES / 2;
     }
 
     /// Writes the newest panel to C from `row` and `col` on, with two lanes to a row.
@@ -184,7 +183,7 @@ impl<'a, const N: u32> Outbox<'a, N> {
         let origin = self.corner.entry.wrapping_add_signed(2 * (offset - i64::from(SECTOR)));
         let to = |place: u32| origin + u64::from(2 * place);
         let from = |place: u32| {
-            let half = if place < SECTOR { self.half ^ (Hopper::STAGING_BYTES / 2) } else { self.half };
+            let half = if place < SECTOR { self.half ^ (Sm90::STAGING_BYTES / 2) } else { self.half };
             self.staging + half + line_offset(line, (place + Self::PANEL - SECTOR) % Self::PANEL, Self::PANEL)
         };
 

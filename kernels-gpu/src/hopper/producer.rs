@@ -3,12 +3,11 @@
 //! A lone thread takes some five clocks an instruction, and a small tile's step lasts under 200. So each has its own warp,
 //! and each way of copying its own short loop.
 
-use oxgemm_core::geometry::Hopper;
-use oxgemm_core::params::{EntryAxes, Matrix};
+use oxgemm_core::kernel::{EntryAxes, Matrix, Sm90};
 
 use super::Block;
-use super::ring::{Corner, Stage};
-use crate::device::stream::{admit_next_kernel, wait_for_previous_kernel};
+use super::smem::{Corner, Stage};
+use crate::device::stream::{launch_dependents, wait_for_previous_kernel};
 use crate::device::thread::opaque;
 use crate::tile::entry_address;
 
@@ -57,9 +56,9 @@ impl Job {
         is_first: bool,
         is_last: bool,
     ) {
-        let (ring, map) = (&block.params.ring, block.maps[INPUT]);
-        let len = if INPUT == 0 && K_CONTIGUOUS { ring.a_rows } else { block.tile[INPUT] };
-        let box_len = Hopper::copy_len(len, K_CONTIGUOUS, SHARERS);
+        let (smem, map) = (&block.params.smem, block.maps[INPUT]);
+        let len = if INPUT == 0 && K_CONTIGUOUS { smem.a_rows } else { block.tile[INPUT] };
+        let box_len = Sm90::copy_len(len, K_CONTIGUOUS, SHARERS);
         let own = (SHARERS - 1) * block.pair_rank() * box_len;
         let across = if INPUT == 0 { self.corner.row } else { self.corner.col } + own;
         // Calls `copy` with each of this block's boxes: its offset in the input's part of a stage, and its coordinates.
@@ -72,17 +71,17 @@ impl Job {
                     } else {
                         [across + line, k, self.plane[0], self.plane[1]]
                     };
-                    copy((own + line) * Hopper::LINE_BYTES, at);
+                    copy((own + line) * Sm90::LINE_BYTES, at);
                 }
             }
         };
 
         // Later writes still land in the cache, so this need not wait for the previous kernel.
-        for step in 0..if is_first { ring.warm_steps } else { 0 } {
+        for step in 0..if is_first { smem.prefetch_steps } else { 0 } {
             for_each_box((self.first + step * block.depth).min(self.last), &|_, at| map.warm(at));
         }
         // No step starts at a k of 1.
-        let admission = self.last.saturating_sub((Hopper::OVERLAP - 1) * block.depth).max(self.first);
+        let admission = self.last.saturating_sub((Sm90::OVERLAP - 1) * block.depth).max(self.first);
         let admission = opaque(if is_last { admission } else { 1 });
         // As late as can be. Consumers need no wait of their own, since they touch nothing before a stage is full.
         wait_for_previous_kernel();
@@ -94,9 +93,9 @@ impl Job {
                 stage.post(self.index, self.corner);
             }
             if INPUT == 1 && k == admission {
-                admit_next_kernel();
+                launch_dependents();
             }
-            full.expect_bytes(len * Hopper::LINE_BYTES);
+            full.expect_bytes(len * Sm90::LINE_BYTES);
             for_each_box(k, &|offset, at| {
                 if SHARERS == 1 { map.load(to + offset, at, full) } else { map.load_for_pair(to + offset, at, full) }
             });
@@ -112,7 +111,7 @@ impl Job {
 /// One thread of each block must call this for each input, with the block's first job, once the barriers are published.
 pub unsafe fn run<const INPUT: usize>(block: &Block<'_>, mut job: Job) {
     let params = block.params;
-    let (mut stage, mut is_first) = (Stage::at(&params.ring, 0), 1);
+    let (mut stage, mut is_first) = (Stage::at(&params.smem, 0), 1);
     loop {
         let (first, last) = (opaque(is_first) == 1, block.tile_after(job.index).is_none());
         match (!block.is_half() || input::<INPUT>(block).column_major, params.cluster[1 - INPUT]) {
@@ -125,7 +124,7 @@ pub unsafe fn run<const INPUT: usize>(block: &Block<'_>, mut job: Job) {
         (job, is_first) = (Job::new::<INPUT>(block, index), 0);
     }
     // A block must outlive its partner's arrivals at its barriers.
-    for _ in 0..params.ring.stages * (block.partners() - 1) {
+    for _ in 0..params.smem.stages * (block.partners() - 1) {
         stage.wait_until_empty();
         stage = stage.next();
     }

@@ -1,6 +1,6 @@
 //! The ring of stages between the producer and the consumers.
 
-use oxgemm_core::geometry::{Hopper, Ring};
+use oxgemm_core::kernel::{Sm90, SmemLayout};
 
 use crate::device::cluster::Barrier;
 use crate::device::memory::{shared, shared_base};
@@ -21,7 +21,7 @@ pub struct Corner {
 /// A position in the ring. Each producer and each consumer keep their own, and walk the same sequence.
 #[derive(Clone, Copy)]
 pub struct Stage<'a> {
-    ring: &'a Ring,
+    smem: &'a SmemLayout,
     /// The offsets of its tiles, and of its controls.
     tiles: u32,
     controls: u32,
@@ -31,14 +31,22 @@ pub struct Stage<'a> {
 
 impl<'a> Stage<'a> {
     /// The stage with this index, on the first lap.
-    pub fn at(ring: &'a Ring, index: u32) -> Self {
-        Self { ring, tiles: index * ring.stage_bytes, controls: ring.controls + index * Ring::CONTROL_BYTES, parity: 0 }
+    pub fn at(smem: &'a SmemLayout, index: u32) -> Self {
+        Self {
+            smem,
+            tiles: index * smem.stage_bytes,
+            controls: smem.controls + index * SmemLayout::CONTROL_BYTES,
+            parity: 0,
+        }
     }
 
     pub fn next(self) -> Self {
-        let next =
-            Self { tiles: self.tiles + self.ring.stage_bytes, controls: self.controls + Ring::CONTROL_BYTES, ..self };
-        if next.tiles == self.ring.staging { Self { parity: self.parity ^ 1, ..Self::at(self.ring, 0) } } else { next }
+        let next = Self {
+            tiles: self.tiles + self.smem.stage_bytes,
+            controls: self.controls + SmemLayout::CONTROL_BYTES,
+            ..self
+        };
+        if next.tiles == self.smem.staging { Self { parity: self.parity ^ 1, ..Self::at(self.smem, 0) } } else { next }
     }
 
     /// The offset of its tiles from those of the first stage.
@@ -53,7 +61,7 @@ impl<'a> Stage<'a> {
 
     /// The shared address of B's tile.
     pub fn b(self) -> u32 {
-        self.a() + self.ring.a_rows * Hopper::LINE_BYTES
+        self.a() + self.smem.a_rows * Sm90::LINE_BYTES
     }
 
     /// Completes when the stage's bytes have landed.
@@ -93,7 +101,7 @@ impl<'a> Stage<'a> {
     /// # Safety
     /// One thread must call this for each stage, before any other use.
     pub unsafe fn init(self, consumers: u32) {
-        self.full().init(Hopper::PRODUCER_WARPS);
+        self.full().init(Sm90::PRODUCER_WARPS);
         self.empty().init(consumers);
     }
 

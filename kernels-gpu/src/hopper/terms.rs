@@ -2,12 +2,10 @@
 
 use core::mem::zeroed;
 
-use oxgemm_core::element::Half;
-use oxgemm_core::geometry::STRIP_ROWS;
-use oxgemm_core::params::Params;
-use oxgemm_core::schedule::Tile;
+use oxgemm_core::kernel::{MMA_ROWS, Params, Tile};
+use oxgemm_core::types::Half;
 
-use super::ring::Corner;
+use super::smem::Corner;
 use crate::device::arithmetic::DeviceElement;
 use crate::device::memory::global;
 use crate::device::thread::lane;
@@ -36,7 +34,7 @@ impl<const N: u32> Terms<N> {
     /// The tile's entry must exist.
     pub unsafe fn warm(params: &Params, tile: Tile, warp: u32) {
         let (addend, lane) = (Plane::of(&params.epilogue.addend, tile.entry, 2), lane());
-        let row = tile.row + u64::from(warp * STRIP_ROWS + lane / 2);
+        let row = tile.row + u64::from(warp * MMA_ROWS + lane / 2);
         for line in 0..N.div_ceil(128) {
             let col = tile.col + u64::from(128 * line + 64 * (lane % 2));
             global::prefetch_if(row < params.m && col < params.n, addend.at([row, col]));
@@ -70,17 +68,17 @@ impl<const N: u32> Terms<N> {
     /// # Safety
     /// As for [`Terms::fetch`], with the same entry.
     pub unsafe fn add_to<T: DeviceElement<Scalar = f32>>(&self, sums: &mut Accumulator<N>, ending: &Ending<T>) {
-        let Ending { weights, fusion, .. } = ending;
-        if weights.alpha != 1.0 {
+        let Ending { scalars, fusion, .. } = ending;
+        if scalars.alpha != 1.0 {
             for i in 0..N as usize / 2 {
-                sums.0[i] = if weights.alpha == 0.0 { 0.0 } else { weights.alpha * sums.0[i] };
+                sums.0[i] = if scalars.alpha == 0.0 { 0.0 } else { scalars.alpha * sums.0[i] };
             }
         }
         let mut add = |j: u32, half: u32, pair: [f32; 2]| {
             sums.0[(4 * j + 2 * half) as usize] += pair[0];
             sums.0[(4 * j + 2 * half + 1) as usize] += pair[1];
         };
-        if fusion.recipe.uses_beta() && weights.uses_second() {
+        if fusion.recipe.uses_beta() && scalars.uses_y() {
             for half in 0..2 {
                 let first = fusion.addend.at(self.place) + u64::from(8 * half) * fusion.addend.steps[0];
                 let (cols, mut pairs) = (if 8 * half < self.left[0] { self.left[1] } else { 0 }, zeroed::<[u32; 32]>());
@@ -88,7 +86,7 @@ impl<const N: u32> Terms<N> {
                     pairs[j as usize] = global::load_if(8 * j < cols, first + u64::from(16 * j));
                 }
                 for j in 0..N / 8 {
-                    add(j, half, widen_pair(pairs[j as usize]).map(|old| weights.beta * old));
+                    add(j, half, widen_pair(pairs[j as usize]).map(|old| scalars.beta * old));
                 }
             }
         }

@@ -2,7 +2,7 @@
 
 use core::mem::zeroed;
 
-use oxgemm_core::params::{Access, Matrix};
+use oxgemm_core::kernel::{Access, Matrix};
 
 use crate::device::memory::{global, shared};
 use crate::device::thread::{opaque, opaque_address, opaque_each_time, thread_idx_x};

@@ -8,16 +8,14 @@ mod feed;
 use core::array::from_fn;
 use core::mem::zeroed;
 
-use oxgemm_core::geometry::{Mma, STRIP_ROWS};
-use oxgemm_core::params::Params;
-use oxgemm_core::schedule::Tile;
+use oxgemm_core::kernel::{MMA_ROWS, Mma, Params, Tile};
 
 use self::feed::Feed;
 use crate::device::ampere::multiply_add;
 use crate::device::arithmetic::DeviceElement;
 use crate::device::cluster::publish_barriers;
 use crate::device::memory::shared_base;
-use crate::device::stream::{admit_next_kernel, wait_for_previous_kernel};
+use crate::device::stream::{launch_dependents, wait_for_previous_kernel};
 use crate::device::thread::{block_idx_x, opaque, opaque_each_time, sync_threads, warp_idx};
 use crate::device::wgmma::Accumulator;
 use crate::epilogue::Ending;
@@ -65,10 +63,10 @@ pub unsafe fn run<T: DeviceElement, const M: u32, const N: u32, const K: u32, co
     params: &Params,
 ) {
     let geometry = const { Mma::new([M, N, K]) };
-    let (warp, ring) = (warp_idx(), &params.ring);
-    let staging = Staging::of(ring, warp);
-    if ring.admits_early {
-        admit_next_kernel();
+    let (warp, smem) = (warp_idx(), &params.smem);
+    let staging = Staging::of(smem, warp);
+    if smem.launches_dependents_early {
+        launch_dependents();
     }
     if params.cluster[2] > 1 {
         staging.open(COLS, params.cluster[2]);
@@ -85,7 +83,7 @@ pub unsafe fn run<T: DeviceElement, const M: u32, const N: u32, const K: u32, co
     let window = |matrix, len, col| Window::new(matrix, [params.k, len], Tile { entry, row: first, col });
     let mut a = Feed::<M, K, THREADS>::new(a, window(a, params.m, tile.row));
     let mut b = Feed::<N, K, THREADS>::new(b, window(b, params.n, tile.col));
-    let [row, col] = [warp / geometry.warps[1] * STRIP_ROWS, warp % geometry.warps[1] * COLS];
+    let [row, col] = [warp / geometry.warps[1] * MMA_ROWS, warp % geometry.warps[1] * COLS];
     let c = Window::new(&params.epilogue.c, [params.m, params.n], tile).skip(row, col);
 
     let strips = (Strip::of_a(params, [0, row]), Strip::of_b(params, [0, col]));
@@ -104,18 +102,18 @@ pub unsafe fn run<T: DeviceElement, const M: u32, const N: u32, const K: u32, co
         }
         if is_first {
             // Later writes still land in the cache, so this need not wait for the previous kernel.
-            for step in 0..ring.warm_steps.min((depth / K).max(1)) {
+            for step in 0..smem.prefetch_steps.min((depth / K).max(1)) {
                 a.warm(step);
                 b.warm(step);
             }
             wait_for_previous_kernel();
-            admit_next_kernel();
+            launch_dependents();
         }
         let (from_a, from_b) = (a.load(), b.load());
         if opaque_each_time(left as u32) != depth {
             sync_threads();
             if !c.is_empty() {
-                multiply::<M, N, K, COLS>(&mut sums, params, shared_base() + (stage ^ ring.stage_bytes), strips);
+                multiply::<M, N, K, COLS>(&mut sums, params, shared_base() + (stage ^ smem.stage_bytes), strips);
             }
         }
         if opaque(left as u32) as i32 <= 0 {
@@ -126,7 +124,7 @@ pub unsafe fn run<T: DeviceElement, const M: u32, const N: u32, const K: u32, co
         b.deposit(&from_b, left, tiles[1]);
         a.finish(left, tiles[0]);
         b.finish(left, tiles[1]);
-        (stage, left) = (stage ^ ring.stage_bytes, left - K as i32);
+        (stage, left) = (stage ^ smem.stage_bytes, left - K as i32);
     }
     staging.write::<T, T, COLS>(
         &sums,

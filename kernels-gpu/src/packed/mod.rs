@@ -1,6 +1,6 @@
 //! Kernels for tiny and thin matrices, on any GPU.
 //!
-//! A block takes many entries, or a long piece of a thin one, as the host's [`Packing`] says. It copies the inputs to
+//! A block takes many entries, or a long piece of a thin one, as the host's [`PackedTile`] says. It copies the inputs to
 //! shared memory in their own order, as flat 16-byte chunks where it can. So the shape affects only the arithmetic on
 //! shared addresses, and never how well global accesses coalesce.
 
@@ -8,18 +8,16 @@ mod port;
 pub mod product;
 pub mod sum;
 
-use oxgemm_core::packing::Packing;
-use oxgemm_core::params::Params;
-use oxgemm_core::schedule::Tile;
+use oxgemm_core::kernel::{PackedTile, Params, Tile};
 
 use crate::device::memory::shared_base;
-use crate::device::stream::{admit_next_kernel, wait_for_previous_kernel};
+use crate::device::stream::{launch_dependents, wait_for_previous_kernel};
 use crate::device::thread::block_idx_x;
 
 /// A block's tile, which spans one or more entries.
 #[derive(Clone, Copy)]
 struct Group<'a> {
-    packing: &'a Packing,
+    packing: &'a PackedTile,
     corner: Tile,
     /// The slabs that are wholly inside C.
     whole: u32,
@@ -29,7 +27,7 @@ struct Group<'a> {
 
 impl<'a> Group<'a> {
     /// This block's tile, once the previous kernel has ended.
-    fn own(packing: &'a Packing, params: &Params) -> Self {
+    fn own(packing: &'a PackedTile, params: &Params) -> Self {
         let tile = params.schedule.locate(block_idx_x().into());
         let corner = Tile { entry: tile.entry * u64::from(packing.tile()[0]), ..tile };
         let left = match packing.axis {
@@ -40,7 +38,7 @@ impl<'a> Group<'a> {
         let (whole, len) = packing.slab_len.divide(left.min((packing.slabs * packing.slab_len.value()).into()) as u32);
         let [entries, rows, cols] = packing.with_len(len);
         wait_for_previous_kernel();
-        admit_next_kernel();
+        launch_dependents();
         Self { packing, corner, whole, rest: [if len == 0 { 0 } else { entries }, rows, cols] }
     }
 

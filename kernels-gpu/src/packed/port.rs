@@ -3,9 +3,7 @@
 use core::array::from_fn;
 use core::mem::zeroed;
 
-use oxgemm_core::geometry::PORTABLE_THREADS;
-use oxgemm_core::packing::{CHUNK, Passage, Walk};
-use oxgemm_core::params::{Epilogue, Matrix};
+use oxgemm_core::kernel::{BLOCK_THREADS, CHUNK, EpilogueParams, Matrix, PackedOperand, Walk};
 
 use super::Group;
 use crate::device::arithmetic::DeviceElement;
@@ -20,7 +18,7 @@ use crate::tile::{IN_FLIGHT, Runs, entry_address};
 #[derive(Clone, Copy)]
 pub struct Port<'a> {
     group: Group<'a>,
-    passage: Passage,
+    passage: PackedOperand,
     /// The address of the first element, or with a table its distance from an entry's address.
     corner: u64,
     /// The elements of a line, the lines and the entries that exist of the slab after the whole ones.
@@ -45,7 +43,7 @@ impl<'a> Port<'a> {
     /// # Safety
     /// The whole block must call this together. The passage must be the matrix's.
     pub unsafe fn open(
-        &passage: &Passage,
+        &passage: &PackedOperand,
         matrix: &Matrix,
         size: u32,
         group: Group<'a>,
@@ -61,7 +59,7 @@ impl<'a> Port<'a> {
             while entry < group.entries() {
                 let address = entry_address(matrix, group.corner.entry + u64::from(entry));
                 shared::store(shared_base() + passage.table + 8 * entry, address);
-                entry += PORTABLE_THREADS;
+                entry += BLOCK_THREADS;
             }
             sync_threads();
         }
@@ -127,7 +125,7 @@ impl<'a> Port<'a> {
                 }
                 first += IN_FLIGHT as u32;
             }
-            unit += PORTABLE_THREADS;
+            unit += BLOCK_THREADS;
         }
 
         // Elements pass through registers, and there may be just one slab. So several strands go together.
@@ -138,7 +136,7 @@ impl<'a> Port<'a> {
         while first < units {
             let mut strands: [Strand; TOGETHER] = zeroed();
             for i in 0..TOGETHER {
-                let unit = first + i as u32 * PORTABLE_THREADS;
+                let unit = first + i as u32 * BLOCK_THREADS;
                 strands[i] = self.strand::<false>(unit);
                 strands[i].slabs *= u32::from(unit < units);
             }
@@ -156,7 +154,7 @@ impl<'a> Port<'a> {
                 }
                 slab += 1;
             }
-            first += TOGETHER as u32 * PORTABLE_THREADS;
+            first += TOGETHER as u32 * BLOCK_THREADS;
         }
     }
 
@@ -176,7 +174,7 @@ impl<'a> Port<'a> {
     /// This must be the group's port on `epilogue.c`, and the sums ready. With a fused recipe it must have no wide walk.
     pub unsafe fn drain<T: DeviceElement, const RUN: usize, const COUNT: usize>(
         &self,
-        epilogue: &Epilogue,
+        epilogue: &EpilogueParams,
         sums: impl SlabSums<T::Scalar>,
     ) {
         if self.passage.wide.units > 0 && !self.group.has_rest() {
@@ -190,13 +188,13 @@ impl<'a> Port<'a> {
     /// As for [`Port::drain`], and the walk's unit must be `LEN` elements.
     unsafe fn drain_units<T: DeviceElement, const LEN: usize, const COUNT: usize, const WIDE: bool>(
         &self,
-        epilogue: &Epilogue,
+        epilogue: &EpilogueParams,
         sums: impl SlabSums<T::Scalar>,
     ) {
         let Group { packing, corner, .. } = self.group;
         // The runs of a round share the branches on their weights, so they must share the weights. A fused
         // recipe takes one element at a time.
-        let count = if packing.weighs_slabs || recipe().is_fused() { 1 } else { COUNT as u32 };
+        let count = if packing.has_per_slab_scalars || recipe().is_fused() { 1 } else { COUNT as u32 };
         let mut unit = thread_idx_x();
         while unit < opaque(if WIDE { self.passage.wide.units } else { self.passage.narrow.units }) {
             let (strand, mut first) = (self.strand::<WIDE>(unit), 0);
@@ -213,7 +211,7 @@ impl<'a> Port<'a> {
                 ending.write::<LEN, COUNT>(read, &c, self.places(unit, first), WIDE);
                 first += count;
             }
-            unit += PORTABLE_THREADS;
+            unit += BLOCK_THREADS;
         }
     }
 }

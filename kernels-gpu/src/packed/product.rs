@@ -6,10 +6,7 @@
 use core::mem::zeroed;
 
 use oxgemm_core::Scalar;
-use oxgemm_core::geometry::PORTABLE_THREADS;
-use oxgemm_core::packing::Packing;
-use oxgemm_core::params::Params;
-use oxgemm_core::schedule::Tile;
+use oxgemm_core::kernel::{BLOCK_THREADS, PackedTile, Params, Tile};
 
 use super::Group;
 use super::port::{Port, SlabSums};
@@ -47,7 +44,8 @@ impl<S: Scalar> SlabSums<S> for Stored {
 /// # Safety
 /// The inputs must be staged, and the item's slab must be in the group.
 unsafe fn multiply<T: DeviceElement, const M: usize, const N: usize>(group: Group<'_>, params: &Params, item: u32) {
-    let Packing { threads: [across, down, entries], slab: [_, rows, cols], passages: [a, b, c], .. } = *group.packing;
+    let PackedTile { threads: [across, down, entries], slab: [_, rows, cols], operands: [a, b, c], .. } =
+        *group.packing;
     let (line, first_col) = across.divide(item);
     let (plane, first_row) = down.divide(line);
     let (slab, entry) = entries.divide(plane);
@@ -92,14 +90,14 @@ unsafe fn multiply<T: DeviceElement, const M: usize, const N: usize>(group: Grou
 /// # Safety
 /// The launch and the parameters must be the planner's for this variant.
 pub unsafe fn run<T: DeviceElement, const RUN: usize, const M: usize, const N: usize>(
-    packing: &Packing,
+    packing: &PackedTile,
     params: &Params,
 ) {
-    let (group, passages, epilogue) = (Group::own(packing, params), &packing.passages, &params.epilogue);
+    let (group, operands, epilogue) = (Group::own(packing, params), &packing.operands, &params.epilogue);
     let (Tile { row, col, .. }, [_, rows, cols], k) = (group.corner, group.rest, params.k as u32);
     let size = size_of::<T>() as u32;
-    Port::open(&passages[0], &params.a, size, group, [row, 0], [rows, k]).stage::<T>(|offset| offset);
-    Port::open(&passages[1], &params.b, size, group, [0, col], [k, cols]).stage::<T>(|offset| offset);
+    Port::open(&operands[0], &params.a, size, group, [row, 0], [rows, k]).stage::<T>(|offset| offset);
+    Port::open(&operands[1], &params.b, size, group, [0, col], [k, cols]).stage::<T>(|offset| offset);
     shared::wait_for_copies();
     sync_threads();
 
@@ -107,10 +105,10 @@ pub unsafe fn run<T: DeviceElement, const RUN: usize, const M: usize, const N: u
     let mut item = thread_idx_x();
     while item < (group.whole + u32::from(group.has_rest())) * entries.value() * down.value() * across.value() {
         multiply::<T, M, N>(group, params, item);
-        item += PORTABLE_THREADS;
+        item += BLOCK_THREADS;
     }
     sync_threads();
 
-    let c = Port::open(&passages[2], &epilogue.c, output_size::<T>(epilogue), group, [row, col], [rows, cols]);
-    c.drain::<T, RUN, IN_FLIGHT>(epilogue, Stored(passages[2].offset));
+    let c = Port::open(&operands[2], &epilogue.c, output_size::<T>(epilogue), group, [row, col], [rows, cols]);
+    c.drain::<T, RUN, IN_FLIGHT>(epilogue, Stored(operands[2].offset));
 }

@@ -1,15 +1,11 @@
 //! Copies steps of A and B into the stages, past the registers.
 //!
-//! The host's [`Supply`] says who copies what. A step with all its values of k, in whole pieces of the kernel's own
+//! The host's [`CopyParams`] says who copies what. A step with all its values of k, in whole pieces of the kernel's own
 //! size, is *usual*. Its copies have no branch, so they hide among the multiplications.
 
 use core::marker::PhantomData;
 
-use oxgemm_core::packing::CHUNK;
-use oxgemm_core::params::Params;
-use oxgemm_core::pipeline::Unit;
-use oxgemm_core::schedule::Tile;
-use oxgemm_core::supply::{StageTile, Supply};
+use oxgemm_core::kernel::{CHUNK, CopyParams, Params, SmemTile, Tile, Unit};
 
 use super::Row;
 use crate::device::memory::shared::{self, Extent};
@@ -18,7 +14,7 @@ use crate::tile::Window;
 
 /// One thread's share of the tiles of A or B: `INPUT` 0 or 1.
 struct Feed<'a, R, const INPUT: usize> {
-    supply: &'a Supply,
+    supply: &'a CopyParams,
     /// The rows of A or columns of B that exist.
     across: u32,
     /// The address of this thread's next piece, and the offset of its first in a stage.
@@ -44,10 +40,10 @@ impl<'a, R: Row, const INPUT: usize> Feed<'a, R, INPUT> {
         8
     };
     /// Whether any strides are usual, in a padded tile.
-    const IS_FMA: bool = R::GEOMETRY.team.unit.is_fma();
+    const IS_FMA: bool = R::GEOMETRY.block_config.unit.is_fma();
 
     /// The tiles from the corner of `window` on, which has k down its rows.
-    fn new(supply: &'a Supply, window: Window) -> Self {
+    fn new(supply: &'a CopyParams, window: Window) -> Self {
         let (layout, [_, len]) = (&supply.layout, window.clip(0, Self::LEN));
         let [k, across] = supply.by_line(supply.place(thread_idx_x()));
         let is_usual = Self::IS_FMA || (Self::is_wide(supply) && (layout.along_k || len.is_multiple_of(Self::PIECE)));
@@ -68,15 +64,15 @@ impl<'a, R: Row, const INPUT: usize> Feed<'a, R, INPUT> {
     }
 
     /// Whether pieces are chunks, as a constant where the unit leaves no choice.
-    fn is_wide(supply: &Supply) -> bool {
-        R::GEOMETRY.team.unit == Unit::Hmma || (supply.is_wide && !Self::IS_FMA)
+    fn is_wide(supply: &CopyParams) -> bool {
+        R::GEOMETRY.block_config.unit == Unit::Hmma || (supply.is_wide && !Self::IS_FMA)
     }
 
     /// Starts those of a usual step's copies that belong to `part` of `parts`, if it is `wanted`, and moves on.
     ///
     /// # Safety
     /// The window must be on the matrix, and nobody may be reading the stage at shared address `stage`.
-    unsafe fn copy_usual(&mut self, stage: u32, layout: &StageTile, wanted: bool, [part, parts]: [u32; 2]) {
+    unsafe fn copy_usual(&mut self, stage: u32, layout: &SmemTile, wanted: bool, [part, parts]: [u32; 2]) {
         let (passes, tile) = (opaque(if wanted { self.passes } else { 0 }), R::GEOMETRY.offsets[INPUT]);
         let mut to = stage + self.offset;
         for pass in part * Self::PASSES / parts..(part + 1) * Self::PASSES / parts {
@@ -99,7 +95,7 @@ impl<'a, R: Row, const INPUT: usize> Feed<'a, R, INPUT> {
     /// # Safety
     /// As for [`Feed::copy_usual`].
     unsafe fn copy_unusual(&self, stage: u32, depth: u32, is_last: bool) {
-        let (supply @ Supply { layout, .. }, is_wide) = (self.supply, Self::is_wide(self.supply));
+        let (supply @ CopyParams { layout, .. }, is_wide) = (self.supply, Self::is_wide(self.supply));
         if depth == Self::DEPTH && self.is_usual {
             return;
         }
@@ -150,7 +146,7 @@ impl<'a, R: Row> Feeds<'a, R> {
 
     /// # Safety
     /// The tile must exist.
-    pub unsafe fn new(supplies: &'a [Supply; 2], params: &Params, tile: Tile) -> Self {
+    pub unsafe fn new(supplies: &'a [CopyParams; 2], params: &Params, tile: Tile) -> Self {
         let (entry, steps) = params.split.slice(tile.entry, 0);
         let (first, end) = (steps.start * Self::DEPTH as u64, params.k.min(steps.end * Self::DEPTH as u64));
         let window = |matrix, len, col| Window::new(matrix, [end, len], Tile { entry, row: first, col });
@@ -184,7 +180,7 @@ impl<'a, R: Row> Feeds<'a, R> {
     ///
     /// # Safety
     /// As for [`Feeds::start_unusual`], which must come first. The parts must come in order.
-    pub unsafe fn start_usual(&mut self, stage: u32, [a, b]: &[StageTile; 2], [part, parts]: [u32; 2]) {
+    pub unsafe fn start_usual(&mut self, stage: u32, [a, b]: &[SmemTile; 2], [part, parts]: [u32; 2]) {
         let is_whole = self.left >= Self::DEPTH;
         self.a.copy_usual(stage, a, is_whole, [part, parts]);
         self.b.copy_usual(stage, b, is_whole, [part, parts]);
@@ -196,6 +192,6 @@ impl<'a, R: Row> Feeds<'a, R> {
 
     /// Whether every stage but the oldest has been filled with nothing.
     pub fn is_drained(&self) -> bool {
-        self.left <= -i64::from(R::GEOMETRY.team.stages - 1) * Self::DEPTH
+        self.left <= -i64::from(R::GEOMETRY.block_config.stages - 1) * Self::DEPTH
     }
 }

@@ -8,10 +8,7 @@ use core::marker::PhantomData;
 use core::mem::zeroed;
 
 use oxgemm_core::Scalar;
-use oxgemm_core::geometry::WARP;
-use oxgemm_core::params::Params;
-use oxgemm_core::pipeline::Pipeline;
-use oxgemm_core::supply::Supply;
+use oxgemm_core::kernel::{CopyParams, Multistage, Params, WARP};
 
 use super::{Mode, Row, Sum, Unit};
 use crate::device::arithmetic::{DeviceElement, InnerLoop};
@@ -34,7 +31,8 @@ pub struct Fma<R: Row, const VECTOR: usize> {
 impl<R: Row, const VECTOR: usize> Fma<R, VECTOR> {
     const LANES_ACROSS: u32 = WARP * VECTOR as u32 / R::GEOMETRY.strip_rows;
     /// From one of a thread's vectors to the next: the rows, and the columns.
-    const SPACING: [u32; 2] = [R::GEOMETRY.team.warps[0] * R::GEOMETRY.strip_rows, Self::LANES_ACROSS * VECTOR as u32];
+    const SPACING: [u32; 2] =
+        [R::GEOMETRY.block_config.warps[0] * R::GEOMETRY.strip_rows, Self::LANES_ACROSS * VECTOR as u32];
     /// A thread's vectors down and across.
     const VECTORS: [usize; 2] = [R::GEOMETRY.strips as usize, (R::GEOMETRY.cols / Self::SPACING[1]) as usize];
 
@@ -47,9 +45,9 @@ impl<R: Row, const VECTOR: usize> Fma<R, VECTOR> {
 impl<R: Row, const VECTOR: usize> Unit<R> for Fma<R, VECTOR> {
     type Slice = [[[R::Input; VECTOR]; MOST]; 2];
 
-    fn new(_: &[Supply; 2], params: &Params, [row, col, k]: [u32; 3]) -> Self {
+    fn new(_: &[CopyParams; 2], params: &Params, [row, col, k]: [u32; 3]) -> Self {
         const { assert!(Self::VECTORS[1] <= MOST, "a register tile has too many columns") };
-        let Pipeline { size, layouts, offsets, .. } = R::GEOMETRY;
+        let Multistage { size, layouts, offsets, .. } = R::GEOMETRY;
         let first =
             from_fn(|i| opaque(offsets[i] + k * layouts[i][0].strides[0] + ([row, col][i] + Self::place()[i]) * size));
         // SAFETY: zero is a valid scalar.
@@ -57,7 +55,7 @@ impl<R: Row, const VECTOR: usize> Unit<R> for Fma<R, VECTOR> {
     }
 
     unsafe fn read(&self, stage: u32, slice: u32, _: &Mode) -> Self::Slice {
-        let (Pipeline { size, layouts, .. }, mut vectors): (_, Self::Slice) = (R::GEOMETRY, zeroed());
+        let (Multistage { size, layouts, .. }, mut vectors): (_, Self::Slice) = (R::GEOMETRY, zeroed());
         for input in 0..2 {
             for i in 0..MOST {
                 if i < Self::VECTORS[input] {

@@ -2,9 +2,7 @@
 
 use core::mem::zeroed;
 
-use oxgemm_core::params::Params;
-use oxgemm_core::pipeline::Pipeline;
-use oxgemm_core::supply::Supply;
+use oxgemm_core::kernel::{CopyParams, Multistage, Params};
 
 use super::output::store_fragments;
 use super::{Mode, Row, Unit};
@@ -24,21 +22,21 @@ pub struct Hmma<const M: u32, const N: u32, const K: u32> {
 impl<R: Row, const M: u32, const N: u32, const K: u32> Unit<R> for Hmma<M, N, K> {
     type Slice = [[[u32; 4]; MOST]; 2];
 
-    fn new(_: &[Supply; 2], params: &Params, [row, col, k]: [u32; 3]) -> Self {
+    fn new(_: &[CopyParams; 2], params: &Params, [row, col, k]: [u32; 3]) -> Self {
         const { assert!(R::GEOMETRY.cols as usize <= 16 * MOST, "a warp has too many columns") };
         // SAFETY: zero is a valid `f32`.
         Self { sums: unsafe { zeroed() }, a: Strip::of_a(params, [k, row]), b: Strip::of_b(params, [k, col]) }
     }
 
     unsafe fn read(&self, stage: u32, slice: u32, mode: &Mode) -> [[[u32; 4]; MOST]; 2] {
-        let Pipeline { team, strips, cols, offsets, .. } = R::GEOMETRY;
+        let Multistage { block_config, strips, cols, offsets, .. } = R::GEOMETRY;
         let mut squares: [[[u32; 4]; MOST]; 2] = zeroed();
         for j in 0..cols / 16 {
             squares[1][j as usize] = self.b.square(stage + offsets[1], [slice, j], mode.layouts[1].along_k);
         }
         for i in 0..strips {
             squares[0][i as usize] =
-                self.a.square(stage + offsets[0], [slice, i * team.warps[0]], mode.layouts[0].along_k);
+                self.a.square(stage + offsets[0], [slice, i * block_config.warps[0]], mode.layouts[0].along_k);
         }
         squares
     }

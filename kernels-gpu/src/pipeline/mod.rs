@@ -9,19 +9,17 @@ mod main_loop;
 mod output;
 pub mod wide;
 
-use oxgemm_core::params::Params;
-use oxgemm_core::pipeline::{self, Pipeline};
-use oxgemm_core::supply::{StageTile, Supplies, Supply};
+use oxgemm_core::kernel::{self, CopyParams, InputCopies, Multistage, Params, SmemTile};
 use oxgemm_core::{Element, Storable};
 
 use crate::device::arithmetic::DeviceElement;
-use crate::device::stream::admit_next_kernel;
+use crate::device::stream::launch_dependents;
 use crate::device::thread::{block_idx_x, block_idx_y, grid_dim_x, opaque_each_time, warp_idx};
 
 /// A row of the variant table.
 pub trait Row {
     type Input: DeviceElement;
-    const GEOMETRY: Pipeline;
+    const GEOMETRY: Multistage;
 }
 
 /// The type of a row's sums.
@@ -31,13 +29,13 @@ type Sum<R> = <<R as Row>::Input as Element>::Scalar;
 #[derive(Clone, Copy)]
 pub struct Mode {
     /// Those of A and of B.
-    layouts: [StageTile; 2],
+    layouts: [SmemTile; 2],
     /// Whether just one input is conjugated.
     conjugates_one: bool,
 }
 
 impl Mode {
-    fn of(supplies: &[Supply; 2], params: &Params) -> Self {
+    fn of(supplies: &[CopyParams; 2], params: &Params) -> Self {
         Self {
             layouts: [supplies[0].layout, supplies[1].layout],
             conjugates_one: params.a.conjugate != params.b.conjugate,
@@ -46,9 +44,9 @@ impl Mode {
 
     /// Calls `then` with this mode, in which what `R`'s unit asks of it is constant.
     fn with_constants<R: Row>(self, mut then: impl FnMut(&Self)) {
-        let Pipeline { team, layouts: [a, b], .. } = R::GEOMETRY;
+        let Multistage { block_config, layouts: [a, b], .. } = R::GEOMETRY;
         let oriented = |a_along_k: usize, b_along_k: usize| Self { layouts: [a[a_along_k], b[b_along_k]], ..self };
-        match (team.unit, self.layouts[0].along_k, self.layouts[1].along_k) {
+        match (block_config.unit, self.layouts[0].along_k, self.layouts[1].along_k) {
             (pipeline::Unit::Fma { .. }, ..) if self.conjugates_one && R::Input::ELEMENT_TYPE.is_complex() => {
                 then(&Self { conjugates_one: true, ..self });
             }
@@ -67,7 +65,7 @@ pub trait Unit<R: Row> {
     type Slice: Copy;
 
     /// Sums of zero, for the warp whose first row, column and value of k in a step are `corner`.
-    fn new(supplies: &[Supply; 2], params: &Params, corner: [u32; 3]) -> Self;
+    fn new(supplies: &[CopyParams; 2], params: &Params, corner: [u32; 3]) -> Self;
 
     /// Reads the warp's slice number `slice`, in the stage at shared address `stage`.
     ///
@@ -93,15 +91,15 @@ pub trait Unit<R: Row> {
 /// # Safety
 /// The whole warp must call this together.
 unsafe fn place<R: Row>() -> [u32; 3] {
-    let ([down, across, deep], warp) = (R::GEOMETRY.team.warps, warp_idx());
+    let ([down, across, deep], warp) = (R::GEOMETRY.block_config.warps, warp_idx());
     [warp / across % down, warp % across, warp / (across * down) % deep]
 }
 
 /// # Safety
 /// The launch and the parameters must be the planner's for this variant.
-pub unsafe fn run<R: Row, U: Unit<R>, const RUN: usize>(Supplies(supplies): &Supplies, params: &Params) {
-    if params.ring.admits_early {
-        admit_next_kernel();
+pub unsafe fn run<R: Row, U: Unit<R>, const RUN: usize>(InputCopies(supplies): &InputCopies, params: &Params) {
+    if params.smem.launches_dependents_early {
+        launch_dependents();
     }
     // Registers are too few to keep it until the end.
     let index = || u64::from(opaque_each_time(block_idx_y())) * u64::from(grid_dim_x()) + u64::from(block_idx_x());

@@ -3,9 +3,7 @@
 use core::array::from_fn;
 
 use oxgemm_core::Scalar;
-use oxgemm_core::params::Params;
-use oxgemm_core::pipeline::Pipeline;
-use oxgemm_core::schedule::Tile;
+use oxgemm_core::kernel::{Multistage, Params, Tile};
 
 use super::{Row, Sum, Unit, place};
 use crate::device::memory::{shared, shared_base};
@@ -41,7 +39,7 @@ impl Sums for Layers {
 /// # Safety
 /// As for [`Unit::store`].
 pub unsafe fn store_fragments<R: Row, S: Scalar>(corner: u32, sum: impl Fn(usize, usize) -> S) {
-    let (Pipeline { cols, sums_pitch, .. }, size, lane) = (R::GEOMETRY, size_of::<S>() as u32, lane());
+    let (Multistage { cols, sums_pitch, .. }, size, lane) = (R::GEOMETRY, size_of::<S>() as u32, lane());
     for j in 0..cols / 8 {
         for half in 0..2 {
             let pair: [S; 2] = from_fn(|i| sum(j as usize, 2 * half as usize + i));
@@ -61,11 +59,12 @@ pub unsafe fn store_fragments<R: Row, S: Scalar>(corner: u32, sum: impl Fn(usize
 /// # Safety
 /// The whole block must call this together, with no copy under way.
 pub unsafe fn write<R: Row, const RUN: usize>(unit: &impl Unit<R>, params: &Params, tile: Tile) {
-    let Pipeline { team, tile: [_, n, _], threads, strip_rows, strips, cols, sums_pitch, slab_bytes, .. } = R::GEOMETRY;
+    let Multistage { block_config, tile: [_, n, _], threads, strip_rows, strips, cols, sums_pitch, slab_bytes, .. } =
+        R::GEOMETRY;
     const { assert!(R::GEOMETRY.strips <= 4, "a warp has at most four strips") };
-    let ([down, across, deep], rows) = (place::<R>(), team.warps[0] * strip_rows);
+    let ([down, across, deep], rows) = (place::<R>(), block_config.warps[0] * strip_rows);
     let corner = deep * slab_bytes + down * strip_rows * sums_pitch + across * cols * size_of::<Sum<R>>() as u32;
-    let sums = Layers { count: team.warps[2], pitch: sums_pitch, bytes: slab_bytes };
+    let sums = Layers { count: block_config.warps[2], pitch: sums_pitch, bytes: slab_bytes };
     let mut c = Window::new(&params.epilogue.c, [params.m, params.n], tile);
     let ending = Ending::<R::Input>::new(&params.epilogue, || tile.entry);
     for strip in 0..if strips == 1 { 1 } else { opaque(strips) } {

@@ -6,10 +6,7 @@
 use core::array::from_fn;
 use core::mem::{transmute_copy, zeroed};
 
-use oxgemm_core::geometry::STRIP_ROWS;
-use oxgemm_core::params::Params;
-use oxgemm_core::pipeline::Pipeline;
-use oxgemm_core::supply::Supply;
+use oxgemm_core::kernel::{CopyParams, MMA_ROWS, Multistage, Params};
 use oxgemm_core::{Scalar, Storable, c64};
 
 use super::output::store_fragments;
@@ -33,7 +30,7 @@ pub struct Wide<X, const QUADS: usize> {
 
 /// The real part of an element, or else the imaginary one with `sign` flipped, as an operand.
 fn operand<X: WideMma>(element: impl Scalar, part: usize, sign: u32) -> X {
-    let c64 { re, im } = element.to_coefficient();
+    let c64 { re, im } = element.to_c64();
     X::operand(if part == 0 { re } else { f64::from_bits(im.to_bits() ^ u64::from(sign) << 32) })
 }
 
@@ -41,9 +38,9 @@ impl<R: Row, X: WideMma, const QUADS: usize> Unit<R> for Wide<X, QUADS> {
     /// For each eight rows of A, and each eight columns of B.
     type Slice = [[[Sum<R>; QUADS]; 8]; 2];
 
-    fn new(supplies: &[Supply; 2], params: &Params, [row, col, k]: [u32; 3]) -> Self {
+    fn new(supplies: &[CopyParams; 2], params: &Params, [row, col, k]: [u32; 3]) -> Self {
         const { assert!(R::GEOMETRY.cols as usize <= 8 * MOST[1], "a warp has too many columns") };
-        let first = |Supply { layout, .. }: &Supply, across: u32| {
+        let first = |CopyParams { layout, .. }: &CopyParams, across: u32| {
             opaque(layout.swizzle(layout.plain([k + lane() % 4, across + lane() / 4])))
         };
         Self {
@@ -55,7 +52,7 @@ impl<R: Row, X: WideMma, const QUADS: usize> Unit<R> for Wide<X, QUADS> {
     }
 
     unsafe fn read(&self, stage: u32, slice: u32, mode: &Mode) -> Self::Slice {
-        let Pipeline { team, size, strips, cols, depth, offsets, .. } = R::GEOMETRY;
+        let Multistage { block_config, size, strips, cols, depth, offsets, .. } = R::GEOMETRY;
         let load = |input: usize, quad: usize, across: u32| {
             let (layout, k) = (&mode.layouts[input], slice * depth + 4 * quad as u32);
             let at = offsets[input] + layout.beyond(stage + self.first[input], layout.plain([k, across]));
@@ -71,13 +68,14 @@ impl<R: Row, X: WideMma, const QUADS: usize> Unit<R> for Wide<X, QUADS> {
             elements[1][j as usize] = from_fn(|quad| load(1, quad, 8 * j));
         }
         for i in 0..2 * strips {
-            elements[0][i as usize] = from_fn(|quad| load(0, quad, i / 2 * team.warps[0] * STRIP_ROWS + i % 2 * 8));
+            elements[0][i as usize] =
+                from_fn(|quad| load(0, quad, i / 2 * block_config.warps[0] * MMA_ROWS + i % 2 * 8));
         }
         elements
     }
 
     unsafe fn multiply(&mut self, [from_a, from_b]: &Self::Slice, _: &Mode) {
-        let (Pipeline { strips, cols, .. }, [a_sign, b_sign]) = (R::GEOMETRY, self.signs);
+        let (Multistage { strips, cols, .. }, [a_sign, b_sign]) = (R::GEOMETRY, self.signs);
         let parts = if R::Input::ELEMENT_TYPE.is_complex() { 2 } else { 1 };
         for a_part in 0..parts {
             for i in 0..strips as usize {
@@ -95,7 +93,7 @@ impl<R: Row, X: WideMma, const QUADS: usize> Unit<R> for Wide<X, QUADS> {
 
     unsafe fn store(&self, strip: usize, corner: u32) {
         store_fragments::<R, Sum<R>>(corner, |j, i| {
-            Scalar::from_coefficient(c64::new(self.sums[0][strip][j][i].into(), self.sums[1][strip][j][i].into()))
+            Scalar::from_c64(c64::new(self.sums[0][strip][j][i].into(), self.sums[1][strip][j][i].into()))
         });
     }
 }

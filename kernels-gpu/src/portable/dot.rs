@@ -6,13 +6,11 @@
 use core::mem::zeroed;
 
 use oxgemm_core::Scalar;
-use oxgemm_core::geometry::PORTABLE_THREADS;
-use oxgemm_core::params::Params;
-use oxgemm_core::schedule::Tile;
+use oxgemm_core::kernel::{BLOCK_THREADS, Params, Tile};
 
 use crate::device::arithmetic::{DeviceElement, Fma};
 use crate::device::memory::{global, shared, shared_base};
-use crate::device::stream::{admit_next_kernel, wait_for_previous_kernel};
+use crate::device::stream::{launch_dependents, wait_for_previous_kernel};
 use crate::device::thread::{block_idx_x, opaque_address, sync_threads, thread_idx_x};
 use crate::epilogue::{Ending, Slab, Total};
 use crate::tile::Window;
@@ -24,9 +22,9 @@ use crate::tile::Window;
 pub unsafe fn run<T: DeviceElement, const RUN: usize, const N: u32, const K: u32, const TOGETHER: usize>(
     params: &Params,
 ) {
-    let groups = PORTABLE_THREADS / N;
-    const { assert!(K == TOGETHER as u32 * PORTABLE_THREADS / N, "a step is one turn of every group") };
-    admit_next_kernel();
+    let groups = BLOCK_THREADS / N;
+    const { assert!(K == TOGETHER as u32 * BLOCK_THREADS / N, "a step is one turn of every group") };
+    launch_dependents();
 
     // Neighbouring threads read neighbouring elements of B.
     let thread = thread_idx_x();
@@ -73,6 +71,6 @@ pub unsafe fn run<T: DeviceElement, const RUN: usize, const N: u32, const K: u32
         shared::store(slot(0, thread), total);
     }
     sync_threads();
-    Slab { sums: Total::<N>(shared_base()), rows: 1, cols: N, c, thread, threads: PORTABLE_THREADS }
+    Slab { sums: Total::<N>(shared_base()), rows: 1, cols: N, c, thread, threads: BLOCK_THREADS }
         .write::<T, RUN>(Ending::new(&params.epilogue, || tile.entry));
 }

@@ -3,8 +3,7 @@
 use core::mem::zeroed;
 
 use oxgemm_core::Scalar;
-use oxgemm_core::geometry::PORTABLE_THREADS;
-use oxgemm_core::params::Matrix;
+use oxgemm_core::kernel::{BLOCK_THREADS, Matrix};
 
 use crate::device::arithmetic::DeviceElement;
 use crate::device::memory::global;
@@ -25,14 +24,14 @@ pub struct Fetch<T, const RUN: usize, const ROWS: u32, const COLS: u32> {
 
 impl<T: DeviceElement, const RUN: usize, const ROWS: u32, const COLS: u32> Fetch<T, RUN, ROWS, COLS> {
     const TILE_RUNS: u32 = ROWS * COLS / RUN as u32;
-    const OWN_RUNS: usize = Self::TILE_RUNS.div_ceil(PORTABLE_THREADS) as usize;
+    const OWN_RUNS: usize = Self::TILE_RUNS.div_ceil(BLOCK_THREADS) as usize;
 
     /// The first element of this thread's `i`th run, unless the tile has too few runs to go round.
     fn place(&self, i: usize) -> Option<(u32, u32)> {
-        let run = self.thread + i as u32 * PORTABLE_THREADS;
+        let run = self.thread + i as u32 * BLOCK_THREADS;
         let first = run * RUN as u32;
         let place = if self.downward { (first % ROWS, first / ROWS) } else { (first / COLS, first % COLS) };
-        (Self::TILE_RUNS >= PORTABLE_THREADS || run < Self::TILE_RUNS).then_some(place)
+        (Self::TILE_RUNS >= BLOCK_THREADS || run < Self::TILE_RUNS).then_some(place)
     }
 
     /// Starts to load the tile at the corner of `window`, with zeros for what is outside.

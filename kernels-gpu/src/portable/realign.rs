@@ -4,11 +4,10 @@
 
 use core::mem::zeroed;
 
-use oxgemm_core::geometry::{PORTABLE_THREADS, WARP};
-use oxgemm_core::params::Params;
+use oxgemm_core::kernel::{BLOCK_THREADS, Params, WARP};
 
 use crate::device::memory::global;
-use crate::device::stream::{admit_next_kernel, wait_for_previous_kernel};
+use crate::device::stream::{launch_dependents, wait_for_previous_kernel};
 use crate::device::thread::{block_idx_x, thread_idx_x};
 use crate::span::{SPAN, Span};
 use crate::tile::{IN_FLIGHT, Round, Window};
@@ -27,15 +26,15 @@ pub unsafe fn run<const M: u32, const N: u32>(second: &Params, first: &Params) {
 /// # Safety
 /// As for [`run`], and tile number `index` must exist.
 unsafe fn copy<const M: u32, const N: u32>(params: &Params, index: u64) {
-    const { assert!(N == WARP * SPAN && M * N == IN_FLIGHT as u32 * PORTABLE_THREADS * SPAN, "a round must cover the tile") };
+    const { assert!(N == WARP * SPAN && M * N == IN_FLIGHT as u32 * BLOCK_THREADS * SPAN, "a round must cover the tile") };
     let tile = params.schedule.locate(index);
     let [a, c] = [&params.a, &params.epilogue.c].map(|matrix| Window::new(matrix, [params.m, params.n], tile));
     let inside = c.clip(M, N);
     let round =
-        Round::new([thread_idx_x() / WARP, thread_idx_x() % WARP * SPAN], [PORTABLE_THREADS / WARP, 0], [M, N], inside);
+        Round::new([thread_idx_x() / WARP, thread_idx_x() % WARP * SPAN], [BLOCK_THREADS / WARP, 0], [M, N], inside);
     let len = |i: usize| if round.is_inside(i) { (inside[1] - round.place(i)[1]).min(SPAN) } else { 0 };
     wait_for_previous_kernel();
-    admit_next_kernel();
+    launch_dependents();
 
     let mut spans: [Span; IN_FLIGHT] = zeroed();
     let from = |i: usize| a.runs(&round, 2).addresses[i];

@@ -6,15 +6,13 @@ use core::array::from_fn;
 use core::mem::zeroed;
 
 use oxgemm_core::Scalar;
-use oxgemm_core::geometry::{PORTABLE_THREADS, REDUCE_TOGETHER, reduce_groups};
-use oxgemm_core::params::Params;
-use oxgemm_core::schedule::Tile;
+use oxgemm_core::kernel::{BLOCK_THREADS, Params, REDUCE_TOGETHER, Tile, reduce_groups};
 
 use crate::device::arithmetic::DeviceElement;
 use crate::device::memory::{global, shared, shared_base};
-use crate::device::stream::{admit_next_kernel, wait_for_previous_kernel};
+use crate::device::stream::{launch_dependents, wait_for_previous_kernel};
 use crate::device::thread::{block_idx_x, grid_dim_x, sync_threads, thread_idx_x};
-use crate::epilogue::{Ending, Slab, Total, weights_of};
+use crate::epilogue::{Ending, Slab, Total, load_scalars};
 use crate::tile::{Window, entry_address};
 
 const TOGETHER: usize = REDUCE_TOGETHER as usize;
@@ -31,10 +29,10 @@ fn add<S: Scalar, const LEN: usize>(x: [S; LEN], y: [S; LEN]) -> [S; LEN] {
 /// # Safety
 /// The launch and the parameters must be the planner's for this variant.
 pub unsafe fn run<S: DeviceElement + Scalar, const RUN: usize, const M: u32, const N: u32>(params: &Params) {
-    admit_next_kernel();
+    launch_dependents();
     let (thread, parts) = (thread_idx_x(), params.split.parts() as u32);
     let groups = const { reduce_groups(S::ELEMENT_TYPE, [M, N]) };
-    let group_len = PORTABLE_THREADS / groups;
+    let group_len = BLOCK_THREADS / groups;
     let (row, col) = (thread % group_len * RUN as u32 / N, thread * RUN as u32 % N);
     let part_bytes = entry_address(&params.a, 1) - params.a.address;
     for index in params.schedule.share(block_idx_x(), grid_dim_x()) {
@@ -65,11 +63,11 @@ pub unsafe fn run<S: DeviceElement + Scalar, const RUN: usize, const M: u32, con
             for group in 1..groups {
                 total = add(total, shared::load(slot(group * group_len + thread)));
             }
-            let weights = weights_of::<S>(&params.terms, || tile.entry);
-            shared::store::<[S; RUN]>(slot(thread), from_fn(|i| weights.combine(total[i], S::default())));
+            let scalars = load_scalars::<S>(&params.terms, || tile.entry);
+            shared::store::<[S; RUN]>(slot(thread), from_fn(|i| scalars.combine(total[i], S::default())));
         }
         sync_threads();
-        Slab { sums: Total::<N>(slot(0)), rows: M, cols: N, c, thread, threads: PORTABLE_THREADS }
+        Slab { sums: Total::<N>(slot(0)), rows: M, cols: N, c, thread, threads: BLOCK_THREADS }
             .write::<S, RUN>(Ending::new(&params.epilogue, || tile.entry));
         sync_threads();
     }

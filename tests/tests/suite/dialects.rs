@@ -1,19 +1,19 @@
 //! Runs the kernels as older GPUs load them, and as they would plan, on a GPU that can do all that those can.
 
 use oxgemm::Precision;
-use oxgemm::oxgemm_internal::{Facts, Forced, force, impersonate};
-use oxgemm_core::variants::VARIANTS;
+use oxgemm::oxgemm_internal::{DeviceProps, Overrides, force, impersonate};
+use oxgemm_core::kernel::VARIANTS;
 use oxgemm_tests::strategies::Space;
 use oxgemm_tests::{Target, check_all, gpu};
 
 use crate::variants::{assert_ran, space};
 
 /// Forces each pipelined kernel, since the dialects rewrite its copies or its products, and lets the planner pick others.
-fn run_as(facts: Facts) {
+fn run_as(facts: DeviceProps) {
     let gpu = &impersonate(&gpu(), facts);
     std::thread::scope(|scope| {
-        for variant in VARIANTS.iter().filter(|variant| variant.pipeline.is_some() && facts.supports(variant)) {
-            let target = Target::Resident(force(gpu, Forced { variant: Some(variant), ..Forced::default() }));
+        for variant in VARIANTS.iter().filter(|variant| variant.multistage().is_some() && facts.supports(variant)) {
+            let target = Target::Resident(force(gpu, Overrides { variant: Some(variant), ..Overrides::default() }));
             scope.spawn(move || assert_ran(variant, &check_all(space(variant).cases(), 30, &target)));
         }
         let products = Space { precision: Precision::Tf32, ..Space::gemm() };
@@ -26,11 +26,11 @@ fn run_as(facts: Facts) {
 #[test]
 #[ignore = "needs a GPU"]
 fn as_a_t4() {
-    run_as(Facts::T4);
+    run_as(DeviceProps::T4);
 }
 
 #[test]
 #[ignore = "needs a GPU with the shared memory of an A100"]
 fn as_an_a100() {
-    run_as(Facts::A100);
+    run_as(DeviceProps::A100);
 }

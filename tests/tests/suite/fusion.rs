@@ -2,7 +2,7 @@
 
 use oxgemm::*;
 use oxgemm_core::ElementType::{Bf16, C32, F16, F32, F64};
-use oxgemm_core::activation::ACTIVATIONS;
+use oxgemm_core::epilogue::ACTIVATIONS;
 use oxgemm_cpu::reference::Expected;
 use oxgemm_tests::{Bias, Case, Data, Fused, Placement, Target, check, on_every_device, to_c64};
 

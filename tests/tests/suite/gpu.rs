@@ -5,10 +5,10 @@ use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 
 use cudarc::driver::{CudaContext, result, sys};
-use oxgemm::oxgemm_internal::{Forced, force};
+use oxgemm::oxgemm_internal::{Overrides, force};
 use oxgemm::*;
 use oxgemm_core::ElementType;
-use oxgemm_core::variants::{Family, VARIANTS};
+use oxgemm_core::kernel::{Family, VARIANTS};
 use oxgemm_tests::{Case, Target, check, gpu};
 
 use crate::refusals::assert_refused;
@@ -25,8 +25,8 @@ fn square(gpu: &Gpu, a: &GpuBuffer<f16>, c: &mut GpuBuffer<f16>) -> Result<(), E
 
 /// `gpu`, made to take the indirect path and to split k, both of which need scratch.
 fn through_scratch(gpu: &Gpu) -> Gpu {
-    let variant = VARIANTS.iter().find(|variant| variant.family == Family::Hopper && variant.input == ElementType::F16);
-    force(gpu, Forced { variant, parts: std::num::NonZeroU32::new(2), ..Forced::default() })
+    let variant = VARIANTS.iter().find(|variant| variant.family == Family::Sm90 && variant.types.a == ElementType::F16);
+    force(gpu, Overrides { variant, split_k: std::num::NonZeroU32::new(2), ..Overrides::default() })
 }
 
 fn assert_all(buffer: &GpuBuffer<f16>, expected: f32) {
@@ -140,8 +140,8 @@ fn each_call_sees_the_result_of_the_one_before() {
     // Hopper's kernels start early, so one that did not wait would read a stale input.
     sees_the_result_before(&gpu(), 1024);
     // Here both inputs are realigned first, in one launch.
-    let copying = force(&gpu(), Forced { copies: Some(true), ..Forced::default() });
-    assert_eq!(sees_the_result_before(&copying, 1023).matches("realign_half").count(), 2);
+    let copying = force(&gpu(), Overrides { repacks: Some(true), ..Overrides::default() });
+    assert!(sees_the_result_before(&copying, 1023).contains("that copy the other input too"));
 }
 
 /// Multiplies by a cyclic shift until it has come full circle, from the left and from the right in turn. Returns the plan.

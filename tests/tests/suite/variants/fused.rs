@@ -1,7 +1,7 @@
 //! The fused steps in every kernel. Each recipe is compiled anew, so the kernels are dealt out to several tests.
 
 use oxgemm::Rounding;
-use oxgemm_core::activation::ACTIVATIONS;
+use oxgemm_core::epilogue::ACTIVATIONS;
 use oxgemm_tests::Bias;
 
 use super::*;
@@ -20,11 +20,11 @@ fn takes_the_fused_steps(variant: &'static Variant) {
     let narrow =
         if input == ElementType::F32 { [ElementType::F16, ElementType::Bf16][variant.index() % 2] } else { input };
     let wide = if variant.index().is_multiple_of(3) { input.scalar() } else { input };
-    let (mut parts, is_sum) = (1, space.operations != [Operation::Gemm]);
+    let (mut split_k, is_sum) = (1, space.operations != [Operation::Gemm]);
     if variant.family == Family::Reduce {
-        (parts, space.least_depth) = (3, 800);
+        (split_k, space.least_depth) = (3, 800);
     }
-    let target = Target::Resident(force(&gpu(), Forced { variant: Some(variant), ..forced([1; 3], parts, 2) }));
+    let target = Target::Resident(force(&gpu(), Overrides { variant: Some(variant), ..forced([1; 3], split_k, 2) }));
     let [all, stochastic] = settings(variant);
     // A sum has no more than rounding, but the same kernels finish a product with no k.
     let products = Space { operations: vec![Operation::Gemm], ..space.clone() }
@@ -37,7 +37,7 @@ fn takes_the_fused_steps(variant: &'static Variant) {
 
 fn leave_by_the_outbox_and_from_clusters(variant: &'static Variant) {
     let types = [[ElementType::F16, ElementType::Bf16][variant.index() % 2]; 2];
-    let target = |forced| Target::Resident(force(&gpu(), Forced { variant: Some(variant), ..forced }));
+    let target = |forced| Target::Resident(force(&gpu(), Overrides { variant: Some(variant), ..forced }));
     let [all, stochastic] = settings(variant);
     for (like, cluster) in [(all, [2, 1, 1]), (Fused { rounding: Rounding::Nearest, ..stochastic }, [1; 3])] {
         let in_pairs = space(variant).cases_like(types, like).prop_map(|mut case| {
@@ -52,7 +52,7 @@ fn leave_by_the_outbox_and_from_clusters(variant: &'static Variant) {
         });
         assert_some_take(&check_all(in_pairs, 40, &target(forced(cluster, 1, 2))), &["C by TMA", "C in peeled rows"]);
     }
-    if may_share_k([variant.tile[0], variant.tile[1]]) {
+    if allows_cluster_k([variant.tile[0], variant.tile[1]]) {
         let plans = check_all(space(variant).cases_like(types, all), 20, &target(forced([1, 1, 2], 1, 2)));
         assert_some_take(&plans, &["of 2 that"]);
     }
@@ -69,7 +69,7 @@ macro_rules! shares {
                     if variant.family != Family::Realign {
                         takes_the_fused_steps(variant);
                     }
-                    if variant.family == Family::Hopper && !variant.rounds_to_tf32() {
+                    if variant.family == Family::Sm90 && !variant.rounds_to_tf32() {
                         leave_by_the_outbox_and_from_clusters(variant);
                     }
                 }

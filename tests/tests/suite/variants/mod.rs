@@ -4,12 +4,10 @@ mod fused;
 
 use std::num::NonZeroU32;
 
-use oxgemm::oxgemm_internal::{Forced, force};
+use oxgemm::oxgemm_internal::{Overrides, force};
 use oxgemm::{Gpu, Precision, c64};
-use oxgemm_core::ElementType;
-use oxgemm_core::geometry::may_share_k;
-use oxgemm_core::params::Access;
-use oxgemm_core::variants::{Family, VARIANTS, Variant};
+use oxgemm_core::kernel::{Access, Family, VARIANTS, Variant, allows_cluster_k};
+use oxgemm_core::{ElementType, Types};
 use oxgemm_tests::strategies::{Inputs, Space};
 use oxgemm_tests::{Case, Data, Fused, Given, Operation, Pitch, Placement, Target, check, check_all, gpu};
 use proptest::strategy::Strategy;
@@ -18,9 +16,9 @@ pub fn space(variant: &Variant) -> Space {
     let [m, n, k] = variant.tile.map(|len| len as usize);
     let space = match variant.family {
         // Several tiles each way, and more than a lap of the ring.
-        Family::Hopper => Space { most: [4 * m + 9, 3 * n, 12 * k], inputs_are: Inputs::Aligned, ..Space::gemm() },
-        Family::Mma => Space { most: [2 * m + 9, 2 * n + 9, 12 * k], ..Space::gemm() },
-        Family::Dot => Space { most: [9, 3 * n, 4 * k], ..Space::gemm() },
+        Family::Sm90 => Space { most: [4 * m + 9, 3 * n, 12 * k], inputs_are: Inputs::Aligned, ..Space::gemm() },
+        Family::Unaligned => Space { most: [2 * m + 9, 2 * n + 9, 12 * k], ..Space::gemm() },
+        Family::Gemv => Space { most: [9, 3 * n, 4 * k], ..Space::gemm() },
         Family::Hmma => Space { most: [2 * m + 9, 2 * n + 9, 9 * k], inputs_are: Inputs::Aligned, ..Space::gemm() },
         Family::Tmma | Family::Dmma | Family::Fma => Space { most: [2 * m + 9, 2 * n + 9, 9 * k], ..Space::gemm() },
         Family::Stream | Family::Transpose => Space { most: [2 * m + 9, 2 * n + 9, 1], ..Space::geam() },
@@ -30,7 +28,7 @@ pub fn space(variant: &Variant) -> Space {
         Family::Reduce => Space { most: [20, 70, 2000], ..Space::gemm() },
     };
     Space {
-        inputs: ElementType::ALL.into_iter().filter(|&input| variant.serves(input)).collect(),
+        inputs: ElementType::ALL.into_iter().filter(|&input| variant.serves(Types::of(input))).collect(),
         degenerate: false,
         precision: if variant.rounds_to_tf32() { Precision::Tf32 } else { Precision::Full },
         ..space
@@ -38,7 +36,7 @@ pub fn space(variant: &Variant) -> Space {
 }
 
 /// Runs cases from `space` on `gpu` with choices `forced`, and returns their plans.
-fn exercise(space: Space, gpu: &Gpu, forced: Forced, cases: u32) -> Vec<String> {
+fn exercise(space: Space, gpu: &Gpu, forced: Overrides, cases: u32) -> Vec<String> {
     // Scaling has no input, so C's type alone picks its kernel.
     let strategy = space.cases().prop_filter("runs another kernel, or none", |case| {
         case.operation != Operation::Scale || (case.types[1] == case.types[0] && case.beta.re != 1.0)
@@ -48,8 +46,8 @@ fn exercise(space: Space, gpu: &Gpu, forced: Forced, cases: u32) -> Vec<String> 
     plans
 }
 
-fn exercise_variant(variant: &'static Variant, space: Space, forced: Forced, cases: u32) -> Vec<String> {
-    let plans = exercise(space, &gpu(), Forced { variant: Some(variant), ..forced }, cases);
+fn exercise_variant(variant: &'static Variant, space: Space, forced: Overrides, cases: u32) -> Vec<String> {
+    let plans = exercise(space, &gpu(), Overrides { variant: Some(variant), ..forced }, cases);
     assert_ran(variant, &plans);
     plans
 }
@@ -60,9 +58,9 @@ pub fn assert_ran(variant: &Variant, plans: &[String]) {
     assert!(ran > 0 && ran + 1 >= plans.len() * 9 / 10, "{} ran {ran} of {} cases", variant.name, plans.len());
 }
 
-fn forced(cluster: [u32; 3], parts: u32, most_clusters: u32) -> Forced {
-    let (parts, most_clusters) = (NonZeroU32::new(parts), NonZeroU32::new(most_clusters));
-    Forced { cluster: Some(cluster), parts, most_clusters, ..Forced::default() }
+fn forced(cluster: [u32; 3], split_k: u32, most_clusters: u32) -> Overrides {
+    let (split_k, most_clusters) = (NonZeroU32::new(split_k), NonZeroU32::new(most_clusters));
+    Overrides { cluster: Some(cluster), split_k, most_clusters, ..Overrides::default() }
 }
 
 fn each_of(family: Family, test: impl Fn(&'static Variant) + Sync) {
@@ -84,7 +82,7 @@ fn assert_some_take(plans: &[String], routes: &[&str]) {
 }
 
 fn portable(variant: &'static Variant) {
-    let in_place = |forced| Forced { copies: Some(false), ..forced };
+    let in_place = |forced| Overrides { repacks: Some(false), ..forced };
     let plans = exercise_variant(variant, space(variant), in_place(forced([1; 3], 1, 0)), 100);
     assert_some_take(&plans, &["A scalar", "B scalar", "C vectorised", "C scalar"]);
     if variant.family != Family::Fma {
@@ -93,23 +91,23 @@ fn portable(variant: &'static Variant) {
     exercise_variant(
         variant,
         space(variant),
-        Forced { widest_access: Some(Access::Scalar), ..in_place(forced([1; 3], 3, 2)) },
+        Overrides { widest_access: Some(Access::Scalar), ..in_place(forced([1; 3], 3, 2)) },
         20,
     );
     if matches!(variant.family, Family::Tmma | Family::Dmma) {
-        let copies = Forced { copies: Some(true), ..Forced::default() };
+        let copies = Overrides { repacks: Some(true), ..Overrides::default() };
         assert_some_take(&exercise_variant(variant, space(variant), copies, 20), &["scratch\nadd"]);
     }
 }
 
 /// k shared within clusters, split through scratch, and both.
 fn split_k(variant: &'static Variant) {
-    let has_room = |sharers: u32| sharers == 1 || may_share_k([variant.tile[0], variant.tile[1]]);
-    for (sharers, parts, words) in
+    let has_room = |sharers: u32| sharers == 1 || allows_cluster_k([variant.tile[0], variant.tile[1]]);
+    for (sharers, split_k, words) in
         [(2, 1, "of 2 that"), (4, 1, "of 4 that"), (8, 1, "of 8 that"), (1, 3, "3 parts"), (2, 2, "k, k in 2")]
     {
         if has_room(sharers) {
-            let plans = exercise_variant(variant, space(variant), forced([1, 1, sharers], parts, 2), 24);
+            let plans = exercise_variant(variant, space(variant), forced([1, 1, sharers], split_k, 2), 24);
             assert_some_take(&plans, &[words]);
         }
     }
@@ -145,7 +143,7 @@ fn every_hmma_and_tmma_gemm() {
 #[test]
 #[ignore = "needs a GPU"]
 fn every_dot_product() {
-    each_of(Family::Dot, |variant| {
+    each_of(Family::Gemv, |variant| {
         exercise_variant(variant, space(variant), forced([1; 3], 1, 0), 200);
         assert_some_take(&exercise_variant(variant, space(variant), forced([1; 3], 3, 0), 50), &["3 parts"]);
     });
@@ -163,7 +161,7 @@ fn every_geam() {
 fn every_packed_kernel() {
     for family in [Family::Tiny, Family::Packed] {
         each_of(family, |variant| {
-            let plans = exercise_variant(variant, space(variant), Forced::default(), 150);
+            let plans = exercise_variant(variant, space(variant), Overrides::default(), 150);
             assert_some_take(
                 &plans,
                 &["A vectorised", "A scalar", "B vectorised", "B scalar", "C vectorised", "C scalar"],
@@ -199,7 +197,7 @@ fn every_realignment() {
                 ..case
             }
         });
-        let target = Target::Resident(force(&gpu(), Forced { variant: Some(variant), ..Forced::default() }));
+        let target = Target::Resident(force(&gpu(), Overrides { variant: Some(variant), ..Overrides::default() }));
         assert_ran(variant, &check_all(copies.prop_filter("is no row", |case| case.n > 1), 300, &target));
     });
 }
@@ -209,10 +207,10 @@ fn every_realignment() {
 fn every_reduction() {
     each_of(Family::Reduce, |variant| {
         // Fewer parts than warps, and more than they load at once.
-        for parts in [2, 13, 100] {
+        for split_k in [2, 13, 100] {
             // Some kernel must have a step for each part.
             let space = Space { least_depth: 800, ..space(variant) };
-            exercise_variant(variant, space, forced([1; 3], parts, 3), 30);
+            exercise_variant(variant, space, forced([1; 3], split_k, 3), 30);
         }
     });
 }
@@ -220,7 +218,7 @@ fn every_reduction() {
 #[test]
 #[ignore = "needs a Hopper GPU"]
 fn every_hopper_gemm() {
-    each_of(Family::Hopper, |variant| {
+    each_of(Family::Sm90, |variant| {
         // With one or two clusters, each takes many tiles, so results are still leaving when the next tile starts.
         for (cluster, most_clusters) in [([1, 1, 1], 2), ([2, 1, 1], 1), ([1, 2, 1], 2), ([2, 1, 1], 0)] {
             let forced = forced(cluster, 1, most_clusters);
@@ -239,7 +237,7 @@ fn every_hopper_gemm() {
                 if case.seed.is_multiple_of(2) { Case { m, n, placements: [a, b, aligned], ..case } } else { case }
             });
             let plans =
-                check_all(plain, 30, &Target::Resident(force(&gpu(), Forced { variant: Some(variant), ..forced })));
+                check_all(plain, 30, &Target::Resident(force(&gpu(), Overrides { variant: Some(variant), ..forced })));
             assert_some_take(&plans, &["C by TMA", "C in peeled rows"]);
         }
         split_k(variant);
@@ -249,7 +247,7 @@ fn every_hopper_gemm() {
 #[test]
 #[ignore = "needs a Hopper GPU"]
 fn every_mma_gemm() {
-    each_of(Family::Mma, |variant| {
+    each_of(Family::Unaligned, |variant| {
         let plans = exercise_variant(variant, space(variant), forced([1; 3], 1, 0), 200);
         assert_some_take(&plans, &["A vectorised", "A realigned", "A scalar", "B realigned", "B scalar", "C scalar"]);
         split_k(variant);
@@ -259,15 +257,15 @@ fn every_mma_gemm() {
 #[test]
 #[ignore = "needs a Hopper GPU"]
 fn the_indirect_path_whole_and_in_panels() {
-    each_of(Family::Hopper, |variant| {
+    each_of(Family::Sm90, |variant| {
         let any_strides = Space { inputs_are: Inputs::Anything, ..space(variant) };
-        assert_some_take(&exercise_variant(variant, any_strides, Forced::default(), 20), &["scratch\nadd"]);
+        assert_some_take(&exercise_variant(variant, any_strides, Overrides::default(), 20), &["scratch\nadd"]);
     });
     let in_panels = |family: Family, input: ElementType| {
-        let variant = VARIANTS.iter().find(|variant| variant.family == family && variant.input == input).unwrap();
+        let variant = VARIANTS.iter().find(|variant| variant.family == family && variant.types.a == input).unwrap();
         let most = [700, 700, 140 / input.size() as usize];
         let large = Space { inputs_are: Inputs::Anything, most, ..space(variant) };
-        let forced = Forced { variant: Some(variant), copies: Some(true), ..Forced::default() };
+        let forced = Overrides { variant: Some(variant), repacks: Some(true), ..Overrides::default() };
         let plans = [30_000, 100_000, 300_000]
             .map(|limit| exercise(large.clone(), &gpu().with_scratch_limit(limit), forced, 40));
         assert_some_take(&plans.concat(), &["panels"]);
@@ -276,8 +274,8 @@ fn the_indirect_path_whole_and_in_panels() {
         assert_some_take(&check_all(large.cases_like([input; 2], fused), 40, &target), &["panels"]);
     };
     std::thread::scope(|scope| {
-        scope.spawn(|| in_panels(Family::Hopper, ElementType::F16));
-        scope.spawn(|| in_panels(Family::Hopper, ElementType::F32));
+        scope.spawn(|| in_panels(Family::Sm90, ElementType::F16));
+        scope.spawn(|| in_panels(Family::Sm90, ElementType::F32));
         scope.spawn(|| in_panels(Family::Dmma, ElementType::C32));
     });
 }

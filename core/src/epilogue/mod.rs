@@ -1,0 +1,11 @@
+//! The arithmetic between an accumulator and the stored element, written once for both devices.
+
+mod activation;
+mod axpby;
+mod post_ops;
+mod stochastic;
+
+pub use self::activation::*;
+pub use self::axpby::*;
+pub use self::post_ops::*;
+pub use self::stochastic::*;

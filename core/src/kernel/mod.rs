@@ -1,0 +1,31 @@
+//! What the host and the GPU kernels agree on: the variant table, parameters, the scheduler, and shared memory.
+//!
+//! Kernels evaluate these functions at compile time and the host reads the same results, so they cannot disagree.
+
+mod atom;
+mod block;
+mod copy;
+mod divisor;
+mod epilogue_config;
+mod multistage;
+mod packed;
+mod params;
+mod scheduler;
+mod sm90;
+mod smem;
+mod smem_tile;
+mod variants;
+
+pub use self::atom::*;
+pub use self::block::*;
+pub use self::copy::*;
+pub use self::divisor::*;
+pub use self::epilogue_config::*;
+pub use self::multistage::*;
+pub use self::packed::*;
+pub use self::params::*;
+pub use self::scheduler::*;
+pub use self::sm90::*;
+pub use self::smem::*;
+pub use self::smem_tile::*;
+pub use self::variants::*;

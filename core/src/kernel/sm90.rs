@@ -1,0 +1,73 @@
+//! The geometry of the Hopper kernel.
+
+use super::block::{MMA_ROWS, SYSTEM_BYTES, WARP, accumulator_bytes, max, min, panel};
+use super::smem::SmemLayout;
+use crate::ElementType;
+
+/// The Hopper GEMM kernel: a [`SmemLayout`] of stages that two threads fill and the warpgroups multiply.
+#[derive(Clone, Copy, Debug)]
+pub struct Sm90 {
+    /// The warps that multiply.
+    pub consumer_warps: u32,
+    /// Whether those need more than an even share of the registers. They then take them from a whole warpgroup.
+    pub borrows_registers: bool,
+    /// All threads.
+    pub threads: u32,
+    /// How many blocks share a multiprocessor. Two let the stream's next kernel set itself up meanwhile.
+    pub resident_blocks: u32,
+    /// The most shared memory that a block takes.
+    pub shared_bytes: u32,
+    cols: u32,
+}
+
+impl Sm90 {
+    /// Bytes that a row of A, or a column of B, takes in a stage: one swizzle.
+    pub const LINE_BYTES: u32 = 128;
+    /// The bytes of that which one `wgmma` takes.
+    pub const SLICE_BYTES: u32 = 32;
+    /// The rows of C that a warpgroup's `wgmma` computes.
+    pub const GROUP_ROWS: u32 = 64;
+    /// Bytes of a warp's staging area: a panel of `f32`, or two of 16-bit elements.
+    pub const STAGING_BYTES: u32 = accumulator_bytes(64);
+    /// The warps that load: one for each input.
+    pub const PRODUCER_WARPS: u32 = 2;
+    /// The steps by which consecutive kernels overlap. One admits the next this many before its end, and the next warms
+    /// the cache with as many, so that memory stays busy in between. Doing so sooner, or for longer, was slower.
+    pub const OVERLAP: u32 = 8;
+    const MOST_STAGES: u32 = 32;
+
+    /// The geometry for a tile of `m` by `n` that advances by `k`.
+    pub const fn new(element: ElementType, [m, n, k]: [u32; 3]) -> Self {
+        assert!(m % Self::GROUP_ROWS == 0 && n % 32 == 0 && n <= 256, "wgmma must tile the block");
+        assert!(k * element.size() == Self::LINE_BYTES, "a step is one line");
+        let (consumer_warps, borrows_registers) = (m / MMA_ROWS, m * n > 128 * 128);
+        let resident_blocks = if m + n <= 128 { 2 } else { 1 };
+        Self {
+            consumer_warps,
+            borrows_registers,
+            threads: (consumer_warps + if borrows_registers { 4 } else { Self::PRODUCER_WARPS }) * WARP,
+            resident_blocks,
+            shared_bytes: 228 * 1024 / resident_blocks - SYSTEM_BYTES,
+            cols: n,
+        }
+    }
+
+    /// The longest ring that leaves `spare` bytes, for `a_rows` rows of A, and for blocks that fill no more than `steps`
+    /// stages.
+    pub const fn smem(&self, a_rows: u32, steps: u32, has_cluster_k: bool, spare: u32) -> SmemLayout {
+        let staging_bytes = max(Self::STAGING_BYTES, if has_cluster_k { accumulator_bytes(self.cols) } else { 0 });
+        let (stage_bytes, most_stages) = ((a_rows + self.cols) * Self::LINE_BYTES, min(steps, Self::MOST_STAGES));
+        let smem =
+            SmemLayout::new(stage_bytes, most_stages, [self.consumer_warps, staging_bytes], self.shared_bytes - spare);
+        SmemLayout { a_rows, ..smem }
+    }
+
+    /// The rows of A or columns of B that one copy moves, when `cluster_k` blocks split a tile's `len` of them.
+    pub const fn copy_len(len: u32, k_contiguous: bool, cluster_k: u32) -> u32 {
+        match (k_contiguous, cluster_k) {
+            (true, 1) => len,
+            (true, _) => len / 2,
+            (false, _) => panel(len),
+        }
+    }
+}

@@ -1,0 +1,286 @@
+//! The variant table: the one list of kernels.
+//!
+//! It yields the kernels' entry points, the descriptors that the planner chooses from, and the embedded PTX.
+
+use super::atom::{BlockConfig, fma, hmma, wide};
+use super::block::{BLOCK_THREADS, PACKED_BYTES, REDUCE_BYTES, term_bytes};
+use super::multistage::Multistage;
+use super::sm90::Sm90;
+use crate::types::Half;
+use crate::{ElementType, Storable, Types, c32, c64};
+
+/// Calls the macro `$then` with every row of the table, as `name: Family<input type, m, n, k>;`.
+///
+/// A row for [`Half`] serves both 16-bit types.
+///
+/// A pipelined kernel's row goes on with its [`BlockConfig`]: the warps down, across and along k, the stages, and the blocks on a
+/// multiprocessor. Then `wide` takes its instruction's values of k, and `fma` its vector width and register tile.
+#[macro_export]
+macro_rules! variant_table {
+    ($then:ident) => {
+        $then! {
+            hopper_half_192x128: Sm90<Half, 192, 128, 64>;
+            hopper_half_192x96: Sm90<Half, 192, 96, 64>;
+            hopper_half_192x64: Sm90<Half, 192, 64, 64>;
+            hopper_half_128x256: Sm90<Half, 128, 256, 64>;
+            hopper_half_128x224: Sm90<Half, 128, 224, 64>;
+            hopper_half_128x192: Sm90<Half, 128, 192, 64>;
+            hopper_half_128x160: Sm90<Half, 128, 160, 64>;
+            hopper_half_128x128: Sm90<Half, 128, 128, 64>;
+            hopper_half_128x96: Sm90<Half, 128, 96, 64>;
+            hopper_half_128x64: Sm90<Half, 128, 64, 64>;
+            hopper_half_128x32: Sm90<Half, 128, 32, 64>;
+            hopper_half_64x256: Sm90<Half, 64, 256, 64>;
+            hopper_half_64x128: Sm90<Half, 64, 128, 64>;
+            hopper_half_64x64: Sm90<Half, 64, 64, 64>;
+            hopper_half_64x32: Sm90<Half, 64, 32, 64>;
+            hopper_f32_128x256: Sm90<f32, 128, 256, 32>;
+            hopper_f32_128x128: Sm90<f32, 128, 128, 32>;
+            hopper_f32_128x64: Sm90<f32, 128, 64, 32>;
+            hopper_f32_64x64: Sm90<f32, 64, 64, 32>;
+
+            mma_half_64x64x64: Unaligned<Half, 64, 64, 64> = hmma([4, 2, 1], 2, 3);
+            mma_half_64x64x32: Unaligned<Half, 64, 64, 32> = hmma([4, 2, 1], 2, 3);
+            mma_half_64x64x16: Unaligned<Half, 64, 64, 16> = hmma([4, 1, 1], 2, 6);
+
+            dot_half_1x8: Gemv<Half, 1, 8, 512>;
+            dot_half_1x64: Gemv<Half, 1, 64, 64>;
+            dot_f32_1x8: Gemv<f32, 1, 8, 512>;
+            dot_f32_1x64: Gemv<f32, 1, 64, 64>;
+            dot_f64_1x8: Gemv<f64, 1, 8, 256>;
+            dot_f64_1x32: Gemv<f64, 1, 32, 64>;
+            dot_c32_1x8: Gemv<c32, 1, 8, 256>;
+            dot_c32_1x32: Gemv<c32, 1, 32, 64>;
+            dot_c64_1x8: Gemv<c64, 1, 8, 128>;
+            dot_c64_1x32: Gemv<c64, 1, 32, 32>;
+
+            hmma_half_256x128: Hmma<Half, 256, 128, 64> = hmma([4, 2, 1], 4, 1);
+            hmma_half_128x256: Hmma<Half, 128, 256, 64> = hmma([2, 4, 1], 3, 1);
+            hmma_half_128x128x64: Hmma<Half, 128, 128, 64> = hmma([2, 2, 1], 3, 2);
+            hmma_half_128x128x32: Hmma<Half, 128, 128, 32> = hmma([2, 2, 1], 3, 2);
+            hmma_half_64x64: Hmma<Half, 64, 64, 64> = hmma([2, 2, 1], 3, 4);
+            hmma_half_16x32: Hmma<Half, 16, 32, 128> = hmma([1, 1, 4], 4, 4);
+            hmma_half_16x16: Hmma<Half, 16, 16, 256> = hmma([1, 1, 4], 4, 3);
+
+            tmma_f32_128x128: Tmma<f32, 128, 128, 16> = wide([2, 2, 1], 3, 2, 8);
+            tmma_f32_64x64: Tmma<f32, 64, 64, 32> = wide([2, 2, 1], 3, 4, 8);
+
+            dmma_f32_64x64: Dmma<f32, 64, 64, 32> = wide([2, 2, 1], 3, 3, 8);
+            dmma_f32_32x32x32: Dmma<f32, 32, 32, 32> = wide([1, 1, 1], 3, 12, 4);
+            dmma_f32_32x32x64: Dmma<f32, 32, 32, 64> = wide([1, 1, 4], 3, 3, 4);
+            dmma_f32_16x32: Dmma<f32, 16, 32, 64> = wide([1, 1, 4], 5, 4, 4);
+            dmma_f32_16x16: Dmma<f32, 16, 16, 128> = wide([1, 1, 4], 4, 4, 4);
+            dmma_f32_32x8: Dmma<f32, 32, 8, 64> = wide([1, 1, 4], 5, 4, 4);
+            dmma_f64_128x64: Dmma<f64, 128, 64, 16> = wide([2, 2, 1], 4, 2, 8);
+            dmma_f64_64x64: Dmma<f64, 64, 64, 16> = wide([2, 2, 1], 4, 3, 8);
+            dmma_f64_32x32: Dmma<f64, 32, 32, 32> = wide([2, 1, 1], 3, 8, 4);
+            dmma_f64_16x32: Dmma<f64, 16, 32, 32> = wide([1, 1, 4], 5, 4, 4);
+            dmma_f64_16x16: Dmma<f64, 16, 16, 64> = wide([1, 1, 4], 4, 4, 4);
+            dmma_f64_32x8: Dmma<f64, 32, 8, 32> = wide([1, 1, 4], 5, 4, 4);
+            dmma_c32_32x32: Dmma<c32, 32, 32, 16> = wide([2, 1, 1], 4, 6, 4);
+            dmma_c32_16x16: Dmma<c32, 16, 16, 32> = wide([1, 1, 4], 5, 4, 4);
+            dmma_c32_32x8: Dmma<c32, 32, 8, 32> = wide([1, 1, 4], 5, 4, 4);
+            dmma_c64_64x64: Dmma<c64, 64, 64, 8> = wide([2, 2, 1], 4, 2, 4);
+            dmma_c64_32x32: Dmma<c64, 32, 32, 16> = wide([2, 2, 1], 3, 4, 4);
+            dmma_c64_16x16: Dmma<c64, 16, 16, 32> = wide([1, 1, 4], 3, 4, 4);
+            dmma_c64_32x8: Dmma<c64, 32, 8, 16> = wide([1, 1, 4], 5, 4, 4);
+
+            fma_half_128x128: Fma<Half, 128, 128, 8> = fma([2, 2, 1], 4, 2, 4, [16, 8]);
+            fma_half_32x32: Fma<Half, 32, 32, 32> = fma([1, 1, 4], 3, 4, 4, [8, 4]);
+            fma_f32_128x128: Fma<f32, 128, 128, 8> = fma([2, 2, 1], 4, 2, 4, [16, 8]);
+            fma_f32_64x64: Fma<f32, 64, 64, 16> = fma([1, 2, 2], 3, 3, 4, [8, 8]);
+            fma_f32_32x32: Fma<f32, 32, 32, 32> = fma([1, 1, 4], 3, 4, 4, [8, 4]);
+            fma_f32_16x16: Fma<f32, 16, 16, 64> = fma([1, 1, 4], 4, 4, 2, [4, 2]);
+            fma_f64_64x64: Fma<f64, 64, 64, 8> = fma([2, 2, 1], 3, 3, 2, [8, 4]);
+            fma_f64_16x16: Fma<f64, 16, 16, 32> = fma([1, 1, 4], 4, 4, 2, [4, 2]);
+            fma_c32_128x64: Fma<c32, 128, 64, 4> = fma([2, 2, 1], 4, 2, 2, [8, 8]);
+            fma_c32_16x16: Fma<c32, 16, 16, 32> = fma([1, 1, 4], 4, 4, 2, [4, 2]);
+            fma_c64_32x32: Fma<c64, 32, 32, 8> = fma([2, 2, 1], 3, 4, 1, [4, 2]);
+            fma_c64_16x16: Fma<c64, 16, 16, 16> = fma([1, 1, 4], 4, 4, 1, [4, 2]);
+
+            tiny_half_4x4: Tiny<Half, 4, 4, 1>;
+            tiny_f32_4x4: Tiny<f32, 4, 4, 1>;
+            tiny_f64_2x4: Tiny<f64, 2, 4, 1>;
+            tiny_c32_2x4: Tiny<c32, 2, 4, 1>;
+            tiny_c64_2x2: Tiny<c64, 2, 2, 1>;
+
+            realign_half_32x256: Realign<Half, 32, 256, 1>;
+
+            stream_half_1x4096: Stream<Half, 1, 4096, 1>;
+            stream_half_16x256: Stream<Half, 16, 256, 1>;
+            stream_f32_1x4096: Stream<f32, 1, 4096, 1>;
+            stream_f64_1x2048: Stream<f64, 1, 2048, 1>;
+            stream_c32_1x2048: Stream<c32, 1, 2048, 1>;
+            stream_c64_1x1024: Stream<c64, 1, 1024, 1>;
+
+            transpose_half_64x128: Transpose<Half, 64, 128, 1>;
+            transpose_f32_64x64: Transpose<f32, 64, 64, 1>;
+            transpose_f64_32x64: Transpose<f64, 32, 64, 1>;
+            transpose_c32_32x64: Transpose<c32, 32, 64, 1>;
+            transpose_c64_32x32: Transpose<c64, 32, 32, 1>;
+
+            packed_half_1x1: Packed<Half, 1, 1, 1>;
+            packed_f32_1x1: Packed<f32, 1, 1, 1>;
+            packed_f64_1x1: Packed<f64, 1, 1, 1>;
+            packed_c32_1x1: Packed<c32, 1, 1, 1>;
+            packed_c64_1x1: Packed<c64, 1, 1, 1>;
+
+            reduce_f32_4x32: Reduce<f32, 4, 32, 1>;
+            reduce_f32_8x64: Reduce<f32, 8, 64, 1>;
+            reduce_f64_4x16: Reduce<f64, 4, 16, 1>;
+            reduce_c32_4x16: Reduce<c32, 4, 16, 1>;
+            reduce_c64_4x8: Reduce<c64, 4, 8, 1>;
+        }
+    };
+}
+
+macro_rules! descriptors {
+    ($($name:ident: $family:ident<$input:ty, $m:literal, $n:literal, $k:literal> $(= $block_config:expr)?;)*) => {
+        /// Every kernel, in the table's order.
+        pub static VARIANTS: [Variant; [$($m),*].len()] =
+            [$(Variant::new(stringify!($name), Family::$family, <$input>::ELEMENT_TYPE, [$m, $n, $k])$(.with_block($block_config))?),*];
+    };
+}
+variant_table!(descriptors);
+
+/// A generic kernel, of which variants are instances.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    /// 16-bit or TF32 GEMM on Hopper's tensor cores, for inputs that its copy engine can read.
+    Sm90,
+    /// 16-bit GEMM on the tensor cores of Ampere and later, for any strides.
+    Unaligned,
+    /// GEMM as plain dot products, for any strides on any GPU.
+    Gemv,
+    /// Pipelined 16-bit GEMM on the tensor cores of Ampere and later, for inputs whose lines start on 16 bytes.
+    Hmma,
+    /// Pipelined TF32 GEMM on the tensor cores of Ampere and later, for any strides.
+    Tmma,
+    /// Pipelined GEMM on the `f64` tensor cores of Ampere and later, for any strides.
+    Dmma,
+    /// Pipelined GEMM in plain multiply-adds, for any strides on any GPU.
+    Fma,
+    /// GEMM for tiny matrices, many to a block, for any strides on any GPU. Its tile is a thread's.
+    Tiny,
+    /// The GEAM that only copies contiguous 16-bit rows, from any address to aligned ones, on any GPU.
+    Realign,
+    /// GEAM for any strides on any GPU, with every operand walked along the rows of C.
+    Stream,
+    /// GEAM for any strides on any GPU, with every operand walked in its own order.
+    Transpose,
+    /// GEAM for small or thin matrices, for any strides on any GPU. Its tile is chosen for each launch.
+    Packed,
+    /// Adds up the partial sums of a product that was split along k, on any GPU.
+    Reduce,
+}
+
+/// The GPUs that a kernel's PTX is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Target {
+    /// The lowest and highest compute capability, as 10·major + minor.
+    pub capabilities: [u32; 2],
+    /// The oldest driver that runs it, as 1000·major + 10·minor of its CUDA version.
+    pub driver: u32,
+}
+
+impl Target {
+    /// Turing and everything after it. Stream-ordered memory sets the driver's version, not the PTX.
+    pub const PORTABLE: Self = Self { capabilities: [75, u32::MAX], driver: 11040 };
+    /// Ampere and everything after it.
+    pub const AMPERE: Self = Self { capabilities: [80, u32::MAX], ..Self::PORTABLE };
+    /// Hopper alone, with a driver that runs [`Arch::Sm90`](crate::ptx::Arch::Sm90).
+    pub const HOPPER: Self = Self { capabilities: [90, 90], driver: 12030 };
+}
+
+/// One kernel, as the host sees it.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Variant {
+    /// The entry point, and the stem of its PTX file.
+    pub name: &'static str,
+    /// The generic kernel.
+    pub family: Family,
+    /// Its types, where `f16` stands for both 16-bit ones.
+    pub types: Types,
+    /// A block's rows and columns of C, and its step along k.
+    pub tile: [u32; 3],
+    /// Where it runs.
+    pub target: Target,
+    /// Threads in a block.
+    pub threads: u32,
+    /// The most dynamic shared memory that a block uses, in bytes.
+    pub shared_bytes: u32,
+    /// How many blocks are meant to share a multiprocessor.
+    pub resident_blocks: u32,
+    /// The geometry, if its row has a [`BlockConfig`].
+    pub geometry: Option<Multistage>,
+}
+
+impl Variant {
+    const fn new(name: &'static str, family: Family, input: ElementType, tile: [u32; 3]) -> Self {
+        let (target, threads, shared_bytes, resident_blocks) = match family {
+            Family::Sm90 => {
+                let geometry = Sm90::new(input, tile);
+                (Target::HOPPER, geometry.threads, geometry.shared_bytes, geometry.resident_blocks)
+            }
+            Family::Reduce => (Target::PORTABLE, BLOCK_THREADS, REDUCE_BYTES, 4),
+            // The rest comes with the team.
+            Family::Unaligned | Family::Hmma | Family::Tmma | Family::Dmma => (Target::AMPERE, 0, 0, 0),
+            Family::Fma => (Target::PORTABLE, 0, 0, 0),
+            Family::Gemv => (Target::PORTABLE, BLOCK_THREADS, BLOCK_THREADS * input.scalar().size(), 4),
+            Family::Packed if !matches!(input, ElementType::C64) => (Target::PORTABLE, BLOCK_THREADS, PACKED_BYTES, 4),
+            Family::Tiny | Family::Packed => (Target::PORTABLE, BLOCK_THREADS, PACKED_BYTES, 3),
+            Family::Realign => (Target::PORTABLE, BLOCK_THREADS, 0, 4),
+            Family::Stream => (Target::PORTABLE, BLOCK_THREADS, 0, if input.is_half() { 4 } else { 3 }),
+            Family::Transpose => (
+                Target::PORTABLE,
+                BLOCK_THREADS,
+                2 * term_bytes(input, [tile[0], tile[1]]),
+                if matches!(input, ElementType::C64) { 3 } else { 4 },
+            ),
+        };
+        Self {
+            name,
+            family,
+            types: Types::of(input),
+            tile,
+            target,
+            threads,
+            shared_bytes,
+            resident_blocks,
+            geometry: None,
+        }
+    }
+
+    const fn with_block(self, block: BlockConfig) -> Self {
+        let geometry = Multistage::new(self.types.a, self.tile, block);
+        let is_unaligned = matches!(self.family, Family::Unaligned);
+        let smem = if is_unaligned { geometry.unaligned_smem(block.stages, true) } else { geometry.smem(block.stages) };
+        Self {
+            threads: geometry.threads,
+            shared_bytes: smem.shared_bytes,
+            resident_blocks: block.resident,
+            geometry: Some(geometry),
+            ..self
+        }
+    }
+
+    /// Whether it takes inputs of these `types`.
+    pub fn serves(&self, types: Types) -> bool {
+        self.types == if types == Types::of(ElementType::Bf16) { Types::of(ElementType::F16) } else { types }
+    }
+
+    /// The geometry, if it runs the multistage main loop.
+    pub fn multistage(&self) -> Option<&Multistage> {
+        self.geometry.as_ref().filter(|_| self.family != Family::Unaligned)
+    }
+
+    /// Whether it drops bits of its inputs, which a call must permit.
+    pub fn rounds_to_tf32(&self) -> bool {
+        matches!((self.family, self.types.a), (Family::Sm90 | Family::Tmma, ElementType::F32))
+    }
+
+    /// The variant's row in [`VARIANTS`].
+    pub fn index(&'static self) -> usize {
+        (core::ptr::from_ref(self).addr() - VARIANTS.as_ptr().addr()) / size_of::<Self>()
+    }
+}

@@ -1,0 +1,221 @@
+//! A call with its types and lifetimes of data erased, as every device receives it.
+
+mod axis;
+mod batch;
+mod operand;
+
+use core::fmt;
+
+pub use self::axis::*;
+pub use self::batch::*;
+pub use self::operand::*;
+use crate::epilogue::{Axpby, PostOps};
+use crate::{Types, c64};
+
+/// Alpha or beta.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ScalarArg {
+    /// A value that the host knows.
+    Fixed(c64),
+    /// Values of the accumulators' type in the device's memory: one for each entry of C, or else one for all.
+    #[allow(missing_docs)]
+    Stored { address: u64, per_entry: bool },
+}
+
+impl ScalarArg {
+    /// Drops its term.
+    pub const ZERO: Self = Self::Fixed(c64::ZERO);
+    /// Keeps its term as it is.
+    pub const ONE: Self = Self::Fixed(c64::ONE);
+
+    /// Whether entries have values of their own.
+    pub fn is_per_entry(&self) -> bool {
+        matches!(self, Self::Stored { per_entry: true, .. })
+    }
+}
+
+/// What an operand is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Role {
+    A,
+    B,
+    /// What beta multiplies, in place of C's old value.
+    Addend,
+    Bias,
+    C,
+}
+
+impl Role {
+    /// Every role, in the order of their numbers.
+    pub const ALL: [Self; 5] = [Self::A, Self::B, Self::Addend, Self::Bias, Self::C];
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(["A", "B", "the addend", "the bias", "C"][*self as usize])
+    }
+}
+
+/// The dimensions of a problem, as indices: its batch, C's rows and columns, and the depth of a product.
+#[allow(missing_docs)]
+pub mod dim {
+    pub const BATCH: usize = 0;
+    pub const M: usize = 1;
+    pub const N: usize = 2;
+    pub const K: usize = 3;
+}
+
+/// What is done with A and B.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    /// `alpha·A·B + beta·C`, where `f32` inputs may be rounded to TF32 if it `permits_tf32`.
+    #[allow(missing_docs)]
+    Gemm { permits_tf32: bool },
+    /// `alpha·A + beta·B`, where C stands in for a B that is absent, and zero for an A.
+    Geam,
+}
+
+/// `C = post_ops(operation + bias)`, which covers every form of GEMM and GEAM.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub struct Problem<'a> {
+    pub operation: Operation,
+    pub a: Option<Operand<'a>>,
+    pub b: Option<Operand<'a>>,
+    /// This and the bias have C's type and shape. A zero stride repeats the bias.
+    pub addend: Option<Operand<'a>>,
+    pub bias: Option<Operand<'a>>,
+    pub c: Operand<'a>,
+    pub alpha: ScalarArg,
+    pub beta: ScalarArg,
+    pub post_ops: PostOps,
+}
+
+impl<'a> Problem<'a> {
+    /// `C = A`.
+    pub fn copy(a: Operand<'a>, c: Operand<'a>) -> Self {
+        let (alpha, beta, post_ops) = (ScalarArg::ONE, ScalarArg::ZERO, PostOps::default());
+        Self { operation: Operation::Geam, a: Some(a), b: None, addend: None, bias: None, c, alpha, beta, post_ops }
+    }
+
+    /// `C = A·B`, with every bit of the inputs kept.
+    pub fn gemm(a: Operand<'a>, b: Operand<'a>, c: Operand<'a>) -> Self {
+        Self { operation: Operation::Gemm { permits_tf32: false }, b: Some(b), ..Self::copy(a, c) }
+    }
+
+    /// The operand in that `role`, if the problem has one.
+    #[inline]
+    pub fn get(&self, role: Role) -> Option<&Operand<'a>> {
+        [self.a.as_ref(), self.b.as_ref(), self.addend.as_ref(), self.bias.as_ref(), Some(&self.c)][role as usize]
+    }
+
+    /// The operands that it has.
+    #[inline]
+    pub fn operands(&self) -> impl Iterator<Item = (Role, &Operand<'a>)> {
+        Role::ALL.into_iter().filter_map(|role| Some((role, self.get(role)?)))
+    }
+
+    /// As [`Problem::operands`].
+    #[inline]
+    pub fn operands_mut(&mut self) -> impl Iterator<Item = (Role, &mut Operand<'a>)> {
+        let all = [self.a.as_mut(), self.b.as_mut(), self.addend.as_mut(), self.bias.as_mut(), Some(&mut self.c)];
+        Role::ALL.into_iter().zip(all).filter_map(|(role, operand)| Some((role, operand?)))
+    }
+
+    /// The [dimensions](dim) that the rows and the columns of the operand in that `role` go along.
+    pub fn dims(&self, role: Role) -> [usize; 2] {
+        match (self.operation, role) {
+            (Operation::Gemm { .. }, Role::A) => [dim::M, dim::K],
+            (Operation::Gemm { .. }, Role::B) => [dim::K, dim::N],
+            _ => [dim::M, dim::N],
+        }
+    }
+
+    /// A and B, if it is a product.
+    #[inline]
+    pub fn factors(&self) -> Option<[&Operand<'a>; 2]> {
+        (self.operation != Operation::Geam).then_some([self.a.as_ref()?, self.b.as_ref()?])
+    }
+
+    /// What beta multiplies in the epilogue.
+    #[inline]
+    pub fn addend(&self) -> &Operand<'a> {
+        self.addend.as_ref().unwrap_or(&self.c)
+    }
+
+    /// Whether its epilogue has more than alpha and beta.
+    #[inline]
+    pub fn is_fused(&self) -> bool {
+        self.addend.is_some() || self.bias.is_some() || self.post_ops != PostOps::default()
+    }
+
+    /// Whether a scalar differs from entry to entry.
+    pub fn has_per_entry_scalars(&self) -> bool {
+        self.alpha.is_per_entry() || self.beta.is_per_entry()
+    }
+
+    /// Its types. With no inputs, they are those that go with C's.
+    pub fn types(&self) -> Types {
+        let a = self.a.as_ref().unwrap_or(&self.c).element;
+        Types { b: self.b.as_ref().map_or(a, |b| b.element), ..Types::of(a) }
+    }
+
+    /// The entries, rows and columns of C.
+    pub fn extent(&self) -> [u64; 3] {
+        [self.c.batch.entries(), self.c.rows.len, self.c.cols.len]
+    }
+
+    /// The `k` of a product.
+    #[inline]
+    pub fn depth(&self) -> Option<u64> {
+        self.factors().map(|[a, _]| a.cols.len)
+    }
+
+    /// Whether it is a product of `f32` inputs that may be rounded to TF32.
+    pub fn permits_tf32(&self) -> bool {
+        self.operation == Operation::Gemm { permits_tf32: true } && self.types() == Types::of(crate::ElementType::F32)
+    }
+
+    /// The number of multiply-adds, counting one for each element of a GEAM. Saturates.
+    #[inline]
+    pub fn work(&self) -> u64 {
+        self.c.elements().saturating_mul(self.depth().unwrap_or(1))
+    }
+
+    /// The scalars of a GEAM's A and B, with zero for one that is absent. Their sum is its accumulators.
+    pub fn input_scalars(&self) -> Axpby<ScalarArg> {
+        let of = |input: &Option<_>, scalar| {
+            input.filter(|_| self.operation == Operation::Geam).map_or(ScalarArg::ZERO, |_| scalar)
+        };
+        Axpby { alpha: of(&self.a, self.alpha), beta: of(&self.b, self.beta) }
+    }
+
+    /// The scalars of the accumulators, and of the [addend](Problem::addend).
+    #[inline]
+    pub fn epilogue_scalars(&self) -> Axpby<ScalarArg> {
+        match (self.operation, &self.a, &self.b) {
+            (Operation::Gemm { .. }, ..) => Axpby { alpha: self.alpha, beta: self.beta },
+            (Operation::Geam, _, Some(_)) => Axpby { alpha: ScalarArg::ONE, beta: ScalarArg::ZERO },
+            (Operation::Geam, Some(_), None) => Axpby { alpha: ScalarArg::ONE, beta: self.beta },
+            (Operation::Geam, None, None) => Axpby { alpha: ScalarArg::ZERO, beta: self.beta },
+        }
+    }
+
+    /// The problem that computes `Cᵀ` in the same memory.
+    pub fn transposed(mut self) -> Self {
+        if self.operation != Operation::Geam {
+            core::mem::swap(&mut self.a, &mut self.b);
+        }
+        self.operands_mut().for_each(|(_, operand)| *operand = operand.transposed());
+        self.post_ops.rng = self.post_ops.rng.map(|rng| rng.transposed());
+        self
+    }
+
+    /// A product in two steps: one that sets `accumulators` to just `A·B`, and one that is its epilogue.
+    pub fn split_epilogue(&self, accumulators: Operand<'a>) -> [Self; 2] {
+        let product =
+            Self { operation: self.operation, a: self.a, b: self.b, ..Self::copy(accumulators, accumulators) };
+        [product, Self { operation: Operation::Geam, a: Some(accumulators), b: None, ..*self }]
+    }
+}

@@ -1,0 +1,106 @@
+//! Types as values.
+
+use core::fmt::{self, Display};
+
+/// A [`Storable`](super::Storable) type as a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(u32)]
+#[allow(missing_docs)]
+pub enum ElementType {
+    F16,
+    Bf16,
+    F32,
+    F64,
+    C32,
+    C64,
+    I8,
+    U8,
+    I32,
+    U32,
+    U64,
+}
+
+impl ElementType {
+    /// Every [`Element`](super::Element) type.
+    pub const ALL: [Self; 6] = [Self::F16, Self::Bf16, Self::F32, Self::F64, Self::C32, Self::C64];
+
+    /// Bytes per element.
+    pub const fn size(self) -> u32 {
+        match self {
+            Self::I8 | Self::U8 => 1,
+            Self::F16 | Self::Bf16 => 2,
+            Self::F32 | Self::I32 | Self::U32 => 4,
+            Self::F64 | Self::C32 | Self::U64 => 8,
+            Self::C64 => 16,
+        }
+    }
+
+    /// The type of the accumulators and scalars that go with it.
+    pub const fn scalar(self) -> Self {
+        match self {
+            Self::F16 | Self::Bf16 => Self::F32,
+            other => other,
+        }
+    }
+
+    /// Whether it is `f16` or `bf16`.
+    pub const fn is_half(self) -> bool {
+        matches!(self, Self::F16 | Self::Bf16)
+    }
+
+    /// Whether elements have an imaginary part.
+    pub const fn is_complex(self) -> bool {
+        matches!(self, Self::C32 | Self::C64)
+    }
+
+    /// Whether `output` implements [`OutputOf`](super::OutputOf) this type.
+    pub const fn may_output(self, output: Self) -> bool {
+        self as u32 == output as u32
+            || matches!((self, output), (Self::F16 | Self::Bf16, Self::F32) | (Self::F32, Self::F16 | Self::Bf16))
+    }
+}
+
+/// The types that a kernel computes with. C's is not among them, since only the epilogue sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub struct Types {
+    pub a: ElementType,
+    pub b: ElementType,
+    pub accumulator: ElementType,
+}
+
+impl Types {
+    /// Those for two inputs of one type.
+    pub const fn of(input: ElementType) -> Self {
+        Self { a: input, b: input, accumulator: input.scalar() }
+    }
+}
+
+impl Display for ElementType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(["f16", "bf16", "f32", "f64", "c32", "c64", "i8", "u8", "i32", "u32", "u64"][*self as usize])
+    }
+}
+
+/// Calls `function::<T, O>(arguments)` for the input and output types that two [`ElementType`] values name.
+///
+/// The pair must be one that [`ElementType::may_output`] allows.
+#[macro_export]
+macro_rules! with_types {
+    ($input:expr, $output:expr, $($function:ident)::+ ($($argument:expr),* $(,)?)) => {{
+        use $crate::{ElementType as Type, bf16, c32, c64, f16};
+        match ($input, $output) {
+            (Type::F16, Type::F32) => $($function)::+::<f16, f32>($($argument),*),
+            (Type::Bf16, Type::F32) => $($function)::+::<bf16, f32>($($argument),*),
+            (Type::F32, Type::F16) => $($function)::+::<f32, f16>($($argument),*),
+            (Type::F32, Type::Bf16) => $($function)::+::<f32, bf16>($($argument),*),
+            (Type::F16, _) => $($function)::+::<f16, f16>($($argument),*),
+            (Type::Bf16, _) => $($function)::+::<bf16, bf16>($($argument),*),
+            (Type::F32, _) => $($function)::+::<f32, f32>($($argument),*),
+            (Type::F64, _) => $($function)::+::<f64, f64>($($argument),*),
+            (Type::C32, _) => $($function)::+::<c32, c32>($($argument),*),
+            (Type::C64, _) => $($function)::+::<c64, c64>($($argument),*),
+            (other, _) => unreachable!("{other} is no element type"),
+        }
+    }};
+}

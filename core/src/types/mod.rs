@@ -1,0 +1,7 @@
+//! The types that matrices hold.
+
+mod element;
+mod element_type;
+
+pub use self::element::*;
+pub use self::element_type::*;

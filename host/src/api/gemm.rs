@@ -1,0 +1,197 @@
+//! Matrix products.
+
+use oxgemm_core::problem::Operation;
+
+use super::settings::Settings;
+use crate::api::settings::{Precision, Rounding};
+use crate::backend::auto::Auto;
+use crate::backend::cpu::no_workspace;
+use crate::backend::device::Device;
+use crate::backend::plan::Plan;
+use crate::error::Error;
+use crate::lower::check::Call;
+use crate::lower::scalar::ScalarSetting;
+use crate::lower::small::small_product;
+use crate::view::mat::{MatMut, MatRef};
+use crate::view::storage::{Host, Storage};
+use oxgemm_core::epilogue::Activation;
+use oxgemm_core::{Element, OutputOf};
+
+/// `C = alpha·A·B + beta·C`, for one matrix or a batch. Alpha defaults to 1 and beta to 0.
+///
+/// ```
+/// use oxgemm::{Cpu, Gemm, Layout, MatMut, MatRef, f16};
+///
+/// // 16-bit inputs may have an `f32` result.
+/// let (a, mut c) = ([f16::from_f32(3.0); 4], [1.0f32; 4]);
+/// let square = Layout::row_major(2, 2);
+/// let a = MatRef::new(&a, square)?;
+/// Gemm::new(a, a, MatMut::new(&mut c, square)?).alpha(0.5).beta(1.0).run(&Cpu::new())?;
+/// assert_eq!(c, [10.0; 4]);
+/// # Ok::<(), oxgemm::Error>(())
+/// ```
+///
+/// Further settings make it `C = activation(alpha·A·B + beta·addend + bias)`, still in one pass and with one rounding:
+///
+/// ```
+/// use oxgemm::{Activation, Auto, Gemm, Layout, MatMut, MatRef};
+///
+/// let (x, weights, bias, mut y) = ([1.0f32, 2.0], [1.0, -1.0, 1.0, -1.0], [0.5, 0.5], [0.0; 2]);
+/// let row = Layout::row_major(1, 2);
+/// Gemm::new(MatRef::new(&x, row)?, MatRef::new(&weights, Layout::row_major(2, 2))?, MatMut::new(&mut y, row)?)
+///     .bias(MatRef::new(&bias, row)?)
+///     .activation(Activation::Relu)
+///     .run(&Auto::new())?;
+/// assert_eq!(y, [3.5, 0.0]);
+/// # Ok::<(), oxgemm::Error>(())
+/// ```
+///
+/// Views in host memory and on a GPU do not mix:
+///
+/// ```compile_fail,E0308
+/// # use oxgemm::*;
+/// fn mixed(a: MatRef<'_, f32, OnGpu>, b: MatRef<'_, f32>, c: MatMut<'_, f32>) {
+///     Gemm::new(a, b, c);
+/// }
+/// ```
+#[derive(Debug)]
+#[must_use = "nothing happens until `run`"]
+pub struct Gemm<'a, T: Element, O = T, S = Host> {
+    a: MatRef<'a, T, S>,
+    b: MatRef<'a, T, S>,
+    c: MatMut<'a, O, S>,
+    alpha: ScalarSetting,
+    beta: Option<ScalarSetting>,
+    precision: Precision,
+    settings: Settings<'a>,
+}
+
+impl<'a, T: Element, O: OutputOf<T>, S> Gemm<'a, T, O, S> {
+    /// Multiplies the m×k `a` by the k×n `b` into the m×n `c`.
+    pub fn new(a: MatRef<'a, T, S>, b: MatRef<'a, T, S>, c: MatMut<'a, O, S>) -> Self {
+        Self { a, b, c, alpha: ScalarSetting::ONE, beta: None, precision: Precision::Full, settings: Settings::NONE }
+    }
+}
+
+// A pair of types that `new` has refused should not bring an error from each later method too.
+impl<'a, T: Element, O, S> Gemm<'a, T, O, S> {
+    /// Sets the factor of the product. With zero, A and B are not read.
+    ///
+    /// A complex product takes a complex factor. Write a real one as `1.0.into()`, or in generic code as `T::scalar(1.0)`.
+    pub fn alpha(self, alpha: T::Scalar) -> Self {
+        Self { alpha: ScalarSetting::fixed(alpha), ..self }
+    }
+
+    /// Sets the factor of C's old value, or of the [addend](Self::addend). With zero, that value is not read.
+    pub fn beta(self, beta: T::Scalar) -> Self {
+        Self { beta: Some(ScalarSetting::fixed(beta)), ..self }
+    }
+
+    /// As [`alpha`](Self::alpha), with one value for the whole batch or one for each entry, stored where the views are.
+    ///
+    /// A GPU reads them when the call's turn comes, so earlier work in the stream may write them. Another number of values
+    /// is an error from `run`. This and `alpha` replace each other.
+    pub fn alphas<D: Storage<T::Scalar, S> + ?Sized>(self, values: &'a D) -> Self {
+        Self { alpha: ScalarSetting::Stored(values.lend_region()), ..self }
+    }
+
+    /// As [`beta`](Self::beta), with one value for the whole batch or one for each entry, stored where the views are.
+    ///
+    /// A GPU reads them when the call's turn comes, so earlier work in the stream may write them. Another number of values
+    /// is an error from `run`. This and `beta` replace each other.
+    pub fn betas<D: Storage<T::Scalar, S> + ?Sized>(self, values: &'a D) -> Self {
+        Self { beta: Some(ScalarSetting::Stored(values.lend_region())), ..self }
+    }
+
+    /// Has beta multiply this m×n matrix in place of C's old value, which is then not read. Beta now defaults to 1.
+    pub fn addend(mut self, addend: MatRef<'a, O, S>) -> Self {
+        self.settings.addend = Some(addend.view);
+        self
+    }
+
+    /// Adds a 1×n row to each row of the result, or an m×1 column to each column. Any other shape is an error from `run`.
+    ///
+    /// Like any input, it has one batch entry or as many as C.
+    pub fn bias(mut self, bias: MatRef<'a, O, S>) -> Self {
+        self.settings.bias = Some(bias.view);
+        self
+    }
+
+    /// Applies a function to each element, after the bias. With a complex type that is an error from `run`.
+    pub fn activation(mut self, activation: Activation) -> Self {
+        self.settings.activation = Some(activation);
+        self
+    }
+
+    /// Sets how a 16-bit C is rounded, which is to the nearest number unless set.
+    pub fn rounding(mut self, rounding: Rounding) -> Self {
+        self.settings.rounding = Some(rounding);
+        self
+    }
+
+    /// Rounds a 16-bit C [stochastically](Rounding::Stochastic) with the seed in this 1×1 view, in place of a fixed one.
+    ///
+    /// A GPU reads it when the call's turn comes. So each replay of a graph can have a new seed, where a fixed one would
+    /// repeat its errors. Another shape is an error from `run`, and so is asking for [`Rounding::Nearest`] too.
+    pub fn seed(mut self, seed: MatRef<'a, u64, S>) -> Self {
+        self.settings.seed = Some(seed.view);
+        self
+    }
+
+    /// Sets how many bits of A and B must be kept, which is all of them unless set.
+    ///
+    /// ```
+    /// use oxgemm::{Auto, Gemm, Layout, MatMut, MatRef, Precision};
+    ///
+    /// let (a, mut c, square) = ([1.0f32; 4], [0.0; 4], Layout::row_major(2, 2));
+    /// let a = MatRef::new(&a, square)?;
+    /// Gemm::new(a, a, MatMut::new(&mut c, square)?).precision(Precision::Tf32).run(&Auto::new())?;
+    /// assert_eq!(c, [2.0; 4]);
+    /// # Ok::<(), oxgemm::Error>(())
+    /// ```
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
+    }
+
+    /// Computes C. With host views the result is in place on return; with GPU views the work is queued.
+    ///
+    /// Shapes or batches that disagree are an error, and C is then as it was.
+    #[inline]
+    pub fn run<D: Device<S> + ?Sized>(self, device: &D) -> Result<(), Error> {
+        if let Some(library) = device.shortcut()
+            && self.settings.are_none()
+            && let factors = [&self.alpha, self.beta.as_ref().unwrap_or(&ScalarSetting::ZERO)]
+            && let Some(product) = small_product([&self.a.view, &self.b.view, &self.c.view], factors)
+        {
+            // SAFETY: the views are of host memory, and borrowed for the call.
+            return unsafe { oxgemm_cpu::multiply_small(library, &product) }.map_err(no_workspace);
+        }
+        self.check(|call| device.run_call(call))
+    }
+
+    /// Says what [`run`](Self::run) would do, or why it would refuse, and does nothing.
+    pub fn plan<D: Device<S> + ?Sized>(&self, device: &D) -> Result<Plan, Error> {
+        self.check(|call| device.plan_call(call))
+    }
+
+    #[inline(always)]
+    fn check<R>(&self, then: impl FnOnce(&Call<'_>) -> Result<R, Error>) -> Result<R, Error> {
+        // Lending copies lets the builder stay in registers on the short way. Storing it takes as long as a 4×4 product.
+        let (a, b, c, settings) = &(self.a.view, self.b.view, self.c.view, self.settings);
+        let beta =
+            self.beta.unwrap_or(if settings.addend.is_some() { ScalarSetting::ONE } else { ScalarSetting::ZERO });
+        let operation = Operation::Gemm { permits_tf32: self.precision == Precision::Tf32 };
+        settings.request(operation, [Some(a), Some(b)], c, [self.alpha, beta])?.check(then)
+    }
+}
+
+/// `C = alpha·A·B + beta·C` in host memory, on whichever device [`Auto`] picks. See [`Gemm`].
+pub fn gemm<T: Element, O: OutputOf<T>>(
+    alpha: T::Scalar,
+    a: MatRef<'_, T>,
+    b: MatRef<'_, T>,
+    beta: T::Scalar,
+    c: MatMut<'_, O>,
+) -> Result<(), Error> {
+    Gemm::new(a, b, c).alpha(alpha).beta(beta).run(&Auto::new())
+}

@@ -1,0 +1,5 @@
+//! The builders and their settings.
+
+pub mod geam;
+pub mod gemm;
+pub mod settings;

@@ -1,0 +1,116 @@
+//! The settings that builders share.
+
+use oxgemm_core::epilogue::{Activation, PostOps, RngCounter};
+use oxgemm_core::problem::Operation;
+
+use crate::error::{Error, require};
+use crate::lower::check::Request;
+use crate::lower::scalar::ScalarSetting;
+use crate::view::erased::View;
+
+/// How many bits of its inputs a product must keep. See [`Gemm::precision`](crate::Gemm::precision).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Precision {
+    /// All of them.
+    #[default]
+    Full,
+    /// `f32` inputs may be rounded to TF32, which keeps 10 of their 23 bits of mantissa. Sums stay in `f32`.
+    ///
+    /// This only permits. It changes nothing for other types, on the CPU, on a GPU with no kernel for it, or where the
+    /// full precision is quicker. A [`Plan`](crate::Plan) shows whether it is used.
+    Tf32,
+}
+
+/// How results are rounded to an `f16` or `bf16` C. Other types keep all the bits of their sums, and ignore it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Rounding {
+    /// To the nearest number, and to the even one in a tie.
+    #[default]
+    Nearest,
+    /// To one of the two numbers around the result, each the likelier the nearer it is. So the mean error is zero, and
+    /// updates too small for C's type still add up.
+    ///
+    /// A result that the type holds exactly, an infinity and a NaN stay as they are. Past the type's largest number, the
+    /// upper neighbour is infinity.
+    ///
+    /// The choice depends on the seed and on the element's entry, row and column alone. So the CPU and the GPU make the same
+    /// bits of the same sums. Give each call a new seed, or its errors repeat. For a call in a graph, that takes
+    /// [`Gemm::seed`](crate::Gemm::seed).
+    Stochastic {
+        /// Any number. Neighbouring seeds give unrelated choices.
+        seed: u64,
+    },
+}
+
+/// The settings of a builder that are fused with its work.
+#[derive(Clone, Copy, Debug)]
+pub struct Settings<'a> {
+    pub addend: Option<View<'a>>,
+    pub bias: Option<View<'a>>,
+    pub activation: Option<Activation>,
+    pub rounding: Option<Rounding>,
+    pub seed: Option<View<'a>>,
+}
+
+impl<'a> Settings<'a> {
+    pub const NONE: Self = Self { addend: None, bias: None, activation: None, rounding: None, seed: None };
+
+    #[inline(always)]
+    pub fn are_none(&self) -> bool {
+        matches!(
+            self,
+            Self { addend: None, bias: None, activation: None, rounding: None | Some(Rounding::Nearest), seed: None }
+        )
+    }
+
+    /// The request for an `operation` with these settings.
+    #[inline(always)]
+    pub fn request<'b>(
+        &'b self,
+        operation: Operation,
+        [a, b]: [Option<&'b View<'a>>; 2],
+        c: &'b View<'a>,
+        [alpha, beta]: [ScalarSetting; 2],
+    ) -> Result<Request<'b, 'a>, Error> {
+        let ([addend, bias, seed], activation) =
+            ([&self.addend, &self.bias, &self.seed].map(Option::as_ref), self.activation);
+        Ok(Request {
+            operation,
+            a,
+            b,
+            addend,
+            bias,
+            c,
+            alpha,
+            beta,
+            post_ops: PostOps { activation, rng: self.rng()? },
+            seed,
+        })
+    }
+
+    /// The counters for stochastic rounding, if that is asked for.
+    fn rng(&self) -> Result<Option<RngCounter>, Error> {
+        let Some(view) = &self.seed else {
+            return Ok(if let Some(Rounding::Stochastic { seed }) = self.rounding {
+                Some(RngCounter::new(seed))
+            } else {
+                None
+            });
+        };
+        require!(
+            self.rounding != Some(Rounding::Nearest),
+            InvalidArgument,
+            "`.seed()` has no meaning with `Rounding::Nearest`; leave one of them out"
+        );
+        let [rows, cols] = view.operand.shape();
+        require!(
+            [rows, cols] == [1, 1] && view.is_single(),
+            Mismatch,
+            "the seed is {}{rows}×{cols}; give a view of one `u64`, with `Layout::row_major(1, 1)`",
+            if view.is_single() { "" } else { "a batch of " }
+        );
+        Ok(Some(RngCounter::stored(view.operand.address)))
+    }
+}

@@ -1,0 +1,282 @@
+//! A stream, and the memory and copies that are ordered on it.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{mem, ptr};
+
+use cust::sys::{self, CUgraph, CUmemoryPool, CUstream, CUstream_flags, CUstreamCaptureStatus};
+
+use super::call;
+use super::context::{Context, Current};
+use super::library::check_not_inherited;
+use crate::error::{Error, error, require};
+use crate::view::storage::StreamId;
+
+/// `CU_STREAM_PER_THREAD`.
+const PER_THREAD: usize = 2;
+
+/// The cap on a call's scratch unless the user sets another. A stream keeps up to this much once it is freed, because
+/// mapping it again would cost milliseconds.
+pub const DEFAULT_SCRATCH_BYTES: u64 = 1 << 30;
+
+#[derive(Debug)]
+pub struct Stream {
+    pub context: &'static Context,
+    raw: CUstream,
+    /// Whether it is ours to destroy, and not the caller's.
+    is_owned: bool,
+    memory: Mutex<Memory>,
+}
+
+#[derive(Debug, Default)]
+struct Memory {
+    /// A pool of our own, because the default one's settings belong to the application. It is made on first use.
+    scratch_pool: Option<CUmemoryPool>,
+    /// Buffers dropped during a graph capture, when only the graph's own memory may be freed.
+    deferred: Vec<u64>,
+    /// What a `drop` could not report. The next wait for the stream does.
+    failed_free: Option<Error>,
+}
+
+// SAFETY: the driver is thread-safe, and each use makes the context current first.
+unsafe impl Send for Stream {}
+// SAFETY: as above.
+unsafe impl Sync for Stream {}
+
+impl Stream {
+    /// A new stream. One that `waits_for_legacy` is ordered with the legacy default stream, as the runtime's are by default.
+    pub fn create(context: &'static Context, waits_for_legacy: bool) -> Result<Self, Error> {
+        let (_current, mut raw) = (context.enter()?, ptr::null_mut());
+        let flags =
+            if waits_for_legacy { CUstream_flags::CU_STREAM_DEFAULT } else { CUstream_flags::CU_STREAM_NON_BLOCKING };
+        // SAFETY: the driver writes one handle.
+        unsafe { call!(cuStreamCreate(&mut raw, flags as u32)) }?;
+        Ok(Self { context, raw, is_owned: true, memory: Mutex::default() })
+    }
+
+    /// # Safety
+    /// `raw` must be a valid stream that outlives the result.
+    pub unsafe fn borrow(context: &'static Context, raw: CUstream) -> Result<Self, Error> {
+        require!(
+            raw.addr() != PER_THREAD,
+            InvalidArgument,
+            "the per-thread stream is a different one on each thread, so it cannot order buffers; create a stream"
+        );
+        let _current = context.enter()?;
+        let mut owner = ptr::null_mut();
+        // SAFETY: the caller's.
+        unsafe { call!(cuStreamGetCtx(raw, &mut owner)) }?;
+        require!(
+            owner == context.primary,
+            InvalidArgument,
+            "stream {raw:p} is not in the primary context of GPU {}; pass its own GPU's number, or create it there",
+            context.ordinal
+        );
+        Ok(Self { context, raw, is_owned: false, memory: Mutex::default() })
+    }
+
+    fn memory(&self) -> MutexGuard<'_, Memory> {
+        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn raw(&self) -> CUstream {
+        self.raw
+    }
+
+    pub fn id(&self) -> StreamId {
+        StreamId { ordinal: self.context.ordinal, handle: self.raw.addr() }
+    }
+
+    /// Gets ready to queue work from this thread.
+    pub fn enter(&self) -> Result<Queue<'_>, Error> {
+        Ok(Queue { stream: self, current: self.context.enter()? })
+    }
+
+    /// As [`Stream::enter`], for an `action` that a graph cannot hold. Trying it would spoil the caller's capture.
+    pub fn enter_uncaptured(&self, action: &str) -> Result<Queue<'_>, Error> {
+        let queue = self.enter()?;
+        require!(
+            queue.capture()?.is_none(),
+            InvalidArgument,
+            "{action} cannot be part of the graph that {} is capturing; do it before or after",
+            self.id()
+        );
+        Ok(queue)
+    }
+
+    /// Frees a buffer's memory after the work that is queued.
+    ///
+    /// # Safety
+    /// `address` must come from [`Queue::allocate`] on this stream, and not be used again.
+    pub unsafe fn free(&self, address: u64) {
+        if check_not_inherited().is_ok() {
+            self.memory().deferred.push(address);
+            self.enter_uncaptured("freeing").iter().for_each(Queue::free_deferred);
+        }
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // A child of a `fork` owns none of this.
+        if check_not_inherited().is_err() {
+            return;
+        }
+        self.enter_uncaptured("freeing").iter().for_each(Queue::free_deferred);
+        let _current = self.context.enter();
+        // SAFETY: the driver keeps the pool, and the stream, until the queued work is done with them.
+        unsafe {
+            drop(self.memory().scratch_pool.map(|pool| call!(cuMemPoolDestroy(pool))));
+            drop(self.is_owned.then(|| call!(cuStreamDestroy_v2(self.raw))));
+        }
+    }
+}
+
+/// A stream whose context is current on this thread.
+pub struct Queue<'a> {
+    pub stream: &'a Stream,
+    pub current: Current,
+}
+
+impl Queue<'_> {
+    /// The graph that the stream is capturing, if any.
+    pub fn capture(&self) -> Result<Option<CUgraph>, Error> {
+        let (mut status, mut graph) = (CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE, ptr::null_mut());
+        let (id, nodes, count) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
+        // SAFETY: the driver writes the two outputs that are not null.
+        unsafe { call!(cuStreamGetCaptureInfo_v2(self.stream.raw, &mut status, id, &mut graph, nodes, count)) }?;
+        Ok((status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE).then_some(graph))
+    }
+
+    /// Waits for the queued work. The stream must not be capturing.
+    pub fn synchronize(&self) -> Result<(), Error> {
+        self.free_deferred();
+        // SAFETY: the stream is valid.
+        unsafe { call!(cuStreamSynchronize(self.stream.raw)) }?;
+        self.stream.memory().failed_free.take().map_or(Ok(()), Err)
+    }
+
+    fn free_deferred(&self) {
+        let deferred = mem::take(&mut self.stream.memory().deferred);
+        // SAFETY: `Stream::free` was promised this.
+        deferred.into_iter().for_each(|address| unsafe { self.free_in_drop(address) });
+    }
+
+    /// # Safety
+    /// `address` must be an allocation of this stream's, which is not used again.
+    unsafe fn free_in_drop(&self, address: u64) {
+        // SAFETY: the caller's.
+        if let Err(why) = unsafe { call!(cuMemFreeAsync(address, self.stream.raw)) } {
+            log::warn!("memory on the GPU could not be freed: {why}");
+            self.stream
+                .memory()
+                .failed_free
+                .get_or_insert(error!(Driver, "memory that was dropped earlier could not be freed: {why}"));
+        }
+    }
+
+    /// Uninitialised memory for a buffer, to be given to [`Stream::free`]. `bytes` must not be zero.
+    pub fn allocate(&self, bytes: usize) -> Result<u64, Error> {
+        let mut address = 0;
+        // SAFETY: the driver writes one address.
+        self.ask_for(bytes, || unsafe { call!(cuMemAllocAsync(&mut address, bytes, self.stream.raw)) })?;
+        Ok(address)
+    }
+
+    /// Uninitialised memory for one call, aligned to 256 bytes.
+    pub fn scratch(&self, bytes: usize) -> Result<Scratch<'_>, Error> {
+        if bytes == 0 {
+            return Ok(Scratch { queue: self, address: 0 });
+        }
+        // A graph's memory is its own, and needs no pool.
+        if self.capture()?.is_some() {
+            return self.allocate(bytes).map(|address| Scratch { queue: self, address });
+        }
+        let (mut address, pool) = (0, self.scratch_pool()?);
+        // SAFETY: the driver writes one address.
+        self.ask_for(bytes, || unsafe { call!(cuMemAllocFromPoolAsync(&mut address, bytes, pool, self.stream.raw)) })?;
+        Ok(Scratch { queue: self, address })
+    }
+
+    fn scratch_pool(&self) -> Result<CUmemoryPool, Error> {
+        let mut memory = self.stream.memory();
+        if let Some(pool) = memory.scratch_pool {
+            return Ok(pool);
+        }
+        let properties = sys::CUmemPoolProps {
+            allocType: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+            handleTypes: sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
+            location: sys::CUmemLocation {
+                type_: sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
+                id: self.stream.context.device,
+            },
+            win32SecurityAttributes: ptr::null_mut(),
+            reserved: [0; 64],
+        };
+        let (mut pool, mut kept) = (ptr::null_mut(), DEFAULT_SCRATCH_BYTES);
+        let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+        // SAFETY: the driver reads the properties and writes one handle. The attribute is a `u64`.
+        unsafe {
+            call!(cuMemPoolCreate(&mut pool, &properties))?;
+            call!(cuMemPoolSetAttribute(pool, threshold, (&raw mut kept).cast()))
+                .inspect_err(|_| drop(call!(cuMemPoolDestroy(pool))))?;
+        }
+        Ok(*memory.scratch_pool.insert(pool))
+    }
+
+    /// Has the driver `allocate`, unless that is hopeless: it might take all free memory, from other threads too, to find out.
+    fn ask_for(&self, bytes: usize, allocate: impl FnOnce() -> Result<(), Error>) -> Result<(), Error> {
+        let memory = self.stream.context.memory;
+        require!(
+            bytes <= memory,
+            OutOfMemory,
+            "cannot get {bytes} bytes on a GPU that has {memory}; work in smaller parts"
+        );
+        allocate().map_err(|why| why.within(format_args!("cannot get {bytes} bytes on the GPU")))
+    }
+
+    /// Copies to the GPU after the queued work, and is done with the host's memory on return.
+    ///
+    /// # Safety
+    /// Both ranges must be valid, and the stream must not be capturing.
+    pub unsafe fn upload(&self, to: u64, from: *const u8, bytes: usize) -> Result<(), Error> {
+        // SAFETY: the caller's.
+        unsafe { call!(cuMemcpyHtoDAsync_v2(to, from.cast(), bytes, self.stream.raw)) }?;
+        self.synchronize()
+    }
+
+    /// Copies from the GPU after the queued work, and waits for that.
+    ///
+    /// # Safety
+    /// As for [`Queue::upload`].
+    pub unsafe fn download(&self, to: *mut u8, from: u64, bytes: usize) -> Result<(), Error> {
+        // SAFETY: the caller's.
+        unsafe { call!(cuMemcpyDtoHAsync_v2(to.cast(), from, bytes, self.stream.raw)) }?;
+        self.synchronize()
+    }
+}
+
+/// Memory that is freed, in stream order, when this is dropped. Its address is zero if there is none.
+pub struct Scratch<'a> {
+    queue: &'a Queue<'a>,
+    pub address: u64,
+}
+
+impl Scratch<'_> {
+    /// Frees it, and reports a failure at once. A graph that kept the memory could only be launched once.
+    pub fn free(mut self) -> Result<(), Error> {
+        match mem::take(&mut self.address) {
+            0 => Ok(()),
+            // SAFETY: the memory was allocated on this stream.
+            address => unsafe { call!(cuMemFreeAsync(address, self.queue.stream.raw)) },
+        }
+    }
+}
+
+impl Drop for Scratch<'_> {
+    fn drop(&mut self) {
+        if self.address != 0 {
+            // SAFETY: the memory was allocated on this stream.
+            unsafe { self.queue.free_in_drop(self.address) };
+        }
+    }
+}

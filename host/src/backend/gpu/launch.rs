@@ -1,0 +1,123 @@
+//! Executes a plan's steps. Nothing here makes a choice.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use oxgemm_core::ElementType;
+use oxgemm_core::kernel::{TensorMap, TensorMaps};
+use oxgemm_core::ptx::Arch;
+
+use super::driver::stream::Queue;
+use super::driver::types::{AlignedTensorMap, LaunchAttribute, LaunchConfig};
+use super::driver::{call, pinned};
+use super::jit::Kernel;
+use super::plan::{FamilyParams, KernelPlan, Step, Tensor};
+use crate::error::Error;
+
+/// A step whose kernel is loaded, and whose tensor maps the driver has taken.
+pub struct Prepared<'s> {
+    step: &'s Step<'s>,
+    kernel: Kernel,
+    maps: TensorMaps,
+}
+
+/// Does all that can fail of running `steps`, but for the launches themselves.
+pub fn prepare<'s>(queue: &Queue<'_>, steps: &'s [Step<'s>]) -> Result<Vec<Prepared<'s>>, Error> {
+    let prepare = |step: &'s Step<'s>| {
+        let mut maps = TensorMaps::default();
+        if let FamilyParams::Tensors(tensors) = &step.family_params {
+            for (map, (tensor, box_lens)) in
+                maps.0.iter_mut().zip(tensors).filter_map(|(map, it)| Some((map, it.as_ref()?)))
+            {
+                *map = encode_tensor_map(tensor, step.key.types.a, *box_lens)?;
+            }
+        }
+        Ok(Prepared { step, kernel: Kernel::get(step.variant, step.key, &queue.current)?, maps })
+    };
+    steps.iter().map(prepare).collect()
+}
+
+/// Queues every step of `plan`, with `scratch` at that address.
+///
+/// # Safety
+/// The operands of its problem must be valid on this GPU until the work ends, as must the scratch.
+pub unsafe fn run(queue: &Queue<'_>, plan: &KernelPlan<'_>, scratch: u64) -> Result<(), Error> {
+    let (steps, lists, mut wrote_c) = (plan.steps(scratch)?, plan.lists(scratch), false);
+    let prepared = prepare(queue, &steps)?;
+    if lists.count() > 0 {
+        // SAFETY: the scratch has room for them.
+        unsafe { pinned::upload(queue, lists.address, lists.words(), lists.count()) }?;
+    }
+    for prepared in &prepared {
+        // SAFETY: the caller's.
+        unsafe { prepared.launch(queue) }.map_err(|why| why.with_wrote_c(wrote_c))?;
+        wrote_c |= prepared.step.writes_c;
+    }
+    Ok(())
+}
+
+impl Prepared<'_> {
+    /// # Safety
+    /// As for [`run`], for one step.
+    unsafe fn launch(&self, queue: &Queue<'_>) -> Result<(), Error> {
+        fn address<T>(argument: &T) -> *mut c_void {
+            ptr::from_ref(argument).cast_mut().cast()
+        }
+        let (&Step { variant, key, grid: [x, y], ref family_params, ref params, .. }, Kernel(kernel)) =
+            (self.step, self.kernel);
+        let first = match family_params {
+            // The driver reads as many as the kernel takes. No block of a lone copy gets to its second.
+            FamilyParams::None => address(params),
+            FamilyParams::Tensors(_) => address(&self.maps),
+            FamilyParams::Packed(packed) => address(packed),
+            FamilyParams::Copies(copies) => address(copies),
+            FamilyParams::SecondCopy(second) => address(&**second),
+        };
+        let mut arguments = [first, address(params)];
+        let (arguments, extra, cluster_len) =
+            (arguments.as_mut_ptr(), ptr::null_mut(), params.cluster.iter().product());
+        let (threads, shared_bytes, stream) = (variant.threads, params.smem.shared_bytes, queue.stream.raw());
+        if key.arch != Arch::Sm90 {
+            // SAFETY: the arguments are the kernel's parameters, and the caller vouches for what they describe.
+            return unsafe {
+                call!(cuLaunchKernel(kernel, x, y, 1, threads, 1, 1, shared_bytes, stream, arguments, extra))
+            };
+        }
+        let attributes = [LaunchAttribute::pdl(), LaunchAttribute::cluster(cluster_len)];
+        let (attributes, attribute_count) = (attributes.as_ptr(), if cluster_len == 1 { 1 } else { 2 });
+        let config =
+            LaunchConfig { grid: [x, y, 1], block: [threads, 1, 1], shared_bytes, stream, attributes, attribute_count };
+        // SAFETY: as above. On such a GPU every kernel waits for its predecessor.
+        unsafe { call!(cuLaunchKernelEx(&config, kernel, arguments, extra)) }
+    }
+}
+
+/// The map for copying boxes of `lines` lines of `line_len` elements, 64 or 128 bytes, swizzled over a whole line.
+///
+/// It copies 16-bit elements as they are, and rounds `f32` to the nearest TF32.
+fn encode_tensor_map(tensor: &Tensor, element: ElementType, [line_len, lines]: [u32; 2]) -> Result<TensorMap, Error> {
+    let (mut map, box_lens, steps) = (AlignedTensorMap::default(), [line_len, lines, 1, 1], [1u32; 4]);
+    // Fetching 256 bytes at a time into L2 is no faster on aligned rows, and slower on others.
+    let (rank, not_interleaved, promote_128_bytes, fill_with_zeros) = (4, 0, 2, 0);
+    let (uint16, tfloat32) = (1, 11);
+    let data_type = if element == ElementType::F32 { tfloat32 } else { uint16 };
+    let swizzle = if line_len * element.size() == 128 { 3 } else { 2 };
+    // SAFETY: the driver reads `rank` lens and one stride fewer, and writes the map.
+    let encoded = unsafe {
+        call!(cuTensorMapEncodeTiled(
+            &mut map,
+            data_type,
+            rank,
+            tensor.address,
+            tensor.lens.as_ptr(),
+            tensor.strides.as_ptr(),
+            box_lens.as_ptr(),
+            steps.as_ptr(),
+            not_interleaved,
+            swizzle,
+            promote_128_bytes,
+            fill_with_zeros
+        ))
+    };
+    encoded.map(|()| map.0).map_err(Error::in_tensor_map)
+}

@@ -1,0 +1,153 @@
+//! The ways in which a variant can be spread over a problem.
+
+use oxgemm_core::kernel::allows_cluster_k;
+use oxgemm_core::problem::{Axis, Batch, Operand, Problem};
+use std::fmt;
+
+use oxgemm_core::kernel::{Family, Scheduler, Variant};
+use oxgemm_core::ptx::Arch;
+
+use super::Planner;
+use super::repack::Repack;
+use crate::backend::gpu::scratch_layout::packed;
+
+/// The most blocks along a grid's x.
+pub const MOST_BLOCKS: u32 = i32::MAX as u32;
+/// The most along its y, which only the pipelined kernels use.
+const MOST_LAYERS: u64 = u16::MAX as u64;
+
+const ALONE: [u32; 3] = [1, 1, 1];
+
+/// A variant, the shape of its clusters, and how k is split.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Candidate {
+    pub variant: &'static Variant,
+    /// A cluster's blocks down, across and along k.
+    pub cluster: [u32; 3],
+    /// The parts of k, whose sums go to scratch if there are several.
+    pub split_k: u32,
+}
+
+impl Candidate {
+    /// Single blocks that each take all of k.
+    pub fn plain(variant: &'static Variant) -> Self {
+        Self { variant, cluster: ALONE, split_k: 1 }
+    }
+
+    /// The rows and columns of C that a cluster covers.
+    pub fn footprint(&self) -> [u32; 2] {
+        [0, 1].map(|axis| self.variant.tile[axis] * self.cluster[axis])
+    }
+
+    /// The blocks in a cluster.
+    pub fn cluster_len(&self) -> u32 {
+        self.cluster.iter().product()
+    }
+
+    /// The footprints that cover `entries` matrices of `rows` by `cols`.
+    pub fn tiles(&self, [entries, rows, cols]: [u64; 3]) -> u64 {
+        let [height, width] = self.footprint();
+        entries * rows.div_ceil(height.into()) * cols.div_ceil(width.into())
+    }
+
+    /// The steps that cover a product's `depth`.
+    pub fn steps(&self, depth: u64) -> u64 {
+        depth.div_ceil(self.variant.tile[2].into())
+    }
+
+    /// Whether a block goes on to further tiles. If not, the grid needs a cluster for every tile.
+    pub fn loops_over_tiles(&self) -> bool {
+        match self.variant.family {
+            Family::Sm90 => self.cluster[2] == 1 && self.split_k == 1,
+            Family::Reduce => true,
+            _ => false,
+        }
+    }
+
+    /// Whether one grid can cover a C of that `extent`.
+    pub fn fits_grid(&self, extent: [u64; 3]) -> bool {
+        let blocks_per_tile = u64::from(self.split_k) * u64::from(self.cluster_len());
+        let layers = if self.variant.multistage().is_some() { MOST_LAYERS } else { 1 };
+        let has_blocks = self.tiles(extent).saturating_mul(blocks_per_tile) <= u64::from(MOST_BLOCKS) * layers;
+        self.tiles([1, extent[1], extent[2]]) <= Scheduler::MOST_PER_ENTRY && (self.loops_over_tiles() || has_blocks)
+    }
+
+    /// Calls `consider` with each valid use of `variant` for a product. It splits k only to fill idle multiprocessors.
+    pub fn for_each(
+        planner: &Planner,
+        problem: &Problem<'_>,
+        variant: &'static Variant,
+        repack: &Repack,
+        mut consider: impl FnMut(Self),
+    ) {
+        let clusters: &[_] = match variant.family {
+            Family::Sm90 => &[ALONE, [2, 1, 1], [1, 2, 1], [1, 1, 2], [1, 1, 4], [1, 1, 8]],
+            Family::Unaligned if planner.props.arch() == Arch::Sm90 => &[ALONE, [1, 1, 2], [1, 1, 4], [1, 1, 8]],
+            _ => &[ALONE],
+        };
+        let plain = Self::plain(variant);
+        let (tiles, steps) = (plain.tiles(repack.panel()), plain.steps(problem.depth().unwrap_or(1)));
+        // The slices of k that give each multiprocessor so many `blocks`, or as many as it holds.
+        let room = |blocks: u32| {
+            (u64::from(planner.props.multiprocessors * blocks.min(variant.resident_blocks)) / tiles).max(1)
+        };
+        // Partial sums are for a whole product, not for panels.
+        let spare_scratch = if repack.tiling.count() == 1 { planner.scratch_limit - repack.bytes() } else { 0 };
+
+        for &cluster in clusters.iter().filter(|cluster| cluster.iter().product::<u32>() <= planner.largest_cluster) {
+            let cluster_k = u64::from(cluster[2]);
+            let is_wanted = cluster_k <= room(u32::MAX) || planner.overrides.cluster == Some(cluster);
+            let whole = Self { variant, cluster, split_k: 1 };
+            let can_share =
+                cluster_k == 1 || (cluster_k <= steps && allows_cluster_k([variant.tile[0], variant.tile[1]]));
+            if !is_wanted || !can_share || !whole.fits_grid(repack.panel()) {
+                continue;
+            }
+            consider(whole);
+            // Where k is split, pairs are slower than single blocks.
+            let mut fewest = if cluster[0] * cluster[1] > 1 { u64::MAX } else { 2 };
+            for blocks in [1, 2, u32::MAX] {
+                let split_k = planner
+                    .overrides
+                    .split_k
+                    .map_or(room(blocks) / cluster_k, |split_k| split_k.get().into())
+                    .min(steps / cluster_k);
+                let split = Self { split_k: split_k as u32, ..whole };
+                let fits_scratch = || partials(problem, split.split_k).is_some_and(|(_, bytes)| bytes <= spare_scratch);
+                if split_k >= fewest && split.fits_grid(repack.panel()) && fits_scratch() {
+                    consider(split);
+                    fewest = split_k + 1;
+                }
+            }
+        }
+    }
+}
+
+/// The choices that tell one problem's plans apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct KernelConfig {
+    pub candidate: Candidate,
+    /// Whether inputs are copied to scratch.
+    pub repacks: bool,
+}
+
+impl KernelConfig {
+    pub(super) fn new(candidate: Candidate, repack: &Repack) -> Self {
+        Self { candidate, repacks: repack.bytes() > 0 }
+    }
+}
+
+impl fmt::Display for KernelConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Candidate { variant, cluster: [down, across, deep], split_k } = self.candidate;
+        write!(f, "{}:{down}x{across}x{deep}:{split_k}{}", variant.name, if self.repacks { " on copies" } else { "" })
+    }
+}
+
+/// The partial accumulators of a product with that `split_k`, as a batch with an entry for each split, and their bytes.
+pub fn partials<'a>(problem: &Problem<'a>, split_k: u32) -> Option<(Operand<'a>, u64)> {
+    let entries = Axis { len: problem.c.batch.entries().checked_mul(split_k.into())?, stride: 1 };
+    // These strides only say that they are row-major.
+    let (rows, cols) = (Axis { stride: 2, ..problem.c.rows }, Axis { stride: 1, ..problem.c.cols });
+    packed(&Operand { element: problem.types().accumulator, rows, cols, batch: Batch::strided(entries), ..problem.c })
+}

@@ -1,0 +1,194 @@
+//! Chooses how a problem runs. This is a pure function of the problem and the GPU's facts, so it needs no GPU.
+//!
+//! It lists the [`Candidate`]s that can run the problem, estimates each one's time ([`cost`]) and takes the lowest. The
+//! resulting [`KernelPlan`] unfolds into steps: copies to scratch, the product, and the sum of its parts.
+
+mod access;
+mod candidate;
+mod cost;
+mod lists;
+mod memo;
+mod packed;
+mod repack;
+mod smem;
+mod step;
+mod steps;
+mod tensor;
+#[cfg(test)]
+mod tests;
+mod tuned;
+
+use std::num::NonZeroU32;
+
+use oxgemm_core::kernel::{Access, Family, Sm90, Target, VARIANTS, Variant};
+use oxgemm_core::problem::Problem;
+
+use self::candidate::Candidate;
+pub use self::candidate::KernelConfig;
+use self::packed::Packed;
+use self::repack::Repack;
+pub use self::step::{FamilyParams, Step};
+pub use self::steps::KernelPlan;
+pub use self::tensor::Tensor;
+pub use self::tuned::Table;
+use super::props::DeviceProps;
+use crate::error::{Error, error};
+
+/// Choices that a test, a benchmark or a tuned plan makes for the planner. Each holds wherever it gives a valid plan.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Overrides {
+    /// The kernel.
+    pub variant: Option<&'static Variant>,
+    /// A cluster's blocks down, across and along k.
+    pub cluster: Option<[u32; 3]>,
+    /// The parts that k is split into through scratch.
+    pub split_k: Option<NonZeroU32>,
+    /// The widest access, where a kernel has a choice.
+    pub widest_access: Option<Access>,
+    /// The most clusters to launch, so that a small problem still gives each several tiles or slabs.
+    pub most_clusters: Option<NonZeroU32>,
+    /// Whether inputs are copied to scratch.
+    pub repacks: Option<bool>,
+}
+
+/// Everything but the problem that a plan depends on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Planner {
+    pub props: DeviceProps,
+    /// The most bytes of scratch that a plan may take.
+    pub scratch_limit: u64,
+    /// The most blocks in a cluster.
+    pub largest_cluster: u32,
+    /// Whether operands may go by TMA, which they may not once the driver has refused a tensor map.
+    pub permits_tma: bool,
+    pub overrides: Overrides,
+}
+
+impl Planner {
+    /// One for a whole GPU, with no choice forced.
+    pub fn new(props: DeviceProps, scratch_limit: u64) -> Self {
+        Self { props, scratch_limit, largest_cluster: 8, permits_tma: true, overrides: Overrides::default() }
+    }
+
+    /// The plan for a normalised problem.
+    pub fn plan<'a>(&self, problem: &Problem<'a>) -> Result<KernelPlan<'a>, Error> {
+        let choice = match problem.depth() {
+            Some(_) => memo::recall(self, problem, || self.for_product(problem)),
+            None => self.for_geam(problem, 1).map(|candidate| (candidate, Repack::none(problem))),
+        };
+        let (candidate, repack) = choice.ok_or_else(|| no_kernel(problem))?;
+        Ok(KernelPlan { planner: *self, problem: *problem, candidate, repack })
+    }
+
+    /// Every way to run a normalised problem that is worth a thought, with an estimate that ranks it among them.
+    pub fn options(&self, problem: &Problem<'_>) -> Vec<(KernelConfig, f64)> {
+        let mut options = Vec::new();
+        let mut add =
+            |candidate, repack: &Repack, estimate| options.push((KernelConfig::new(candidate, repack), estimate));
+        match problem.depth() {
+            Some(_) => self.each_product(problem, add),
+            None => {
+                self.geam_candidates(problem, 1).for_each(|(sum, work)| add(sum, &Repack::none(problem), work as f64))
+            }
+        }
+        options
+    }
+
+    fn for_product(&self, problem: &Problem<'_>) -> Option<memo::Choice> {
+        let mut best = None;
+        self.each_product(problem, |candidate, repack, clocks| {
+            let strays = self.overrides.repacks.is_some_and(|repacks| repacks != (repack.bytes() > 0));
+            let rank = (self.disobeys(&candidate), strays, clocks);
+            if best.as_ref().is_none_or(|(best_rank, _)| rank < *best_rank) {
+                best = Some((rank, (candidate, *repack)));
+            }
+        });
+        best.map(|(_, choice)| choice)
+    }
+
+    /// Calls `consider` with each candidate for a product, its path, and its clocks.
+    fn each_product(&self, problem: &Problem<'_>, mut consider: impl FnMut(Candidate, &Repack, f64)) {
+        let to_tensors = |along_k: bool| Repack::to_tensors(problem, along_k, self.scratch_limit);
+        let (in_place, aligned) = (Repack::none(problem), to_tensors(false));
+        let for_tf32 = problem.permits_tf32().then(|| to_tensors(true)).flatten();
+        let paths = |variant: &Variant| match variant.family {
+            _ if variant.rounds_to_tf32() && !problem.permits_tf32() => [None; 2],
+            Family::Sm90 if !self.permits_tma => [None; 2],
+            Family::Sm90 if variant.rounds_to_tf32() => [for_tf32.as_ref(), None],
+            Family::Hmma if self.is_outclassed(variant) => [None; 2],
+            Family::Sm90 | Family::Hmma => [aligned.as_ref(), None],
+            // It counts the values of k in 32 bits.
+            Family::Unaligned if problem.depth() < Some(1 << 30) => [Some(&in_place), None],
+            Family::Dmma if !self.props.has_fast_f64() => [None; 2],
+            Family::Tmma | Family::Dmma => [Some(&in_place), aligned.as_ref().filter(|path| path.bytes() > 0)],
+            Family::Gemv | Family::Fma | Family::Tiny => [Some(&in_place), None],
+            _ => [None; 2],
+        };
+        let model = cost::Model::new(problem, &self.props);
+        let ways = self
+            .variants(problem)
+            .flat_map(|variant| paths(variant).into_iter().flatten().map(move |path| (variant, path)));
+        for (variant, repack) in ways {
+            if variant.family != Family::Tiny {
+                let copying = model.copying(repack);
+                Candidate::for_each(self, problem, variant, repack, |candidate| {
+                    consider(candidate, repack, copying + model.multiplying(&candidate, repack));
+                });
+            } else if let Some(packed) = Packed::new(problem, variant, self) {
+                consider(Candidate::plain(variant), repack, model.packing(variant, &packed));
+            }
+        }
+    }
+
+    /// The kernel for a problem with no product: a GEAM, or the sum of the several `split_k` that a split product left.
+    fn for_geam(&self, problem: &Problem<'_>, split_k: u32) -> Option<Candidate> {
+        let best =
+            self.geam_candidates(problem, split_k).min_by_key(|(candidate, work)| (self.disobeys(candidate), *work));
+        best.map(|(candidate, _)| candidate)
+    }
+
+    /// The candidates for such a problem, each with its work.
+    fn geam_candidates(&self, problem: &Problem<'_>, split_k: u32) -> impl Iterator<Item = (Candidate, u64)> {
+        let reduces = split_k > 1;
+        let can_run = move |candidate: &Candidate| {
+            let suits = match candidate.variant.family {
+                Family::Realign => !reduces && access::is_realignment(problem),
+                Family::Stream | Family::Transpose | Family::Packed => !reduces,
+                Family::Reduce => reduces,
+                _ => false,
+            };
+            suits && (candidate.variant.family == Family::Packed || candidate.fits_grid(problem.extent()))
+        };
+        let candidates = self.variants(problem).map(move |variant| Candidate { split_k, ..Candidate::plain(variant) });
+        candidates.filter(can_run).filter_map(|candidate| Some((candidate, cost::summing(&candidate, problem, self)?)))
+    }
+
+    fn variants(&self, problem: &Problem<'_>) -> impl Iterator<Item = &'static Variant> {
+        let types = problem.types();
+        VARIANTS.iter().filter(move |variant| variant.serves(types) && self.props.supports(variant))
+    }
+
+    /// Whether `variant` is no match for the Hopper kernel, if that runs here. Only lower tiles than its own can be.
+    fn is_outclassed(&self, variant: &Variant) -> bool {
+        self.permits_tma
+            && self.props.runs(&Target::HOPPER)
+            && variant.tile[0] >= Sm90::GROUP_ROWS
+            && self.overrides.variant.is_none()
+    }
+
+    /// A sort key that puts candidates with the forced choices first.
+    fn disobeys(&self, candidate: &Candidate) -> [bool; 3] {
+        [
+            self.overrides.variant.is_some_and(|variant| !std::ptr::eq(variant, candidate.variant)),
+            self.overrides.cluster.is_some_and(|cluster| cluster != candidate.cluster),
+            self.overrides.split_k.is_some_and(|split_k| split_k.get() != candidate.split_k),
+        ]
+    }
+}
+
+/// The error for a call, or a step of one, that no kernel takes.
+#[cold]
+fn no_kernel(problem: &Problem<'_>) -> Error {
+    let [m, n] = problem.c.shape();
+    error!(TooLarge, "no kernel on this GPU takes a {m}×{n} result of {}; use the CPU", problem.c.element)
+}

@@ -1,0 +1,190 @@
+//! One kernel launch, with every choice made.
+
+use std::fmt;
+
+use oxgemm_core::kernel::{
+    Access, CopyParams, EpilogueConfig, EpilogueParams, Family, InputCopies, MMA_ROWS, PackedTile, Params, Scheduler,
+    Sm90, SmemLayout, Variant, panel,
+};
+use oxgemm_core::problem::{Problem, Role};
+use oxgemm_core::ptx::KernelKey;
+
+use super::candidate::{Candidate, MOST_BLOCKS};
+use super::lists::Lists;
+use super::packed::Packed;
+use super::tensor::Tensor;
+use super::{Planner, access, no_kernel, smem};
+use crate::error::Error;
+
+/// What a family's kernel takes before its [`Params`].
+#[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "a box would cost each call an allocation")]
+pub enum FamilyParams {
+    None,
+    /// For A, B and C: what a tensor map describes, and the box that it copies.
+    Tensors([Option<(Tensor, [u32; 2])>; 3]),
+    Packed(PackedTile),
+    Copies(InputCopies),
+    /// A further copy, which the same launch makes.
+    SecondCopy(Box<Params>),
+}
+
+/// A kernel, and all that it is launched with.
+#[derive(Clone, Debug)]
+pub struct Step<'a> {
+    pub problem: Problem<'a>,
+    pub variant: &'static Variant,
+    pub key: KernelKey,
+    /// The blocks along x and y.
+    pub grid: [u32; 2],
+    pub family_params: FamilyParams,
+    pub params: Params,
+    /// Whether its output is the call's C, and not scratch.
+    pub writes_c: bool,
+}
+
+impl<'a> Step<'a> {
+    /// Spreads `candidate` over `problem`. It is an error if that cannot run it.
+    pub(super) fn new(
+        planner: &Planner,
+        problem: &Problem<'a>,
+        candidate: Candidate,
+        lists: &Lists<'_>,
+    ) -> Result<Self, Error> {
+        let (Candidate { variant, cluster, .. }, widest) =
+            (candidate, planner.overrides.widest_access.unwrap_or(Access::Tma));
+        let is_packed = matches!(variant.family, Family::Tiny | Family::Packed);
+        let packed =
+            is_packed.then(|| Packed::new(problem, variant, planner).ok_or_else(|| no_kernel(problem))).transpose()?;
+        let input = |role: Role| match problem.get(role) {
+            Some(input) => access::of_input(variant.family, role, input, widest).ok_or_else(|| no_kernel(problem)),
+            None => Ok((Access::Scalar, None)),
+        };
+        let mut accesses =
+            [input(Role::A)?, input(Role::B)?, access::of_output(variant.family, problem, cluster, widest)];
+        for ((access, _), (_, is_wide)) in accesses.iter_mut().zip(packed.iter().flat_map(Packed::units)) {
+            *access = if is_wide { Access::Vector } else { Access::Scalar };
+        }
+        // An operand that is absent is never read, so C can fill its place.
+        let matrix = |role: Role, (access, tensor): &(Access, Option<Tensor>)| {
+            let operand = problem.get(role).unwrap_or(&problem.c);
+            access::matrix(operand, *access, tensor.as_ref(), lists.address_of(operand))
+        };
+        let (a, b, c) = (matrix(Role::A, &accesses[0]), matrix(Role::B, &accesses[1]), matrix(Role::C, &accesses[2]));
+        let [addend, bias] = [Role::Addend, Role::Bias]
+            .map(|role| problem.get(role).map_or(c, |_| matrix(role, &(Access::Scalar, None))));
+
+        let (scheduler, grid, steps) = schedule(planner, problem, &candidate, packed.as_ref());
+        let smem = match packed {
+            Some(Packed { shared_bytes, .. }) => SmemLayout { shared_bytes, ..SmemLayout::default() },
+            None => smem::layout(&planner.props, candidate, problem, &a, grid[0], steps),
+        };
+        let family_params = match (variant.family, packed, variant.multistage()) {
+            (Family::Sm90, ..) => {
+                let boxes = tma_boxes(variant, cluster, smem.a_rows, [!a.column_major, b.column_major]);
+                FamilyParams::Tensors([0, 1, 2].map(|i| accesses[i].1.map(|tensor| (tensor, boxes[i]))))
+            }
+            (_, Some(packed), _) => FamilyParams::Packed(packed.packing),
+            (.., Some(it)) => {
+                FamilyParams::Copies(InputCopies([CopyParams::new(it, 0, &a.transposed()), CopyParams::new(it, 1, &b)]))
+            }
+            _ => FamilyParams::None,
+        };
+        let (scalars, rng) = (problem.epilogue_scalars().map(Into::into), problem.post_ops.rng.unwrap_or_default());
+        let epilogue = EpilogueParams { scalars, c, output: problem.c.element, addend, bias, rng };
+        let ([m, n], k, input_scalars) =
+            (problem.c.shape(), problem.depth().unwrap_or(0), problem.input_scalars().map(Into::into));
+        let params = Params { m, n, k, scheduler, cluster, smem, a, b, input_scalars, epilogue };
+        let epilogue = EpilogueConfig::of(problem, c.access >= Access::Peeled);
+        let key = KernelKey { types: problem.types(), arch: planner.props.arch(), epilogue };
+        Ok(Self { problem: *problem, variant, key, grid, family_params, params, writes_c: false })
+    }
+
+    /// Has this launch make the `second` copy too, or gives that back.
+    pub(super) fn join(&mut self, second: Self) -> Option<Self> {
+        let blocks = self.grid[0] + second.grid[0];
+        if self.variant.family != Family::Realign || second.variant != self.variant || blocks > MOST_BLOCKS {
+            return Some(second);
+        }
+        (self.family_params, self.grid[0]) = (FamilyParams::SecondCopy(second.params.into()), blocks);
+        None
+    }
+}
+
+/// The scheduler, the grid, and the most steps along k that a block takes over all of its tiles.
+fn schedule(
+    planner: &Planner,
+    problem: &Problem<'_>,
+    candidate: &Candidate,
+    packed: Option<&Packed>,
+) -> (Scheduler, [u32; 2], u32) {
+    let Candidate { variant, cluster: [.., cluster_k], split_k } = *candidate;
+    let wave = (planner.props.multiprocessors * variant.resident_blocks / candidate.cluster_len()).max(1);
+    // A wave of products reads the least when it is about square. A GEAM's tiles share nothing, and go row by row.
+    let [rows, cols] = candidate.footprint();
+    let band = problem.depth().map_or(1, |_| (wave * cols / rows).isqrt().max(1));
+    let [entries, rows, cols] = packed.map_or([1, rows, cols], |packed| packed.packing.tile());
+    let (groups, steps) = (
+        problem.c.batch.entries().div_ceil(entries.into()),
+        candidate.steps(problem.depth().unwrap_or(split_k.into())),
+    );
+    let scheduler = Scheduler::new(groups, problem.c.shape(), [rows, cols], band, steps, [split_k, cluster_k]);
+
+    let (most_forced, has_layers) =
+        (planner.overrides.most_clusters.map_or(MOST_BLOCKS, u32::from), variant.multistage().is_some());
+    let most_clusters = match variant.family {
+        _ if !candidate.loops_over_tiles() && !has_layers => MOST_BLOCKS,
+        Family::Sm90 => wave.min(most_forced),
+        _ => most_forced,
+    };
+    let turns = scheduler.tiles().div_ceil(most_clusters.into());
+    let layers = if has_layers { turns } else { 1 };
+    let clusters = scheduler.tiles().div_ceil(layers).min(most_clusters.into());
+    let block_steps = turns / layers * steps.div_ceil((split_k * cluster_k).into());
+    (scheduler, [clusters as u32 * candidate.cluster_len(), layers as u32], block_steps.min(u32::MAX.into()) as u32)
+}
+
+/// What the Hopper kernel copies at a time of A, B and C: the elements of a line, and the lines.
+fn tma_boxes(variant: &Variant, cluster: [u32; 3], a_rows: u32, along_k: [bool; 2]) -> [[u32; 2]; 3] {
+    let [_, n, k] = variant.tile;
+    let input = |len: u32, along_k: bool, multicast: u32| {
+        let across = Sm90::copy_len(len, along_k, multicast);
+        if along_k { [k, across] } else { [across, k] }
+    };
+    [input(a_rows, along_k[0], cluster[1]), input(n, along_k[1], cluster[0]), [panel(n), MMA_ROWS]]
+}
+
+impl fmt::Display for Step<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Params { cluster, scheduler, a, b, epilogue, .. } = &self.params;
+        write!(f, "GPU kernel {}, {} blocks", self.variant.name, u64::from(self.grid[0]) * u64::from(self.grid[1]))?;
+        match (cluster, &self.family_params) {
+            (_, FamilyParams::SecondCopy(_)) => f.write_str(" that copy the other input too")?,
+            (_, FamilyParams::Packed(packed)) => {
+                let [entries, rows, cols] = packed.tile();
+                write!(f, " that each take {entries} of {rows}×{cols}")?;
+            }
+            ([1, 1, 1], _) => {}
+            ([_, 1, 1], _) => f.write_str(" in pairs that share B")?,
+            ([1, _, 1], _) => f.write_str(" in pairs that share A")?,
+            ([.., cluster_k], _) => write!(f, " in clusters of {cluster_k} that share k")?,
+        }
+        if scheduler.split_k() > 1 {
+            write!(f, ", k in {} parts", scheduler.split_k())?;
+        }
+        if self.variant.rounds_to_tf32() {
+            f.write_str(", inputs rounded to TF32")?;
+        }
+        let operands = [(Role::A, a), (Role::B, b), (Role::C, &epilogue.c)].into_iter();
+        operands.filter(|(role, _)| self.problem.get(*role).is_some()).try_for_each(|(role, matrix)| {
+            let how = match matrix.access {
+                Access::Scalar => "scalar",
+                Access::Vector => "vectorised",
+                Access::Realigned => "realigned",
+                Access::Peeled => "in peeled rows",
+                Access::Tma => "by TMA",
+            };
+            write!(f, ", {role} {how}")
+        })
+    }
+}

@@ -1,0 +1,95 @@
+//! A plan: the planner's choice for a problem, and the list of steps that it comes to.
+
+use oxgemm_core::problem::{Operand, Problem, Role, dim};
+
+use super::candidate::{Candidate, KernelConfig, partials};
+use super::lists::Lists;
+use super::repack::{Repack, copy_of};
+use super::step::Step;
+use super::{Planner, no_kernel};
+use crate::backend::gpu::scratch_layout::ALIGNMENT;
+use crate::error::Error;
+use crate::lower::normalise::normalise;
+
+/// How a problem runs. Its scratch holds A's copy, B's, the partial accumulators of split-K, and any lists of offsets.
+#[derive(Clone, Copy, Debug)]
+pub struct KernelPlan<'a> {
+    pub(super) planner: Planner,
+    pub(super) problem: Problem<'a>,
+    pub(super) candidate: Candidate,
+    pub(super) repack: Repack,
+}
+
+impl<'a> KernelPlan<'a> {
+    /// The choices that were made.
+    pub fn config(&self) -> KernelConfig {
+        KernelConfig::new(self.candidate, &self.repack)
+    }
+
+    /// The number of panels, each of which has steps of its own.
+    pub fn panels(&self) -> u64 {
+        self.repack.tiling.count()
+    }
+
+    /// The bytes of scratch that count towards the limit on it.
+    pub fn workspace_bytes(&self) -> u64 {
+        let partials = (self.candidate.split_k > 1).then(|| partials(&self.problem, self.candidate.split_k)).flatten();
+        self.repack.bytes() + partials.map_or(0, |(_, bytes)| bytes)
+    }
+
+    /// The lists that the steps expect in scratch at that address.
+    pub fn lists(&self, scratch: u64) -> Lists<'a> {
+        Lists::new(&self.problem, scratch + self.workspace_bytes().next_multiple_of(ALIGNMENT))
+    }
+
+    /// All the bytes of scratch that the steps need.
+    pub fn scratch_bytes(&self) -> u64 {
+        let lists = self.lists(0);
+        lists.address + (lists.count() * size_of::<u64>()) as u64
+    }
+
+    /// The steps in order, with scratch at that address.
+    pub fn steps(&self, scratch: u64) -> Result<Vec<Step<'a>>, Error> {
+        let (Repack { copy_bytes, along_k, tiling }, lists) = (self.repack, self.lists(scratch));
+        let geam = |problem: Problem<'a>, split_k: u32| {
+            let candidate = self.planner.for_geam(&problem, split_k).ok_or_else(|| no_kernel(&problem))?;
+            Step::new(&self.planner, &problem, candidate, &lists)
+        };
+        let mut steps: Vec<Step<'a>> = Vec::new();
+        for panel in tiling.panels() {
+            let (mut product, mut free) = (panel.cut(&self.problem), scratch);
+            // A copy stays good for as long as the panels need the same part of its input.
+            let is_stale = [tiling.counts()[dim::M] > 1 || panel.place[dim::N] == 0, panel.place[dim::M] == 0];
+            let inputs = product.operands_mut().filter(|(role, _)| matches!(role, Role::A | Role::B));
+            for (((role, input), bytes), is_stale) in
+                inputs.zip(copy_bytes).zip(is_stale).filter(|((_, bytes), _)| *bytes > 0)
+            {
+                let (layout, _) = copy_of(input, role, along_k).ok_or_else(|| no_kernel(&self.problem))?;
+                let copy = Operand { address: free, ..layout };
+                // The product conjugates the copy, so the copy must not.
+                let [from, to] = [*input, copy].map(|operand| Operand { conjugate: false, ..operand });
+                if let Some(copying) = normalise(Problem::copy(from, to)).filter(|_| is_stale) {
+                    let step = geam(copying, 1)?;
+                    let alone = if let Some(last) = steps.last_mut().filter(|it| !it.writes_c) {
+                        last.join(step)
+                    } else {
+                        Some(step)
+                    };
+                    steps.extend(alone);
+                }
+                (*input, free) = (copy, free + bytes);
+            }
+            // With split-K the product writes plain accumulators to scratch, and a further step is its epilogue.
+            let last = if self.candidate.split_k > 1 {
+                let (layout, _) = partials(&product, self.candidate.split_k).ok_or_else(|| no_kernel(&product))?;
+                let [product, epilogue] = product.split_epilogue(Operand { address: free, ..layout });
+                steps.push(Step::new(&self.planner, &product, self.candidate, &lists)?);
+                geam(epilogue, self.candidate.split_k)?
+            } else {
+                Step::new(&self.planner, &product, self.candidate, &lists)?
+            };
+            steps.push(Step { writes_c: true, ..last });
+        }
+        Ok(steps)
+    }
+}

@@ -1,0 +1,170 @@
+//! The operands that a shape's plans are checked and timed on.
+
+use oxgemm_core::epilogue::RngCounter;
+use oxgemm_core::problem::{Axis, Batch, Operand, Problem, ScalarArg};
+use oxgemm_core::{ElementType, bf16, c64, f16};
+
+use crate::backend::gpu::Gpu;
+use crate::backend::gpu::driver::stream::{Queue, Scratch};
+use crate::backend::gpu::scratch_layout::ALIGNMENT;
+use crate::error::{Error, require};
+use crate::lower::normalise::normalise;
+use crate::tuning::Shape;
+
+/// A's values and B's repeat after these primes, which line up with no shape, nor with each other.
+const PERIODS: [u64; 2] = [65_521, 65_519];
+const MOST_SETS: u64 = 256;
+
+/// What the inputs hold.
+#[derive(Clone, Copy)]
+pub enum Data {
+    /// −1, 0 and 1. Sums are exact, so every plan must give the same result.
+    Integers,
+    /// Full mantissas. A GPU draws more power on them, and so runs as it does in use.
+    Random,
+}
+
+impl Data {
+    fn value(self, input: usize, index: u64) -> c64 {
+        let part = |part: u64| {
+            let bits = RngCounter::new(4 * (index % PERIODS[input]) + 2 * input as u64 + part).first;
+            match self {
+                Self::Integers => (bits % 3) as f64 - 1.0,
+                Self::Random => bits as i64 as f64 / i64::MAX as f64,
+            }
+        };
+        c64::new(part(0), part(1))
+    }
+}
+
+/// Several sets of A, B and C, so that calls that take them in turn find none in the cache.
+pub struct Workload<'q> {
+    gpu: &'q Gpu,
+    queue: &'q Queue<'q>,
+    shape: Shape,
+    sets: u64,
+    /// The bytes from one set's A, B and C to the next's.
+    pitches: [u64; 3],
+    operands: [Scratch<'q>; 3],
+    /// The result that every plan must give.
+    expected: Scratch<'q>,
+    /// Twice the cache's size, and a sum's room.
+    spare: Scratch<'q>,
+}
+
+fn matrix(address: u64, element: ElementType, rows: Axis, cols: u64) -> Operand<'static> {
+    Operand { address, element, rows, cols: Axis { len: cols, stride: 1 }, batch: Batch::SINGLE, conjugate: false }
+}
+
+impl<'q> Workload<'q> {
+    pub fn new(gpu: &'q Gpu, queue: &'q Queue<'q>, shape: Shape) -> Result<Self, Error> {
+        let bytes = shape.operands().map(|it| it.elements() * u64::from(it.element.size()));
+        let pitches = bytes.map(|bytes| bytes.next_multiple_of(ALIGNMENT));
+        let cache = queue.stream.context.cache_bytes;
+        let sets = (4 * cache).div_ceil(pitches.iter().sum()).clamp(1, MOST_SETS);
+        // Inputs are filled in whole periods.
+        let take = |role: usize| queue.scratch((sets * pitches[role] + PERIODS[0] * size_of::<c64>() as u64) as usize);
+        let (operands, expected) = ([take(0)?, take(1)?, take(2)?], queue.scratch(pitches[2] as usize)?);
+        let spare = queue.scratch(2 * cache as usize + (2 << 20))?;
+        Ok(Self { gpu, queue, shape, sets, pitches, operands, expected, spare })
+    }
+
+    /// The problem of call number `call`.
+    pub fn problem(&self, call: u64) -> Problem<'static> {
+        self.shape.problem([0, 1, 2].map(|role| self.operands[role].address + call % self.sets * self.pitches[role]))
+    }
+
+    /// Queues a problem on the specimen's own memory, by the plan that the estimates pick.
+    fn compute(&self, problem: Problem<'_>) -> Result<(), Error> {
+        // SAFETY: each caller makes operands that agree, within memory that is freed in stream order.
+        normalise(problem).map_or(Ok(()), |it| unsafe { self.gpu.compute(self.queue, &it) })
+    }
+
+    /// Fills every set's inputs.
+    pub fn fill(&self, data: Data) -> Result<(), Error> {
+        let element = self.shape.types[0];
+        (0..2).try_for_each(|input| {
+            let bytes: Vec<u8> =
+                (0..PERIODS[input]).flat_map(|index| stored(element, data.value(input, index))).collect();
+            // SAFETY: the spare memory is longer than a period of any type.
+            unsafe { self.queue.upload(self.spare.address, bytes.as_ptr(), bytes.len()) }?;
+            let (period, len) = (PERIODS[input], self.sets * self.pitches[input] / u64::from(element.size()));
+            let [from, to] = [(&self.spare, 0), (&self.operands[input], period as i64)]
+                .map(|(at, stride)| matrix(at.address, element, Axis { len: len.div_ceil(period), stride }, period));
+            self.compute(Problem::copy(from, to))
+        })
+    }
+
+    /// Computes the first set's result from [`Data::Integers`], and checks some of its elements on the CPU.
+    pub fn settle_expected(&self) -> Result<(), Error> {
+        let [a, b, c] = self.shape.operands();
+        let problem = self.shape.problem([self.operands[0].address, self.operands[1].address, self.expected.address]);
+        self.compute(problem)?;
+        let value = |input: usize, place: [u64; 3]| {
+            let axes = [a, b].map(|it| [it.batch.axes[0], it.rows, it.cols])[input];
+            let value = Data::Integers.value(input, (0..3).map(|i| place[i] * axes[i].stride as u64).sum());
+            if c.element.is_complex() { value } else { value.re.into() }
+        };
+        for index in [0, c.elements() / 3, c.elements() - 1] {
+            let place @ [entry, i, j] =
+                [index / c.cols.len / c.rows.len, index / c.cols.len % c.rows.len, index % c.cols.len];
+            let exact: c64 = match problem.depth() {
+                Some(k) => (0..k).map(|l| value(0, [entry, i, l]) * value(1, [entry, l, j])).sum(),
+                None => (0..2)
+                    .filter(|&input| [problem.a, problem.b][input].is_some())
+                    .map(|input| value(input, place))
+                    .sum(),
+            };
+            let at = self.expected.address + index * u64::from(c.element.size());
+            let is_right = self.holds(at, c.element, exact)?;
+            require!(is_right, Driver, "the untuned plan gave a wrong result; check the GPU, and report this");
+        }
+        Ok(())
+    }
+
+    /// Whether `work` sets the first set's C to the expected result, in every element.
+    pub fn is_computed_by(&self, work: impl FnOnce() -> Result<(), Error>) -> Result<bool, Error> {
+        let (element, len) = (self.shape.types[1], self.shape.operands()[2].elements());
+        let [found, expected] =
+            [&self.operands[2], &self.expected].map(|at| matrix(at.address, element, Axis::UNIT, len));
+        let times = |alpha: f64| Problem { alpha: ScalarArg::Fixed(alpha.into()), ..Problem::copy(expected, found) };
+        self.compute(times(f64::NAN))?;
+        work()?;
+        // The differences are whole numbers, so the sum of their squares is zero only if all are.
+        self.compute(Problem { beta: ScalarArg::ONE, ..times(-1.0) })?;
+        let (a, total) = (Operand { conjugate: element.is_complex(), ..found }, element.scalar());
+        self.compute(Problem::gemm(a, found.transposed(), matrix(self.spare.address, total, Axis::UNIT, 1)))?;
+        self.holds(self.spare.address, total, c64::ZERO)
+    }
+
+    /// Queues a read of enough memory to push the operands out of the cache. A write would leave it lines to write back.
+    pub fn empty_cache(&self) -> Result<(), Error> {
+        const ROW: u64 = 4096;
+        let rows = (2 * self.queue.stream.context.cache_bytes / (4 * ROW)).max(1);
+        let at = |first: u64, rows, cols| matrix(self.spare.address + 4 * first, ElementType::F32, rows, cols);
+        let (a, b) = (at(0, Axis::UNIT, ROW), at(0, Axis { len: rows, stride: ROW as i64 }, ROW).transposed());
+        self.compute(Problem::gemm(a, b, at(rows * ROW, Axis::UNIT, rows)))
+    }
+
+    /// Whether the `element` at `address`, in the specimen, is `value` as rounded to its type.
+    fn holds(&self, address: u64, element: ElementType, value: c64) -> Result<bool, Error> {
+        let mut found = vec![0; element.size() as usize];
+        // SAFETY: both have room for one element.
+        unsafe { self.queue.download(found.as_mut_ptr(), address, found.len()) }?;
+        // Adding zero turns −0 into 0. The GPU's sums start from 0, so it never has the other.
+        Ok(stored(element, value + c64::ZERO).eq(found))
+    }
+}
+
+/// The bytes of the `element` that is nearest to `value`.
+fn stored(element: ElementType, value: c64) -> impl Iterator<Item = u8> {
+    let single = |part: f64| u128::from((part as f32).to_bits());
+    let bits = match element {
+        ElementType::F16 => f16::from_f64(value.re).to_bits().into(),
+        ElementType::Bf16 => bf16::from_f64(value.re).to_bits().into(),
+        ElementType::F32 | ElementType::C32 => single(value.re) | single(value.im) << 32,
+        ElementType::F64 | ElementType::C64 => u128::from(value.re.to_bits()) | u128::from(value.im.to_bits()) << 64,
+        _ => unreachable!("shapes hold elements"),
+    };
+    bits.to_le_bytes().into_iter().take(element.size() as usize)
+}

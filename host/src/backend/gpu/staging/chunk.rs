@@ -1,0 +1,96 @@
+//! The pieces in which a part passes through pinned memory, and the CPU's copies between that and the user's.
+//!
+//! The CPU's GEAM touches the elements alone, so any strides work, and C's gaps may be another thread's.
+
+use oxgemm_core::problem::{Axis, Batch, List, Operand, Problem, dim};
+
+use super::operand::HostPart;
+use crate::backend::cpu::Cpu;
+use crate::backend::gpu::tiling::{Order, Panel, Tiling};
+use crate::error::Error;
+use crate::lower::normalise::normalise;
+
+/// The most entries in a chunk, which bounds the list of their addresses.
+pub const MOST_ENTRIES: u64 = 1 << 16;
+
+/// A part of a part that is one range of bytes on the GPU.
+#[derive(Clone, Copy)]
+pub struct Chunk<'a> {
+    /// The part, with lines as its rows.
+    part: HostPart<'a>,
+    /// Its layout within the range.
+    packed: Operand<'a>,
+    /// The range, within the part's.
+    pub offset: u64,
+    pub bytes: usize,
+}
+
+fn with_k([entries, rows, cols]: [u64; 3]) -> [u64; 4] {
+    [entries, rows, cols, 1]
+}
+
+/// The chunks of `part`, in order, each of at most `most_bytes`.
+pub fn chunks(mut part: HostPart<'_>, most_bytes: u64) -> impl Iterator<Item = Chunk<'_>> {
+    let (mut whole, _) = part.layout().expect("the part has a slot");
+    if part.host.is_column_major() {
+        (part.host, whole) = (part.host.transposed(), whole.transposed());
+        part.start.swap(1, 2);
+        part.len.swap(1, 2);
+    }
+    let size = u64::from(whole.element.size());
+    let strides = [whole.batch.axes[0], whole.rows, whole.cols].map(|axis| axis.stride as u64 * size);
+    let mut most = [0, 1, 2].map(|axis| (most_bytes / strides[axis].max(1)).clamp(1, part.len[axis]));
+    if part.host.batch.stride().is_none() {
+        most[0] = most[0].min(MOST_ENTRIES);
+    }
+    Tiling { extent: with_k(part.len), panel_len: with_k(most), order: Order::RowMajor }.panels().map(move |piece| {
+        let (first, len) = (piece.start, [0, 1, 2].map(|axis| piece.len[axis]));
+        let mut packed = whole;
+        [packed.batch.axes[0].len, packed.rows.len, packed.cols.len] = len;
+        Chunk {
+            part: HostPart { start: [0, 1, 2].map(|axis| part.start[axis] + first[axis]), len, ..part },
+            packed,
+            offset: (0..3).map(|axis| first[axis] * strides[axis]).sum(),
+            bytes: ((0..3).map(|axis| (len[axis] - 1) * strides[axis]).sum::<u64>() + size) as usize,
+        }
+    })
+}
+
+impl Chunk<'_> {
+    /// Gathers the elements at address `to`. `addresses` must have room for one for each entry, unless they are evenly spaced.
+    ///
+    /// # Safety
+    /// They must be readable, and the chunk's bytes there writable.
+    pub unsafe fn pack(&self, to: u64, addresses: &mut [usize]) -> Result<(), Error> {
+        // SAFETY: the caller's.
+        unsafe { copy(self.elements(addresses), Operand { address: to, ..self.packed }) }
+    }
+
+    /// The reverse of [`Chunk::pack`].
+    ///
+    /// # Safety
+    /// The elements must be C's, and the chunk's bytes at `from` readable.
+    pub unsafe fn unpack(&self, from: u64, addresses: &mut [usize]) -> Result<(), Error> {
+        // SAFETY: the caller's.
+        unsafe { copy(Operand { address: from, ..self.packed }, self.elements(addresses)) }
+    }
+
+    fn elements<'s>(&'s self, addresses: &'s mut [usize]) -> Operand<'s> {
+        let HostPart { mut host, start, len } = self.part;
+        if host.batch.stride().is_none() && len[0] < host.batch.entries() {
+            let addresses = &mut addresses[..len[0] as usize];
+            (start[0]..)
+                .zip(&mut *addresses)
+                .for_each(|(entry, address)| *address = host.entry_address(entry) as usize);
+            (host.address, host.batch) = (0, Batch { axes: [Axis::UNIT; 3], list: Some(List::on_host(addresses, 1)) });
+        }
+        Panel { place: [0; 4], start: with_k(start), len: with_k(len) }.narrow(host, [dim::M, dim::N])
+    }
+}
+
+/// # Safety
+/// The operands must have the same shape and entries, and be valid in host memory. `to` must not overlap anything.
+unsafe fn copy(from: Operand<'_>, to: Operand<'_>) -> Result<(), Error> {
+    // SAFETY: the caller's.
+    normalise(Problem::copy(from, to)).map_or(Ok(()), |problem| unsafe { Cpu::new().run(&problem) })
+}

@@ -1,0 +1,156 @@
+//! Moves panels through a ring of pinned buffers, on a stream of its own. The CPU packs one while the link carries another.
+
+use std::collections::VecDeque;
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::{Mutex, PoisonError};
+
+use oxgemm_cpu::Reservation;
+
+use super::chunk::{Chunk, MOST_ENTRIES, chunks};
+use super::operand::HostPart;
+use crate::backend::cpu::no_workspace;
+use crate::backend::gpu::driver::event::Event;
+use crate::backend::gpu::driver::stream::{Queue, Stream};
+use crate::backend::gpu::driver::{call, pinned};
+use crate::error::{Error, try_filled};
+
+const BUFFERS: usize = 4;
+/// The CPU writes so many past its caches, and then fills them twice as fast as smaller ones.
+const BUFFER_BYTES: u64 = 16 << 20;
+
+/// PinnedRing that no call is using, with its GPU's number. Pinning takes milliseconds, and unpinning waits for the whole
+/// GPU, so it is kept for the life of the process.
+static IDLE: Mutex<Vec<(usize, PinnedRing)>> = Mutex::new(Vec::new());
+
+struct PinnedRing {
+    stream: Stream,
+    /// The address of the berths.
+    pinned: u64,
+    /// The end of the last copy from or to each.
+    copied: Vec<Event>,
+    handover: Event,
+}
+
+impl PinnedRing {
+    fn new(queue: &Queue<'_>) -> Result<Self, Error> {
+        let stream = Stream::create(queue.stream.context, false)?;
+        let copied = (0..BUFFERS).map(|_| Event::new(&queue.current)).collect::<Result<_, _>>()?;
+        let handover = Event::new(&queue.current)?;
+        Ok(Self {
+            stream,
+            pinned: pinned::allocate(BUFFERS * BUFFER_BYTES as usize, &queue.current)?,
+            copied,
+            handover,
+        })
+    }
+
+    fn buffer(&self, buffer: usize) -> u64 {
+        self.pinned + buffer as u64 * BUFFER_BYTES
+    }
+
+    fn pointer(&self, buffer: usize) -> *mut c_void {
+        ptr::with_exposed_provenance_mut(self.buffer(buffer) as usize)
+    }
+}
+
+/// One call's use of some ring. Dropping it waits for its copies.
+pub struct Transfer<'q> {
+    queue: &'q Queue<'q>,
+    ring: Option<PinnedRing>,
+    /// Room for the addresses of a chunk's entries.
+    addresses: Vec<usize>,
+    /// The chunks that it has moved.
+    chunks_moved: usize,
+    /// Whether it has written to the user's memory.
+    pub wrote_c: bool,
+}
+
+impl<'q> Transfer<'q> {
+    /// A ferry whose copies come after the work in `queue`, which includes taking the scratch.
+    ///
+    /// It gets all the host's memory for so many `entries` now, so that none is lacking once some of C is written.
+    pub fn new(queue: &'q Queue<'q>, entries: u64) -> Result<Self, Error> {
+        Reservation::new_if(true).map_err(no_workspace)?;
+        let addresses = try_filled(entries.min(MOST_ENTRIES) as usize, "to list a batch's entries")?;
+        let mut idle = IDLE.lock().unwrap_or_else(PoisonError::into_inner);
+        let found = idle.iter().rposition(|(ordinal, _)| *ordinal == queue.stream.context.ordinal);
+        let found = found.map(|position| idle.remove(position).1);
+        drop(idle);
+        let ring = Some(found.map_or_else(|| PinnedRing::new(queue), Ok)?);
+        let transfer = Self { queue, ring, addresses, chunks_moved: 0, wrote_c: false };
+        let PinnedRing { stream, handover, .. } = transfer.ring();
+        // SAFETY: both streams are in the current context.
+        unsafe { handover.order(queue.stream.raw(), stream.raw()) }?;
+        Ok(transfer)
+    }
+
+    fn ring(&self) -> &PinnedRing {
+        self.ring.as_ref().expect("only `drop` takes it")
+    }
+
+    fn next_buffer(&mut self) -> usize {
+        self.chunks_moved += 1;
+        self.chunks_moved % BUFFERS
+    }
+
+    /// Starts to copy `part` to address `to`, and is done with the user's memory on return.
+    ///
+    /// # Safety
+    /// Its elements must be readable, and its layout fit there, in memory that no queued work uses.
+    pub unsafe fn upload(&mut self, part: HostPart<'_>, to: u64) -> Result<(), Error> {
+        for chunk in chunks(part, BUFFER_BYTES) {
+            let buffer = self.next_buffer();
+            self.ring().copied[buffer].wait()?;
+            // SAFETY: the caller's, and the berth is free.
+            unsafe {
+                chunk.pack(self.ring().buffer(buffer), &mut self.addresses)?;
+                let own = self.ring();
+                call!(cuMemcpyHtoDAsync_v2(to + chunk.offset, own.pointer(buffer), chunk.bytes, own.stream.raw()))?;
+                own.copied[buffer].record(own.stream.raw())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Holds back the queue's later work until the uploads so far have arrived.
+    pub fn hand_over(&self) -> Result<(), Error> {
+        let PinnedRing { stream, handover, .. } = self.ring();
+        // SAFETY: both streams are in the current context.
+        unsafe { handover.order(stream.raw(), self.queue.stream.raw()) }
+    }
+
+    /// Copies `part` back from address `from`, and waits for that.
+    ///
+    /// # Safety
+    /// Its elements must be C's, and the work that writes them there must have ended.
+    pub unsafe fn download(&mut self, part: HostPart<'_>, from: u64) -> Result<(), Error> {
+        let (mut waiting, mut under_way) = (chunks(part, BUFFER_BYTES), VecDeque::<(Chunk<'_>, usize)>::new());
+        loop {
+            for chunk in waiting.by_ref().take(BUFFERS - under_way.len()) {
+                let (buffer, own) = (self.next_buffer(), self.ring());
+                let stream = own.stream.raw();
+                // SAFETY: the caller's. Any upload from the berth is earlier in the same stream.
+                unsafe {
+                    call!(cuMemcpyDtoHAsync_v2(own.pointer(buffer), from + chunk.offset, chunk.bytes, stream))?;
+                    own.copied[buffer].record(stream)?;
+                }
+                under_way.push_back((chunk, buffer));
+            }
+            let Some((chunk, buffer)) = under_way.pop_front() else { return Ok(()) };
+            self.ring().copied[buffer].wait()?;
+            self.wrote_c = true;
+            // SAFETY: the caller's.
+            unsafe { chunk.unpack(self.ring().buffer(buffer), &mut self.addresses) }?;
+        }
+    }
+}
+
+impl Drop for Transfer<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the stream is valid. A failure means that the context is lost, and no copy runs.
+        drop(unsafe { call!(cuStreamSynchronize(self.ring().stream.raw())) });
+        let own = self.ring.take().map(|ring| (self.queue.stream.context.ordinal, ring));
+        IDLE.lock().unwrap_or_else(PoisonError::into_inner).extend(own);
+    }
+}

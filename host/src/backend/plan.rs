@@ -1,0 +1,44 @@
+//! The account of a call that users see.
+
+use std::fmt;
+
+use oxgemm_core::epilogue::PostOps;
+use oxgemm_core::problem::Problem;
+
+/// What a call would do, from a builder's `plan`. It prints one step to a line.
+///
+/// The text is for people, and may change in any release.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Plan {
+    pub(crate) steps: Vec<String>,
+}
+
+impl Plan {
+    /// The step that computes `problem` in the manner that `how` describes.
+    pub(crate) fn step(problem: &Problem<'_>, how: impl fmt::Display) -> String {
+        let (verb, depth) = match problem.depth() {
+            Some(k) => ("multiply", format!("×{k}")),
+            None => (if problem.a.is_some() { "add" } else { "scale" }, String::new()),
+        };
+        let batch = match problem.c.batch.entries() {
+            1 => String::new(),
+            entries => format!("{entries} of "),
+        };
+        let ([m, n], input, output) = (problem.c.shape(), problem.types().a, problem.c.element);
+        let Problem { addend, bias, post_ops: PostOps { activation, rng }, .. } = problem;
+        let fused = [
+            addend.map(|_| ", addend".into()),
+            bias.map(|_| ", bias".into()),
+            activation.map(|activation| format!(", {activation:?}")),
+            rng.map(|_| ", stochastic rounding".into()),
+        ];
+        let fused: String = fused.into_iter().flatten().collect();
+        format!("{verb} {batch}{m}×{n}{depth}, {input} → {output}{fused}: {how}")
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.steps.is_empty() { f.write_str("nothing to do") } else { f.write_str(&self.steps.join("\n")) }
+    }
+}

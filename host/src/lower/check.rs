@@ -1,0 +1,166 @@
+//! The check: the last place where a user's mistake is handled.
+
+use oxgemm_core::epilogue::PostOps;
+use oxgemm_core::problem::{Axis, Operand, Operation, Problem, Role, dim};
+
+use super::normalise::normalise;
+use super::scalar::ScalarSetting;
+use crate::error::{Error, require};
+use crate::view::erased::View;
+use crate::view::members;
+#[cfg(feature = "gpu")]
+use crate::view::storage::StreamId;
+
+/// The most multiply-adds in a call.
+pub const MOST_WORK: u64 = 1 << 56;
+
+/// What a builder holds, with its types erased. The fields are those of a [`Problem`].
+pub struct Request<'b, 'a> {
+    pub operation: Operation,
+    pub a: Option<&'b View<'a>>,
+    pub b: Option<&'b View<'a>>,
+    pub addend: Option<&'b View<'a>>,
+    pub bias: Option<&'b View<'a>>,
+    pub c: &'b View<'a>,
+    pub alpha: ScalarSetting,
+    pub beta: ScalarSetting,
+    pub post_ops: PostOps,
+    /// The view that `post_ops` has a stored seed in.
+    #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
+    pub seed: Option<&'b View<'a>>,
+}
+
+/// A checked and normalised call. Making one is the only way to a device, so a device can trust its addresses.
+pub struct Call<'a> {
+    /// What to compute, unless there is nothing.
+    pub(crate) problem: Option<Problem<'a>>,
+    #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
+    request: &'a Request<'a, 'a>,
+}
+
+impl<'a> Request<'_, 'a> {
+    /// The view in each [`Role`].
+    fn views(&self) -> [Option<&View<'a>>; 5] {
+        [self.a, self.b, self.addend, self.bias, Some(self.c)]
+    }
+
+    /// Checks the request, and hands the call to `then`.
+    pub fn check<R>(&self, then: impl FnOnce(&Call<'_>) -> Result<R, Error>) -> Result<R, Error> {
+        self.c.check_writable()?;
+        let (views, mut lists) = (self.views(), Role::ALL.map(|_| Vec::new()));
+        for (list, members) in lists.iter_mut().zip(views).filter_map(|(list, view)| Some((list, view?.members?))) {
+            *list = members::addresses(members)?;
+        }
+        let operand = |role: Role| views[role as usize].map(|view| members::operand(view, &lists[role as usize]));
+        let (c, PostOps { activation, rng }) = (members::operand(self.c, &lists[Role::C as usize]), self.post_ops);
+        require!(
+            activation.is_none() || !c.element.is_complex(),
+            InvalidArgument,
+            "an activation has no meaning for {}; leave it out, or use a real type",
+            c.element
+        );
+        let mut problem = Problem {
+            operation: self.operation,
+            a: operand(Role::A),
+            b: operand(Role::B),
+            addend: operand(Role::Addend),
+            bias: operand(Role::Bias),
+            c,
+            alpha: self.alpha.argument("alphas", c.batch.entries())?,
+            beta: self.beta.argument("betas", c.batch.entries())?,
+            post_ops: PostOps { activation, rng: rng.filter(|_| c.element.is_half()) },
+        };
+        // A list of no views has no shape to disagree with.
+        if !views.into_iter().flatten().any(|view| view.members.is_some_and(<[_]>::is_empty)) {
+            check_shapes(&problem)?;
+            problem.bias.iter_mut().try_for_each(|bias| repeat(bias, c.shape()))?;
+        }
+        check_sizes(&problem)?;
+        then(&Call { problem: normalise(problem), request: self })
+    }
+}
+
+#[cfg(feature = "gpu")]
+impl Call<'_> {
+    /// Refuses the buffers of any stream but the one that it is to run on.
+    pub(crate) fn check_stream(&self, own: StreamId) -> Result<(), Error> {
+        let check = |name: &dyn std::fmt::Display, stream: Option<StreamId>| {
+            let stream = stream.unwrap_or(own);
+            require!(
+                stream == own,
+                InvalidArgument,
+                "{name} is a buffer of {stream}, but the call runs on {own}; use the `Gpu` that made it, or a clone"
+            );
+            Ok(())
+        };
+        let Request { alpha, beta, seed, .. } = self.request;
+        Role::ALL
+            .into_iter()
+            .zip(self.request.views())
+            .try_for_each(|(role, view)| check(&role, view.and_then(|it| it.stream)))?;
+        check(&"`alphas`", alpha.stream())?;
+        check(&"`betas`", beta.stream())?;
+        check(&"the seed", seed.and_then(|seed| seed.stream))
+    }
+}
+
+fn check_sizes(problem: &Problem<'_>) -> Result<(), Error> {
+    let ([entries, m, n], k) = (problem.extent(), problem.depth().unwrap_or(1));
+    for (role, own) in problem.operands().map(|(role, operand)| (role, operand.batch.entries())) {
+        require!(
+            own == entries || own == 1,
+            Mismatch,
+            "{role} has {own} batch entries but C has {entries}; an input needs as many as C, or just one"
+        );
+    }
+    require!(
+        problem.work() <= MOST_WORK,
+        TooLarge,
+        "{entries} × {m}×{n}×{k} is more than 2⁵⁶ multiply-adds, which would never finish; check the sizes"
+    );
+    Ok(())
+}
+
+/// Gives a row or a column of `bias` the shape of C.
+fn repeat(bias: &mut Operand<'_>, [m, n]: [u64; 2]) -> Result<(), Error> {
+    let [rows, cols] = bias.shape();
+    require!(
+        [rows, cols] == [1, n] || [rows, cols] == [m, 1],
+        Mismatch,
+        "the bias is {rows}×{cols} but C is {m}×{n}; make it 1×{n} or {m}×1, or pass a whole matrix to `.addend()`"
+    );
+    for (axis, len) in [(&mut bias.rows, m), (&mut bias.cols, n)].into_iter().filter(|(axis, len)| axis.len != *len) {
+        *axis = Axis { len, stride: 0 };
+    }
+    Ok(())
+}
+
+fn check_shapes(problem: &Problem<'_>) -> Result<(), Error> {
+    let [m, n] = problem.c.shape();
+    if let Some([a, b]) = problem.factors() {
+        let ([a_rows, a_cols], [b_rows, b_cols]) = (a.shape(), b.shape());
+        require!(
+            a_cols == b_rows,
+            Mismatch,
+            "A is {a_rows}×{a_cols} and B is {b_rows}×{b_cols}, but A needs a column for each row of B; \
+             is a `.t()` missing?"
+        );
+        require!(
+            [a_rows, b_cols] == [m, n],
+            Mismatch,
+            "C is {m}×{n}, but A ({a_rows}×{a_cols}) times B ({b_rows}×{b_cols}) is {a_rows}×{b_cols}; \
+             give C that shape"
+        );
+    }
+    for (role, input) in
+        problem.operands().filter(|&(role, _)| role != Role::Bias && problem.dims(role) == [dim::M, dim::N])
+    {
+        let [rows, cols] = input.shape();
+        require!(
+            [rows, cols] == [m, n],
+            Mismatch,
+            "{role} is {rows}×{cols} but C is {m}×{n}; a sum needs equal shapes, so is a `.t()` missing?"
+        );
+    }
+    Ok(())
+}

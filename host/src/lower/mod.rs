@@ -1,0 +1,6 @@
+//! From what a builder holds to one checked and normalised `Problem`.
+
+pub mod check;
+pub mod normalise;
+pub mod scalar;
+pub mod small;

@@ -1,0 +1,96 @@
+//! Rewrites a checked problem into the simplest one with the same result, so that devices see fewer cases.
+//!
+//! Afterwards nothing is empty, no input has a zero weight, a length-1 axis has stride zero, and C is row-major.
+
+use std::mem;
+
+use oxgemm_core::problem::{Axis, Batch, Offsets, Operand, Operation, Problem, Role, ScalarArg};
+
+/// The normal form of `problem`, or `None` if it changes nothing.
+pub fn normalise(mut problem: Problem<'_>) -> Option<Problem<'_>> {
+    if problem.c.elements() == 0 {
+        return None;
+    }
+    if problem.depth() == Some(0) || (problem.depth().is_some() && problem.alpha == ScalarArg::ZERO) {
+        (problem.operation, problem.a, problem.b) = (Operation::Geam, None, None);
+    }
+    if problem.beta == ScalarArg::ZERO {
+        problem.addend = None;
+        problem.b.take_if(|_| problem.operation == Operation::Geam);
+    }
+    if problem.alpha == ScalarArg::ZERO || problem.a.is_none() {
+        // Any B becomes the only input.
+        problem.a = problem.b.take();
+        problem.alpha =
+            if problem.a.is_some() { mem::replace(&mut problem.beta, ScalarArg::ZERO) } else { ScalarArg::ZERO };
+    }
+    if problem.a.is_none() && problem.beta == ScalarArg::ONE && !problem.is_fused() {
+        return None;
+    }
+
+    problem.operands_mut().for_each(|(_, operand)| simplify_axes(operand));
+    problem = with_row_major_c(problem);
+    // Each element's random bits go with its entry, row and column.
+    if problem.post_ops.rng.is_some() {
+        return Some(problem);
+    }
+    problem = batch_as_rows(problem).map_or(problem, with_row_major_c);
+    Some(as_one_line(problem).unwrap_or(problem))
+}
+
+fn with_row_major_c(problem: Problem<'_>) -> Problem<'_> {
+    if problem.c.is_column_major() { problem.transposed() } else { problem }
+}
+
+/// Forgets the strides of length-1 axes, and merges batch axes that continue one another.
+fn simplify_axes(operand: &mut Operand<'_>) {
+    for axis in [&mut operand.rows, &mut operand.cols].into_iter().filter(|axis| axis.len == 1) {
+        *axis = Axis::UNIT;
+    }
+    let Batch { axes, list } = mem::replace(&mut operand.batch, Batch::SINGLE);
+    let mut last = 0;
+    for axis in axes.into_iter().filter(|axis| axis.len > 1) {
+        let merged = operand.batch.axes[last].merged_with(axis);
+        last += usize::from(merged.is_none());
+        operand.batch.axes[last] = merged.unwrap_or(axis);
+    }
+    match list.map(|list| list.offsets) {
+        Some(Offsets::OnHost(&[only], unit)) => {
+            operand.address = operand.address.wrapping_add((only as u64).wrapping_mul(unit.into()));
+        }
+        _ => operand.batch.list = list,
+    }
+    if operand.batch.list.is_none() && operand.batch.axes.iter().all(|axis| axis.stride == 0) {
+        operand.batch = Batch::SINGLE;
+    }
+}
+
+/// Stacks the entries into one tall matrix, if they follow on evenly. A product needs a B that they all share.
+fn batch_as_rows(mut problem: Problem<'_>) -> Option<Problem<'_>> {
+    let entries = problem.c.batch.entries();
+    if entries == 1 || problem.has_per_entry_scalars() {
+        return None;
+    }
+    let shared = problem.depth().map(|_| Role::B);
+    for (role, operand) in problem.operands_mut() {
+        let axis = Axis { len: entries, stride: operand.batch.axes[0].stride };
+        if Some(role) == shared {
+            (operand.batch == Batch::SINGLE).then_some(())?;
+        } else {
+            (operand.batch == Batch::SINGLE || operand.batch == Batch::strided(axis)).then_some(())?;
+            (operand.rows, operand.batch) = (operand.rows.merged_with(axis)?, Batch::SINGLE);
+        }
+    }
+    Some(problem)
+}
+
+/// Joins the rows of a sum into one, if they follow on evenly in every operand.
+fn as_one_line(mut problem: Problem<'_>) -> Option<Problem<'_>> {
+    if problem.depth().is_some() {
+        return None;
+    }
+    for (_, operand) in problem.operands_mut() {
+        (operand.rows, operand.cols) = (Axis::UNIT, operand.cols.merged_with(operand.rows)?);
+    }
+    Some(problem)
+}
