@@ -1,93 +1,61 @@
 //! One entry point for each row of the variant table.
 
 use oxgemm_core::kernel::{
-    BLOCK_THREADS, InputCopies, Mma, Multistage, PackedTile, Params, TensorMaps, fma, hmma, vector_len, wide,
+    BLOCK_THREADS, InputCopies, Multistage, PackedTile, Params, TensorMaps, fma, hmma, vector_len, wide,
 };
 use oxgemm_core::types::Half;
 use oxgemm_core::{Storable, c32, c64, variant_table};
 
-use crate::device::param_address;
-use crate::{hopper, mma, packed, pipeline, portable};
+use crate::arch::param_address;
+use crate::geam::{packed, realign, tiled};
+use crate::gemm::atom::{Fma, Hmma, Variant, Wide};
+use crate::gemm::{gemv, multistage, reduce, sm90, tiny, unaligned};
 
+/// Defines a family's entry point. The row's `Input`, `VECTOR_LEN`, tile, and any `Row` with its geometry are in scope.
+#[rustfmt::skip]
 macro_rules! entry {
-    ($name:ident, Hopper, $input:ty, $m:literal, $n:literal, $k:literal) => {
+    (Sm90 $name:ident) => { entry!($name(maps: TensorMaps), |_, it| sm90::run::<Input, M, N, K>(param_address!($name, 0), it)); };
+    (Unaligned $name:ident) => { entry!($name(), unaligned::run::<Row, M, N, K, { Row::GEOMETRY.cols }>); };
+    (Gemv $name:ident) => { entry!($name(), gemv::run::<Input, VECTOR_LEN, N, K, { (N * K / BLOCK_THREADS) as usize }>); };
+    (Fma $name:ident) => { entry!($name: Fma<Row, { Row::GEOMETRY.block_config.vector() as usize }>); };
+    (Hmma $name:ident) => { entry!($name: Hmma<M, N, K>); };
+    (Dmma $name:ident) => { entry!($name: Wide<f64, { Row::GEOMETRY.depth as usize / 4 }>); };
+    (Tmma $name:ident) => { entry!($name: Wide<f32, { Row::GEOMETRY.depth as usize / 4 }>); };
+    (Reduce $name:ident) => { entry!($name(), reduce::run::<Input, VECTOR_LEN, M, N>); };
+    (Tiny $name:ident) => { entry!($name(tile: PackedTile), tiny::run::<Input, VECTOR_LEN, { M as usize }, { N as usize }>); };
+    (Realign $name:ident) => { entry!($name(second: Params), realign::run::<Input, M, N>); };
+    (Stream $name:ident) => { entry!($name(), tiled::run_streaming::<Input, VECTOR_LEN, M, N>); };
+    (Transpose $name:ident) => { entry!($name(), tiled::run_transposing::<Input, VECTOR_LEN, M, N>); };
+    (Packed $name:ident) => { entry!($name(tile: PackedTile), packed::run::<Input, VECTOR_LEN>); };
+    ($name:ident: $atom:ty) => { entry!($name(copies: InputCopies), multistage::run::<Row, $atom, VECTOR_LEN>); };
+    ($name:ident($($own:ident: $type:ty)?), $run:expr) => {
         /// # Safety
         /// The launch and the parameters must be the planner's for this variant.
         #[unsafe(no_mangle)]
-        unsafe extern "ptx-kernel" fn $name(_maps: TensorMaps, params: Params) {
-            hopper::run::<$input, $m, $n, $k>(param_address!($name, 0), &params);
-        }
-    };
-    ($name:ident, Mma, $input:ty, $m:literal, $n:literal, $k:literal) => {
-        entry!(
-            $name,
-            mma::run::<$input, $m, $n, $k, { Mma::new([$m, $n, $k]).cols }, { Mma::new([$m, $n, $k]).threads }>
-        );
-    };
-    ($name:ident, Dot, $input:ty, $m:literal, $n:literal, $k:literal) => {
-        entry!($name, portable::dot::run::<$input, { vector_len(<$input>::ELEMENT_TYPE) as usize }, $n, $k, { $n * $k / BLOCK_THREADS as usize }>);
-    };
-    ($name:ident, Fma, $input:ty, $m:literal, $n:literal, $k:literal, $block_config:expr) => {
-        entry!($name, pipelined $input, [$m, $n, $k], $block_config, pipeline::fma::Fma<This, { $block_config.vector() as usize }>);
-    };
-    ($name:ident, Hmma, $input:ty, $m:literal, $n:literal, $k:literal, $block_config:expr) => {
-        entry!($name, pipelined $input, [$m, $n, $k], $block_config, pipeline::hmma::Hmma<$m, $n, $k>);
-    };
-    ($name:ident, Dmma, $input:ty, $m:literal, $n:literal, $k:literal, $block_config:expr) => {
-        entry!($name, pipelined $input, [$m, $n, $k], $block_config, pipeline::wide::Wide<f64, { $block_config.depth() as usize / 4 }>);
-    };
-    ($name:ident, Tmma, $input:ty, $m:literal, $n:literal, $k:literal, $block_config:expr) => {
-        entry!($name, pipelined $input, [$m, $n, $k], $block_config, pipeline::wide::Wide<f32, { $block_config.depth() as usize / 4 }>);
-    };
-    ($name:ident, Realign, $input:ty, $m:literal, $n:literal, $k:literal) => {
-        entry!($name, with Params, portable::realign::run::<$m, $n>);
-    };
-    ($name:ident, Stream, $input:ty, $m:literal, $n:literal, $k:literal) => {
-        entry!($name, portable::geam::run_streaming::<$input, { vector_len(<$input>::ELEMENT_TYPE) as usize }, $m, $n>);
-    };
-    ($name:ident, Transpose, $input:ty, $m:literal, $n:literal, $k:literal) => {
-        entry!($name, portable::geam::run_transposing::<$input, { vector_len(<$input>::ELEMENT_TYPE) as usize }, $m, $n>);
-    };
-    ($name:ident, Reduce, $input:ty, $m:literal, $n:literal, $k:literal) => {
-        entry!($name, portable::reduce::run::<$input, { vector_len(<$input>::ELEMENT_TYPE) as usize }, $m, $n>);
-    };
-    ($name:ident, Tiny, $input:ty, $m:literal, $n:literal, $k:literal) => {
-        entry!($name, with PackedTile, packed::product::run::<$input, { vector_len(<$input>::ELEMENT_TYPE) as usize }, $m, $n>);
-    };
-    ($name:ident, Packed, $input:ty, $m:literal, $n:literal, $k:literal) => {
-        entry!($name, with PackedTile, packed::sum::run::<$input, { vector_len(<$input>::ELEMENT_TYPE) as usize }>);
-    };
-    ($name:ident, pipelined $input:ty, [$($len:literal),*], $block_config:expr, $unit:ty) => {
-        const _: () = {
-            struct This;
-            impl pipeline::Row for This {
-                type Input = $input;
-                const GEOMETRY: Multistage = Multistage::new(<$input>::ELEMENT_TYPE, [$($len),*], $block_config);
-            }
-            entry!($name, with InputCopies, pipeline::run::<This, $unit, { vector_len(<$input>::ELEMENT_TYPE) as usize }>);
-        };
-    };
-    ($name:ident, with $own:ty, $run:expr) => {
-        /// # Safety
-        /// The launch and the parameters must be the planner's for this variant.
-        #[unsafe(no_mangle)]
-        unsafe extern "ptx-kernel" fn $name(own: $own, params: Params) {
-            $run(&own, &params);
-        }
-    };
-    ($name:ident, $run:expr) => {
-        /// # Safety
-        /// The launch and the parameters must be the planner's for this variant.
-        #[unsafe(no_mangle)]
-        unsafe extern "ptx-kernel" fn $name(params: Params) {
-            $run(&params);
+        unsafe extern "ptx-kernel" fn $name($($own: $type,)? params: Params) {
+            $run($(&$own,)? &params);
         }
     };
 }
 
 macro_rules! entries {
-    ($($name:ident: $family:ident<$input:ty, $m:literal, $n:literal, $k:literal> $(= $block_config:expr)?;)*) => {
-        $(entry!($name, $family, $input, $m, $n, $k $(, $block_config)?);)*
-    };
+    ($($name:ident: $family:ident<$input:ty, $m:literal, $n:literal, $k:literal> $(= $block_config:expr)?;)*) => {$(
+        #[allow(dead_code, reason = "no family needs every constant")]
+        const _: () = {
+            type Input = $input;
+            const M: u32 = $m;
+            const N: u32 = $n;
+            const K: u32 = $k;
+            const VECTOR_LEN: usize = vector_len(Input::ELEMENT_TYPE) as usize;
+            $(
+                struct Row;
+                impl Variant for Row {
+                    type Input = Input;
+                    const GEOMETRY: Multistage = Multistage::new(Input::ELEMENT_TYPE, [M, N, K], $block_config);
+                }
+            )?
+            entry!($family $name);
+        };
+    )*};
 }
 variant_table!(entries);

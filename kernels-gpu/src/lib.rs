@@ -1,7 +1,9 @@
 //! oxgemm's GPU kernels. `cargo xtask ptx` compiles them to the PTX that `oxgemm` embeds.
 //!
-//! This crate is internal: it is exempt from oxgemm's compatibility promise. On the host only [`layout`] is compiled,
-//! for its tests.
+//! This crate is internal: it is exempt from oxgemm's compatibility promise. On the host it is empty.
+//!
+//! Imports run down this list: `entries`, the kernels in `gemm` and `geam`, the `epilogue` that they all share, handles
+//! on a `tile` of a matrix, and the instructions in `arch`.
 //!
 //! # Writing kernel code
 //!
@@ -10,47 +12,22 @@
 //! index, and index them from a range, since an iterator's pointers can keep them in memory. A loop that should stay
 //! one takes its bound through `thread::opaque`.
 
-#![cfg_attr(not(test), no_std)]
-#![cfg_attr(
-    target_arch = "nvptx64",
-    feature(abi_ptx, asm_experimental_arch, core_float_math, link_llvm_intrinsics, stdarch_nvptx),
-    // Nearly every line of a kernel is unsafe, so the conditions stand on the functions and not on blocks.
-    allow(internal_features, unsafe_op_in_unsafe_fn, clippy::manual_memcpy, clippy::needless_range_loop)
-)]
-
-pub mod layout;
+#![cfg(target_arch = "nvptx64")]
+#![no_std]
+#![feature(abi_ptx, asm_experimental_arch, core_float_math, link_llvm_intrinsics, stdarch_nvptx)]
+// Nearly every line of a kernel is unsafe, so the conditions stand on the functions and not on blocks.
+#![allow(internal_features, unsafe_op_in_unsafe_fn, clippy::manual_memcpy, clippy::needless_range_loop)]
 
 /// Repeats `$body` with `$index` as a constant.
 ///
 /// Where a loop compares its index with a run-time value, LLVM may put one for the other before it unrolls the loop.
-#[cfg(target_arch = "nvptx64")]
 macro_rules! unroll {
     ($index:ident in [$($value:literal)*] $body:block) => { $({ const $index: u32 = $value; $body })* };
 }
 
-#[cfg(target_arch = "nvptx64")]
-mod device;
-#[cfg(target_arch = "nvptx64")]
+mod arch;
 mod entries;
-#[cfg(target_arch = "nvptx64")]
 mod epilogue;
-#[cfg(target_arch = "nvptx64")]
-mod fusion;
-#[cfg(target_arch = "nvptx64")]
-mod hopper;
-#[cfg(target_arch = "nvptx64")]
-mod mma;
-#[cfg(target_arch = "nvptx64")]
-mod packed;
-#[cfg(target_arch = "nvptx64")]
-mod pipeline;
-#[cfg(target_arch = "nvptx64")]
-mod portable;
-#[cfg(target_arch = "nvptx64")]
-mod span;
-#[cfg(target_arch = "nvptx64")]
-mod strip;
-#[cfg(target_arch = "nvptx64")]
+mod geam;
+mod gemm;
 mod tile;
-#[cfg(target_arch = "nvptx64")]
-mod writeback;

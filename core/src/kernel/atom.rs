@@ -1,6 +1,6 @@
 //! The instruction that a multistage kernel multiplies with, and the warps that issue it.
 
-/// What does a pipelined kernel's arithmetic.
+/// What does a multistage kernel's arithmetic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MmaAtom {
     /// Fused multiply-adds, in which each thread keeps a tile of `registers`, and reads `vector` elements at a time.
@@ -20,7 +20,7 @@ impl MmaAtom {
     }
 }
 
-/// A pipelined kernel's choices beyond its tile.
+/// A multistage kernel's choices beyond its tile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BlockConfig {
     /// A block's warps down, across and along k.
@@ -34,7 +34,7 @@ pub struct BlockConfig {
 }
 
 impl BlockConfig {
-    /// The values of k that the unit takes at once.
+    /// The values of k that the atom takes at once.
     pub const fn depth(&self) -> u32 {
         match self.atom {
             MmaAtom::Fma { .. } => 1,

@@ -11,7 +11,7 @@ pub const WARP: u32 = 32;
 /// The shared memory that the system keeps for each block.
 pub const SYSTEM_BYTES: u32 = 1024;
 
-/// The elements in a run, the unit of vector access: as many as fill 16 bytes once widened to the type of the sums.
+/// The elements in a vector: as many as fill 16 bytes once widened to the type of the accumulators.
 pub const fn vector_len(element: ElementType) -> u32 {
     16 / element.scalar().size()
 }
@@ -28,19 +28,19 @@ pub(crate) const fn max(a: u32, b: u32) -> u32 {
 pub const BLOCK_THREADS: u32 = 256;
 
 /// The bytes of shared memory that the transposing kernel gives each of its two inputs, for a tile of `m` by `n`.
-pub const fn term_bytes(element: ElementType, [m, n]: [u32; 2]) -> u32 {
+pub const fn transpose_tile_bytes(element: ElementType, [m, n]: [u32; 2]) -> u32 {
     m * n * element.scalar().size()
 }
 
 /// The most shared memory that a packed kernel takes: all that Turing has.
 pub const PACKED_BYTES: u32 = 64 * 1024;
 
-/// The kernel that adds up partial sums gives each thread a run of shared memory.
+/// The kernel that adds up partial sums gives each thread a vector of shared memory.
 pub const REDUCE_BYTES: u32 = BLOCK_THREADS * 16;
-/// The parts that each of its threads loads at once.
+/// The splits that each of its threads loads at once.
 pub const REDUCE_TOGETHER: u32 = 9;
 
-/// The groups of its threads that each cover a tile of `m` by `n`, and take some of the parts.
+/// The groups of its threads that each cover a tile of `m` by `n`, and take some of the splits.
 pub const fn reduce_groups(element: ElementType, [m, n]: [u32; 2]) -> u32 {
     BLOCK_THREADS * vector_len(element) / (m * n)
 }
@@ -48,7 +48,7 @@ pub const fn reduce_groups(element: ElementType, [m, n]: [u32; 2]) -> u32 {
 /// The rows of C that a warp's tensor-core instruction computes.
 pub const MMA_ROWS: u32 = 16;
 
-/// The bytes that the sums of a strip take.
+/// The bytes that the accumulators of a strip take.
 pub const fn accumulator_bytes(cols: u32) -> u32 {
     MMA_ROWS * cols * 4
 }
@@ -58,7 +58,7 @@ pub const fn panel(len: u32) -> u32 {
     if len.is_multiple_of(64) { 64 } else { 32 }
 }
 
-/// Whether the blocks of a cluster can share a tile's values of k. Each needs room for a whole tile of sums.
+/// Whether the blocks of a cluster can share a tile's values of k. Each needs room for a whole tile of accumulators.
 pub const fn allows_cluster_k([m, n]: [u32; 2]) -> bool {
     m * n <= 128 * 128
 }

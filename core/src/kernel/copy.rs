@@ -1,4 +1,4 @@
-//! How the pipelined kernels' inputs get from global memory to a stage, and where they lie there.
+//! How the multistage kernels' inputs get from global memory to a stage, and where they lie there.
 
 use super::multistage::Multistage;
 use super::params::{Access, Matrix};
@@ -6,8 +6,8 @@ use super::smem_tile::SmemTile;
 
 /// How a block's threads copy one input's tiles. The host works it out, since a parameter takes no register.
 ///
-/// Threads lie along whichever axis is nearer in memory, and pass over a tile's lines. Each copies a *piece* in a pass: a
-/// chunk where the input allows, and otherwise one element, which suits any strides and can transpose.
+/// Threads lie along whichever axis is nearer in memory, and pass over a tile's lines. Each copies a *piece* in a pass:
+/// a chunk where the input allows, and otherwise one element, which suits any strides and can transpose.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct CopyParams {
@@ -23,17 +23,17 @@ pub struct CopyParams {
     pub shared: u32,
     /// The same in global memory.
     pub global: i64,
-    /// The bytes from the last of a usual step's passes, to the next step's first.
+    /// The bytes from the last of a regular step's passes, to the next step's first.
     pub next_step: i64,
 }
 
-/// Those of A and of B: the first parameter of a pipelined kernel.
+/// Those of A and of B: the first parameter of a multistage kernel.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct InputCopies(pub [CopyParams; 2]);
 
 impl CopyParams {
-    /// The supply of input number `input`, given with k down its rows.
+    /// Those of input number `input`, given with k down its rows.
     pub fn new(multistage: &Multistage, input: usize, matrix: &Matrix) -> Self {
         let (along_k, is_wide, depth) = (matrix.column_major, matrix.access == Access::Vector, multistage.tile[2]);
         let (piece, line) =

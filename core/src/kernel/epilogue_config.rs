@@ -12,7 +12,7 @@ use crate::problem::{Operand, Problem, ScalarArg};
 pub struct EpilogueConfig(pub u32);
 
 impl EpilogueConfig {
-    /// `C = alpha·sums + beta·C`, with C's type left to run time.
+    /// `C = alpha·accumulators + beta·C`, with C's type left to run time.
     pub const PLAIN: Self = Self(0);
 
     const FUSED: u32 = 1;
@@ -24,10 +24,10 @@ impl EpilogueConfig {
     const ACTIVATION_SHIFT: u32 = 8;
     const OUTPUT_SHIFT: u32 = 12;
 
-    /// The recipe for `problem`, whose results may leave `stores_async` from the Hopper kernel.
+    /// The one for `problem`, on a kernel that `stores_async` or not.
     pub fn of(problem: &Problem<'_>, stores_async: bool) -> Self {
         let (post_ops, uses_beta) = (problem.post_ops, problem.epilogue_scalars().beta != ScalarArg::ZERO);
-        if !problem.is_fused() && !(stores_async && uses_beta) {
+        if !(problem.is_fused() || stores_async && uses_beta) {
             return Self::PLAIN;
         }
         let bias = |bias: Operand<'_>| if bias.rows.stride == 0 { Self::COLUMN_BIAS } else { Self::OTHER_BIAS };
@@ -44,11 +44,11 @@ impl EpilogueConfig {
         )
     }
 
-    /// A recipe that needs the most registers, for a C of type `output`.
+    /// One that needs the most registers, for a C of type `output`.
     pub fn richest(output: ElementType, stores_async: bool) -> Self {
         let activation = if output.is_complex() { 0 } else { Activation::Gelu as u32 + 1 };
-        let route = if stores_async { Self::ASYNC_STORE } else { u32::from(output.is_half()) * Self::STOCHASTIC };
-        let flags = Self::FUSED | Self::USES_BETA | Self::COLUMN_BIAS | route;
+        let store = if stores_async { Self::ASYNC_STORE } else { u32::from(output.is_half()) * Self::STOCHASTIC };
+        let flags = Self::FUSED | Self::USES_BETA | Self::COLUMN_BIAS | store;
         Self(flags | activation << Self::ACTIVATION_SHIFT | (output as u32) << Self::OUTPUT_SHIFT)
     }
 
@@ -82,7 +82,7 @@ impl EpilogueConfig {
         self.0 & Self::STOCHASTIC != 0
     }
 
-    /// Whether results leave through the Hopper kernel's outbox.
+    /// Whether the sm90 kernel stores its results asynchronously.
     #[inline]
     pub fn stores_async(self) -> bool {
         self.0 & Self::ASYNC_STORE != 0
@@ -96,7 +96,7 @@ impl EpilogueConfig {
         ACTIVATIONS.into_iter().find(|&activation| activation as u32 + 1 == number)
     }
 
-    /// Whether C has that `output` type, in a fused recipe.
+    /// Whether C has that `output` type, in a fused epilogue.
     #[inline]
     pub fn writes(self, output: ElementType) -> bool {
         self.0 >> Self::OUTPUT_SHIFT == output as u32

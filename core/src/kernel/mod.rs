@@ -14,6 +14,7 @@ mod scheduler;
 mod sm90;
 mod smem;
 mod smem_tile;
+mod swizzle;
 mod variants;
 
 pub use self::atom::*;
@@ -28,4 +29,5 @@ pub use self::scheduler::*;
 pub use self::sm90::*;
 pub use self::smem::*;
 pub use self::smem_tile::*;
+pub use self::swizzle::*;
 pub use self::variants::*;

@@ -1,4 +1,4 @@
-//! The geometry of the pipelined kernels: one main loop, which feeds any of three [`MmaAtom`]s.
+//! The geometry of the multistage kernels: one main loop, for any of three [`MmaAtom`]s.
 //!
 //! [`Multistage::new`] runs at compile time for each row of the variant table, and refuses one that does not add up.
 
@@ -8,9 +8,10 @@ use super::smem::SmemLayout;
 use super::smem_tile::{SmemTile, skewed};
 use crate::ElementType;
 
-/// How a pipelined kernel divides its tile among warps, and lays it out in shared memory.
+/// How a multistage kernel divides its tile among warps, and lays it out in shared memory.
 ///
-/// Warps take turns down the tile, a *strip* of rows at a time. So the same strip of each makes a slab of adjacent rows.
+/// Warps take turns down the tile, a *strip* of rows at a time. So the same strip of each makes a slab of adjacent
+/// rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Multistage {
     /// The row's own choices.
@@ -27,13 +28,13 @@ pub struct Multistage {
     pub strips: u32,
     /// A warp's columns.
     pub cols: u32,
-    /// The values of k that the unit takes at once: a *slice*.
+    /// The values of k that the atom takes at once: a *slice*.
     pub depth: u32,
     /// A warp's slices in a step.
     pub slices: u32,
     /// How many of those, the first ones, each start a part of a later step's copies.
     pub copying_slices: u32,
-    /// The elements in a usual copy. `Fma` transposes its inputs on their way, so it copies them singly.
+    /// The elements in a regular copy. `Fma` transposes its inputs on their way, so it copies them singly.
     pub piece: u32,
     /// The layouts of A and of B, for lines in global memory that run across the tile and that run along k.
     pub layouts: [[SmemTile; 2]; 2],
@@ -41,8 +42,8 @@ pub struct Multistage {
     pub offsets: [u32; 2],
     /// Bytes of a stage.
     pub stage_bytes: u32,
-    /// The bytes from one row of a slab of sums to the next.
-    pub sums_pitch: u32,
+    /// The bytes from one row of a slab of accumulators to the next.
+    pub slab_pitch: u32,
     /// Bytes of a slab. Warps along k have one each.
     pub slab_bytes: u32,
 }
@@ -50,12 +51,15 @@ pub struct Multistage {
 impl Multistage {
     /// The geometry for a tile of `m` by `n` that advances by `k`.
     pub const fn new(element: ElementType, [m, n, k]: [u32; 3], block_config: BlockConfig) -> Self {
-        let ([down, across, deep], size, sum) = (block_config.warps, element.size(), element.scalar().size());
+        let ([down, across, deep], size, acc_size) = (block_config.warps, element.size(), element.scalar().size());
         let (threads, cols) = (down * across * deep * WARP, n / across);
         let depth = block_config.depth();
         let (strip_rows, least_cols) = match block_config.atom {
             MmaAtom::Fma { vector, registers: [rows, own_cols] } => {
-                assert!(vector.is_power_of_two() && vector * sum <= CHUNK, "a vector of sums is at most 16 bytes");
+                assert!(
+                    vector.is_power_of_two() && vector * acc_size <= CHUNK,
+                    "a vector of accumulators is at most 16 bytes"
+                );
                 assert!(rows % vector == 0 && own_cols % vector == 0, "a register tile is whole vectors");
                 assert!(m / down * cols == WARP * rows * own_cols, "a warp's register tiles must make up its own");
                 (m / down / rows * vector, own_cols)
@@ -66,7 +70,7 @@ impl Multistage {
             }
             MmaAtom::Wide { depth } => {
                 assert!(matches!(depth, 4 | 8), "no instruction has that depth");
-                assert!(size == sum, "`Wide` takes inputs that have the type of their sums");
+                assert!(size == acc_size, "`Wide` takes inputs that have the type of their accumulators");
                 (MMA_ROWS, 8)
             }
         };
@@ -84,7 +88,7 @@ impl Multistage {
         let layouts =
             [SmemTile::both(block_config.atom, size, [m, k]), SmemTile::both(block_config.atom, size, [n, k])];
         let bytes = [k * layouts[0][0].strides[0], k * layouts[1][0].strides[0]];
-        let sums_pitch = skewed(n * sum, if sum == 16 { CHUNK } else { 8 * sum });
+        let slab_pitch = skewed(n * acc_size, if acc_size == 16 { CHUNK } else { 8 * acc_size });
         Self {
             block_config,
             tile: [m, n, k],
@@ -105,23 +109,24 @@ impl Multistage {
             layouts,
             offsets: [0, bytes[0]],
             stage_bytes: bytes[0] + bytes[1],
-            sums_pitch,
-            slab_bytes: down * strip_rows * sums_pitch,
+            slab_pitch,
+            slab_bytes: down * strip_rows * slab_pitch,
         }
     }
 
-    /// The passes over one of input number `input`'s tiles, in usual copies.
+    /// The passes over one of input number `input`'s tiles, in regular copies.
     pub const fn passes(&self, input: usize) -> u32 {
         self.tile[input] * self.tile[2] / (self.threads * self.piece)
     }
 
-    /// The shared memory for blocks that take no more than `steps`. The sums leave through the stages.
+    /// The shared memory for blocks that take no more than `steps`. The accumulators leave through the stages.
     pub const fn smem(&self, steps: u32) -> SmemLayout {
         let smem = SmemLayout::new(self.stage_bytes, min(steps, self.block_config.stages), [0; 2], u32::MAX);
         SmemLayout { shared_bytes: max(smem.staging, self.block_config.warps[2] * self.slab_bytes), ..smem }
     }
 
-    /// The same for the kernel of unaligned inputs. Each of its warps has one strip, which leaves through an area of its own.
+    /// The same for the kernel of unaligned inputs. Each of its warps has one strip, which leaves through an area of
+    /// its own.
     pub const fn unaligned_smem(&self, steps: u32, has_cluster_k: bool) -> SmemLayout {
         let staging_bytes = accumulator_bytes(if has_cluster_k { self.cols } else { panel(self.cols) });
         SmemLayout::new(

@@ -1,8 +1,8 @@
 //! How the packed kernels move a tile, whose size the host picks, between global and shared memory.
 //!
 //! A tile is a row of *slabs*, all laid out alike and evenly spaced. A slab is some whole entries, or a piece of a thin
-//! one, with about a run of C for each thread. Finding a place in a slab takes several divisions, which would bound the
-//! speed. So a thread finds its place once, and then takes that place in every slab.
+//! one, with about a vector of C for each thread. Finding a place in a slab takes several divisions, which would bound
+//! the speed. So a thread finds its place once, and then takes that place in every slab.
 
 use super::divisor::Divisor;
 
@@ -10,7 +10,7 @@ use super::divisor::Divisor;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct IndexMap {
-    /// The units in a whole slab, or zero if the operand cannot be walked so.
+    /// The units in a whole slab, or zero if the operand has no such map.
     pub units: u32,
     /// The lengths of the first two axes.
     pub lens: [Divisor<u32>; 2],
@@ -30,17 +30,17 @@ impl IndexMap {
     }
 }
 
-/// One operand's way through shared memory.
+/// Where one operand's part of a slab lies, in global and in shared memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct PackedOperand {
-    /// For whole slabs. Its units are an input's chunks or C's runs, and axes that follow on are merged.
+    /// For whole slabs. Its units are an input's chunks or C's vectors, and axes that follow on are merged.
     pub wide: IndexMap,
     /// For any slab: elements, lines and entries. The lines are as the operand's `column_major` says.
     pub narrow: IndexMap,
     /// The bytes from one slab to the next in global memory, beyond what a table gives.
     pub step: i64,
-    /// The offset of its part of a slab in shared memory. For C that holds a product's sums.
+    /// The offset of its part of a slab in shared memory. For C that holds a product's accumulators.
     pub offset: u32,
     /// The bytes there from one row to the next, from one column to the next, and from one entry to the next.
     pub strides: [u32; 3],
@@ -72,7 +72,7 @@ pub struct PackedTile {
     pub slabs: u32,
     /// The bytes from one to the next in shared memory.
     pub slab_bytes: u32,
-    /// Whether each slab has weights of its own.
+    /// Whether each slab has scalars of its own.
     pub has_per_slab_scalars: bool,
     /// For a product: the threads across an entry, those down it, and a slab's entries.
     pub threads: [Divisor<u32>; 3],

@@ -13,17 +13,17 @@ use crate::{ElementType, c64};
 pub enum Access {
     /// One element at a time, which suits any address and strides.
     Scalar,
-    /// Runs of [`crate::kernel::vector_len`] contiguous elements, each aligned to its size.
+    /// Vectors of [`crate::kernel::vector_len`] contiguous elements, each aligned to its size.
     Vector,
     /// Contiguous lines of 16-bit inputs at any address, read as aligned 16 bytes and shifted into place.
     Realigned,
     /// Contiguous rows of 16-bit results at any address, written as aligned 16 bytes with the ends peeled off.
     Peeled,
-    /// Whole tiles, by Hopper's copy engine.
+    /// Whole tiles, by TMA.
     Tma,
 }
 
-/// A [`Batch`] in the form that a kernel walks.
+/// A [`Batch`] in the form that a kernel reads.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Entries {
@@ -35,8 +35,8 @@ pub struct Entries {
 }
 
 impl Entries {
-    /// Describes `batch`, of elements of `size` bytes. The GPU holds its list at address `list`, as `u64` bytes. That is
-    /// zero if it has none.
+    /// Describes `batch`, of elements of `size` bytes. The GPU holds its list at address `list`, as `u64` bytes. That
+    /// is zero if it has none.
     pub fn new(batch: &Batch<'_>, size: u32, list: u64) -> Self {
         let strides = batch.axes.map(|axis| axis.stride.wrapping_mul(size.into()));
         let list_stride = if batch.list.is_some_and(|list| list.count() > 1) { 8 } else { 0 };
@@ -67,8 +67,8 @@ impl Entries {
 
 /// The last two axes of an operand's tensor map, which pick an entry by its distance from the map's address.
 ///
-/// One steps by 16 bytes and the other by 2³⁴. So they reach the entries of every kind of batch: several axes, negative or
-/// zero strides, listed offsets, and pointers that the host never sees.
+/// One steps by 16 bytes and the other by 2³⁴. So they reach the entries of every kind of batch: several axes, negative
+/// or zero strides, listed offsets, and pointers that the host never sees.
 pub struct EntryAxes;
 
 impl EntryAxes {
@@ -95,8 +95,8 @@ pub struct ScalarParam {
 }
 
 impl From<ScalarArg> for ScalarParam {
-    fn from(weight: ScalarArg) -> Self {
-        match weight {
+    fn from(scalar: ScalarArg) -> Self {
+        match scalar {
             ScalarArg::Fixed(value) => Self { value, address: 0, per_entry: false },
             ScalarArg::Stored { address, per_entry } => Self { value: c64::ZERO, address, per_entry },
         }
@@ -121,7 +121,7 @@ pub struct Matrix {
     pub mapped: u64,
     /// How elements are moved.
     pub access: Access,
-    /// Whether runs and tensor maps go down the columns.
+    /// Whether vectors and tensor maps go down the columns.
     pub column_major: bool,
     /// Whether elements are conjugated when read.
     pub conjugate: bool,
@@ -135,22 +135,22 @@ impl Matrix {
     }
 }
 
-/// What happens to the finished sums: `C = alpha·sums + beta·C`, and the steps of the module's
+/// What happens to the finished accumulators: `C = alpha·accumulators + beta·C`, and the steps of the module's
 /// [`EpilogueConfig`](super::EpilogueConfig).
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct EpilogueParams {
     /// Alpha and beta.
     pub scalars: Axpby<ScalarParam>,
-    /// C. Its runs always go along the rows.
+    /// C. Its vectors always go along the rows.
     pub c: Matrix,
     /// C's element type.
     pub output: ElementType,
-    /// What beta multiplies in a fused recipe, which may be C.
+    /// What beta multiplies in a fused epilogue, which may be C.
     pub addend: Matrix,
-    /// The bias, if the recipe has one.
+    /// The bias, if there is one.
     pub bias: Matrix,
-    /// The counters, if the recipe is_stochastic.
+    /// The counters, if rounding is stochastic.
     pub rng: RngCounter,
 }
 
@@ -174,18 +174,18 @@ pub struct Params {
     pub a: Matrix,
     /// The second input.
     pub b: Matrix,
-    /// The weights of A and B in a sum. An input whose weight is zero is not read.
+    /// The scalars of A and B in a GEAM. An input whose scalar is zero is not read.
     pub input_scalars: Axpby<ScalarParam>,
-    /// The way from the sums to C.
+    /// The epilogue's.
     pub epilogue: EpilogueParams,
 }
 
-/// The driver's opaque description of an operand for the copy engine.
+/// The driver's opaque description of an operand for TMA.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct TensorMap(pub [u64; 16]);
 
-/// The maps of A, B and C: the first parameter of a Hopper kernel.
+/// The maps of A, B and C: the first parameter of an sm90 kernel.
 ///
 /// They must be aligned to 64 bytes. Saying so here crashes rustc, so `cargo xtask ptx` patches the parameter instead.
 #[derive(Clone, Copy, Debug, Default)]

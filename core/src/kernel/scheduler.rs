@@ -26,11 +26,11 @@ pub struct WorkTile {
 
 /// Numbers the work tiles of a launch, so that those with close numbers share operands in cache.
 ///
-/// A matrix is cut into bands of tile rows. A band is walked column by column, and every other band backwards, so that it
-/// starts with the columns of B that the last one ended with.
+/// A matrix is cut into bands of tile rows. A band is walked column by column, and every other band backwards, so that
+/// it starts with the columns of B that the last one ended with.
 ///
-/// The steps along k are cut into `split_k` ranges, and each of those among the `cluster_k` blocks of a cluster. The ranges
-/// differ by one step at most, and their accumulators are added in a fixed order.
+/// The steps along k are cut into `split_k` ranges, and each of those among the `cluster_k` blocks of a cluster. The
+/// ranges differ by one step at most, and their accumulators are added in a fixed order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct Scheduler {
@@ -53,8 +53,8 @@ impl Scheduler {
     /// The most tiles in one matrix. No GPU's memory holds so many, and counting them in 32 bits is quicker.
     pub const MOST_PER_ENTRY: u64 = i32::MAX as u64;
 
-    /// Covers `entries` matrices of `shape` with tiles of size `tile`, in bands of `band` tile rows. Nothing may be zero,
-    /// and there must be one of the `k_steps` for each range.
+    /// Covers `entries` matrices of `shape` with tiles of size `tile`, in bands of `band` tile rows. Nothing may be
+    /// zero, and there must be one of the `k_steps` for each range.
     pub fn new(
         entries: u64,
         shape: [u64; 2],

@@ -1,10 +1,10 @@
-//! The geometry of the Hopper kernel.
+//! The geometry of the sm90 kernel.
 
 use super::block::{MMA_ROWS, SYSTEM_BYTES, WARP, accumulator_bytes, max, min, panel};
 use super::smem::SmemLayout;
 use crate::ElementType;
 
-/// The Hopper GEMM kernel: a [`SmemLayout`] of stages that two threads fill and the warpgroups multiply.
+/// The sm90 kernel: a [`SmemLayout`] of stages that two threads fill and the warpgroups multiply.
 #[derive(Clone, Copy, Debug)]
 pub struct Sm90 {
     /// The warps that multiply.
@@ -31,8 +31,9 @@ impl Sm90 {
     pub const STAGING_BYTES: u32 = accumulator_bytes(64);
     /// The warps that load: one for each input.
     pub const PRODUCER_WARPS: u32 = 2;
-    /// The steps by which consecutive kernels overlap. One admits the next this many before its end, and the next warms
-    /// the cache with as many, so that memory stays busy in between. Doing so sooner, or for longer, was slower.
+    /// The steps by which consecutive kernels overlap under PDL. One launches the next this many before its end, and
+    /// the next prefetches as many, so that memory stays busy in between. A longer overlap slows the kernel that is
+    /// still running.
     pub const OVERLAP: u32 = 8;
     const MOST_STAGES: u32 = 32;
 
@@ -52,8 +53,8 @@ impl Sm90 {
         }
     }
 
-    /// The longest ring that leaves `spare` bytes, for `a_rows` rows of A, and for blocks that fill no more than `steps`
-    /// stages.
+    /// The longest pipeline that leaves `spare` bytes, for `a_rows` rows of A, and for blocks that fill no more than
+    /// `steps` stages.
     pub const fn smem(&self, a_rows: u32, steps: u32, has_cluster_k: bool, spare: u32) -> SmemLayout {
         let staging_bytes = max(Self::STAGING_BYTES, if has_cluster_k { accumulator_bytes(self.cols) } else { 0 });
         let (stage_bytes, most_stages) = ((a_rows + self.cols) * Self::LINE_BYTES, min(steps, Self::MOST_STAGES));
@@ -62,12 +63,58 @@ impl Sm90 {
         SmemLayout { a_rows, ..smem }
     }
 
-    /// The rows of A or columns of B that one copy moves, when `cluster_k` blocks split a tile's `len` of them.
-    pub const fn copy_len(len: u32, k_contiguous: bool, cluster_k: u32) -> u32 {
-        match (k_contiguous, cluster_k) {
+    /// The rows of A or columns of B that one copy moves, when `multicast` blocks split a tile's `len` of them.
+    pub const fn copy_len(len: u32, k_contiguous: bool, multicast: u32) -> u32 {
+        match (k_contiguous, multicast) {
             (true, 1) => len,
             (true, _) => len / 2,
             (false, _) => panel(len),
         }
+    }
+}
+
+/// How `wgmma` finds one input in a stage. It counts 16-bit elements, so TF32 inputs, which lie along k, count twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WgmmaLayout {
+    /// Whether the lines in shared memory run along k. If not, they run across the tile.
+    pub k_contiguous: bool,
+    /// The elements in a line.
+    pub line: u32,
+}
+
+impl WgmmaLayout {
+    const DEPTH: u32 = Sm90::LINE_BYTES / 2;
+
+    /// The layout of `len` rows of A, or columns of B, as TMA delivers them.
+    #[inline]
+    pub const fn new(len: u32, k_contiguous: bool) -> Self {
+        Self { k_contiguous, line: if k_contiguous { Self::DEPTH } else { panel(len) } }
+    }
+
+    /// The matrix descriptor for the `slice`th 16 values of k, in the tile that is `offset` past shared address
+    /// `first`.
+    #[inline]
+    pub const fn descriptor(self, first: u32, offset: u32, slice: u32) -> u64 {
+        let line_bytes = self.line * 2;
+        let slice_bytes = if self.k_contiguous { Sm90::SLICE_BYTES } else { 16 * line_bytes };
+        let to_next_panel = if self.k_contiguous { 16 } else { Self::DEPTH * line_bytes };
+        let to_next_eight_lines = 8 * line_bytes;
+        let swizzle: u32 = if line_bytes == 128 { 1 } else { 2 };
+        // The bits of an address above 18 name the block within its cluster. All distances count 16 bytes.
+        let low = ((first & 0x3FFFF) >> 4) + offset / 16 + (slice * slice_bytes / 16 + ((to_next_panel / 16) << 16));
+        let high = (to_next_eight_lines / 16) | (swizzle << 30);
+        low as u64 | (high as u64) << 32
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn descriptors_hold_address_distances_and_swizzle() {
+        assert_eq!(WgmmaLayout::new(256, true).descriptor(0x0100_0400, 0, 1), 0x4000_0040_0001_0042);
+        assert_eq!(WgmmaLayout::new(256, false).descriptor(0, 0x400, 1), 0x4000_0040_0200_00C0);
+        assert_eq!(WgmmaLayout::new(32, false).descriptor(0, 0x400, 1), 0x8000_0020_0100_0080);
     }
 }

@@ -2,7 +2,7 @@
 
 use super::block::min;
 
-/// A product's shared memory: its stages, a staging area and an inbox's barrier for each multiplying warp,
+/// A product's shared memory: its stages, a staging area and a cluster reduce's barrier for each multiplying warp,
 /// and each stage's controls.
 ///
 /// It is sized for each launch. Where A has few rows the stages shrink and multiply, and a short product takes few.
@@ -13,7 +13,7 @@ pub struct SmemLayout {
     pub a_rows: u32,
     /// Bytes of a stage.
     pub stage_bytes: u32,
-    /// Stages in the ring.
+    /// Stages in the pipeline.
     pub stages: u32,
     /// The offset of the staging areas.
     pub staging: u32,
@@ -21,7 +21,7 @@ pub struct SmemLayout {
     pub staging_bytes: u32,
     /// The offset of the stages' controls.
     pub controls: u32,
-    /// The offset of the reduce_barriers' barriers.
+    /// The offset of the cluster reduces' barriers.
     pub reduce_barriers: u32,
     /// Bytes in all.
     pub shared_bytes: u32,
@@ -32,12 +32,12 @@ pub struct SmemLayout {
 }
 
 impl SmemLayout {
-    /// Bytes of a stage's two barriers, and of the note that says which its tile is and where that goes.
+    /// Bytes of a stage's two barriers, and of the number and corner of its tile.
     pub const CONTROL_BYTES: u32 = 48;
-    /// Bytes of an inbox's barrier.
+    /// Bytes of a cluster reduce's barrier.
     pub const REDUCE_BARRIER_BYTES: u32 = 8;
 
-    /// The longest ring of up to `most_stages` that fits in `room`, beside the staging areas of `warps`.
+    /// The longest pipeline of up to `most_stages` that fits in `room`, beside the staging areas of `warps`.
     pub(crate) const fn new(stage_bytes: u32, most_stages: u32, [warps, staging_bytes]: [u32; 2], room: u32) -> Self {
         let fit = room.saturating_sub(warps * (staging_bytes + Self::REDUCE_BARRIER_BYTES))
             / (stage_bytes + Self::CONTROL_BYTES);

@@ -1,32 +1,8 @@
 //! Where an input's elements lie in shared memory.
 
 use super::atom::MmaAtom;
-use super::block::{CHUNK, max, min};
-
-/// The bytes in one row of shared memory's banks.
-const BANKS: u32 = 128;
-
-/// Permutes the pieces of each line, so that the same piece of neighbouring lines lies in different banks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(C)]
-pub struct Swizzle {
-    /// It flips the bits of an offset that are in `mask`, as those `shift` higher say.
-    shift: u32,
-    mask: u32,
-}
-
-impl Swizzle {
-    /// For lines of `line_bytes`, of which a read takes `piece_bytes`. Pieces of 16 in lines of 64 or 128 lie as TMA has them.
-    pub const fn new(line_bytes: u32, piece_bytes: u32) -> Self {
-        Self { shift: (max(line_bytes, BANKS) / piece_bytes).ilog2(), mask: min(line_bytes, BANKS) - piece_bytes }
-    }
-
-    /// Where the byte at a `plain` offset lies. It is its own inverse.
-    #[inline]
-    pub const fn apply(self, plain: u32) -> u32 {
-        plain ^ (plain >> self.shift & self.mask)
-    }
-}
+use super::block::CHUNK;
+use super::swizzle::{BANKS, Swizzle};
 
 /// Where one input's elements lie in a stage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +31,7 @@ impl SmemTile {
             MmaAtom::Fma { .. } => {
                 // Its lines always run across. They are padded for the elements that arrive along k.
                 let strides = [skewed(len * size, CHUNK), size];
-                return Self { along_k, strides, swizzle: Swizzle { shift: 0, mask: 0 } };
+                return Self { along_k, strides, swizzle: Swizzle::NONE };
             }
             MmaAtom::Hmma => CHUNK,
             MmaAtom::Wide { .. } if along_k => 4 * size,
@@ -80,8 +56,8 @@ impl SmemTile {
         self.swizzle.apply(plain)
     }
 
-    /// The place that is a `plain` distance on from `place`. The layout must not be padded, and their plain offsets must
-    /// share no bit.
+    /// The place that is a `plain` distance on from `place`. The layout must not be padded, and their plain offsets
+    /// must share no bit.
     #[inline]
     pub fn beyond(&self, place: u32, plain: u32) -> u32 {
         (place ^ (self.swizzle(plain) % BANKS)) + plain / BANKS * BANKS
@@ -99,17 +75,6 @@ mod tests {
 
     use super::*;
     use crate::ElementType::{C64, F32, F64};
-
-    #[test]
-    fn lines_of_16_bit_elements_follow_the_hardware_swizzles() {
-        let offset =
-            |line: u32, byte: u32, line_bytes: u32| Swizzle::new(line_bytes, CHUNK).apply(line * line_bytes + byte);
-        assert_eq!([0, 1, 7, 8].map(|line| offset(line, 16, 128)), [16, 128, 7 * 128 + 96, 1024 + 16]);
-        assert_eq!([0, 1, 2, 8].map(|line| offset(line, 16, 64)), [16, 64 + 16, 128, 512 + 16]);
-        for line_bytes in [32, 64, 128, 256] {
-            assert_eq!((0..8).map(|line| offset(line, 0, line_bytes) % BANKS).collect::<HashSet<_>>().len(), 8);
-        }
-    }
 
     #[test]
     fn a_warp_reads_the_tensor_cores_operands_without_conflicts() {

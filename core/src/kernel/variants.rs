@@ -3,7 +3,7 @@
 //! It yields the kernels' entry points, the descriptors that the planner chooses from, and the embedded PTX.
 
 use super::atom::{BlockConfig, fma, hmma, wide};
-use super::block::{BLOCK_THREADS, PACKED_BYTES, REDUCE_BYTES, term_bytes};
+use super::block::{BLOCK_THREADS, PACKED_BYTES, REDUCE_BYTES, transpose_tile_bytes};
 use super::multistage::Multistage;
 use super::sm90::Sm90;
 use crate::types::Half;
@@ -13,8 +13,9 @@ use crate::{ElementType, Storable, Types, c32, c64};
 ///
 /// A row for [`Half`] serves both 16-bit types.
 ///
-/// A pipelined kernel's row goes on with its [`BlockConfig`]: the warps down, across and along k, the stages, and the blocks on a
-/// multiprocessor. Then `wide` takes its instruction's values of k, and `fma` its vector width and register tile.
+/// A multistage kernel's row goes on with its [`BlockConfig`]: the warps down, across and along k, the stages, and the
+/// blocks on a multiprocessor. Then `wide` takes its instruction's values of k, and `fma` its vector width and register
+/// tile.
 #[macro_export]
 macro_rules! variant_table {
     ($then:ident) => {
@@ -146,19 +147,19 @@ variant_table!(descriptors);
 /// A generic kernel, of which variants are instances.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
-    /// 16-bit or TF32 GEMM on Hopper's tensor cores, for inputs that its copy engine can read.
+    /// 16-bit or TF32 GEMM on Hopper's tensor cores, for inputs that TMA can read.
     Sm90,
     /// 16-bit GEMM on the tensor cores of Ampere and later, for any strides.
     Unaligned,
     /// GEMM as plain dot products, for any strides on any GPU.
     Gemv,
-    /// Pipelined 16-bit GEMM on the tensor cores of Ampere and later, for inputs whose lines start on 16 bytes.
+    /// Multistage 16-bit GEMM on the tensor cores of Ampere and later, for inputs whose lines start on 16 bytes.
     Hmma,
-    /// Pipelined TF32 GEMM on the tensor cores of Ampere and later, for any strides.
+    /// Multistage TF32 GEMM on the tensor cores of Ampere and later, for any strides.
     Tmma,
-    /// Pipelined GEMM on the `f64` tensor cores of Ampere and later, for any strides.
+    /// Multistage GEMM on the `f64` tensor cores of Ampere and later, for any strides.
     Dmma,
-    /// Pipelined GEMM in plain multiply-adds, for any strides on any GPU.
+    /// Multistage GEMM in plain multiply-adds, for any strides on any GPU.
     Fma,
     /// GEMM for tiny matrices, many to a block, for any strides on any GPU. Its tile is a thread's.
     Tiny,
@@ -223,7 +224,7 @@ impl Variant {
                 (Target::HOPPER, geometry.threads, geometry.shared_bytes, geometry.resident_blocks)
             }
             Family::Reduce => (Target::PORTABLE, BLOCK_THREADS, REDUCE_BYTES, 4),
-            // The rest comes with the team.
+            // The rest comes from the `BlockConfig`.
             Family::Unaligned | Family::Hmma | Family::Tmma | Family::Dmma => (Target::AMPERE, 0, 0, 0),
             Family::Fma => (Target::PORTABLE, 0, 0, 0),
             Family::Gemv => (Target::PORTABLE, BLOCK_THREADS, BLOCK_THREADS * input.scalar().size(), 4),
@@ -234,7 +235,7 @@ impl Variant {
             Family::Transpose => (
                 Target::PORTABLE,
                 BLOCK_THREADS,
-                2 * term_bytes(input, [tile[0], tile[1]]),
+                2 * transpose_tile_bytes(input, [tile[0], tile[1]]),
                 if matches!(input, ElementType::C64) { 3 } else { 4 },
             ),
         };

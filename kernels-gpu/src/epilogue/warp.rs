@@ -1,0 +1,202 @@
+//! Stores a warp's tensor-core accumulators, after a cluster reduce if several blocks share the tile's values of k.
+
+use core::array::from_fn;
+use core::mem::zeroed;
+
+use oxgemm_core::kernel::{MMA_ROWS, Params, SmemLayout, WARP, accumulator_bytes, panel};
+use oxgemm_core::{Element, ElementType};
+
+use super::Epilogue;
+use super::slab::Slab;
+use crate::arch::arithmetic::DeviceElement;
+use crate::arch::cluster::{Barrier, elect_one};
+use crate::arch::memory::{global, shared, shared_base};
+use crate::arch::thread::{block_idx_x, lane, opaque, sync_warp};
+use crate::arch::wgmma::Accumulator;
+use crate::tile::{SharedTile, Window};
+
+/// This block's number among those that share its tile's values of k.
+pub fn k_rank(params: &Params) -> u32 {
+    block_idx_x() & (params.cluster[2] - 1)
+}
+
+/// A warp's own shared memory, through which its accumulators leave.
+///
+/// Blocks that share k each finish some of a strip's rows. A warp sends every row to the peer warp that finishes it,
+/// and waits for its own. No fence is needed, as it would be if the peers read each other's memory.
+#[derive(Clone, Copy)]
+pub struct StagingArea {
+    pub address: u32,
+    received: Barrier,
+}
+
+impl StagingArea {
+    pub fn of(smem: &SmemLayout, warp: u32) -> Self {
+        let address = shared_base() + smem.staging + warp * smem.staging_bytes;
+        Self {
+            address,
+            received: Barrier(shared_base() + smem.reduce_barriers + warp * SmemLayout::REDUCE_BARRIER_BYTES),
+        }
+    }
+
+    /// Gets ready to share a strip of `cols` among `cluster_k`.
+    ///
+    /// # Safety
+    /// Each whole warp must call this, before the barriers are published.
+    pub unsafe fn init_cluster_reduce(self, cols: u32, cluster_k: u32) {
+        if elect_one() {
+            self.received.init(1);
+        }
+        // `ptxas` may have the warp as a whole do that.
+        sync_warp();
+        if elect_one() {
+            self.received
+                .expect_bytes(accumulator_bytes(cols) - (accumulator_bytes(cols) >> cluster_k.trailing_zeros()));
+        }
+    }
+
+    /// Sends a warp's accumulators, which belong in window `c`, through the shared epilogue, which is quickest for a C
+    /// of type `O`.
+    ///
+    /// # Safety
+    /// The whole warp must call this together, with its accumulators finished. If blocks share k, the constant
+    /// `allows_cluster_k` must be true, and each peer must call this too, once.
+    pub unsafe fn store<T: DeviceElement, O: Element, const N: u32>(
+        self,
+        acc: &Accumulator<N>,
+        params: &Params,
+        allows_cluster_k: bool,
+        c: Window,
+        epilogue: Epilogue<T>,
+    ) {
+        let cluster_k = if allows_cluster_k { params.cluster[2] } else { 1 };
+        if panel(N) == 64 {
+            self.store_panels::<T, O, N, 64>(acc, params, cluster_k, c, epilogue);
+        } else {
+            self.store_panels::<T, O, N, 32>(acc, params, cluster_k, c, epilogue);
+        }
+    }
+
+    /// # Safety
+    /// As for [`StagingArea::write`].
+    unsafe fn store_panels<T: DeviceElement, O: Element, const N: u32, const PANEL: u32>(
+        self,
+        acc: &Accumulator<N>,
+        params: &Params,
+        cluster_k: u32,
+        c: Window,
+        epilogue: Epilogue<T>,
+    ) {
+        if c.is_empty() {
+            return;
+        }
+        let (rank, own_rows) = (block_idx_x() & (cluster_k - 1), MMA_ROWS >> cluster_k.trailing_zeros());
+        let mut c = c.skip(rank * own_rows, 0);
+        c = c.with_rows(c.clip(own_rows, 0)[0]);
+        if N > PANEL && epilogue.scalars.uses_y() {
+            prefetch(c, N, params.epilogue.output);
+        }
+        if cluster_k > 1 {
+            self.scatter_rows(acc, rank, own_rows);
+        }
+        let tile = SharedTile::<PANEL>(self.address);
+        for panel in 0..if N == PANEL { 1 } else { opaque(N / PANEL) } {
+            if cluster_k > 1 {
+                self.reduce_rows(panel, own_rows, tile);
+            } else {
+                let lane = lane();
+                unroll!(P in [0 1 2 3 4 5 6] {
+                    if panel == P && P < N / PANEL {
+                        for pair in 0..PANEL / 4 {
+                            let first = (P * PANEL / 2 + pair * 2) as usize;
+                            let (row, col) = (lane / 4 + pair % 2 * 8, pair / 2 * 8 + lane % 4 * 2);
+                            tile.store(row, col, [acc.0[first], acc.0[first + 1]]);
+                        }
+                    }
+                });
+            }
+            sync_warp();
+            let slab = Slab { source: tile, rows: MMA_ROWS, cols: PANEL, c, thread: lane(), threads: WARP };
+            // The widest tile has no registers to spare.
+            if N < 256 || !T::ELEMENT_TYPE.is_half() {
+                slab.store_unfused::<T, O, 4>(epilogue)
+            } else {
+                slab.store::<T, 4>(epilogue)
+            }
+            sync_warp();
+            c = c.skip(0, PANEL);
+        }
+    }
+
+    /// Where a cluster reduce keeps the four accumulators that a quad's `member` holds of a row, in one `square` of 16
+    /// columns.
+    ///
+    /// Neighbouring lanes send to neighbouring addresses, which is several times quicker than the order of C.
+    fn slot(self, square: u32, row: u32, member: u32) -> u32 {
+        self.address + square * accumulator_bytes(16) + (row * 4 + member) * 16
+    }
+
+    /// Sends each row to the block that finishes it, and waits for those that this one, number `rank`, does. Stacked
+    /// block by block, they make a strip again.
+    ///
+    /// # Safety
+    /// As for [`StagingArea::write`].
+    unsafe fn scatter_rows<const N: u32>(self, acc: &Accumulator<N>, rank: u32, own_rows: u32) {
+        let lane = lane();
+        for half in 0..2 {
+            let row = lane / 4 + half * 8;
+            let (block, stacked) = (row >> own_rows.trailing_zeros(), rank * own_rows + (row & (own_rows - 1)));
+            for square in 0..N / 16 {
+                let first = (square * 8 + half * 2) as usize;
+                let own = [acc.0[first], acc.0[first + 1], acc.0[first + 4], acc.0[first + 5]];
+                self.received.send(block, block == rank, self.slot(square, stacked, lane % 4), own);
+            }
+        }
+        self.received.wait(0);
+        sync_warp();
+    }
+
+    /// Adds up the slices of `own_rows` in one panel of what was received, into the top of `total`, which replaces the
+    /// first.
+    ///
+    /// # Safety
+    /// The whole warp must call this together, once the rows are scattered.
+    unsafe fn reduce_rows<const PANEL: u32>(self, panel: u32, own_rows: u32, total: SharedTile<PANEL>) {
+        // A lane takes four accumulators of every other row.
+        let lane = lane();
+        let (square, parity, member) = (lane / 8, lane / 4 % 2, lane % 4);
+        let mut pieces: [[f32; 4]; 8] = zeroed();
+        for i in 0..8 {
+            pieces[i] =
+                shared::load(self.slot(panel * PANEL / 16 + square % (PANEL / 16), 2 * i as u32 + parity, member));
+        }
+        unroll!(HALF in [4 2 1] {
+            if own_rows <= 2 * HALF {
+                for i in 0..HALF as usize {
+                    pieces[i] = from_fn(|j| pieces[i][j] + pieces[i + HALF as usize][j]);
+                }
+            }
+        });
+        sync_warp();
+        if square < PANEL / 16 {
+            for i in 0..8 {
+                let (row, col) = (i as u32 / 2 * 2 + parity, square * 16 + i as u32 % 2 * 8 + member * 2);
+                total.store(row, col, [pieces[i / 2][i % 2 * 2], pieces[i / 2][i % 2 * 2 + 1]]);
+            }
+        }
+    }
+}
+
+/// Asks for the first `cols` of a warp's rows of C at once, or each panel would wait for memory in its turn.
+///
+/// # Safety
+/// The window must hold `output`, which is `f32` or a 16-bit type.
+unsafe fn prefetch(c: Window, cols: u32, output: ElementType) {
+    let ([rows, cols], row, is_wide) = (c.clip(MMA_ROWS, cols), lane() / 2, output == ElementType::F32);
+    let piece = if is_wide { 16 } else { 32 };
+    let mut col = lane() % 2 * piece;
+    while row < rows && col < cols {
+        global::prefetch_if(true, if is_wide { c.address::<f32>(row, col) } else { c.address::<u16>(row, col) });
+        col += 2 * piece;
+    }
+}

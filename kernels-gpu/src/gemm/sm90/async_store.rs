@@ -1,0 +1,231 @@
+//! Stores a tile's 16-bit results while the next tile is multiplied.
+//!
+//! Rounded results take half the registers, so a warp can keep one tile's while it starts on the next. They then leave
+//! a panel at a time, through the warp's own staging area, while the tensor cores work. TMA takes them from there if C
+//! is aligned, and otherwise the warp does.
+//!
+//! An activation takes as long as several steps, and needs the accumulators unrounded. So only the first half of them
+//! is activated between two tiles. The same registers keep the second half, which is activated and leaves a square at a
+//! time.
+
+use core::array::from_fn;
+use core::mem::zeroed;
+use core::ops::Range;
+
+use oxgemm_core::kernel::{Access, EntryAxes, Params, Sm90, half_line_offset, panel};
+
+use super::pipeline::Corner;
+use crate::arch::cluster::elect_one;
+use crate::arch::memory::{global, shared};
+use crate::arch::outlined::{activate_quickly, epilogue_config};
+use crate::arch::thread::{lane, opaque, opaque_each_time, sync_warp};
+use crate::arch::tma::{Map, fence_shared_writes, wait_for_stores};
+use crate::arch::wgmma::{Accumulator, round_pair, store_matrix};
+use crate::tile::span::{SPAN, Span};
+
+/// A warp's 16×`N` results.
+pub struct AsyncStore<'a, const N: u32> {
+    params: &'a Params,
+    /// Pairs of results, or half of the accumulators that await an activation.
+    words: [u32; 64],
+    /// The squares of 16 columns that have been staged.
+    sent: u32,
+    corner: Corner,
+    map: Map,
+    staging: u32,
+    /// The offset of the half of the staging area to use next.
+    half: u32,
+}
+
+impl<'a, const N: u32> AsyncStore<'a, N> {
+    const PANEL: u32 = panel(N);
+    const SQUARES: u32 = N / 16;
+    const PANEL_SQUARES: u32 = Self::PANEL / 16;
+    /// The squares that are activated between two tiles: the first half, in whole panels.
+    const EARLY: u32 = (N / Self::PANEL).div_ceil(2) * Self::PANEL_SQUARES;
+
+    /// One with nothing to store.
+    pub fn new(params: &'a Params, map: Map, staging: u32) -> Self {
+        // SAFETY: zero is a valid `u32`.
+        let words = unsafe { zeroed() };
+        Self { params, words, sent: Self::SQUARES, corner: Corner::default(), map, staging, half: 0 }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.sent == Self::SQUARES
+    }
+
+    /// Takes `acc`, whose first belongs at `corner`, and which lack only their activation and rounding.
+    ///
+    /// # Safety
+    /// The whole warp must call this together, with nothing left to store. C must be planned for the async store.
+    pub unsafe fn fill(&mut self, acc: &Accumulator<N>, corner: Corner) {
+        (self.corner, self.sent) = (corner, 0);
+        if epilogue_config().activation().is_none() {
+            for i in 0..N as usize / 4 {
+                self.words[i] = round_pair(acc.0[2 * i], acc.0[2 * i + 1]);
+            }
+            return;
+        }
+        let early = 8 * Self::EARLY as usize;
+        for i in 0..early / 2 {
+            self.words[i] = round_pair(activate_quickly(acc.0[2 * i]), activate_quickly(acc.0[2 * i + 1]));
+        }
+        while opaque(self.sent) < Self::EARLY {
+            self.stage_panel(Self::EARLY);
+            self.dispatch();
+        }
+        // Were the last word set here another than above, LLVM would put both in local memory.
+        for i in 0..N as usize / 4 {
+            self.words[i] = if early + i < N as usize / 2 { acc.0[early + i].to_bits() } else { 0 };
+        }
+    }
+
+    /// Sends as much as a step has time for, if anything is left.
+    ///
+    /// # Safety
+    /// The whole warp must call this together.
+    pub unsafe fn send_piece(&mut self) {
+        let activates = epilogue_config().activation().is_some();
+        if !self.is_empty() && if activates { self.stage_square() } else { self.stage_panel(Self::SQUARES) } {
+            self.dispatch();
+        }
+    }
+
+    /// Where this lane stores a square of the panel that is being staged.
+    fn slot(&self, square: u32, lane: u32) -> u32 {
+        self.staging + self.half + half_line_offset(lane % 16, square * 16 + lane / 16 * 8, Self::PANEL)
+    }
+
+    /// Stages the next panel, of the first so many `squares`, which must be rounded, and returns `true`.
+    ///
+    /// # Safety
+    /// The whole warp must call this together, with a panel left.
+    unsafe fn stage_panel(&mut self, squares: u32) -> bool {
+        let lane = lane();
+        wait_for_stores::<1>();
+        sync_warp();
+        unroll!(P in [0 1 2 3 4 5 6] {
+            if self.sent == P * Self::PANEL_SQUARES && P * Self::PANEL_SQUARES < squares {
+                for square in 0..Self::PANEL_SQUARES {
+                    let first = 4 * (P * Self::PANEL_SQUARES + square) as usize;
+                    store_matrix(self.slot(square, lane), from_fn(|i| self.words[first + i]));
+                }
+            }
+        });
+        self.sent += Self::PANEL_SQUARES;
+        true
+    }
+
+    /// Activates and stages the next square of accumulators, and returns whether that ends a panel.
+    ///
+    /// # Safety
+    /// The whole warp must call this together, with a square left.
+    unsafe fn stage_square(&mut self) -> bool {
+        let mut acc = zeroed::<[u32; 8]>();
+        unroll!(SQUARE in [0 1 2 3 4 5 6 7] {
+            if self.sent == Self::EARLY + SQUARE && Self::EARLY + SQUARE < Self::SQUARES {
+                acc = from_fn(|i| opaque_each_time(self.words[8 * SQUARE as usize + i]));
+            }
+        });
+        let results = acc.map(|bits| activate_quickly(f32::from_bits(bits)));
+        let square = self.sent % Self::PANEL_SQUARES;
+        if square == 0 {
+            wait_for_stores::<1>();
+            sync_warp();
+        }
+        store_matrix(self.slot(square, lane()), from_fn(|i| round_pair(results[2 * i], results[2 * i + 1])));
+        self.sent += 1;
+        square + 1 == Self::PANEL_SQUARES
+    }
+
+    /// Sends the panel that has just been staged.
+    ///
+    /// # Safety
+    /// The whole warp must call this together.
+    unsafe fn dispatch(&mut self) {
+        let slot = self.staging + self.half;
+        let (c, row, col) = (&self.params.epilogue.c, self.corner.row, self.corner.col + 16 * self.sent - Self::PANEL);
+        if c.access == Access::Peeled {
+            sync_warp();
+            self.write_peeled(row, col);
+        } else {
+            // Not on the other branch too, where it would wait for the last panel's writes to reach the cache.
+            fence_shared_writes();
+            sync_warp();
+            if elect_one() {
+                let [near, far] = EntryAxes::coordinates(self.corner.entry.wrapping_sub(c.mapped));
+                self.map.store(slot, [col, row, near, far]);
+            }
+        }
+        self.half ^= Sm90::STAGING_BYTES / 2;
+    }
+
+    /// Writes the newest panel to C from `row` and `col` on, with two lanes to a row.
+    ///
+    /// Writing part of a 32-byte sector costs many times what a whole one does. So a row's piece starts at the sector
+    /// that the last panel left unfinished, and only the ends of the tile's row go element by element.
+    ///
+    /// # Safety
+    /// The whole warp must call this together, with the panel in the current half and the one before in the other.
+    unsafe fn write_peeled(&self, row: u32, col: u32) {
+        const SECTOR: u32 = 16;
+        let (Params { m, n, epilogue, .. }, lane) = (self.params, lane());
+        let cols = (*n as u32).saturating_sub(col).min(Self::PANEL);
+        let (line, own) = (lane / 2, lane % 2);
+        if cols == 0 || row + line >= *m as u32 {
+            return;
+        }
+        let (is_first, is_last) = (self.sent == Self::PANEL_SQUARES, self.is_empty() || col + cols == *n as u32);
+        // Places count from one sector before the panel.
+        let (lowest, end) = (if is_first { SECTOR } else { 0 }, SECTOR + cols);
+        let offset = i64::from(row + line) * epilogue.c.row_stride + i64::from(col);
+        let origin = self.corner.entry.wrapping_add_signed(2 * (offset - i64::from(SECTOR)));
+        let to = |place: u32| origin + u64::from(2 * place);
+        let from = |place: u32| {
+            let half = if place < SECTOR { self.half ^ (Sm90::STAGING_BYTES / 2) } else { self.half };
+            self.staging + half + half_line_offset(line, (place + Self::PANEL - SECTOR) % Self::PANEL, Self::PANEL)
+        };
+
+        let start = SECTOR - origin as u32 / 2 % SECTOR;
+        let rest = start + ((end - start) / SPAN * SPAN).min(Self::PANEL);
+        let mut place = start + own * SPAN;
+        while place < rest {
+            let halves = [0, SPAN].map(|ahead| shared::load(from(place / SPAN * SPAN + ahead)));
+            global::store_if(place >= lowest, to(place), Span::within(halves, start % SPAN * 2).words());
+            place += SECTOR;
+        }
+        let write_singly = |places: Range<u32>| {
+            let mut place = places.start + own;
+            while place < places.end {
+                global::store_if(true, to(place), shared::load::<u16>(from(place)));
+                place += 2;
+            }
+        };
+        if is_first {
+            write_singly(SECTOR..end.min(SECTOR + start % SPAN));
+        }
+        if is_last {
+            write_singly(rest.max(lowest)..end);
+        }
+    }
+
+    /// Sends all that is left.
+    ///
+    /// # Safety
+    /// The whole warp must call this together.
+    pub unsafe fn send_rest(&mut self) {
+        while !self.is_empty() {
+            self.send_piece();
+        }
+    }
+
+    /// Sends all that is left, and waits until the staging area may go.
+    ///
+    /// # Safety
+    /// The whole warp must call this together.
+    pub unsafe fn close(mut self) {
+        self.send_rest();
+        wait_for_stores::<0>();
+    }
+}

@@ -1,0 +1,146 @@
+//! 16-bit and TF32 GEMM on Hopper's tensor cores, for inputs that TMA can read.
+//!
+//! Blocks are persistent. Two threads fill a pipeline of shared-memory stages by TMA, and each warpgroup
+//! multiplies 64 rows of the tile. TMA pads ragged edges with zeros, and rounds `f32` to TF32. `wgmma`
+//! reads 16-bit inputs in either orientation, and TF32 ones along k alone.
+//!
+//! A cluster is either a pair of blocks on neighbouring tiles, each loading half of the input that they share, or some
+//! blocks that share one tile's values of k. Wherever k is split a block takes just one tile, so it has one number of
+//! steps.
+
+mod async_store;
+mod consumer;
+mod fragment;
+mod pipeline;
+mod producer;
+
+use oxgemm_core::ElementType;
+use oxgemm_core::kernel::{Access, Coord, Params, Sm90, TensorMap, WorkTile};
+
+use self::pipeline::PipelineState;
+use self::producer::ProducerTile;
+use crate::arch::arithmetic::DeviceElement;
+use crate::arch::cluster::{claim_registers, elect_one, publish_barriers, release_registers};
+use crate::arch::pdl::launch_dependents;
+use crate::arch::thread::{block_idx_x, grid_dim_x, opaque_each_time, warp_idx};
+use crate::arch::tma::Map;
+use crate::arch::wgmma::{Accumulator, Wgmma};
+use crate::epilogue::warp::{StagingArea, k_rank};
+
+/// What a block knows of itself. After inlining, `tile`, `input` and `depth` are constants.
+#[derive(Clone, Copy)]
+struct Block<'a> {
+    params: &'a Params,
+    tile: [u32; 2],
+    /// The inputs' type, and the values of k in a step.
+    input: ElementType,
+    depth: u32,
+    /// The tensor maps of A, B and C.
+    maps: [Map; 3],
+}
+
+impl Block<'_> {
+    /// The blocks that share each other's loads: this one, and its partner if it has one.
+    fn partners(&self) -> u32 {
+        self.params.cluster[0] * self.params.cluster[1]
+    }
+
+    /// This block's number among the partners.
+    fn pair_rank(&self) -> u32 {
+        block_idx_x() & (self.partners() - 1)
+    }
+
+    /// The power of two that is the number of blocks in a cluster.
+    fn cluster_shift(&self) -> u32 {
+        (self.partners() * self.params.cluster[2]).trailing_zeros()
+    }
+
+    /// The number of the cluster's first tile.
+    fn first_tile(&self) -> u64 {
+        (block_idx_x() >> self.cluster_shift()).into()
+    }
+
+    /// The number of the cluster's tile after number `index`, if there is one.
+    fn tile_after(&self, index: u64) -> Option<u64> {
+        // A consumer has no register to keep the stride in.
+        let next = index + u64::from(opaque_each_time(grid_dim_x()) >> self.cluster_shift());
+        (next < self.params.scheduler.tiles()).then_some(next)
+    }
+
+    /// This block's part of the cluster's tile. It can lie past C's edge, and the block then works for its partner.
+    fn work_tile(&self, index: u64) -> WorkTile {
+        let work @ WorkTile { corner: Coord { entry, row, col }, .. } =
+            self.params.scheduler.work_tile(index, k_rank(self.params));
+        let shift = |axis: usize| u64::from((self.params.cluster[axis] - 1) * self.pair_rank() * self.tile[axis]);
+        WorkTile { corner: Coord { entry, row: row + shift(0), col: col + shift(1) }, ..work }
+    }
+}
+
+/// # Safety
+/// The launch and the parameters must be the planner's for this variant, and `maps` the address of its tensor maps.
+pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: u32, const N: u32, const K: u32>(maps: u64, params: &Params)
+where
+    Accumulator<N>: Wgmma,
+{
+    let geometry = const { Sm90::new(T::ELEMENT_TYPE, [M, N, K]) };
+    let maps = [0, 1, 2].map(|i| Map(maps + i * size_of::<TensorMap>() as u64));
+    let block = Block { params, tile: [M, N], input: T::ELEMENT_TYPE, depth: K, maps };
+
+    let warp = warp_idx();
+    // A warp sets up its barriers one after another, so they all take some.
+    if warp < geometry.consumer_warps && elect_one() {
+        let mut index = warp;
+        while index < params.smem.stages {
+            PipelineState::at(&params.smem, index).init(geometry.consumer_warps * block.partners());
+            index += geometry.consumer_warps;
+        }
+    }
+    if warp < geometry.consumer_warps && params.cluster[2] > 1 {
+        StagingArea::of(&params.smem, warp).init_cluster_reduce(N, params.cluster[2]);
+    }
+    if warp == geometry.consumer_warps && elect_one() {
+        maps[0].prefetch_map();
+        maps[1].prefetch_map();
+        if params.epilogue.c.access == Access::Tma {
+            maps[2].prefetch_map();
+        }
+    }
+    // Otherwise a producer does, near the end.
+    if params.smem.launches_dependents_early {
+        launch_dependents();
+    }
+    // Meanwhile the producers find their first tile.
+    let index = block.first_tile();
+    let input = warp.wrapping_sub(geometry.consumer_warps);
+    let first = match input {
+        0 => ProducerTile::new::<0>(&block, index),
+        1 => ProducerTile::new::<1>(&block, index),
+        _ => ProducerTile::default(),
+    };
+    publish_barriers();
+
+    if warp < geometry.consumer_warps {
+        if geometry.borrows_registers {
+            if M == 128 { claim_registers::<232>() } else { claim_registers::<152>() }
+        }
+        consumer::run::<T, N>(&block, warp);
+    } else {
+        if geometry.borrows_registers {
+            if M == 128 { release_registers::<40>() } else { release_registers::<56>() }
+        }
+        #[allow(clippy::collapsible_match, reason = "the whole warp takes an arm before it elects")]
+        match input {
+            0 => {
+                if elect_one() {
+                    producer::run::<0>(&block, first);
+                }
+            }
+            1 => {
+                if elect_one() {
+                    producer::run::<1>(&block, first);
+                }
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The two threads that keep the pipeline full, one with A and one with B: `INPUT` 0 and 1.
+//!
+//! A lone thread takes some five clocks an instruction, and a small tile's step lasts under 200. So each has its own
+//! warp, and each way of copying its own short loop.
+
+use oxgemm_core::kernel::{EntryAxes, Matrix, Sm90, WorkTile};
+
+use super::Block;
+use super::pipeline::{Corner, PipelineState};
+use crate::arch::pdl::{launch_dependents, wait_for_previous_kernel};
+use crate::arch::thread::opaque;
+use crate::tile::entry_address;
+
+/// What a producer needs to know of a tile.
+#[derive(Clone, Copy, Default)]
+pub struct ProducerTile {
+    index: u64,
+    corner: Corner,
+    /// The coordinates of the input's entry.
+    plane: [u32; 2],
+    /// The first value of k, and that of the last step.
+    first: u32,
+    last: u32,
+}
+
+/// The input, with k down its rows.
+fn input<const INPUT: usize>(block: &Block<'_>) -> Matrix {
+    if INPUT == 0 { block.params.a.transposed() } else { block.params.b }
+}
+
+impl ProducerTile {
+    /// # Safety
+    /// Tile number `index` must exist.
+    pub unsafe fn new<const INPUT: usize>(block: &Block<'_>, index: u64) -> Self {
+        let (WorkTile { corner, input_entry, k_steps }, matrix) = (block.work_tile(index), input::<INPUT>(block));
+        let c_entry = if INPUT == 0 { entry_address(&block.params.epilogue.c, corner.entry) } else { 0 };
+        Self {
+            index,
+            corner: Corner { entry: c_entry, row: corner.row as u32, col: corner.col as u32 },
+            plane: EntryAxes::coordinates(entry_address(&matrix, input_entry).wrapping_sub(matrix.mapped)),
+            first: k_steps.start as u32 * block.depth,
+            last: (k_steps.end as u32 - 1) * block.depth,
+        }
+    }
+
+    /// Copies the tile's steps to the pipeline. `MULTICAST` blocks need the same strip of the input, and take turns
+    /// with its boxes.
+    ///
+    /// # Safety
+    /// As for [`run`].
+    unsafe fn copy<const INPUT: usize, const K_CONTIGUOUS: bool, const MULTICAST: u32>(
+        self,
+        block: &Block<'_>,
+        stage: &mut PipelineState<'_>,
+        is_first: bool,
+        is_last: bool,
+    ) {
+        let (smem, map) = (&block.params.smem, block.maps[INPUT]);
+        let len = if INPUT == 0 && K_CONTIGUOUS { smem.a_rows } else { block.tile[INPUT] };
+        let box_len = Sm90::copy_len(len, K_CONTIGUOUS, MULTICAST);
+        let own = (MULTICAST - 1) * block.pair_rank() * box_len;
+        let across = if INPUT == 0 { self.corner.row } else { self.corner.col } + own;
+        // Calls `copy` with each of this block's boxes: its offset in the input's part of a stage, and its coordinates.
+        let for_each_box = |k: u32, copy: &dyn Fn(u32, [u32; 4])| {
+            for turn in 0..if K_CONTIGUOUS { 1 } else { len.div_ceil(MULTICAST * box_len) } {
+                let line = turn * MULTICAST * box_len;
+                if K_CONTIGUOUS || line + MULTICAST * box_len <= len || own == 0 {
+                    let at = if K_CONTIGUOUS {
+                        [k, across + line, self.plane[0], self.plane[1]]
+                    } else {
+                        [across + line, k, self.plane[0], self.plane[1]]
+                    };
+                    copy((own + line) * Sm90::LINE_BYTES, at);
+                }
+            }
+        };
+
+        // Later writes still land in the cache, so this need not wait for the previous kernel.
+        for step in 0..if is_first { smem.prefetch_steps } else { 0 } {
+            for_each_box((self.first + step * block.depth).min(self.last), &|_, at| map.prefetch(at));
+        }
+        // No step starts at a k of 1.
+        let launch_at = self.last.saturating_sub((Sm90::OVERLAP - 1) * block.depth).max(self.first);
+        let launch_at = opaque(if is_last { launch_at } else { 1 });
+        // As late as can be. Consumers need no wait of their own, since they touch nothing before a stage is full.
+        wait_for_previous_kernel();
+        let mut k = self.first;
+        loop {
+            let (to, full) = (if INPUT == 0 { stage.a() } else { stage.b() }, stage.full());
+            stage.wait_until_empty();
+            if INPUT == 0 && k == self.last {
+                stage.write_tile_info(self.index, self.corner);
+            }
+            if INPUT == 1 && k == launch_at {
+                launch_dependents();
+            }
+            full.expect_bytes(len * Sm90::LINE_BYTES);
+            for_each_box(k, &|offset, at| {
+                if MULTICAST == 1 { map.load(to + offset, at, full) } else { map.load_multicast(to + offset, at, full) }
+            });
+            (*stage, k) = (stage.next(), k + block.depth);
+            if k > self.last {
+                break;
+            }
+        }
+    }
+}
+
+/// # Safety
+/// One thread of each block must call this for each input, with the block's first tile, once the barriers are
+/// published.
+pub unsafe fn run<const INPUT: usize>(block: &Block<'_>, mut tile: ProducerTile) {
+    let params = block.params;
+    let (mut stage, mut is_first) = (PipelineState::at(&params.smem, 0), 1);
+    loop {
+        let (first, last) = (opaque(is_first) == 1, block.tile_after(tile.index).is_none());
+        match (!block.input.is_half() || input::<INPUT>(block).column_major, params.cluster[1 - INPUT]) {
+            (true, 1) => tile.copy::<INPUT, true, 1>(block, &mut stage, first, last),
+            (true, _) => tile.copy::<INPUT, true, 2>(block, &mut stage, first, last),
+            (false, 1) => tile.copy::<INPUT, false, 1>(block, &mut stage, first, last),
+            (false, _) => tile.copy::<INPUT, false, 2>(block, &mut stage, first, last),
+        }
+        let Some(index) = block.tile_after(tile.index) else { break };
+        (tile, is_first) = (ProducerTile::new::<INPUT>(block, index), 0);
+    }
+    // A block must outlive its partner's arrivals at its barriers.
+    for _ in 0..params.smem.stages * (block.partners() - 1) {
+        stage.wait_until_empty();
+        stage = stage.next();
+    }
+}

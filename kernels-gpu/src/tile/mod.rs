@@ -1,0 +1,12 @@
+//! Handles on a part of a matrix, in global memory and in shared memory.
+
+pub mod fragments;
+pub mod packed;
+mod shared;
+pub mod span;
+mod vectors;
+mod window;
+
+pub use self::shared::SharedTile;
+pub use self::vectors::{IN_FLIGHT, Iteration, Positions, Vectors};
+pub use self::window::{Window, entry_address};

@@ -1,0 +1,32 @@
+//! A tile of accumulators in shared memory.
+
+use oxgemm_core::kernel::accumulator_offset;
+
+use crate::arch::memory::shared;
+
+/// A swizzled tile of accumulators in shared memory, `COLS` wide, by its address.
+#[derive(Clone, Copy)]
+pub struct SharedTile<const COLS: u32>(pub u32);
+
+impl<const COLS: u32> SharedTile<COLS> {
+    pub fn address<S>(self, row: u32, col: u32) -> u32 {
+        const { assert!((COLS as usize * size_of::<S>()).is_multiple_of(128), "the swizzle spans 128 bytes") };
+        self.0 + accumulator_offset(row, col, COLS, size_of::<S>() as u32)
+    }
+
+    /// Reads `LEN` neighbours in a row, at most 16 bytes.
+    ///
+    /// # Safety
+    /// They must be in the tile, and `col` a multiple of `LEN`.
+    pub unsafe fn load<S: Copy, const LEN: usize>(self, row: u32, col: u32) -> [S; LEN] {
+        shared::load_words(self.address::<S>(row, col))
+    }
+
+    /// Writes `LEN` neighbours in a row, at most 16 bytes.
+    ///
+    /// # Safety
+    /// As for [`SharedTile::load`].
+    pub unsafe fn store<S: Copy, const LEN: usize>(self, row: u32, col: u32, values: [S; LEN]) {
+        shared::store_words(self.address::<S>(row, col), values);
+    }
+}

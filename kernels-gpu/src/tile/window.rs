@@ -1,0 +1,123 @@
+//! A part of a matrix in global memory.
+
+use oxgemm_core::kernel::{Access, Coord, Matrix};
+
+use super::vectors::{IN_FLIGHT, Iteration, Positions, Vectors};
+use crate::arch::memory::global;
+use crate::arch::pdl::wait_for_previous_kernel;
+
+/// The address of one of `matrix`'s entries. A kernel may ask before it has waited for its predecessor.
+///
+/// # Safety
+/// The entry must exist.
+pub unsafe fn entry_address(matrix: &Matrix, entry: u64) -> u64 {
+    matrix.address.wrapping_add_signed(matrix.entries.offset(entry, |listed| {
+        wait_for_previous_kernel();
+        global::load_if(true, listed)
+    }))
+}
+
+/// What lies below and to the right of one element of a matrix in global memory. It may be nothing.
+#[derive(Clone, Copy)]
+pub struct Window {
+    /// The address of the entry, and the elements from there to the corner.
+    address: u64,
+    offset: i64,
+    /// The corner's row and column.
+    corner: [u64; 2],
+    pub row_stride: i64,
+    pub col_stride: i64,
+    /// The rows and columns, or enough of them for any tile.
+    rows: u32,
+    cols: u32,
+    pub vectorised: bool,
+}
+
+impl Window {
+    /// The window at `corner` of `matrix`, whose entries have that `shape`.
+    ///
+    /// # Safety
+    /// The corner must exist.
+    pub unsafe fn new(matrix: &Matrix, [rows, cols]: [u64; 2], corner: Coord) -> Self {
+        let within = corner.row as i64 * matrix.row_stride + corner.col as i64 * matrix.col_stride;
+        let shape =
+            [rows - corner.row, cols - corner.col].map(|len| if len >> 32 == 0 { len as u32 } else { u32::MAX });
+        let entry = Self::at(matrix, shape, entry_address(matrix, corner.entry));
+        Self { offset: within, corner: [corner.row, corner.col], ..entry }
+    }
+
+    /// The window of that shape on the entry at `address`.
+    pub fn at(matrix: &Matrix, [rows, cols]: [u32; 2], address: u64) -> Self {
+        let Matrix { row_stride, col_stride, access, .. } = *matrix;
+        Self {
+            address,
+            offset: 0,
+            corner: [0; 2],
+            row_stride,
+            col_stride,
+            rows,
+            cols,
+            vectorised: access == Access::Vector,
+        }
+    }
+
+    /// The window without its first `rows` and `cols`.
+    pub fn skip(self, rows: u32, cols: u32) -> Self {
+        Self {
+            offset: self.offset + i64::from(rows) * self.row_stride + i64::from(cols) * self.col_stride,
+            corner: [self.corner[0] + u64::from(rows), self.corner[1] + u64::from(cols)],
+            rows: self.rows.saturating_sub(rows),
+            cols: self.cols.saturating_sub(cols),
+            ..self
+        }
+    }
+
+    /// The window with that many `rows`.
+    pub fn with_rows(self, rows: u32) -> Self {
+        Self { rows, ..self }
+    }
+
+    /// The address past the entry's highest element. The window must be on `matrix`.
+    pub fn end(&self, matrix: &Matrix) -> u64 {
+        self.address + matrix.extent
+    }
+
+    /// Whether each row is contiguous elements of type `T`, and starts at a multiple of two.
+    pub fn has_pairs<T>(&self) -> bool {
+        self.col_stride == 1
+            && self.row_stride % 2 == 0
+            && self.address::<T>(0, 0).is_multiple_of(2 * size_of::<T>() as u64)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows == 0 || self.cols == 0
+    }
+
+    /// How many of the first `rows` and `cols` exist.
+    pub fn clip(&self, rows: u32, cols: u32) -> [u32; 2] {
+        [self.rows.min(rows), self.cols.min(cols)]
+    }
+
+    /// The address of an element of type `T`.
+    pub fn address<T>(&self, row: u32, col: u32) -> u64 {
+        let bytes = |elements: i64| (elements * size_of::<T>() as i64) as u64;
+        self.address + bytes(self.offset) + bytes(i64::from(row) * self.row_stride + i64::from(col) * self.col_stride)
+    }
+
+    /// Where an iteration's vectors lie in the entry.
+    pub fn positions(&self, iteration: &Iteration) -> Positions {
+        Positions { first: self.skip(iteration.first[0], iteration.first[1]).corner, step: iteration.step }
+    }
+
+    /// Where an iteration's vectors lie, for elements of `size` bytes.
+    pub fn vectors(&self, iteration: &Iteration, size: u32) -> Vectors<IN_FLIGHT> {
+        let [corner, down, along] =
+            [self.offset, self.row_stride, self.col_stride].map(|elements| elements * i64::from(size));
+        let bytes = |[row, col]: [u32; 2]| i64::from(row) * down + i64::from(col) * along;
+        let first = self.address.wrapping_add_signed(corner).wrapping_add_signed(bytes(iteration.first));
+        let (at, is_inside) =
+            (|i: i64| first.wrapping_add_signed(i * bytes(iteration.step)), |i| iteration.is_inside(i));
+        let inside = [is_inside(0), is_inside(1), is_inside(2), is_inside(3)];
+        Vectors { addresses: [at(0), at(1), at(2), at(3)], inside, along }
+    }
+}
