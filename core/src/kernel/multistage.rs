@@ -70,7 +70,7 @@ impl Multistage {
             }
             MmaAtom::Wide { depth } => {
                 assert!(matches!(depth, 4 | 8), "no instruction has that depth");
-                assert!(size == acc_size, "`Wide` takes inputs that have the type of their accumulators");
+                assert!(!element.is_half(), "`Wide` takes inputs that have the type of their accumulators");
                 (MMA_ROWS, 8)
             }
         };

@@ -126,14 +126,13 @@ impl<X: Source> Slab<X> {
         while col < inside[1] {
             let iteration = |row: u32| Iteration { first: [row, col], step, slab, inside: bounds };
             let mut row = first / width;
-            let mut c = self.c.vectors(&iteration(row), epilogue.size);
+            let mut address = self.c.address_of_size([row, col], epilogue.size);
             let ahead = i64::from(down * epilogue.size).wrapping_mul(self.c.row_stride);
             while row < opaque(inside[0]) {
-                c.inside = from_fn(|i| iteration(row).is_inside(i));
+                let c = self.c.vectors_from(address, &iteration(row), epilogue.size);
                 let read = || self.source.read(&iteration(row));
                 epilogue.store::<LEN, IN_FLIGHT>(read, &c, self.c.positions(&iteration(row)), vectorised);
-                c.addresses = c.addresses.map(|address| address.wrapping_add_signed(ahead));
-                row += down;
+                (row, address) = (row + down, address.wrapping_add_signed(ahead));
                 if down >= self.rows {
                     break;
                 }

@@ -109,15 +109,27 @@ impl Window {
         Positions { first: self.skip(iteration.first[0], iteration.first[1]).corner, step: iteration.step }
     }
 
+    /// The bytes in so many rows and columns, for elements of `size` bytes.
+    fn bytes(&self, [rows, cols]: [u32; 2], size: u32) -> i64 {
+        let [down, along] = [self.row_stride, self.col_stride].map(|elements| elements * i64::from(size));
+        i64::from(rows) * down + i64::from(cols) * along
+    }
+
+    /// [`Window::address`], for elements of `size` bytes.
+    pub fn address_of_size(&self, place: [u32; 2], size: u32) -> u64 {
+        self.address.wrapping_add_signed(self.offset * i64::from(size)).wrapping_add_signed(self.bytes(place, size))
+    }
+
     /// Where an iteration's vectors lie, for elements of `size` bytes.
     pub fn vectors(&self, iteration: &Iteration, size: u32) -> Vectors<IN_FLIGHT> {
-        let [corner, down, along] =
-            [self.offset, self.row_stride, self.col_stride].map(|elements| elements * i64::from(size));
-        let bytes = |[row, col]: [u32; 2]| i64::from(row) * down + i64::from(col) * along;
-        let first = self.address.wrapping_add_signed(corner).wrapping_add_signed(bytes(iteration.first));
-        let (at, is_inside) =
-            (|i: i64| first.wrapping_add_signed(i * bytes(iteration.step)), |i| iteration.is_inside(i));
+        self.vectors_from(self.address_of_size(iteration.first, size), iteration, size)
+    }
+
+    /// The same, where the address of the `first` is known.
+    pub fn vectors_from(&self, first: u64, iteration: &Iteration, size: u32) -> Vectors<IN_FLIGHT> {
+        let (step, is_inside) = (self.bytes(iteration.step, size), |i| iteration.is_inside(i));
         let inside = [is_inside(0), is_inside(1), is_inside(2), is_inside(3)];
-        Vectors { addresses: [at(0), at(1), at(2), at(3)], inside, along }
+        let at = |i: i64| first.wrapping_add_signed(i * step);
+        Vectors { addresses: [at(0), at(1), at(2), at(3)], inside, along: self.bytes([0, 1], size) }
     }
 }

@@ -34,12 +34,11 @@ unsafe fn multiply<V: Variant>(atom: &mut impl Atom<V>, mode: Mode, stage: u32) 
 pub unsafe fn run<V: Variant, const M: u32, const N: u32, const K: u32, const COLS: u32>(params: &Params) {
     const { assert!(V::GEOMETRY.strips == 1 && V::GEOMETRY.block_config.warps[2] == 1, "a warp takes one strip") };
     let (Multistage { layouts, offsets, .. }, smem) = (V::GEOMETRY, &params.smem);
-    let staging = StagingArea::of(smem, warp_idx());
     if smem.launches_dependents_early {
         launch_dependents();
     }
     if params.cluster[2] > 1 {
-        staging.init_cluster_reduce(COLS, params.cluster[2]);
+        StagingArea::of(smem, warp_idx()).init_cluster_reduce(COLS, params.cluster[2]);
         publish_barriers();
     }
 
@@ -98,5 +97,5 @@ pub unsafe fn run<V: Variant, const M: u32, const N: u32, const K: u32, const CO
         (stage, left) = (stage ^ smem.stage_bytes, left - K as i32);
     }
     let epilogue = Epilogue::new(&params.epilogue, || params.scheduler.entry(index()));
-    staging.store::<V::Input, V::Input, COLS>(&atom.first_strip(), params, true, c, epilogue);
+    StagingArea::of(smem, warp_idx()).store::<V::Input, V::Input, COLS>(&atom.first_strip(), params, true, c, epilogue);
 }
