@@ -1,6 +1,6 @@
 //! Causal grouped-query attention, straight from a packed tensor of queries, keys and values.
 //!
-//! Nothing is copied or repeated: the layouts' three batch axes find each head, and a zero stride shares a group's keys.
+//! Nothing is copied or repeated: the layouts' three batch axes find each head, and a zero stride shares its keys.
 
 use std::error::Error;
 
@@ -11,8 +11,8 @@ const TOKENS: usize = 96;
 const CHANNELS: usize = 64;
 /// The heads of keys and values, and the heads of queries that share each.
 const GROUPS: usize = 2;
-const SHARERS: usize = 4;
-const HEADS: usize = GROUPS * SHARERS;
+const GROUP_SIZE: usize = 4;
+const HEADS: usize = GROUPS * GROUP_SIZE;
 
 /// A token of the packed tensor holds its queries, then its keys, then its values.
 const KEYS: usize = HEADS * CHANNELS;
@@ -22,7 +22,7 @@ const WIDTH: usize = VALUES + GROUPS * CHANNELS;
 /// A token × channel matrix for each head of queries, where tokens are `width` long and `own` heads make a group.
 fn heads(width: usize, own: usize) -> Layout {
     Layout::strided(TOKENS, CHANNELS, width as isize, 1)
-        .batch(SHARERS, if own == 1 { 0 } else { CHANNELS as isize })
+        .batch(GROUP_SIZE, if own == 1 { 0 } else { CHANNELS as isize })
         .batch(GROUPS, (own * CHANNELS) as isize)
         .batch(SEQUENCES, (TOKENS * width) as isize)
 }
@@ -35,7 +35,7 @@ fn softmax(scores: &[f32]) -> impl Iterator<Item = f32> {
 
 /// The result, as `[sequence][token][head][channel]`.
 fn attend(packed: &[f16]) -> Result<Vec<f16>, oxgemm::Error> {
-    let queries = MatRef::new(packed, heads(WIDTH, SHARERS))?;
+    let queries = MatRef::new(packed, heads(WIDTH, GROUP_SIZE))?;
     let keys = MatRef::new(packed, heads(WIDTH, 1).with_offset(KEYS))?;
     let values = MatRef::new(packed, heads(WIDTH, 1).with_offset(VALUES))?;
     let pairs = Layout::row_major(TOKENS, TOKENS).batch(SEQUENCES * HEADS, (TOKENS * TOKENS) as isize);
@@ -51,14 +51,14 @@ fn attend(packed: &[f16]) -> Result<Vec<f16>, oxgemm::Error> {
     }
 
     let mut result = vec![f16::ZERO; SEQUENCES * TOKENS * HEADS * CHANNELS];
-    let joined = MatMut::new(&mut result, heads(HEADS * CHANNELS, SHARERS))?;
+    let joined = MatMut::new(&mut result, heads(HEADS * CHANNELS, GROUP_SIZE))?;
     Gemm::new(MatRef::new(&weights, pairs)?, values, joined).run(&device)?;
     Ok(result)
 }
 
 /// One head's result for one token, in plain loops.
 fn attend_plainly(sequence: &[f16], token: usize, head: usize) -> impl Iterator<Item = f32> {
-    let (query, shared) = (head * CHANNELS, head / SHARERS * CHANNELS);
+    let (query, shared) = (head * CHANNELS, head / GROUP_SIZE * CHANNELS);
     let at = |token: usize, index: usize| sequence[token * WIDTH + index].to_f32();
     let dot = |other: usize| (0..CHANNELS).map(|i| at(token, query + i) * at(other, KEYS + shared + i)).sum::<f32>();
     let scores: Vec<f32> = (0..=token).map(|other| dot(other) / (CHANNELS as f32).sqrt()).collect();

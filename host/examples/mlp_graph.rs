@@ -1,4 +1,4 @@
-//! One step of a residual MLP, captured in a CUDA graph through `cudarc` and replayed. The CPU checks it with the same code.
+//! One step of a residual MLP, captured in a CUDA graph through `cudarc` and replayed. The CPU checks it.
 
 use std::error::Error;
 

@@ -1,4 +1,4 @@
-//! A transpose on memory and a stream that belong to `cust`. Feature `link-driver` keeps it out of builds that have no driver.
+//! A transpose on `cust`'s memory and stream. Feature `link-driver` keeps it out of builds that have no driver.
 
 use std::error::Error;
 

@@ -21,9 +21,9 @@
 //! - A zero scalar drops its term. With `beta = 0`, C's old value is not read and may be uninitialised. With
 //!   `alpha = 0`, a NaN in A or B does not leak. Otherwise NaN and infinity propagate as in IEEE arithmetic.
 //! - `k = 0` drops the product. An empty C or batch succeeds and touches nothing.
-//! - Inputs take any strides, and any address that is valid for their type. Alignment only picks the path.
+//! - Inputs take any strides, and any address that is valid for their type. Alignment only selects the path.
 //! - Nothing but C's elements is written, so the gaps may be another thread's. A refused call leaves C as it was.
-//! - Sums are kept in at least [`Element::Scalar`]'s precision, and rounded to C's type once. Inputs keep all
+//! - Accumulators have at least [`Element::Scalar`]'s precision, and are rounded to C's type once. Inputs keep all
 //!   their bits, unless a [`Precision`] permits less.
 //! - The same [`Plan`] on the same data gives the same bits. On the CPU they do not depend on the number of threads.
 //! - Batch entries pair up in order, innermost axis first. An input with one entry serves the whole batch.
@@ -34,11 +34,12 @@
 //!
 //! - `gpu` adds `Gpu`, `GpuBuffer` and `Tuning`. On x86-64 Linux it builds with no CUDA toolkit if
 //!   `CUDA_LIBRARY_PATH=/` is set, and the program starts with no driver. Other systems need the toolkit.
-//! - `link-driver` links the driver as usual. A program needs it only if another of its crates links the driver too, and
-//!   its linker is gold or mold.
+//! - `link-driver` links the driver as usual. A program needs it only if another of its crates links the driver too,
+//!   and its linker is gold or mold.
 //! - `ndarray-0_17`, `nalgebra-0_35` and `faer-0_24` convert those crates' matrices to [`MatRef`] and [`MatMut`] with
-//!   `From`, and back with `TryFrom`. Nothing is copied. An `ndarray`'s last two axes are the matrix, any before them the
-//!   batch, and a lone axis a row. `Ix6` and `IxDyn` need `TryFrom` both ways, since a view has only three batch axes.
+//!   `From`, and back with `TryFrom`. Nothing is copied. An `ndarray`'s last two axes are the matrix, any before them
+//!   the batch, and a lone axis a row. `Ix6` and `IxDyn` need `TryFrom` both ways, since a view has only three batch
+//!   axes.
 
 // Each of these imports only those below it.
 mod api;

@@ -1,8 +1,8 @@
-//! The arithmetic between a finished sum and the stored element.
+//! `alpha·x + beta·y`, the first step of an epilogue.
 
 use crate::Scalar;
 
-/// The two coefficients of `alpha·x + beta·y`.
+/// The two scalars of `alpha·x + beta·y`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(C)]
 pub struct Axpby<S> {
@@ -12,10 +12,10 @@ pub struct Axpby<S> {
     pub beta: S,
 }
 
-impl<W> Axpby<W> {
-    /// `of` each coefficient.
+impl<S> Axpby<S> {
+    /// `of` each scalar.
     #[inline]
-    pub fn map<R>(self, of: impl Fn(W) -> R) -> Axpby<R> {
+    pub fn map<R>(self, of: impl Fn(S) -> R) -> Axpby<R> {
         Axpby { alpha: of(self.alpha), beta: of(self.beta) }
     }
 }
@@ -33,9 +33,9 @@ impl<S: Scalar> Axpby<S> {
         self.beta != S::default()
     }
 
-    /// `alpha·x + beta·y`, where a zero coefficient drops its term, NaN or not.
+    /// `alpha·x + beta·y`, where a zero scalar drops its term, NaN or not.
     ///
-    /// Nothing here is fused, so the CPU and the GPU get the same bits from the same sums.
+    /// Nothing here is fused, so the CPU and the GPU get the same bits from the same accumulators.
     #[inline]
     pub fn combine(self, x: S, y: S) -> S {
         match (self.uses_x(), self.uses_y()) {
@@ -53,7 +53,7 @@ mod tests {
     use crate::c32;
 
     #[test]
-    fn a_zero_coefficient_drops_its_term() {
+    fn a_zero_scalar_drops_its_term() {
         assert_eq!(Axpby { alpha: 2.0, beta: 0.0 }.combine(3.0, f32::NAN), 6.0);
         assert_eq!(Axpby { alpha: -0.0, beta: 2.0 }.combine(f32::NAN, 3.0), 6.0);
         assert_eq!(Axpby { alpha: 0.0, beta: 0.0 }.combine(f32::NAN, f32::NAN).to_bits(), 0);
@@ -61,7 +61,7 @@ mod tests {
     }
 
     #[test]
-    fn a_weight_of_one_copies_exactly() {
+    fn a_scalar_of_one_copies_exactly() {
         assert!(Axpby { alpha: 1.0, beta: 0.0 }.combine(-0.0f64, 0.0).is_sign_negative());
         let infinite = c32::new(f32::INFINITY, 1.0);
         assert_eq!(Axpby { alpha: c32::ONE, beta: c32::ZERO }.combine(infinite, c32::ZERO), infinite);

@@ -115,8 +115,8 @@ impl Batch<'_> {
         self.axes.into_iter().map(in_bytes).fold(Reach { low, high }, Reach::along)
     }
 
-    /// An `n` such that 2ⁿ divides the bytes from the low end of the [reach](Batch::reach) to any entry. It is 64 or more
-    /// if all are in one place.
+    /// An `n` such that 2ⁿ divides the bytes from the low end of the [reach](Batch::reach) to any entry. It is 64 or
+    /// more if all are in one place.
     pub fn distance_zeros(&self, size: u32) -> u32 {
         let strides = self.axes.iter().filter(|axis| axis.len > 1).fold(0, |bits, axis| bits | axis.stride);
         (strides.trailing_zeros() + size.ilog2()).min(self.list.map_or(u32::MAX, |list| list.distance_zeros))

@@ -71,8 +71,8 @@ fn for_ampere(line: &str) -> Cow<'_, str> {
     let lists: Vec<Vec<&str>> =
         operands.split(['{', '}']).skip(1).step_by(2).map(|list| list.split(',').collect()).collect();
     let piece = |i: usize| {
-        let (sums, a, b) = (lists[0][i % 2 * 2..][..2].join(","), lists[1][i], lists[2][i / 2]);
-        format!("mma.sync.aligned.m8n8k4{TYPES} {{{sums}}},{{{a}}},{{{b}}},{{{sums}}};")
+        let (accumulators, a, b) = (lists[0][i % 2 * 2..][..2].join(","), lists[1][i], lists[2][i / 2]);
+        format!("mma.sync.aligned.m8n8k4{TYPES} {{{accumulators}}},{{{a}}},{{{b}}},{{{accumulators}}};")
     };
     (0..lists[1].len()).map(piece).collect()
 }
@@ -103,12 +103,13 @@ fn for_turing(line: &str) -> Option<Cow<'_, str>> {
 fn copy_through_registers(guard: &str, rest: &str) -> Option<String> {
     let operands: Vec<&str> = rest.split_once(' ')?.1.split([',', '[', ']', ';']).filter(|it| !it.is_empty()).collect();
     let [to, from, len, ref exist @ ..] = operands[..] else { return None };
-    let (form, words) = match len {
+    let (vector, words) = match len {
         "4" => ("b32", "w"),
         "8" => ("v2.b32", "{w,x}"),
         _ => ("v4.b32", "{w,x,y,z}"),
     };
-    let (load, store) = (format!("ld.global.{form} {words},[{from}];"), format!("st.shared.{form} [{to}],{words};"));
+    let (load, store) =
+        (format!("ld.global.{vector} {words},[{from}];"), format!("st.shared.{vector} [{to}],{words};"));
     let [exist] = exist else { return Some(format!("{{.reg .b32 w,x,y,z; {guard}{load} {guard}{store}}}")) };
     let part = |at: u32| {
         format!("setp.gt.and.u32 q,{exist},{at},!p; @q ld.global.u16 w,[{from}+{at}]; @q st.shared.u16 [{to}+{at}],w;")

@@ -1,18 +1,18 @@
 //! Writes out the functions that a module calls, as the host loads it.
 //!
-//! An epilogue needs each for every element that a thread holds. Inlined by rustc they would double the PTX, and `ptxas`
-//! inlines none, so elements would wait for each other.
+//! An epilogue needs each for every element that a thread holds. Inlined by rustc they would double the PTX, and
+//! `ptxas` inlines none, so elements would wait for each other.
 
 use alloc::format;
 use alloc::string::String;
 
 use crate::kernel::EpilogueConfig;
 
-/// Comes before each function's name in a library. The lines after it are a block of PTX, where `#0` stands for the result
-/// and `#1` and so on for the arguments.
+/// Comes before each function's name in a library. The lines after it are a block of PTX, where `#0` stands for the
+/// result and `#1` and so on for the arguments.
 pub const DEFINE: &str = "//define ";
 
-/// `module` with a block from `library` in place of each call. The plain recipe reaches none, so it gets nothing.
+/// `module` with a block from `library` in place of each call. The plain epilogue reaches none, so it gets nothing.
 pub fn expand(module: &str, library: &str, epilogue: EpilogueConfig) -> Result<String, String> {
     let block = |call: &str| {
         let (result, rest) = call.split_once("),")?;

@@ -1,7 +1,7 @@
 //! Turns a generated module into the PTX of one kernel, as the host loads it.
 //!
-//! A module is a template. Each of its placeholders starts with `#`, which is no part of PTX, so one that is missed cannot
-//! reach the driver.
+//! A module is a template. Each of its placeholders starts with `#`, which is no part of PTX, so one that is missed
+//! cannot reach the driver.
 
 mod arch;
 mod inline;
@@ -53,7 +53,7 @@ pub fn specialise(variant: &Variant, module: &str, library: &str, key: KernelKey
     let mut text = String::with_capacity(module.len());
     for line in module.lines() {
         let lowered = arch.lower(line).filter(|lowered| !lowered.contains('#'));
-        text += &lowered.ok_or_else(|| format!("`{line}` has no form for {arch:?}"))?;
+        text += &lowered.ok_or_else(|| format!("nothing does the work of `{line}` on {arch:?}"))?;
         text.push('\n');
     }
     Ok(text)

@@ -49,8 +49,10 @@ fn turing_copies_through_registers() {
 
 #[test]
 fn ampere_multiplies_f64_in_halves() {
-    let product = |shape: &str, sums: &str, a: &str| {
-        format!("mma.sync.aligned.{shape}.row.col.f64.f64.f64.f64 {{{sums}}},{{{a}}},{{%b}},{{{sums}}};")
+    let product = |shape: &str, accumulators: &str, a: &str| {
+        format!(
+            "mma.sync.aligned.{shape}.row.col.f64.f64.f64.f64 {{{accumulators}}},{{{a}}},{{%b}},{{{accumulators}}};"
+        )
     };
     let whole = product("m16n8k4", "%c0,%c1,%c2,%c3", "%a0,%a1") + "\n";
     let halves = product("m8n8k4", "%c0,%c1", "%a0") + &product("m8n8k4", "%c2,%c3", "%a1") + "\n";
@@ -74,8 +76,8 @@ fn an_edit_that_matches_nothing_is_an_error() {
         ("#epilogue\n#call (c1),subtract,(c2);", F32, Arch::Sm80, fused, "subtract"),
         ("#epilogue\n#call (c1),add,(c2);", F32, Arch::Sm80, fused, "#2"),
         ("mov.u32 r1,#unknown;", F32, Arch::Sm90, EpilogueConfig::PLAIN, "#unknown"),
-        ("cp.async.cg.shared.global [%r1];", F32, Arch::Sm75, EpilogueConfig::PLAIN, "no form for Sm75"),
-        ("cvt.rn.bf16x2.f32 %r3,%r2,%r1;", F32, Arch::Sm75, EpilogueConfig::PLAIN, "no form for Sm75"),
+        ("cp.async.cg.shared.global [%r1];", F32, Arch::Sm75, EpilogueConfig::PLAIN, "on Sm75"),
+        ("cvt.rn.bf16x2.f32 %r3,%r2,%r1;", F32, Arch::Sm75, EpilogueConfig::PLAIN, "on Sm75"),
     ] {
         assert!(specialised(body, input, arch, epilogue).unwrap_err().contains(words), "{body}");
     }

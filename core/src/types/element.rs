@@ -49,9 +49,9 @@ impl Half {
     pub(crate) const ELEMENT_TYPE: ElementType = ElementType::F16;
 }
 
-/// A type that products and sums take: [`f16`](struct@f16), [`bf16`], `f32`, `f64`, [`c32`] or [`c64`]. Sealed.
+/// A type that GEMM and GEAM take: [`f16`](struct@f16), [`bf16`], `f32`, `f64`, [`c32`] or [`c64`]. Sealed.
 pub trait Element: Storable {
-    /// The type of alpha, beta and the sums: `f32` for the 16-bit types, otherwise the type itself.
+    /// The type of alpha, beta and the accumulators: `f32` for the 16-bit types, otherwise the type itself.
     type Scalar: Scalar;
 
     /// The scalar nearest to `value`, so that generic code can write a constant.
@@ -72,7 +72,8 @@ pub trait Element: Storable {
 #[diagnostic::on_unimplemented(
     message = "inputs of type `{T}` cannot give a C of type `{Self}`",
     label = "A and B must have one type, and C that type or its pair",
-    note = "real and complex matrices do not mix: copy the real one into complex elements, or see \"Complex numbers\" in the guide",
+    note = "real and complex matrices do not mix: copy the real one into complex elements, \
+            or see \"Complex numbers\" in the guide",
     note = "`f16` and `bf16` inputs may give `f32`, and `f32` inputs may give either of those"
 )]
 pub trait OutputOf<T: Element>: sealed::OutputOf<T> + Element<Scalar = T::Scalar> {}
@@ -89,9 +90,9 @@ macro_rules! mixed_pairs {
 }
 mixed_pairs!(f16 => f32, bf16 => f32, f32 => f16, f32 => bf16);
 
-/// A type that sums are kept in. `Default` is zero.
+/// A type that accumulators and scalars have. `Default` is zero.
 pub trait Scalar: Element<Scalar = Self> + Add<Output = Self> + Mul<Output = Self> {
-    /// Rounds a coefficient. Untyped code keeps alpha and beta as [`c64`], which holds every scalar exactly.
+    /// Rounds a scalar. Untyped code keeps alpha and beta as [`c64`], which holds every scalar exactly.
     #[doc(hidden)]
     fn from_c64(value: c64) -> Self;
 
@@ -103,9 +104,9 @@ pub trait Scalar: Element<Scalar = Self> + Add<Output = Self> + Mul<Output = Sel
     #[doc(hidden)]
     fn conjugate_if(self, conjugate: bool) -> Self;
 
-    /// `weight·self`. A real weight scales each part alone, so that a weight of one copies infinities faithfully.
+    /// `scalar·self`. A real scalar scales each part alone, so that a scalar of one copies infinities faithfully.
     #[doc(hidden)]
-    fn scaled_by(self, weight: Self) -> Self;
+    fn scaled_by(self, scalar: Self) -> Self;
 
     /// `self + a·b`, in fused multiply-adds.
     #[doc(hidden)]
@@ -166,8 +167,8 @@ macro_rules! real_and_complex {
             }
 
             #[inline]
-            fn scaled_by(self, weight: Self) -> Self {
-                weight * self
+            fn scaled_by(self, scalar: Self) -> Self {
+                scalar * self
             }
 
             #[inline(always)]
@@ -193,8 +194,8 @@ macro_rules! real_and_complex {
             }
 
             #[inline]
-            fn scaled_by(self, weight: Self) -> Self {
-                if weight.im == 0.0 { self.scale(weight.re) } else { weight * self }
+            fn scaled_by(self, scalar: Self) -> Self {
+                if scalar.im == 0.0 { self.scale(scalar.re) } else { scalar * self }
             }
 
             #[inline(always)]

@@ -1,9 +1,9 @@
 //! Sums, copies, transposes and scaling.
 
 use oxgemm_core::problem::Operation;
+use oxgemm_core::{Element, OutputOf};
 
-use super::settings::Settings;
-use crate::api::settings::Rounding;
+use super::settings::{Rounding, Settings};
 use crate::backend::auto::Auto;
 use crate::backend::device::Device;
 use crate::backend::plan::Plan;
@@ -12,7 +12,6 @@ use crate::lower::check::Request;
 use crate::lower::scalar::ScalarSetting;
 use crate::view::mat::{MatMut, MatRef};
 use crate::view::storage::{Host, Storage};
-use oxgemm_core::{Element, OutputOf};
 
 /// `C = alpha·A + beta·B`, for one matrix or a batch, and the forms of it in which B is C itself.
 ///
@@ -64,28 +63,28 @@ impl<'a, T: Element, O: OutputOf<T>, S> Geam<'a, T, O, S> {
 }
 
 impl<'a, T: Element, O, S> Geam<'a, T, O, S> {
-    /// Sets the factor of A. With zero, A is not read.
+    /// Sets the scalar that multiplies A. With zero, A is not read.
     pub fn alpha(self, alpha: T::Scalar) -> Self {
         Self { alpha: Some(ScalarSetting::fixed(alpha)), ..self }
     }
 
-    /// Sets the factor of B, or of C's old value where there is no B. With zero, that is not read.
+    /// Sets the scalar that multiplies B, or C's old value where there is no B. With zero, that is not read.
     pub fn beta(self, beta: T::Scalar) -> Self {
         Self { beta: ScalarSetting::fixed(beta), ..self }
     }
 
     /// As [`alpha`](Self::alpha), with one value for the whole batch or one for each entry, stored where the views are.
     ///
-    /// A GPU reads them when the call's turn comes, so earlier work in the stream may write them. Another number of values
-    /// is an error from `run`. This and `alpha` replace each other.
+    /// A GPU reads them when the call's turn comes, so earlier work in the stream may write them. Another number of
+    /// values is an error from `run`. This and `alpha` replace each other.
     pub fn alphas<D: Storage<T::Scalar, S> + ?Sized>(self, values: &'a D) -> Self {
         Self { alpha: Some(ScalarSetting::Stored(values.lend_region())), ..self }
     }
 
     /// As [`beta`](Self::beta), with one value for the whole batch or one for each entry, stored where the views are.
     ///
-    /// A GPU reads them when the call's turn comes, so earlier work in the stream may write them. Another number of values
-    /// is an error from `run`. This and `beta` replace each other.
+    /// A GPU reads them when the call's turn comes, so earlier work in the stream may write them. Another number of
+    /// values is an error from `run`. This and `beta` replace each other.
     pub fn betas<D: Storage<T::Scalar, S> + ?Sized>(self, values: &'a D) -> Self {
         Self { beta: ScalarSetting::Stored(values.lend_region()), ..self }
     }
@@ -110,7 +109,7 @@ impl<'a, T: Element, O, S> Geam<'a, T, O, S> {
         self
     }
 
-    /// As [`Gemm::seed`](crate::Gemm::seed): rounds stochastically, with a seed that is read when the call's turn comes.
+    /// As [`Gemm::seed`](crate::Gemm::seed): rounds stochastically, with a seed read when the call's turn comes.
     pub fn seed(mut self, seed: MatRef<'a, u64, S>) -> Self {
         self.settings.seed = Some(seed.view);
         self
@@ -135,16 +134,12 @@ impl<'a, T: Element, O, S> Geam<'a, T, O, S> {
             "`Geam::scale` has no A for alpha to multiply; set its factor with `.beta()`"
         );
         let inputs = [&self.a, &self.b].map(|input| input.as_ref().map(|input| &input.view));
-        self.settings.request(
-            Operation::Geam,
-            inputs,
-            &self.c.view,
-            [self.alpha.unwrap_or(ScalarSetting::ONE), self.beta],
-        )
+        let scalars = [self.alpha.unwrap_or(ScalarSetting::ONE), self.beta];
+        self.settings.request(Operation::Geam, inputs, &self.c.view, scalars)
     }
 }
 
-/// `C = alpha·A + beta·B` in host memory, on whichever device [`Auto`] picks. See [`Geam`].
+/// `C = alpha·A + beta·B` in host memory, on whichever device [`Auto`] selects. See [`Geam`].
 pub fn geam<T: Element, O: OutputOf<T>>(
     alpha: T::Scalar,
     a: MatRef<'_, T>,

@@ -1,9 +1,10 @@
 //! Matrix products.
 
+use oxgemm_core::epilogue::Activation;
 use oxgemm_core::problem::Operation;
+use oxgemm_core::{Element, OutputOf};
 
-use super::settings::Settings;
-use crate::api::settings::{Precision, Rounding};
+use super::settings::{Precision, Rounding, Settings};
 use crate::backend::auto::Auto;
 use crate::backend::cpu::no_workspace;
 use crate::backend::device::Device;
@@ -14,8 +15,6 @@ use crate::lower::scalar::ScalarSetting;
 use crate::lower::small::small_product;
 use crate::view::mat::{MatMut, MatRef};
 use crate::view::storage::{Host, Storage};
-use oxgemm_core::epilogue::Activation;
-use oxgemm_core::{Element, OutputOf};
 
 /// `C = alpha·A·B + beta·C`, for one matrix or a batch. Alpha defaults to 1 and beta to 0.
 ///
@@ -75,30 +74,30 @@ impl<'a, T: Element, O: OutputOf<T>, S> Gemm<'a, T, O, S> {
 
 // A pair of types that `new` has refused should not bring an error from each later method too.
 impl<'a, T: Element, O, S> Gemm<'a, T, O, S> {
-    /// Sets the factor of the product. With zero, A and B are not read.
+    /// Sets the scalar that multiplies the product. With zero, A and B are not read.
     ///
-    /// A complex product takes a complex factor. Write a real one as `1.0.into()`, or in generic code as `T::scalar(1.0)`.
+    /// A complex product takes a complex one. Write a real one as `1.0.into()`, or in generic code `T::scalar(1.0)`.
     pub fn alpha(self, alpha: T::Scalar) -> Self {
         Self { alpha: ScalarSetting::fixed(alpha), ..self }
     }
 
-    /// Sets the factor of C's old value, or of the [addend](Self::addend). With zero, that value is not read.
+    /// Sets the scalar that multiplies C's old value, or the [addend](Self::addend). With zero, that is not read.
     pub fn beta(self, beta: T::Scalar) -> Self {
         Self { beta: Some(ScalarSetting::fixed(beta)), ..self }
     }
 
     /// As [`alpha`](Self::alpha), with one value for the whole batch or one for each entry, stored where the views are.
     ///
-    /// A GPU reads them when the call's turn comes, so earlier work in the stream may write them. Another number of values
-    /// is an error from `run`. This and `alpha` replace each other.
+    /// A GPU reads them when the call's turn comes, so earlier work in the stream may write them. Another number of
+    /// values is an error from `run`. This and `alpha` replace each other.
     pub fn alphas<D: Storage<T::Scalar, S> + ?Sized>(self, values: &'a D) -> Self {
         Self { alpha: ScalarSetting::Stored(values.lend_region()), ..self }
     }
 
     /// As [`beta`](Self::beta), with one value for the whole batch or one for each entry, stored where the views are.
     ///
-    /// A GPU reads them when the call's turn comes, so earlier work in the stream may write them. Another number of values
-    /// is an error from `run`. This and `beta` replace each other.
+    /// A GPU reads them when the call's turn comes, so earlier work in the stream may write them. Another number of
+    /// values is an error from `run`. This and `beta` replace each other.
     pub fn betas<D: Storage<T::Scalar, S> + ?Sized>(self, values: &'a D) -> Self {
         Self { beta: Some(ScalarSetting::Stored(values.lend_region())), ..self }
     }
@@ -109,7 +108,7 @@ impl<'a, T: Element, O, S> Gemm<'a, T, O, S> {
         self
     }
 
-    /// Adds a 1×n row to each row of the result, or an m×1 column to each column. Any other shape is an error from `run`.
+    /// Adds a 1×n row to each row of the result, or an m×1 column to each column. Another shape is an error from `run`.
     ///
     /// Like any input, it has one batch entry or as many as C.
     pub fn bias(mut self, bias: MatRef<'a, O, S>) -> Self {
@@ -129,10 +128,10 @@ impl<'a, T: Element, O, S> Gemm<'a, T, O, S> {
         self
     }
 
-    /// Rounds a 16-bit C [stochastically](Rounding::Stochastic) with the seed in this 1×1 view, in place of a fixed one.
+    /// Rounds a 16-bit C [stochastically](Rounding::Stochastic) with the seed in this 1×1 view, not a fixed one.
     ///
-    /// A GPU reads it when the call's turn comes. So each replay of a graph can have a new seed, where a fixed one would
-    /// repeat its errors. Another shape is an error from `run`, and so is asking for [`Rounding::Nearest`] too.
+    /// A GPU reads it when the call's turn comes. So each replay of a graph can have a new seed, where a fixed one
+    /// would repeat its errors. Another shape is an error from `run`, and so is asking for [`Rounding::Nearest`] too.
     pub fn seed(mut self, seed: MatRef<'a, u64, S>) -> Self {
         self.settings.seed = Some(seed.view);
         self
@@ -160,8 +159,8 @@ impl<'a, T: Element, O, S> Gemm<'a, T, O, S> {
     pub fn run<D: Device<S> + ?Sized>(self, device: &D) -> Result<(), Error> {
         if let Some(library) = device.shortcut()
             && self.settings.are_none()
-            && let factors = [&self.alpha, self.beta.as_ref().unwrap_or(&ScalarSetting::ZERO)]
-            && let Some(product) = small_product([&self.a.view, &self.b.view, &self.c.view], factors)
+            && let scalars = [&self.alpha, self.beta.as_ref().unwrap_or(&ScalarSetting::ZERO)]
+            && let Some(product) = small_product([&self.a.view, &self.b.view, &self.c.view], scalars)
         {
             // SAFETY: the views are of host memory, and borrowed for the call.
             return unsafe { oxgemm_cpu::multiply_small(library, &product) }.map_err(no_workspace);
@@ -176,7 +175,7 @@ impl<'a, T: Element, O, S> Gemm<'a, T, O, S> {
 
     #[inline(always)]
     fn check<R>(&self, then: impl FnOnce(&Call<'_>) -> Result<R, Error>) -> Result<R, Error> {
-        // Lending copies lets the builder stay in registers on the short way. Storing it takes as long as a 4×4 product.
+        // Lending copies lets the builder stay in registers on the fast path. Storing it costs a 4×4 product.
         let (a, b, c, settings) = &(self.a.view, self.b.view, self.c.view, self.settings);
         let beta =
             self.beta.unwrap_or(if settings.addend.is_some() { ScalarSetting::ONE } else { ScalarSetting::ZERO });
@@ -185,7 +184,7 @@ impl<'a, T: Element, O, S> Gemm<'a, T, O, S> {
     }
 }
 
-/// `C = alpha·A·B + beta·C` in host memory, on whichever device [`Auto`] picks. See [`Gemm`].
+/// `C = alpha·A·B + beta·C` in host memory, on whichever device [`Auto`] selects. See [`Gemm`].
 pub fn gemm<T: Element, O: OutputOf<T>>(
     alpha: T::Scalar,
     a: MatRef<'_, T>,

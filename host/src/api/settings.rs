@@ -15,14 +15,14 @@ pub enum Precision {
     /// All of them.
     #[default]
     Full,
-    /// `f32` inputs may be rounded to TF32, which keeps 10 of their 23 bits of mantissa. Sums stay in `f32`.
+    /// `f32` inputs may be rounded to TF32, which keeps 10 of their 23 bits of mantissa. Accumulators stay in `f32`.
     ///
     /// This only permits. It changes nothing for other types, on the CPU, on a GPU with no kernel for it, or where the
     /// full precision is quicker. A [`Plan`](crate::Plan) shows whether it is used.
     Tf32,
 }
 
-/// How results are rounded to an `f16` or `bf16` C. Other types keep all the bits of their sums, and ignore it.
+/// How results are rounded to an `f16` or `bf16` C. Other types keep all the bits of their accumulators, and ignore it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Rounding {
@@ -32,12 +32,12 @@ pub enum Rounding {
     /// To one of the two numbers around the result, each the likelier the nearer it is. So the mean error is zero, and
     /// updates too small for C's type still add up.
     ///
-    /// A result that the type holds exactly, an infinity and a NaN stay as they are. Past the type's largest number, the
-    /// upper neighbour is infinity.
+    /// A result that the type holds exactly, an infinity and a NaN stay as they are. Past the type's largest number,
+    /// the upper neighbour is infinity.
     ///
-    /// The choice depends on the seed and on the element's entry, row and column alone. So the CPU and the GPU make the same
-    /// bits of the same sums. Give each call a new seed, or its errors repeat. For a call in a graph, that takes
-    /// [`Gemm::seed`](crate::Gemm::seed).
+    /// The choice depends on the seed and on the element's entry, row and column alone. So the CPU and the GPU make the
+    /// same bits of the same accumulators. Give each call a new seed, or its errors repeat. For a call in a graph, that
+    /// takes [`Gemm::seed`](crate::Gemm::seed).
     Stochastic {
         /// Any number. Neighbouring seeds give unrelated choices.
         seed: u64,
@@ -74,30 +74,16 @@ impl<'a> Settings<'a> {
         c: &'b View<'a>,
         [alpha, beta]: [ScalarSetting; 2],
     ) -> Result<Request<'b, 'a>, Error> {
-        let ([addend, bias, seed], activation) =
-            ([&self.addend, &self.bias, &self.seed].map(Option::as_ref), self.activation);
-        Ok(Request {
-            operation,
-            a,
-            b,
-            addend,
-            bias,
-            c,
-            alpha,
-            beta,
-            post_ops: PostOps { activation, rng: self.rng()? },
-            seed,
-        })
+        let [addend, bias, seed] = [&self.addend, &self.bias, &self.seed].map(Option::as_ref);
+        let post_ops = PostOps { activation: self.activation, rng: self.rng()? };
+        Ok(Request { operation, a, b, addend, bias, c, alpha, beta, post_ops, seed })
     }
 
     /// The counters for stochastic rounding, if that is asked for.
     fn rng(&self) -> Result<Option<RngCounter>, Error> {
         let Some(view) = &self.seed else {
-            return Ok(if let Some(Rounding::Stochastic { seed }) = self.rounding {
-                Some(RngCounter::new(seed))
-            } else {
-                None
-            });
+            let Some(Rounding::Stochastic { seed }) = self.rounding else { return Ok(None) };
+            return Ok(Some(RngCounter::new(seed)));
         };
         require!(
             self.rounding != Some(Rounding::Nearest),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use oxgemm_cpu::Library;
 
-use crate::backend::plan::Plan;
+use super::plan::Plan;
 use crate::error::Error;
 use crate::lower::check::Call;
 use crate::view::storage::Host;

@@ -1,4 +1,4 @@
-//! The account of a call that users see.
+//! A plan as users see it.
 
 use std::fmt;
 

@@ -8,7 +8,6 @@ use super::scalar::ScalarSetting;
 use crate::error::{Error, require};
 use crate::view::erased::View;
 use crate::view::members;
-#[cfg(feature = "gpu")]
 use crate::view::storage::StreamId;
 
 /// The most multiply-adds in a call.
@@ -26,7 +25,6 @@ pub struct Request<'b, 'a> {
     pub beta: ScalarSetting,
     pub post_ops: PostOps,
     /// The view that `post_ops` has a stored seed in.
-    #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
     pub seed: Option<&'b View<'a>>,
 }
 
@@ -34,7 +32,6 @@ pub struct Request<'b, 'a> {
 pub struct Call<'a> {
     /// What to compute, unless there is nothing.
     pub(crate) problem: Option<Problem<'a>>,
-    #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
     request: &'a Request<'a, 'a>,
 }
 
@@ -80,7 +77,7 @@ impl<'a> Request<'_, 'a> {
     }
 }
 
-#[cfg(feature = "gpu")]
+#[cfg_attr(not(feature = "gpu"), expect(dead_code))]
 impl Call<'_> {
     /// Refuses the buffers of any stream but the one that it is to run on.
     pub(crate) fn check_stream(&self, own: StreamId) -> Result<(), Error> {
@@ -94,10 +91,9 @@ impl Call<'_> {
             Ok(())
         };
         let Request { alpha, beta, seed, .. } = self.request;
-        Role::ALL
-            .into_iter()
-            .zip(self.request.views())
-            .try_for_each(|(role, view)| check(&role, view.and_then(|it| it.stream)))?;
+        for (role, view) in Role::ALL.into_iter().zip(self.request.views()) {
+            check(&role, view.and_then(|view| view.stream))?;
+        }
         check(&"`alphas`", alpha.stream())?;
         check(&"`betas`", beta.stream())?;
         check(&"the seed", seed.and_then(|seed| seed.stream))
@@ -152,9 +148,8 @@ fn check_shapes(problem: &Problem<'_>) -> Result<(), Error> {
              give C that shape"
         );
     }
-    for (role, input) in
-        problem.operands().filter(|&(role, _)| role != Role::Bias && problem.dims(role) == [dim::M, dim::N])
-    {
+    let is_like_c = |role| role != Role::Bias && problem.dims(role) == [dim::M, dim::N];
+    for (role, input) in problem.operands().filter(|&(role, _)| is_like_c(role)) {
         let [rows, cols] = input.shape();
         require!(
             [rows, cols] == [m, n],

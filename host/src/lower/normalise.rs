@@ -1,6 +1,6 @@
 //! Rewrites a checked problem into the simplest one with the same result, so that devices see fewer cases.
 //!
-//! Afterwards nothing is empty, no input has a zero weight, a length-1 axis has stride zero, and C is row-major.
+//! Afterwards nothing is empty, no input has a zero scalar, a length-1 axis has stride zero, and C is row-major.
 
 use std::mem;
 
@@ -84,7 +84,7 @@ fn batch_as_rows(mut problem: Problem<'_>) -> Option<Problem<'_>> {
     Some(problem)
 }
 
-/// Joins the rows of a sum into one, if they follow on evenly in every operand.
+/// Joins the rows of a GEAM into one, if they follow on evenly in every operand.
 fn as_one_line(mut problem: Problem<'_>) -> Option<Problem<'_>> {
     if problem.depth().is_some() {
         return None;

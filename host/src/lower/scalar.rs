@@ -4,12 +4,12 @@ use oxgemm_core::problem::ScalarArg;
 use oxgemm_core::{Scalar, c64};
 
 use crate::error::{Error, require};
-use crate::view::storage::Region;
+use crate::view::storage::{Region, StreamId};
 
 #[derive(Clone, Copy, Debug)]
 pub enum ScalarSetting {
     Fixed(c64),
-    /// Values of the sums' type, which the builder's lifetime keeps borrowed.
+    /// Values of the accumulators' type, which the builder's lifetime keeps borrowed.
     Stored(Region),
 }
 
@@ -22,15 +22,14 @@ impl ScalarSetting {
     }
 
     /// The stream that owns the values, if they are a `GpuBuffer`'s.
-    #[cfg(feature = "gpu")]
-    pub fn stream(&self) -> Option<crate::view::storage::StreamId> {
+    pub fn stream(&self) -> Option<StreamId> {
         match self {
             Self::Fixed(_) => None,
             Self::Stored(region) => region.stream,
         }
     }
 
-    /// The weight for a C with that many `entries`. An error calls the values `name`.
+    /// The argument for a C with that many `entries`. An error calls the values `name`.
     pub fn argument(&self, name: &str, entries: u64) -> Result<ScalarArg, Error> {
         match *self {
             Self::Fixed(value) => Ok(ScalarArg::Fixed(value)),

@@ -1,4 +1,4 @@
-//! The short way for one small product on the CPU, where checking, normalising and planning would take longer than it.
+//! The fast path for one small product on the CPU, where checking, normalising and planning would take longer than it.
 //!
 //! It is inlined into the caller, and takes only calls that are plainly right. The rest go the whole way.
 
@@ -6,13 +6,13 @@ use oxgemm_core::c64;
 use oxgemm_core::epilogue::Axpby;
 use oxgemm_cpu::{Matrix, Product};
 
-use crate::lower::scalar::ScalarSetting;
+use super::scalar::ScalarSetting;
 use crate::view::erased::View;
 
 /// The product of these views, as `normalise` would leave it, if it is small, valid and alone.
 #[inline(always)]
-pub fn small_product([a, b, c]: [&View<'_>; 3], factors: [&ScalarSetting; 2]) -> Option<Product> {
-    let [&ScalarSetting::Fixed(alpha), &ScalarSetting::Fixed(beta)] = factors else { return None };
+pub fn small_product([a, b, c]: [&View<'_>; 3], scalars: [&ScalarSetting; 2]) -> Option<Product> {
+    let [&ScalarSetting::Fixed(alpha), &ScalarSetting::Fixed(beta)] = scalars else { return None };
     let (are_single, aliased) = (a.is_single() && b.is_single() && c.is_single(), c.aliased);
     let (a, b, c) = (&a.operand, &b.operand, &c.operand);
     let [m, n, k] = [a.rows.len, b.cols.len, a.cols.len];

@@ -50,8 +50,10 @@ pub struct Entry {
     pub shape: Shape,
     pub kernel: String,
     pub cluster: [NonZeroU32; 3],
-    pub parts: NonZeroU32,
-    pub copies: bool,
+    #[serde(rename = "parts")]
+    pub split_k: NonZeroU32,
+    #[serde(rename = "copies")]
+    pub repacks: bool,
 }
 
 fn shape<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Shape, D::Error> {
@@ -81,12 +83,10 @@ pub fn print(sections: &[Section]) -> String {
         let name = Value::from(name.as_str());
         let _ = write!(text, "\n[[gpu]]\nname = {name}\ncapability = {capability}\n");
         let _ = write!(text, "multiprocessors = {multiprocessors}\nplans = [\n");
-        for Entry { shape, kernel, cluster, parts, copies } in plans {
+        for Entry { shape, kernel, cluster, split_k, repacks } in plans {
             let kernel = Value::from(kernel.as_str());
-            let _ = writeln!(
-                text,
-                "  {{ shape = \"{shape}\", kernel = {kernel}, cluster = {cluster:?}, parts = {parts}, copies = {copies} }},"
-            );
+            let _ = write!(text, "  {{ shape = \"{shape}\", kernel = {kernel}, cluster = {cluster:?}, ");
+            let _ = writeln!(text, "parts = {split_k}, copies = {repacks} }},");
         }
         text += "]\n";
     }

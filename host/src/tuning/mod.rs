@@ -18,9 +18,9 @@ use crate::error::{Error, error};
 
 /// The fastest plans for some [`Shape`]s, for each model of GPU that they were timed on. Needs feature `gpu`.
 ///
-/// A [`Gpu`](crate::Gpu) picks its plans from estimates. With [`Gpu::with_tuning`](crate::Gpu::with_tuning), or a file named by `OXGEMM_TUNING`, it takes
-/// these instead, for calls with a tuned shape's types, sizes, orientations and alignment. Nothing is timed or written
-/// unasked. The command `oxgemm-tune` makes a file from a list of shapes.
+/// A [`Gpu`](crate::Gpu) selects its plans from estimates. With [`Gpu::with_tuning`](crate::Gpu::with_tuning), or a
+/// file named by `OXGEMM_TUNING`, it takes these instead, for calls with a tuned shape's types, sizes, orientations and
+/// alignment. Nothing is timed or written unasked. The command `oxgemm-tune` makes a file from a list of shapes.
 ///
 /// A plan that is not valid for a call is ignored, as are those for other GPUs and for kernels that this release lacks.
 /// Another plan may add in another order, so tuning can change the last bits of a result.
@@ -72,10 +72,10 @@ impl Tuning {
         replace(path.as_ref(), &format::print(&self.sections)).map_err(|why| cannot_write(path.as_ref(), &why))
     }
 
-    /// Adds these plans to the file at `path`, which need not exist. It keeps those that it has for other shapes and GPUs.
+    /// Adds these plans to the file at `path`, which need not exist. Its plans for other shapes and GPUs stay.
     ///
-    /// Any number of processes may do so at once. They take turns through an empty file beside it, with `.lock` added to
-    /// its name, which stays. A file that is damaged is an error, and is left as it was.
+    /// Any number of processes may do so at once. They take turns through an empty file beside it, with `.lock` added
+    /// to its name, which stays. A file that is damaged is an error, and is left as it was.
     pub fn merge_into(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         let path = path.as_ref();
         let _turn = lock(path).map_err(|why| cannot_write(path, &why))?;
@@ -146,8 +146,8 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
     fs::canonicalize(path).or_else(|_| std::path::absolute(path))
 }
 
-/// Waits for the turn to change the file at `path`, which lasts until the result is dropped. A lock on the file itself would
-/// not survive its replacement.
+/// Waits for the turn to change the file at `path`, which lasts until the result is dropped. A lock on the file itself
+/// would not survive its replacement.
 fn lock(path: &Path) -> io::Result<File> {
     let mut beside = resolve(path)?.into_os_string();
     beside.push(".lock");

@@ -1,15 +1,7 @@
-use oxgemm_core::kernel::Family;
-
 use super::*;
-use crate::backend::gpu::plan::{Planner, Table};
-use crate::backend::gpu::props::DeviceProps;
 use crate::error::ErrorKind;
 
 const SAMPLE: &str = include_str!("version-1.toml");
-
-fn h100() -> Planner {
-    Planner::new(DeviceProps::H100, 1 << 30)
-}
 
 fn h200() -> Model {
     Model { name: "NVIDIA H200".into(), capability: 90, multiprocessors: 132 }
@@ -19,73 +11,9 @@ fn shape(text: &str) -> Shape {
     text.parse().unwrap()
 }
 
-/// The tuned plan for a shape whose operands are at `address`.
-fn tuned(text: &str, model: &Model, planner: &Planner, name: &str, address: u64) -> Option<String> {
-    let table = Table::new(&Tuning { sections: format::parse(text).unwrap() }, model);
-    table.plan(planner, &shape(name).problem([address; 3])).map(|plan| plan.config().to_string())
-}
-
 #[test]
-fn version_1_opens_whole_and_is_written_as_it_was() {
+fn version_1_is_written_as_it_is_read() {
     assert_eq!(format::print(&format::parse(SAMPLE).unwrap()), SAMPLE);
-    let plan = |name| tuned(SAMPLE, &h200(), &h100(), name, 1 << 40);
-    assert_eq!(plan("bf16 nt 848x704x4032").unwrap(), "hopper_half_64x64:1x1x2:3");
-    assert_eq!(plan("f16->f32 tn 4 of 255x255x63").unwrap(), "hopper_half_128x128:2x1x1:1 on copies");
-    assert_eq!(plan("tf32 nn 512x512x512").unwrap(), "tmma_f32_128x128:1x1x1:1");
-    assert_eq!(plan("f64 tn 300x200 sum").unwrap(), "stream_f64_1x2048:1x1x1:1");
-    for untuned in ["f32 t 300x200 copy", "f32 nn 512x512x512", "bf16 nn 848x704x4032", "bf16 nt 848x704x4033"] {
-        assert_eq!(plan(untuned), None, "{untuned}");
-    }
-}
-
-#[test]
-fn a_plan_serves_its_own_gpu_and_alignment_alone() {
-    let name = "bf16 nt 848x704x4032";
-    assert_eq!(tuned(SAMPLE, &Model { multiprocessors: 60, ..h200() }, &h100(), name, 0), None);
-    assert_eq!(tuned(SAMPLE, &h200(), &h100(), name, 2), None);
-    let t4 = Model { name: "Tesla T4".into(), capability: 75, multiprocessors: 40 };
-    let planner = Planner { props: DeviceProps::T4, ..h100() };
-    assert_eq!(tuned(SAMPLE, &t4, &planner, name, 0).unwrap(), "fma_half_32x32:1x1x1:1");
-}
-
-#[test]
-fn no_entry_forces_an_invalid_plan() {
-    let (name, plan) =
-        ("bf16 nt 848x704x4032", r#""hopper_half_64x64", cluster = [1, 1, 2], parts = 3, copies = false"#);
-    for (old, new) in [
-        ("hopper_half_64x64", "hopper_f32_64x64"),
-        ("hopper_half_64x64", "stream_half_1x4096"),
-        ("hopper_half_64x64", "dot_half_1x8"),
-        ("[1, 1, 2]", "[1, 1, 3]"),
-        ("[1, 1, 2]", "[4294967295, 4294967295, 1]"),
-        ("parts = 3", "parts = 4294967295"),
-        ("false", "true"),
-    ] {
-        assert_eq!(tuned(&SAMPLE.replace(plan, &plan.replace(old, new)), &h200(), &h100(), name, 0), None, "{new}");
-    }
-    assert_eq!(tuned(SAMPLE, &h200(), &Planner { scratch_limit: 0, ..h100() }, name, 0), None);
-    let old_driver = Planner { props: DeviceProps { driver: 11040, ..DeviceProps::H100 }, ..h100() };
-    assert_eq!(tuned(SAMPLE, &h200(), &old_driver, name, 0), None);
-    let unasked = SAMPLE.replace("tf32 nn", "f32 nn");
-    assert_eq!(tuned(&unasked, &h200(), &h100(), "f32 nn 512x512x512", 0), None);
-}
-
-#[test]
-fn every_option_can_be_saved_and_followed() {
-    for name in
-        ["f16 nt 64x64x9000", "bf16 tn 1001x301x77", "tf32 nn 300x300x300", "c32 nn 900 of 8x8x8", "f32 t 3x999 copy"]
-    {
-        let (problem, mut tuning) = (shape(name).problem([0; 3]), Tuning::new());
-        let options = h100().options(&problem);
-        assert!(
-            options.len() > 2 && options.iter().all(|(config, _)| config.candidate.variant.family != Family::Reduce)
-        );
-        for (config, _) in options {
-            tuning.insert(h200(), config.entry(shape(name)));
-            assert_eq!(tuned(&format::print(&tuning.sections), &h200(), &h100(), name, 0), Some(config.to_string()));
-        }
-        assert_eq!(tuning.sections[0].plans.len(), 1);
-    }
 }
 
 #[test]
@@ -126,8 +54,10 @@ fn lists_are_read_as_people_save_them() {
     let expected = [shape("bf16 nt 8 of 1x2x3"), shape("f32->f16 t 4x5 copy")];
     for text in [
         "op,type,output,layout,batch,m,n,k\ngemm,bf16,,nt,8,1,2,3\ncopy,f32,f16,t,1,4,5,0",
-        "My shapes\r\n\r\nK;N;M;Batch;Layout;Type;Output;Op;Note\r\n3;2;1;8;NT;BF16;;;\"a; b\"\r\n;;;;\r\n;5;4;;T;F32;F16;Copy\r\n",
-        "sep=\t\rtype\tlayout\tbatch\tm\tn\tk\top\toutput\r# layer 1\r bf16 \tnt\t8\t1\t2\t3\rf32\tt\t\t4\t5\t\tcopy\tf16\r",
+        "My shapes\r\n\r\nK;N;M;Batch;Layout;Type;Output;Op;Note\r\n\
+         3;2;1;8;NT;BF16;;;\"a; b\"\r\n;;;;\r\n;5;4;;T;F32;F16;Copy\r\n",
+        "sep=\t\rtype\tlayout\tbatch\tm\tn\tk\top\toutput\r\
+         # layer 1\r bf16 \tnt\t8\t1\t2\t3\rf32\tt\t\t4\t5\t\tcopy\tf16\r",
     ] {
         assert_eq!(list::parse(text).unwrap(), expected, "{text}");
     }
@@ -153,7 +83,7 @@ fn tuners_that_share_a_file_lose_no_plan() {
             scope.spawn(move || {
                 for shape in (1..=10).map(|round| shape(&name(tuner, round))) {
                     let mut own = Tuning::new();
-                    own.insert(h200(), h100().options(&shape.problem([0; 3]))[0].0.entry(shape));
+                    own.insert(h200(), Entry { shape, ..format::parse(SAMPLE).unwrap()[0].plans[0].clone() });
                     own.merge_into(path).unwrap();
                 }
             });

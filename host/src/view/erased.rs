@@ -6,10 +6,10 @@ use oxgemm_core::problem::{Axis, BATCH_AXES, Batch, List, Operand, Reach};
 use oxgemm_core::{ElementType, Storable};
 
 use super::describe::Described;
+use super::layout::Layout;
+use super::overlap;
+use super::storage::{Region, StreamId};
 use crate::error::{Error, require};
-use crate::view::layout::Layout;
-use crate::view::overlap;
-use crate::view::storage::{Region, StreamId};
 
 /// An operand whose elements all lie in valid memory, and whose offsets all fit an `i64`.
 #[derive(Clone, Copy, Debug)]
@@ -17,8 +17,8 @@ pub struct View<'a> {
     pub operand: Operand<'a>,
     /// The stream that owns the memory, if it is a `GpuBuffer`'s.
     pub stream: Option<StreamId>,
-    /// The separate views that this is a batch of, which differ in their addresses alone. `operand` started as the first,
-    /// and whatever has moved it moves them all.
+    /// The separate views that this is a batch of, which differ in their addresses alone. `operand` started as the
+    /// first, and whatever has moved it moves them all.
     pub members: Option<&'a [View<'a>]>,
     /// Whether it is, or was cut from, another crate's mutable view that our constructors would refuse. Nothing may
     /// write it.
@@ -58,7 +58,8 @@ impl<'a> View<'a> {
         require!(
             alignment.is_power_of_two() && alignment >= least_alignment,
             InvalidArgument,
-            "pointers to {element} cannot have an alignment of {alignment}; give a power of two, {least_alignment} or more"
+            "pointers to {element} cannot have an alignment of {alignment}; \
+             give a power of two, {least_alignment} or more"
         );
         require!(
             count == 0 || (address != 0 && address.is_multiple_of(8)),

@@ -81,8 +81,8 @@ impl Layout {
         Operand { address: unshifted.address_at(self.offset as i64), ..unshifted }
     }
 
-    /// The index past its last element, if it is the usual kind: not empty, and with modest numbers, none negative. That
-    /// settles most views in a few instructions.
+    /// The index past its last element, if it is the usual kind: not empty, and with modest numbers, none negative.
+    /// That settles most views in a few instructions.
     #[inline(always)]
     pub(crate) fn plain_end(&self) -> Option<u64> {
         let (mut bits, mut end) = (self.offset as u64, (self.offset as u64).wrapping_add(1));

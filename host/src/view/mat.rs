@@ -4,12 +4,13 @@ use std::marker::PhantomData;
 use std::ops::RangeBounds;
 use std::slice;
 
-use crate::error::Error;
-use crate::view::erased::View;
-use crate::view::layout::Layout;
-use crate::view::members;
-use crate::view::storage::{Host, OnGpu, Storage, StorageMut};
 use oxgemm_core::Storable;
+
+use super::erased::View;
+use super::layout::Layout;
+use super::members;
+use super::storage::{Host, OnGpu, Storage, StorageMut};
+use crate::error::Error;
 
 /// A read-only view of one matrix, or of a batch of equal shape, in [`Host`] memory or [`OnGpu`].
 ///
@@ -24,7 +25,7 @@ pub struct MatRef<'a, T, S = Host> {
 /// A mutable view of one matrix, or of a batch of equal shape, in [`Host`] memory or [`OnGpu`].
 ///
 /// Its constructors refuse a layout exactly when two of its elements coincide, within a matrix or across the batch.
-/// `From` cannot refuse another crate's view, so there the error comes from any call that would write it, or a part of it.
+/// `From` cannot refuse another crate's view, so there the error comes from any call that would write some of it.
 #[derive(Debug)]
 #[repr(transparent)]
 pub struct MatMut<'a, T, S = Host> {
@@ -151,8 +152,8 @@ impl<T: Storable> MatRef<'_, T, OnGpu> {
 
     /// A batch with `layout` repeated at each of `count` 64-bit pointers, which lie at address `pointers` on the GPU.
     ///
-    /// The host never reads them, so earlier work in the stream may write them. `alignment` is a power of two, in bytes,
-    /// that divides every pointer. From 16 up the fastest kernels can run. One too small for `T` is an error.
+    /// The host never reads them, so earlier work in the stream may write them. `alignment` is a power of two, in
+    /// bytes, that divides every pointer. From 16 up the fastest kernels can run. One too small for `T` is an error.
     ///
     /// If the layout is a batch already, the pointers are one more axis, outside the others.
     ///

@@ -3,10 +3,10 @@
 use oxgemm_core::ElementType;
 use oxgemm_core::problem::{Axis, Batch, List, Operand};
 
+use super::describe::Described;
+use super::erased::View;
+use super::overlap;
 use crate::error::{Error, require, try_filled};
-use crate::view::describe::Described;
-use crate::view::erased::View;
-use crate::view::overlap;
 
 /// All of an operand but its address, with the strides that have no effect forgotten.
 fn likeness<'a>(operand: &Operand<'a>) -> Operand<'a> {
@@ -43,7 +43,8 @@ pub fn join<'a>(members: &'a [View<'a>], element: ElementType) -> Result<View<'a
             require!(
                 *own == stream,
                 InvalidArgument,
-                "entry {entry} of the views is a buffer of {own}, and an earlier one of {stream}; make all with one `Gpu`"
+                "entry {entry} of the views is a buffer of {own}, and an earlier one of {stream}; \
+                 make all with one `Gpu`"
             );
         }
     }

@@ -7,8 +7,8 @@ use std::ops::RangeInclusive;
 use num_integer::Integer;
 use oxgemm_core::problem::{Axis, BATCH_AXES, Batch, Offsets, Operand};
 
+use super::describe::Described;
 use crate::error::{Error, error, require, try_filled};
-use crate::view::describe::Described;
 
 /// Whether a matrix that lies within an address space is rows or columns that follow one another.
 #[inline(always)]

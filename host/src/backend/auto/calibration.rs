@@ -1,8 +1,8 @@
-//! Settles close calls by timing them. One host's cores were twice as fast as another's of the same make, so near the
-//! crossing no estimate is good enough.
+//! Settles close calls by timing them. Cores of one make can differ twofold in speed from host to host, so near the
+//! crossover no estimate is good enough.
 //!
-//! Calls of one type and about the same estimates share a calibration. Each device runs the first few, and the winner nearly all
-//! others. The loser may have met a busy moment, so it gets another try at ever longer intervals.
+//! Calls of one type and about the same estimates share a calibration. Each device runs the first few, and the faster
+//! nearly all others. The slower may have met a busy moment, so it is retried at ever longer intervals.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
@@ -18,7 +18,7 @@ pub const CLOSE: f64 = 2.5;
 /// The calls that each device runs, of which the best counts. The first may compile a kernel, or wake the threads.
 const ROUNDS: u32 = 4;
 
-/// The calls before the loser's first new try. Each later one comes after four times as many.
+/// The calls before the slower device's first retry. Each later one comes after four times as many.
 const FIRST_RETRY: u64 = 64;
 
 /// The type, and both estimates in half octaves. So a process meets some hundreds at most.
@@ -28,7 +28,7 @@ static CALIBRATIONS: Mutex<BTreeMap<Class, Calibration>> = Mutex::new(BTreeMap::
 
 struct Calibration {
     timings: [Timing; 2],
-    /// The calls until the next rematch, and from the last one to that.
+    /// The calls until the next retry, and from the last one to that.
     countdown: u64,
     interval: u64,
 }
@@ -64,16 +64,16 @@ fn with_calibration<R>(class: Class, then: impl FnOnce(&mut Calibration) -> R) -
     then(calibrations.entry(class).or_insert(Calibration { timings, countdown: FIRST_RETRY, interval: FIRST_RETRY }))
 }
 
-/// The calibrated of a product of `input`, with these `estimates` in seconds.
+/// What timing has made of these `estimates`, in seconds, for a product of `input`.
 pub fn calibrated(input: ElementType, estimates @ [cpu, gpu]: [f64; 2], intent: Intent) -> Estimate {
     if cpu > CLOSE * gpu || gpu > CLOSE * cpu {
         return Estimate::Settled(estimates);
     }
     let class = (input as usize, estimates.map(|seconds| (2.0 * seconds.log2()).floor() as i32));
-    // The favourite goes first, so a call that is rarely repeated never meets the other.
-    let favourite = usize::from(gpu < cpu);
+    // The one with the lower estimate goes first, so a call that is rarely repeated never meets the other.
+    let first = usize::from(gpu < cpu);
     with_calibration(class, |calibration| {
-        if let Some(device) = [favourite, 1 - favourite].into_iter().find(|&it| calibration.timings[it].rounds > 0) {
+        if let Some(device) = [first, 1 - first].into_iter().find(|&it| calibration.timings[it].rounds > 0) {
             return Estimate::Open(Round { class, device, estimate: estimates[device] });
         }
         let seconds = [0, 1].map(|device| estimates[device] * calibration.timings[device].slowdown);
@@ -92,7 +92,7 @@ impl Round {
     }
 
     /// Counts the `time` that the call took. One that failed has none.
-    pub fn finish(self, time: Option<Duration>) {
+    pub fn record(self, time: Option<Duration>) {
         let slowdown = time.map_or(f64::INFINITY, |time| time.as_secs_f64() / self.estimate);
         with_calibration(self.class, |calibration| {
             let timing = &mut calibration.timings[self.device];
@@ -111,7 +111,7 @@ mod tests {
             Estimate::Settled([cpu, gpu]) => ['C', 'G'][usize::from(gpu < cpu)],
             Estimate::Open(round) => {
                 let start = if call.is_multiple_of(ROUNDS) { 1.0 } else { 0.0 };
-                round.finish(seconds[round.device].map(|seconds| Duration::from_secs_f64(start + seconds)));
+                round.record(seconds[round.device].map(|seconds| Duration::from_secs_f64(start + seconds)));
                 ['c', 'g'][round.device]
             }
         };
@@ -126,7 +126,7 @@ mod tests {
     }
 
     #[test]
-    fn a_loser_that_was_unlucky_wins_a_rematch_and_rematches_grow_rare() {
+    fn a_device_that_met_a_busy_moment_is_retried_ever_more_rarely() {
         let ten_calls = |cpu: f64| devices(ElementType::F16, [7e-4, 9e-4], [Some(cpu), Some(1e-3)]);
         assert_eq!(ten_calls(2e-3), "ccccggggGG");
         for _ in 0..100 {
@@ -138,7 +138,7 @@ mod tests {
     }
 
     #[test]
-    fn clear_cases_are_not_timed_and_a_failing_gpu_loses() {
+    fn clear_cases_are_not_timed_and_a_failing_gpu_is_not_selected() {
         assert_eq!(devices(ElementType::C32, [1e-3, 1e-2], [Some(1.0), Some(1e-6)]), "CCCCCCCCCC");
         assert_eq!(devices(ElementType::C64, [9e-4, 7e-4], [Some(1.0), None]), "ggggccccCC");
     }

@@ -16,8 +16,8 @@ const CORE_BYTES: f64 = 10e9;
 const SHARED_SPEED: f64 = 0.55;
 /// How much longer 16-bit inputs take, since every task widens its own.
 const WIDENING: f64 = 1.2;
-/// The bytes a second that a thread packs into pinned memory, and that all together get across the link in a call of some
-/// megabytes, where the crossing is.
+/// The bytes a second that a thread packs into pinned memory, and that all together get across the link in a call of
+/// some megabytes, where the crossover is.
 const PACKED_BYTES: f64 = 6e9;
 const LINK_BYTES: f64 = 11e9;
 /// The seconds of a call on the GPU with nothing to copy or to multiply.

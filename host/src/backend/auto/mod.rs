@@ -1,4 +1,4 @@
-//! The device that picks one of the others for each call.
+//! The device that selects one of the others for each call.
 
 #[cfg(feature = "gpu")]
 mod calibration;
@@ -28,17 +28,17 @@ use crate::view::storage::Host;
 /// The target of the records that go to the `log` crate.
 const LOG_TARGET: &str = "oxgemm::auto";
 
-/// Picks a device for each call on host views: GPU 0 for a product large enough to repay the transfers, and otherwise,
-/// or with no GPU, the [`Cpu`]. Sums always stay on the CPU.
+/// Selects a device for each call on host views: GPU 0 for a product large enough to repay the transfers, and
+/// otherwise, or with no GPU, the [`Cpu`]. Sums always stay on the CPU.
 ///
-/// Starting the driver takes about half a second. So unless the process has opened that GPU, products stay on the CPU until
-/// they would together have saved as much. From then on, where the estimates are close, each device is timed on four calls
-/// of about that size, and the faster gets the rest, but for rare new tries of the slower. The two add in different orders,
-/// so a call that is repeated may change in its last bits.
+/// Starting the driver takes about half a second. So unless the process has opened that GPU, products stay on the CPU
+/// until they would together have saved as much. From then on, where the estimates are close, each device is timed on
+/// four calls of about that size, and the faster gets the rest, but for rare retries of the slower. The two add in
+/// different orders, so a call that is repeated may change in its last bits.
 ///
-/// If the GPU fails before any of C is written, the CPU does the call. So it does in a process that was forked after the
-/// driver started. The [`log`] crate gets a warning of that, and each
-/// decision with its reason at level `Debug`, under the target `oxgemm::auto`.
+/// If the GPU fails before any of C is written, the CPU does the call. So it does in a process that was forked after
+/// the driver started. The [`log`] crate gets a warning of that, and each decision with its reason at level `Debug`,
+/// under the target `oxgemm::auto`.
 ///
 /// The environment variable `OXGEMM_DEVICE`, read by [`Auto::new`], overrides the choice with `cpu` or `gpu`. With
 /// `gpu` and no GPU, or with any other value but `auto`, `run` returns an error. So it does when it wants the
@@ -56,7 +56,7 @@ enum Choice {
     Gpu,
 }
 
-/// What a device is picked for. Planning leaves no trace on later decisions.
+/// What a device is selected for. Planning leaves no trace on later decisions.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Intent {
     Plan,
@@ -85,7 +85,7 @@ impl Decision {
         #[cfg(feature = "gpu")]
         if let Some(round) = self.round {
             let (start, outcome) = (Instant::now(), device.run_call(call));
-            round.finish(outcome.is_ok().then(|| start.elapsed()));
+            round.record(outcome.is_ok().then(|| start.elapsed()));
             return outcome;
         }
         device.run_call(call)
@@ -121,10 +121,8 @@ impl Auto {
                 decision.gpu = Some(shared_gpu().map_err(asked)?);
             }
         }
-        Ok(call
-            .problem
-            .as_ref()
-            .map_or(decision, |problem| decision.since(problem, format_args!("OXGEMM_DEVICE says so"))))
+        let Some(problem) = &call.problem else { return Ok(decision) };
+        Ok(decision.since(problem, format_args!("OXGEMM_DEVICE says so")))
     }
 }
 

@@ -8,8 +8,8 @@ use oxgemm_core::problem::Problem;
 use super::calibration::{CLOSE, Estimate, calibrated};
 use super::{Decision, Intent, estimate};
 use crate::backend::cpu::Cpu;
-use crate::backend::device::Device;
 use crate::backend::gpu::Gpu;
+use crate::backend::gpu::driver::context::Context;
 use crate::backend::gpu::driver::library;
 use crate::error::{Error, ErrorKind};
 
@@ -20,17 +20,13 @@ static GPU: OnceLock<Result<Gpu, Error>> = OnceLock::new();
 /// The microseconds that a GPU would have saved on the calls that went to the CPU only to spare the driver's start.
 static FORGONE: AtomicU64 = AtomicU64::new(0);
 
-fn gpu() -> Result<&'static Gpu, Error> {
+/// The shared GPU, which this opens if need be.
+pub fn shared_gpu() -> Result<&'static Gpu, Error> {
     library::claim()?;
     GPU.get_or_init(|| Gpu::new(0)).as_ref().map_err(Error::clone)
 }
 
-/// The shared GPU, which this opens if need be.
-pub fn shared_gpu() -> Result<&'static dyn Device, Error> {
-    Ok(gpu()?)
-}
-
-/// Picks the GPU, if it is likely to run `problem` sooner than `cpu`.
+/// Selects the GPU, if it is likely to run `problem` sooner than `cpu`.
 pub fn select(problem: &Problem<'_>, cpu: &Cpu, intent: Intent) -> Result<Decision, Error> {
     if problem.depth().is_none() {
         return Ok(Decision::default().since(problem, format_args!("a sum takes less time than its copies would")));
@@ -41,7 +37,7 @@ pub fn select(problem: &Problem<'_>, cpu: &Cpu, intent: Intent) -> Result<Decisi
     let stay = |but: std::fmt::Arguments<'_>| {
         Ok(Decision::default().since(problem, format_args!("it takes about {:.3} ms there, and {but}", on_cpu * 1e3)))
     };
-    let is_started = || GPU.get().is_some() || Gpu::is_open(0);
+    let is_started = || GPU.get().is_some() || Context::is_open(0);
     if on_cpu <= copying && !(CLOSE * on_cpu > copying && is_started()) {
         return stay(format_args!("copies to a GPU and back would take {:.3} ms", copying * 1e3));
     }
@@ -50,13 +46,11 @@ pub fn select(problem: &Problem<'_>, cpu: &Cpu, intent: Intent) -> Result<Decisi
         let saving = ((on_cpu - copying).min(START) * 1e6).ceil() as u64;
         let forgone = saving + FORGONE.fetch_add(if intent == Intent::Run { saving } else { 0 }, Ordering::Relaxed);
         if (forgone as f64) < START * 1e6 {
-            return stay(format_args!(
-                "a GPU would have saved {} ms so far, less than its start takes",
-                forgone / 1000
-            ));
+            let saved = forgone / 1000;
+            return stay(format_args!("a GPU would have saved {saved} ms so far, less than its start takes"));
         }
     }
-    let gpu = match gpu() {
+    let gpu = match shared_gpu() {
         // A tuning file that cannot be used is the user's to mend, and the CPU would only hide that.
         Err(why) if why.kind() == ErrorKind::File => return Err(why),
         Err(why) => return stay(format_args!("no GPU can be used: {why}")),

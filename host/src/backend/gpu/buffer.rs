@@ -3,11 +3,12 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use oxgemm_core::Storable;
+
 use super::driver::call;
 use super::driver::stream::{Queue, Stream};
 use crate::error::{Error, require, try_filled};
 use crate::view::storage::{OnGpu, Region, sealed};
-use oxgemm_core::Storable;
 
 /// Elements in a GPU's memory, from [`Gpu::upload`](crate::Gpu::upload) or [`Gpu::zeros`](crate::Gpu::zeros).
 ///

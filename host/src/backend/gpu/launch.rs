@@ -26,9 +26,8 @@ pub fn prepare<'s>(queue: &Queue<'_>, steps: &'s [Step<'s>]) -> Result<Vec<Prepa
     let prepare = |step: &'s Step<'s>| {
         let mut maps = TensorMaps::default();
         if let FamilyParams::Tensors(tensors) = &step.family_params {
-            for (map, (tensor, box_lens)) in
-                maps.0.iter_mut().zip(tensors).filter_map(|(map, it)| Some((map, it.as_ref()?)))
-            {
+            for (map, tensor) in maps.0.iter_mut().zip(tensors) {
+                let Some((tensor, box_lens)) = tensor else { continue };
                 *map = encode_tensor_map(tensor, step.key.types.a, *box_lens)?;
             }
         }

@@ -44,7 +44,7 @@ impl DeviceProps {
 }
 
 impl DeviceProps {
-    /// The form in which modules are loaded.
+    /// What modules are specialised for.
     pub fn arch(&self) -> Arch {
         Arch::of(self.capability, self.driver)
     }

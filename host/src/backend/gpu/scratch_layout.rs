@@ -5,25 +5,11 @@ use oxgemm_core::problem::{Axis, Batch, Operand};
 /// Each operand in scratch starts at a multiple of this many bytes, as scratch itself does.
 pub const ALIGNMENT: u64 = 256;
 
-/// The same matrices at address zero, in the same orientation, with contiguous lines; and the bytes that they take.
+/// The same matrices at address zero, with contiguous lines in that orientation; and the bytes that they take.
 ///
-/// Lines start on 16 bytes, as the copy engine needs, and long ones on a cache line, which it reads twice as fast.
-/// `None` if no memory could hold them.
-pub fn packed<'a>(operand: &Operand<'a>) -> Option<(Operand<'a>, u64)> {
-    packed_as(operand, operand.is_column_major())
-}
-
-/// As [`packed`], in the orientation that `column_major` gives.
-pub fn packed_as<'a>(operand: &Operand<'a>, column_major: bool) -> Option<(Operand<'a>, u64)> {
-    laid_out(operand, column_major, 16)
-}
-
-/// As [`packed_as`], with no gaps between short lines, so that dense ones are copied as one.
-pub fn packed_tightly<'a>(operand: &Operand<'a>, column_major: bool) -> Option<(Operand<'a>, u64)> {
-    laid_out(operand, column_major, 1)
-}
-
-fn laid_out<'a>(operand: &Operand<'a>, column_major: bool, short_alignment: u64) -> Option<(Operand<'a>, u64)> {
+/// Short lines start on multiples of `short_alignment` bytes, and long ones on a cache line, which TMA reads twice as
+/// fast. `None` if no memory could hold them.
+pub fn packed<'a>(operand: &Operand<'a>, column_major: bool, short_alignment: u64) -> Option<(Operand<'a>, u64)> {
     let (lines, size) = (if column_major { operand.transposed() } else { *operand }, u64::from(operand.element.size()));
     let line_bytes = lines.cols.len.checked_mul(size)?;
     let pitch = line_bytes.checked_next_multiple_of(if line_bytes > 256 { 128 } else { short_alignment })?;

@@ -67,8 +67,8 @@ impl Tiling {
         self.counts().iter().product()
     }
 
-    /// Whether `panel` has the last values of k, and so finishes its part of C.
-    pub fn finishes(&self, panel: &Panel) -> bool {
+    /// Whether `panel` has the last values of k, and so completes its part of C.
+    pub fn is_last_along_k(&self, panel: &Panel) -> bool {
         panel.start[dim::K] + panel.len[dim::K] == self.extent[dim::K]
     }
 
@@ -89,7 +89,7 @@ impl Tiling {
         (0..self.count()).map(move |number| self.panel(number))
     }
 
-    /// A panel of each kind: the first and the last along every dimension, and along k the second too, which accumulates.
+    /// A panel of each kind: the first and last along every dimension, and along k the second, which accumulates.
     pub fn distinct_panels(self) -> impl Iterator<Item = Panel> {
         let last = self.counts().map(|count| count - 1);
         let corner = move |number: u64| from_fn(|dim| if number >> dim & 1 == 1 { last[dim] } else { 0 });

@@ -2,12 +2,12 @@
 
 use faer::traits::ComplexConj;
 use num_complex::Complex;
+use oxgemm_core::Element;
 
 use super::{Strided, borrow, borrow_mut};
 use crate::error::Error;
 use crate::view::layout::Layout;
 use crate::view::mat::{MatMut, MatRef};
-use oxgemm_core::Element;
 
 fn layout<T>(matrix: faer::MatRef<'_, T>) -> Layout {
     Layout::strided(matrix.nrows(), matrix.ncols(), matrix.row_stride(), matrix.col_stride())

@@ -9,6 +9,7 @@ mod ndarray;
 
 use std::ptr;
 
+use oxgemm_core::Element;
 use oxgemm_core::problem::{Axis, BATCH_AXES, Operand};
 
 use crate::error::{Error, error, require};
@@ -16,7 +17,6 @@ use crate::view::describe::Described;
 use crate::view::erased::View;
 use crate::view::layout::Layout;
 use crate::view::mat::{MatMut, MatRef};
-use oxgemm_core::Element;
 
 /// Our view of another crate's, whose first element is at `first`.
 ///

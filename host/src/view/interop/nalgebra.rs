@@ -1,6 +1,7 @@
 //! Views to and from those of `nalgebra`.
 
 use nalgebra::{Dim, Dyn, Matrix, MatrixView, MatrixViewMut, RawStorage, RawStorageMut, ViewStorage, ViewStorageMut};
+use oxgemm_core::Element;
 
 use super::{Strided, borrow, borrow_mut};
 use crate::error::{Error, require};
@@ -8,7 +9,6 @@ use crate::view::describe::Described;
 use crate::view::erased::View;
 use crate::view::layout::Layout;
 use crate::view::mat::{MatMut, MatRef};
-use oxgemm_core::Element;
 
 /// Something of the rows, and the same of the columns.
 type Pair = (Dyn, Dyn);
@@ -70,7 +70,8 @@ impl<'a, T: Element, R: Dim, C: Dim, U: Dim, V: Dim> From<MatrixViewMut<'a, T, R
 /// A batch, a conjugated view, a negative stride or a row stride of zero is an error.
 ///
 /// nalgebra 0.35 can leave the bounds of any strided view, its own included: in `axpy` and on the left of a product
-/// unless the row stride is one, and in an element iterator that is advanced from both ends. `clone_owned` it for those.
+/// unless the row stride is one, and in an element iterator that is advanced from both ends. `clone_owned` it for
+/// those.
 impl<'a, T: Element> TryFrom<MatRef<'a, T>> for MatrixView<'a, T, Dyn, Dyn, Dyn, Dyn> {
     type Error = Error;
 

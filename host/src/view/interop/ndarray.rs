@@ -4,6 +4,7 @@ use ndarray::{
     ArrayBase, ArrayRef, ArrayView, ArrayViewMut, Data, DataMut, Dimension, Ix0, Ix1, Ix2, Ix3, Ix4, Ix5, Ix6, IxDyn,
     RawData, ShapeBuilder, StrideShape,
 };
+use oxgemm_core::Element;
 use oxgemm_core::problem::{Axis, BATCH_AXES};
 
 use super::{Strided, borrow, borrow_mut, fit};
@@ -13,7 +14,6 @@ use crate::view::erased::View;
 use crate::view::layout::Layout;
 use crate::view::mat::{MatMut, MatRef};
 use crate::view::overlap;
-use oxgemm_core::Element;
 
 /// The axes of `array`, innermost first. An empty one gets no strides, so that its axes always merge.
 fn axes<T, D: Dimension>(array: &ArrayRef<T, D>) -> impl Iterator<Item = Axis> + Clone {
@@ -96,7 +96,7 @@ macro_rules! from {
 /// `TryFrom` for every form of array in these dimension types.
 macro_rules! try_from {
     ($($dimension:ty),*) => {$(
-        /// More than three batch axes are an error, unless dropping those of length one and merging the rest leaves three.
+        /// More than three batch axes are an error, unless dropping those of length one and merging leaves three.
         impl<'a, T: Element> TryFrom<ArrayView<'a, T, $dimension>> for MatRef<'a, T> {
             type Error = Error;
 

@@ -1,4 +1,4 @@
-//! What all users of one GPU share: its primary context, and its facts.
+//! What all users of one GPU share: its primary context, and its properties.
 
 use std::ffi::CStr;
 use std::ptr;
@@ -32,8 +32,8 @@ pub struct Context {
 // SAFETY: the driver is thread-safe, and the handle never changes.
 unsafe impl Sync for Context {}
 
-/// While it lives, this thread's calls spoil no graph capture. In the stricter modes, making a pool or waiting for an event
-/// would, even on another thread. Those that have no place in a graph are refused by [`super::stream::Stream`] instead.
+/// While it lives, this thread's calls spoil no graph capture. In the stricter modes, making a pool or waiting for an
+/// event would, even on another thread. [`super::stream::Stream`] refuses those that have no place in a graph.
 struct RelaxedCapture(CUstreamCaptureMode);
 
 impl RelaxedCapture {
@@ -101,7 +101,8 @@ impl Context {
             call!(cuDeviceTotalMem_v2(&mut memory, device))?;
             call!(cuDriverGetVersion(&mut driver))?;
         }
-        let (name, driver) = (CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy(), driver as u32);
+        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
+        let driver = driver as u32;
         require!(
             driver >= Target::PORTABLE.driver,
             NoGpu,
@@ -146,16 +147,7 @@ impl Context {
         let (_relaxed, mut primary) = (RelaxedCapture::new()?, ptr::null_mut());
         // SAFETY: the driver writes one handle.
         unsafe { call!(cuDevicePrimaryCtxRetain(&mut primary, device)) }?;
-        Ok(Self {
-            ordinal,
-            name: name.into(),
-            props,
-            memory,
-            cache_bytes,
-            device,
-            primary,
-            largest_cluster: OnceLock::new(),
-        })
+        Ok(Self { ordinal, name, props, memory, cache_bytes, device, primary, largest_cluster: OnceLock::new() })
     }
 
     /// Makes the context current on this thread. Every use of the driver starts here.

@@ -8,27 +8,11 @@ use std::mem::transmute;
 
 use cust::sys::*;
 
+use super::library::looked_up;
 use super::types::{AlignedTensorMap, LaunchConfig};
 
-/// Defines functions that are looked up in the driver's library on first use.
-macro_rules! looked_up {
-    ($($name:ident($($argument:ident: $type:ty),*);)*) => {$(
-        pub unsafe extern "C" fn $name($($argument: $type),*) -> u32 {
-            type Function = unsafe extern "C" fn($($type),*) -> u32;
-            static FUNCTION: std::sync::OnceLock<Result<Function, u32>> = std::sync::OnceLock::new();
-            // SAFETY: the signature is the driver's, and the caller vouches for the arguments.
-            unsafe {
-                let function = FUNCTION.get_or_init(|| $crate::backend::gpu::driver::library::lookup(stringify!($name)));
-                function.map_or_else(|code| code, |function| function($($argument),*))
-            }
-        }
-    )*};
-}
-#[cfg(forward_driver)]
-pub(super) use looked_up;
-
-/// Defines functions that call `cust`'s bindings. Its wrappers of those would make an invalid enum of a newer error code, and
-/// call the driver as they are dropped in a child of a `fork`.
+/// Defines functions that call `cust`'s bindings. Its wrappers of those would make an invalid enum of a newer error
+/// code, and call the driver as they are dropped in a child of a `fork`.
 macro_rules! through_cust {
     ($($name:ident($($argument:ident: $type:ty),*);)*) => {
         $(pub unsafe fn $name($($argument: $type),*) -> u32 {
@@ -47,7 +31,7 @@ macro_rules! through_cust {
 
 looked_up! {
     cuGetErrorName(code: u32, name: *mut *const c_char);
-    cuLaunchKernelEx(config: *const LaunchConfig, kernel: CUfunction, params: *mut *mut c_void, extra: *mut *mut c_void);
+    cuLaunchKernelEx(config: *const LaunchConfig, kernel: CUfunction, args: *mut *mut c_void, extra: *mut *mut c_void);
     cuOccupancyMaxPotentialClusterSize(blocks: *mut u32, kernel: CUfunction, config: *const LaunchConfig);
     cuTensorMapEncodeTiled(
         map: *mut AlignedTensorMap, data_type: u32, rank: u32, address: u64, lens: *const u64, strides: *const u64,

@@ -54,3 +54,20 @@ pub unsafe fn lookup<F: Copy>(name: &str) -> Result<F, u32> {
     // SAFETY: the caller's. The library is never unloaded, so the pointer outlives its `Symbol`.
     unsafe { library().ok_or(NO_DEVICE)?.get::<F>(name) }.map(|function| *function).map_err(|_| NOT_FOUND)
 }
+
+/// Defines functions that are looked up in the driver's library on first use.
+macro_rules! looked_up {
+    ($($name:ident($($argument:ident: $type:ty),*);)*) => {$(
+        pub unsafe extern "C" fn $name($($argument: $type),*) -> u32 {
+            type Function = unsafe extern "C" fn($($type),*) -> u32;
+            static FUNCTION: std::sync::OnceLock<Result<Function, u32>> = std::sync::OnceLock::new();
+            // SAFETY: the signature is the driver's, and the caller vouches for the arguments.
+            unsafe {
+                use $crate::backend::gpu::driver::library::lookup;
+                let function = FUNCTION.get_or_init(|| lookup(stringify!($name)));
+                function.map_or_else(|code| code, |function| function($($argument),*))
+            }
+        }
+    )*};
+}
+pub(super) use looked_up;

@@ -15,8 +15,9 @@ pub use self::codes::check;
 
 /// Calls one of the driver's [`functions`], and yields a `Result`. For use in an `unsafe` block.
 macro_rules! call {
-    ($name:ident($($argument:expr),* $(,)?)) => {
-        $crate::backend::gpu::driver::check(stringify!($name), $crate::backend::gpu::driver::functions::$name($($argument),*))
-    };
+    ($name:ident($($argument:expr),* $(,)?)) => {{
+        use $crate::backend::gpu::driver::{check, functions};
+        check(stringify!($name), functions::$name($($argument),*))
+    }};
 }
 pub(crate) use call;

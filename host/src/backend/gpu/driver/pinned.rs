@@ -1,4 +1,4 @@
-//! Copies to the GPU that wait for nothing. From pageable memory, the driver may first wait for the stream's earlier work.
+//! Copies to the GPU that wait for nothing. From pageable memory, the driver may first wait for earlier work.
 
 use std::ffi::c_void;
 use std::ptr;

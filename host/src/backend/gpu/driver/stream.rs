@@ -43,7 +43,7 @@ unsafe impl Send for Stream {}
 unsafe impl Sync for Stream {}
 
 impl Stream {
-    /// A new stream. One that `waits_for_legacy` is ordered with the legacy default stream, as the runtime's are by default.
+    /// A new stream. One that `waits_for_legacy` is ordered with the legacy default stream, like the runtime's.
     pub fn create(context: &'static Context, waits_for_legacy: bool) -> Result<Self, Error> {
         let (_current, mut raw) = (context.enter()?, ptr::null_mut());
         let flags =
@@ -167,10 +167,8 @@ impl Queue<'_> {
         // SAFETY: the caller's.
         if let Err(why) = unsafe { call!(cuMemFreeAsync(address, self.stream.raw)) } {
             log::warn!("memory on the GPU could not be freed: {why}");
-            self.stream
-                .memory()
-                .failed_free
-                .get_or_insert(error!(Driver, "memory that was dropped earlier could not be freed: {why}"));
+            let failure = error!(Driver, "memory that was dropped earlier could not be freed: {why}");
+            self.stream.memory().failed_free.get_or_insert(failure);
         }
     }
 
@@ -223,7 +221,7 @@ impl Queue<'_> {
         Ok(*memory.scratch_pool.insert(pool))
     }
 
-    /// Has the driver `allocate`, unless that is hopeless: it might take all free memory, from other threads too, to find out.
+    /// Has the driver `allocate`, unless that must fail: to find out, it might take all that other threads need.
     fn ask_for(&self, bytes: usize, allocate: impl FnOnce() -> Result<(), Error>) -> Result<(), Error> {
         let memory = self.stream.context.memory;
         require!(
@@ -262,13 +260,11 @@ pub struct Scratch<'a> {
 }
 
 impl Scratch<'_> {
-    /// Frees it, and reports a failure at once. A graph that kept the memory could only be launched once.
+    /// Frees it after C is written, and reports a failure at once. A graph that kept it could only be launched once.
     pub fn free(mut self) -> Result<(), Error> {
-        match mem::take(&mut self.address) {
-            0 => Ok(()),
-            // SAFETY: the memory was allocated on this stream.
-            address => unsafe { call!(cuMemFreeAsync(address, self.queue.stream.raw)) },
-        }
+        let address @ 1.. = mem::take(&mut self.address) else { return Ok(()) };
+        // SAFETY: the memory was allocated on this stream.
+        unsafe { call!(cuMemFreeAsync(address, self.queue.stream.raw)) }.map_err(|why| why.with_wrote_c(true))
     }
 }
 

@@ -21,7 +21,7 @@ impl LaunchAttribute {
         Self::new(4, &[blocks, 1, 1])
     }
 
-    /// Programmatic dependent launch: the kernel may start before the stream's previous one ends, and waits for that itself.
+    /// Programmatic dependent launch (PDL): the kernel may start before the previous one ends, and itself waits for it.
     pub fn pdl() -> Self {
         Self::new(6, &[1])
     }

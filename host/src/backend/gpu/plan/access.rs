@@ -16,7 +16,7 @@ pub fn matrix(operand: &Operand<'_>, access: Access, tensor: Option<&Tensor>, li
         entries: Entries::new(&operand.batch, size, list),
         mapped: tensor.map_or(0, |tensor| tensor.address),
         access,
-        column_major: tensor.map_or(operand.is_column_major(), |tensor| tensor.column_major),
+        column_major: tensor.map_or(access != Access::Peeled && operand.is_column_major(), |it| it.column_major),
         conjugate: operand.conjugate,
     }
 }
@@ -27,30 +27,30 @@ fn rows_are_aligned(operand: &Operand<'_>, elements: u32) -> bool {
         && operand.rows.stride % i64::from(elements) == 0
 }
 
-/// Whether every run along the operand's rows is contiguous and aligned.
+/// Whether every vector along the operand's rows is contiguous and aligned.
 fn has_vectors(operand: &Operand<'_>) -> bool {
     operand.cols.is_contiguous() && rows_are_aligned(operand, vector_len(operand.element))
 }
 
-/// Whether the operand's lines are contiguous chunks of 16 bytes, all aligned.
-fn has_chunks(operand: &Operand<'_>) -> bool {
-    let (lines, chunk) = (operand.in_memory_order(), CHUNK / operand.element.size());
+/// Whether the rows of `lines` are contiguous chunks of 16 bytes, all aligned.
+fn has_chunks(lines: &Operand<'_>) -> bool {
+    let chunk = CHUNK / lines.element.size();
     // The kernel spares what follows a ragged line only in the last, which must then be the highest.
     let ends_well = lines.cols.len.is_multiple_of(chunk.into()) || lines.rows.len == 1 || lines.rows.stride > 0;
-    lines.cols.is_contiguous() && rows_are_aligned(&lines, chunk) && ends_well
+    lines.cols.is_contiguous() && rows_are_aligned(lines, chunk) && ends_well
 }
 
-/// Whether a sum is a plain copy of contiguous rows into ones that start on 16 bytes.
+/// Whether a GEAM is a plain copy of contiguous rows into ones that start on 16 bytes.
 pub fn is_realignment(problem: &Problem<'_>) -> bool {
     let (Some(a), c) = (&problem.a, &problem.c) else { return false };
     *problem == Problem::copy(*a, *c)
         && a.element == c.element
         && a.cols.is_contiguous()
         && c.cols.is_contiguous()
-        && rows_are_aligned(c, 16 / c.element.size())
+        && rows_are_aligned(c, CHUNK / c.element.size())
 }
 
-/// Whether the Hopper kernel's outbox can take what is added to the sums: it loads aligned pairs of columns.
+/// Whether the sm90 kernel's async store can take the addend and the bias: it loads aligned pairs of columns.
 fn adds_in_pairs(problem: &Problem<'_>) -> bool {
     let has_pairs =
         |term: &Operand<'_>| term.cols.stride == 1 && term.cols.len.is_multiple_of(2) && rows_are_aligned(term, 2);
@@ -58,39 +58,32 @@ fn adds_in_pairs(problem: &Problem<'_>) -> bool {
     (problem.beta == ScalarArg::ZERO || has_pairs(problem.addend())) && problem.bias.is_none_or(suits_bias)
 }
 
-/// How a kernel of `family` reads the input in that `role`, unless it cannot. The tensor gives the orientation, if it has a say.
+/// How a kernel of `family` reads the input in that `role`, unless it cannot. Any tensor sets the orientation.
 pub fn of_input(family: Family, role: Role, input: &Operand<'_>, widest: Access) -> Option<(Access, Option<Tensor>)> {
-    let (lines, vector_if) = (input.in_memory_order(), |is_possible| {
-        if is_possible && widest >= Access::Vector { Access::Vector } else { Access::Scalar }
-    });
-    let access =
-        match family {
-            Family::Sm90 => return Some((Access::Tma, Some(Tensor::of_input(input, role, !input.element.is_half())?))),
-            Family::Hmma => return Some((Access::Vector, Some(Tensor::of_input(input, role, false)?))),
-            Family::Tmma | Family::Dmma => vector_if(has_chunks(input)),
-            Family::Unaligned if lines.cols.is_contiguous() && widest > Access::Scalar => {
-                if rows_are_aligned(&lines, 8) { Access::Vector } else { Access::Realigned }
-            }
-            Family::Realign => Access::Realigned,
-            Family::Gemv | Family::Unaligned | Family::Fma => Access::Scalar,
-            Family::Reduce => Access::Vector,
-            Family::Tiny | Family::Packed | Family::Stream | Family::Transpose => vector_if(has_vectors(&lines)),
-        };
+    let vector_if = |is_possible| if is_possible && widest >= Access::Vector { Access::Vector } else { Access::Scalar };
+    let lines = input.in_memory_order();
+    let access = match family {
+        Family::Sm90 => return Some((Access::Tma, Some(Tensor::of_input(input, role, !input.element.is_half())?))),
+        Family::Hmma => return Some((Access::Vector, Some(Tensor::of_input(input, role, false)?))),
+        Family::Tmma | Family::Dmma => vector_if(has_chunks(&lines)),
+        Family::Unaligned if !lines.cols.is_contiguous() || widest == Access::Scalar => Access::Scalar,
+        Family::Unaligned if rows_are_aligned(&lines, CHUNK / input.element.size()) => Access::Vector,
+        Family::Unaligned | Family::Realign => Access::Realigned,
+        Family::Gemv | Family::Fma => Access::Scalar,
+        Family::Reduce => Access::Vector,
+        Family::Tiny | Family::Packed | Family::Stream | Family::Transpose => vector_if(has_vectors(&lines)),
+    };
     Some((access, None))
 }
 
 /// How a kernel of `family`, in clusters of that shape, writes C.
 pub fn of_output(family: Family, problem: &Problem<'_>, cluster: [u32; 3], widest: Access) -> (Access, Option<Tensor>) {
     let c = &problem.c;
-    // The async store takes 16-bit results that are rounded to the nearest, in contiguous rows, from blocks that have all of k.
+    // The async store takes 16-bit results that are rounded to the nearest, in contiguous rows, from blocks that have
+    // all of k.
     let is_plain = c.element.is_half() && c.element == problem.types().a && problem.post_ops.rng.is_none();
-    if family == Family::Sm90
-        && is_plain
-        && cluster[2] == 1
-        && adds_in_pairs(problem)
-        && c.cols.is_contiguous()
-        && widest >= Access::Peeled
-    {
+    let may_store_async = family == Family::Sm90 && widest >= Access::Peeled && cluster[2] == 1;
+    if may_store_async && is_plain && c.cols.is_contiguous() && adds_in_pairs(problem) {
         // A TMA store can write on to the next multiple of 16 bytes, so rows must end on one.
         let whole_rows = (c.cols.len * u64::from(c.element.size())).is_multiple_of(Tensor::ALIGNMENT);
         let tensor = (widest == Access::Tma && whole_rows).then(|| Tensor::new(c, false)).flatten();

@@ -1,22 +1,22 @@
 //! The ways in which a variant can be spread over a problem.
 
-use oxgemm_core::kernel::allows_cluster_k;
-use oxgemm_core::problem::{Axis, Batch, Operand, Problem};
 use std::fmt;
 
-use oxgemm_core::kernel::{Family, Scheduler, Variant};
+use oxgemm_core::kernel::{Family, Scheduler, Variant, allows_cluster_k};
+use oxgemm_core::problem::{Axis, Batch, Operand, Problem};
 use oxgemm_core::ptx::Arch;
 
 use super::Planner;
 use super::repack::Repack;
+use super::tensor::Tensor;
 use crate::backend::gpu::scratch_layout::packed;
 
 /// The most blocks along a grid's x.
 pub const MOST_BLOCKS: u32 = i32::MAX as u32;
-/// The most along its y, which only the pipelined kernels use.
+/// The most along its y, which only the multistage kernels use.
 const MOST_LAYERS: u64 = u16::MAX as u64;
 
-const ALONE: [u32; 3] = [1, 1, 1];
+const NO_CLUSTER: [u32; 3] = [1, 1, 1];
 
 /// A variant, the shape of its clusters, and how k is split.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,14 +24,14 @@ pub struct Candidate {
     pub variant: &'static Variant,
     /// A cluster's blocks down, across and along k.
     pub cluster: [u32; 3],
-    /// The parts of k, whose sums go to scratch if there are several.
+    /// The splits of k, whose accumulators go to scratch if there are several.
     pub split_k: u32,
 }
 
 impl Candidate {
     /// Single blocks that each take all of k.
     pub fn plain(variant: &'static Variant) -> Self {
-        Self { variant, cluster: ALONE, split_k: 1 }
+        Self { variant, cluster: NO_CLUSTER, split_k: 1 }
     }
 
     /// The rows and columns of C that a cluster covers.
@@ -81,17 +81,17 @@ impl Candidate {
         mut consider: impl FnMut(Self),
     ) {
         let clusters: &[_] = match variant.family {
-            Family::Sm90 => &[ALONE, [2, 1, 1], [1, 2, 1], [1, 1, 2], [1, 1, 4], [1, 1, 8]],
-            Family::Unaligned if planner.props.arch() == Arch::Sm90 => &[ALONE, [1, 1, 2], [1, 1, 4], [1, 1, 8]],
-            _ => &[ALONE],
+            Family::Sm90 => &[NO_CLUSTER, [2, 1, 1], [1, 2, 1], [1, 1, 2], [1, 1, 4], [1, 1, 8]],
+            Family::Unaligned if planner.props.arch() == Arch::Sm90 => &[NO_CLUSTER, [1, 1, 2], [1, 1, 4], [1, 1, 8]],
+            _ => &[NO_CLUSTER],
         };
         let plain = Self::plain(variant);
         let (tiles, steps) = (plain.tiles(repack.panel()), plain.steps(problem.depth().unwrap_or(1)));
-        // The slices of k that give each multiprocessor so many `blocks`, or as many as it holds.
+        // The splits of k that give each multiprocessor so many `blocks`, or as many as it holds.
         let room = |blocks: u32| {
             (u64::from(planner.props.multiprocessors * blocks.min(variant.resident_blocks)) / tiles).max(1)
         };
-        // Partial sums are for a whole product, not for panels.
+        // Split-K is for a whole product, not for panels.
         let spare_scratch = if repack.tiling.count() == 1 { planner.scratch_limit - repack.bytes() } else { 0 };
 
         for &cluster in clusters.iter().filter(|cluster| cluster.iter().product::<u32>() <= planner.largest_cluster) {
@@ -107,11 +107,8 @@ impl Candidate {
             // Where k is split, pairs are slower than single blocks.
             let mut fewest = if cluster[0] * cluster[1] > 1 { u64::MAX } else { 2 };
             for blocks in [1, 2, u32::MAX] {
-                let split_k = planner
-                    .overrides
-                    .split_k
-                    .map_or(room(blocks) / cluster_k, |split_k| split_k.get().into())
-                    .min(steps / cluster_k);
+                let wanted = planner.overrides.split_k.map_or(room(blocks) / cluster_k, |split_k| split_k.get().into());
+                let split_k = wanted.min(steps / cluster_k);
                 let split = Self { split_k: split_k as u32, ..whole };
                 let fits_scratch = || partials(problem, split.split_k).is_some_and(|(_, bytes)| bytes <= spare_scratch);
                 if split_k >= fewest && split.fits_grid(repack.panel()) && fits_scratch() {
@@ -147,7 +144,6 @@ impl fmt::Display for KernelConfig {
 /// The partial accumulators of a product with that `split_k`, as a batch with an entry for each split, and their bytes.
 pub fn partials<'a>(problem: &Problem<'a>, split_k: u32) -> Option<(Operand<'a>, u64)> {
     let entries = Axis { len: problem.c.batch.entries().checked_mul(split_k.into())?, stride: 1 };
-    // These strides only say that they are row-major.
-    let (rows, cols) = (Axis { stride: 2, ..problem.c.rows }, Axis { stride: 1, ..problem.c.cols });
-    packed(&Operand { element: problem.types().accumulator, rows, cols, batch: Batch::strided(entries), ..problem.c })
+    let partials = Operand { element: problem.types().accumulator, batch: Batch::strided(entries), ..problem.c };
+    packed(&partials, false, Tensor::ALIGNMENT)
 }

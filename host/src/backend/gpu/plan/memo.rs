@@ -1,4 +1,4 @@
-//! Remembers a thread's latest choices. Ranking a product's candidates takes longer than launching the winner.
+//! Remembers a thread's latest choices. Ranking a product's candidates takes longer than launching the best.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;

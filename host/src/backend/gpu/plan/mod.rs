@@ -1,7 +1,7 @@
-//! Chooses how a problem runs. This is a pure function of the problem and the GPU's facts, so it needs no GPU.
+//! Chooses how a problem runs. This is a pure function of the problem and the [`DeviceProps`], so it needs no GPU.
 //!
 //! It lists the [`Candidate`]s that can run the problem, estimates each one's time ([`cost`]) and takes the lowest. The
-//! resulting [`KernelPlan`] unfolds into steps: copies to scratch, the product, and the sum of its parts.
+//! resulting [`KernelPlan`] unfolds into steps: repacking copies, the product, and split-K's reduction.
 
 mod access;
 mod candidate;
@@ -41,7 +41,7 @@ pub struct Overrides {
     pub variant: Option<&'static Variant>,
     /// A cluster's blocks down, across and along k.
     pub cluster: Option<[u32; 3]>,
-    /// The parts that k is split into through scratch.
+    /// The splits of k, whose accumulators go through scratch.
     pub split_k: Option<NonZeroU32>,
     /// The widest access, where a kernel has a choice.
     pub widest_access: Option<Access>,
@@ -65,7 +65,7 @@ pub struct Planner {
 }
 
 impl Planner {
-    /// One for a whole GPU, with no choice forced.
+    /// One for a whole GPU, with no overrides.
     pub fn new(props: DeviceProps, scratch_limit: u64) -> Self {
         Self { props, scratch_limit, largest_cluster: 8, permits_tma: true, overrides: Overrides::default() }
     }
@@ -80,7 +80,7 @@ impl Planner {
         Ok(KernelPlan { planner: *self, problem: *problem, candidate, repack })
     }
 
-    /// Every way to run a normalised problem that is worth a thought, with an estimate that ranks it among them.
+    /// Every way to run a normalised problem that it would consider, with an estimate that ranks it among them.
     pub fn options(&self, problem: &Problem<'_>) -> Vec<(KernelConfig, f64)> {
         let mut options = Vec::new();
         let mut add =
@@ -88,7 +88,7 @@ impl Planner {
         match problem.depth() {
             Some(_) => self.each_product(problem, add),
             None => {
-                self.geam_candidates(problem, 1).for_each(|(sum, work)| add(sum, &Repack::none(problem), work as f64))
+                self.geam_candidates(problem, 1).for_each(|(geam, work)| add(geam, &Repack::none(problem), work as f64))
             }
         }
         options
@@ -97,8 +97,8 @@ impl Planner {
     fn for_product(&self, problem: &Problem<'_>) -> Option<memo::Choice> {
         let mut best = None;
         self.each_product(problem, |candidate, repack, clocks| {
-            let strays = self.overrides.repacks.is_some_and(|repacks| repacks != (repack.bytes() > 0));
-            let rank = (self.disobeys(&candidate), strays, clocks);
+            let repack_differs = self.overrides.repacks.is_some_and(|repacks| repacks != (repack.bytes() > 0));
+            let rank = (self.mismatches(&candidate), repack_differs, clocks);
             if best.as_ref().is_none_or(|(best_rank, _)| rank < *best_rank) {
                 best = Some((rank, (candidate, *repack)));
             }
@@ -106,12 +106,12 @@ impl Planner {
         best.map(|(_, choice)| choice)
     }
 
-    /// Calls `consider` with each candidate for a product, its path, and its clocks.
+    /// Calls `consider` with each candidate for a product, its repacking, and its clocks.
     fn each_product(&self, problem: &Problem<'_>, mut consider: impl FnMut(Candidate, &Repack, f64)) {
         let to_tensors = |along_k: bool| Repack::to_tensors(problem, along_k, self.scratch_limit);
         let (in_place, aligned) = (Repack::none(problem), to_tensors(false));
         let for_tf32 = problem.permits_tf32().then(|| to_tensors(true)).flatten();
-        let paths = |variant: &Variant| match variant.family {
+        let repacks = |variant: &Variant| match variant.family {
             _ if variant.rounds_to_tf32() && !problem.permits_tf32() => [None; 2],
             Family::Sm90 if !self.permits_tma => [None; 2],
             Family::Sm90 if variant.rounds_to_tf32() => [for_tf32.as_ref(), None],
@@ -120,15 +120,13 @@ impl Planner {
             // It counts the values of k in 32 bits.
             Family::Unaligned if problem.depth() < Some(1 << 30) => [Some(&in_place), None],
             Family::Dmma if !self.props.has_fast_f64() => [None; 2],
-            Family::Tmma | Family::Dmma => [Some(&in_place), aligned.as_ref().filter(|path| path.bytes() > 0)],
+            Family::Tmma | Family::Dmma => [Some(&in_place), aligned.as_ref().filter(|repack| repack.bytes() > 0)],
             Family::Gemv | Family::Fma | Family::Tiny => [Some(&in_place), None],
             _ => [None; 2],
         };
         let model = cost::Model::new(problem, &self.props);
-        let ways = self
-            .variants(problem)
-            .flat_map(|variant| paths(variant).into_iter().flatten().map(move |path| (variant, path)));
-        for (variant, repack) in ways {
+        let ways = |variant: &'static Variant| repacks(variant).into_iter().flatten().map(move |it| (variant, it));
+        for (variant, repack) in self.variants(problem).flat_map(ways) {
             if variant.family != Family::Tiny {
                 let copying = model.copying(repack);
                 Candidate::for_each(self, problem, variant, repack, |candidate| {
@@ -140,11 +138,9 @@ impl Planner {
         }
     }
 
-    /// The kernel for a problem with no product: a GEAM, or the sum of the several `split_k` that a split product left.
+    /// The kernel for a problem with no product: a GEAM, or with a `split_k` above 1 the reduction of so many splits.
     fn for_geam(&self, problem: &Problem<'_>, split_k: u32) -> Option<Candidate> {
-        let best =
-            self.geam_candidates(problem, split_k).min_by_key(|(candidate, work)| (self.disobeys(candidate), *work));
-        best.map(|(candidate, _)| candidate)
+        Some(self.geam_candidates(problem, split_k).min_by_key(|(it, work)| (self.mismatches(it), *work))?.0)
     }
 
     /// The candidates for such a problem, each with its work.
@@ -168,7 +164,7 @@ impl Planner {
         VARIANTS.iter().filter(move |variant| variant.serves(types) && self.props.supports(variant))
     }
 
-    /// Whether `variant` is no match for the Hopper kernel, if that runs here. Only lower tiles than its own can be.
+    /// Whether `variant` is always slower than the sm90 kernel, if that runs here. Lower tiles than its own may not be.
     fn is_outclassed(&self, variant: &Variant) -> bool {
         self.permits_tma
             && self.props.runs(&Target::HOPPER)
@@ -176,8 +172,8 @@ impl Planner {
             && self.overrides.variant.is_none()
     }
 
-    /// A sort key that puts candidates with the forced choices first.
-    fn disobeys(&self, candidate: &Candidate) -> [bool; 3] {
+    /// A sort key that puts candidates that follow the overrides first.
+    fn mismatches(&self, candidate: &Candidate) -> [bool; 3] {
         [
             self.overrides.variant.is_some_and(|variant| !std::ptr::eq(variant, candidate.variant)),
             self.overrides.cluster.is_some_and(|cluster| cluster != candidate.cluster),

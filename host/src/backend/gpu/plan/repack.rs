@@ -3,7 +3,7 @@
 use oxgemm_core::problem::{Operand, Problem, Role, dim};
 
 use super::tensor::Tensor;
-use crate::backend::gpu::scratch_layout::{ALIGNMENT, packed_as};
+use crate::backend::gpu::scratch_layout::{ALIGNMENT, packed};
 use crate::backend::gpu::tiling::{Order, Tiling};
 
 /// Panels start at multiples of this many rows and columns, which keeps every operand as aligned as it was.
@@ -24,37 +24,36 @@ pub struct Repack {
 
 /// The layout that the input in that `role` gets in scratch, and the bytes that it takes.
 pub fn copy_of<'a>(operand: &Operand<'a>, role: Role, along_k: bool) -> Option<(Operand<'a>, u64)> {
-    packed_as(operand, Tensor::orientations(operand, role, along_k)[0])
+    packed(operand, Tensor::orientations(operand, role, along_k)[0], Tensor::ALIGNMENT)
 }
 
 impl Repack {
-    /// No repacks, and all of C at once.
+    /// No copies, and all of C at once.
     pub fn none(problem: &Problem<'_>) -> Self {
         Self { copy_bytes: [0; 2], along_k: false, tiling: Tiling::whole(problem, Order::ColumnMajor) }
     }
 
     /// The copies that make both inputs [`Tensor`]s, in the largest panels that take at most `limit` bytes.
     pub fn to_tensors(problem: &Problem<'_>, along_k: bool, limit: u64) -> Option<Self> {
-        let (factors, roles, mut tiling) = (problem.factors()?, [Role::A, Role::B], Self::none(problem).tiling);
-        let is_copied = [0, 1].map(|i| Tensor::of_input(factors[i], roles[i], along_k).is_none());
+        let ([a, b], mut tiling) = (problem.factors()?, Self::none(problem).tiling);
+        let copied = [(Role::A, a), (Role::B, b)]
+            .map(|(role, input)| Tensor::of_input(input, role, along_k).is_none().then_some((role, input)));
         let entries_divide = problem.operands().all(|(_, operand)| operand.batch.stride().is_some());
         while tiling.count() <= MOST_PANELS {
-            let bytes = |i: usize| {
-                let (copy, bytes) =
-                    copy_of(&tiling.panel(0).narrow(*factors[i], problem.dims(roles[i])), roles[i], along_k)?;
-                Tensor::of_input(&copy, roles[i], along_k).map(|_| bytes.next_multiple_of(ALIGNMENT))
+            let bytes = |(role, input): (Role, &Operand<'_>)| {
+                let (copy, bytes) = copy_of(&tiling.panel(0).narrow(*input, problem.dims(role)), role, along_k)?;
+                Tensor::of_input(&copy, role, along_k).map(|_| bytes.next_multiple_of(ALIGNMENT))
             };
-            let copy_bytes = [0, 1].map(|i| if is_copied[i] { bytes(i).unwrap_or(u64::MAX) } else { 0 });
+            let copy_bytes = copied.map(|input| input.map_or(0, |input| bytes(input).unwrap_or(u64::MAX)));
             if copy_bytes[0].checked_add(copy_bytes[1]).is_some_and(|bytes| bytes <= limit && bytes < u64::MAX) {
                 return Some(Self { copy_bytes, along_k, tiling });
             }
             // Cutting the batch repeats no work. After that, cut the side whose copy is larger.
-            let sides = [(0, dim::M), (1, dim::N)]
-                .into_iter()
-                .filter(|&(i, dim)| is_copied[i] && tiling.panel_len[dim] > PANEL_MULTIPLE);
-            match sides.max_by_key(|&(i, _)| copy_bytes[i]) {
+            let sides = [dim::M, dim::N].into_iter().zip(copy_bytes);
+            let sides = sides.filter(|&(dim, bytes)| bytes > 0 && tiling.panel_len[dim] > PANEL_MULTIPLE);
+            match sides.max_by_key(|&(_, bytes)| bytes) {
                 _ if entries_divide && tiling.panel_len[dim::BATCH] > 1 => tiling.halve(dim::BATCH, 1),
-                side => tiling.halve(side?.1, PANEL_MULTIPLE),
+                side => tiling.halve(side?.0, PANEL_MULTIPLE),
             }
         }
         None

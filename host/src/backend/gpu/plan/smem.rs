@@ -7,7 +7,7 @@ use oxgemm_core::ptx::Arch;
 use super::candidate::Candidate;
 use crate::backend::gpu::props::DeviceProps;
 
-/// Whether `blocks` that each take up to `steps` let the next kernel start at once.
+/// Whether `blocks` that each take up to `steps` let the next kernel start at once, by PDL.
 ///
 /// The blocks of several waiting kernels pile up unevenly, which only a small grid does not mind.
 pub fn launches_dependents_early(props: &DeviceProps, blocks: u32, steps: u32) -> bool {
@@ -27,7 +27,7 @@ pub fn layout(
     let launches_dependents_early = launches_dependents_early(props, blocks, steps);
     if let Some(multistage) = variant.multistage() {
         let (mut smem, turns) = (multistage.smem(steps), blocks.div_ceil(multiprocessors));
-        // Blocks that start early go wherever there is room. So leave none for more than an even share.
+        // Blocks that PDL starts early go wherever there is room. So leave none for more than an even share.
         if props.arch() == Arch::Sm90 && turns < variant.resident_blocks && !launches_dependents_early {
             smem.shared_bytes = smem.shared_bytes.max((props.shared_bytes + SYSTEM_BYTES) / (turns + 1));
         }
@@ -39,9 +39,9 @@ pub fn layout(
             sm90_layout(props, &candidate, rows, blocks, steps)
         }
         (Family::Unaligned, Some(geometry)) => {
-            let starts_early = split_k == 1 && blocks <= multiprocessors * variant.resident_blocks;
+            let prefetches = split_k == 1 && blocks <= multiprocessors * variant.resident_blocks;
             SmemLayout {
-                prefetch_steps: if starts_early { geometry.block_config.stages } else { 0 },
+                prefetch_steps: if prefetches { geometry.block_config.stages } else { 0 },
                 launches_dependents_early,
                 ..geometry.unaligned_smem(steps, cluster[2] > 1)
             }
@@ -54,7 +54,7 @@ pub fn layout(
     }
 }
 
-/// That of the Hopper kernel. Where A lies along k, its stages shrink to the `rows` that it has.
+/// That of the sm90 kernel. Where A lies along k, its stages shrink to the `rows` that it has.
 pub fn sm90_layout(
     props: &DeviceProps,
     candidate: &Candidate,
@@ -65,13 +65,13 @@ pub fn sm90_layout(
     let Candidate { variant, cluster, split_k } = *candidate;
     // A pair splits the rows of A between them, and a copy starts on a whole swizzle of 8.
     let needed = rows.map_or(u64::MAX, |rows| rows.next_multiple_of((8 * cluster[1]).into()));
-    // With room for one of its blocks, the kernel that adds the parts is ready when they are.
+    // With room for one of its blocks, the reduce kernel is ready when the partial accumulators are.
     let spare = if split_k > 1 { REDUCE_BYTES + SYSTEM_BYTES } else { 0 };
     let a_rows = needed.min(variant.tile[0].into()) as u32;
     let smem = Sm90::new(variant.types.a, variant.tile).smem(a_rows, steps, cluster[2] > 1, spare);
-    // Warming delays the first loads, so it pays only if there is room to start beside a kernel like this one.
+    // Prefetching delays the first loads, so it pays only if there is room to start beside a kernel like this one.
     let is_small = steps <= Sm90::OVERLAP && 2 * smem.shared_bytes < props.shared_bytes;
-    let starts_early = is_small || blocks <= props.multiprocessors * variant.resident_blocks / 2;
-    let prefetch_steps = if starts_early { steps.min(Sm90::OVERLAP) } else { 0 };
+    let prefetches = is_small || blocks <= props.multiprocessors * variant.resident_blocks / 2;
+    let prefetch_steps = if prefetches { steps.min(Sm90::OVERLAP) } else { 0 };
     SmemLayout { prefetch_steps, launches_dependents_early: launches_dependents_early(props, blocks, steps), ..smem }
 }

@@ -100,14 +100,14 @@ impl<'a> Step<'a> {
         Ok(Self { problem: *problem, variant, key, grid, family_params, params, writes_c: false })
     }
 
-    /// Has this launch make the `second` copy too, or gives that back.
-    pub(super) fn join(&mut self, second: Self) -> Option<Self> {
+    /// Has this launch make the `second` copy too, if it can.
+    pub(super) fn join(&mut self, second: &Self) -> bool {
         let blocks = self.grid[0] + second.grid[0];
-        if self.variant.family != Family::Realign || second.variant != self.variant || blocks > MOST_BLOCKS {
-            return Some(second);
+        let joins = self.variant.family == Family::Realign && second.variant == self.variant && blocks <= MOST_BLOCKS;
+        if joins {
+            (self.family_params, self.grid[0]) = (FamilyParams::SecondCopy(second.params.into()), blocks);
         }
-        (self.family_params, self.grid[0]) = (FamilyParams::SecondCopy(second.params.into()), blocks);
-        None
+        joins
     }
 }
 
@@ -124,18 +124,16 @@ fn schedule(
     let [rows, cols] = candidate.footprint();
     let band = problem.depth().map_or(1, |_| (wave * cols / rows).isqrt().max(1));
     let [entries, rows, cols] = packed.map_or([1, rows, cols], |packed| packed.packing.tile());
-    let (groups, steps) = (
-        problem.c.batch.entries().div_ceil(entries.into()),
-        candidate.steps(problem.depth().unwrap_or(split_k.into())),
-    );
+    let groups = problem.c.batch.entries().div_ceil(entries.into());
+    let steps = candidate.steps(problem.depth().unwrap_or(split_k.into()));
     let scheduler = Scheduler::new(groups, problem.c.shape(), [rows, cols], band, steps, [split_k, cluster_k]);
 
-    let (most_forced, has_layers) =
+    let (most_allowed, has_layers) =
         (planner.overrides.most_clusters.map_or(MOST_BLOCKS, u32::from), variant.multistage().is_some());
     let most_clusters = match variant.family {
         _ if !candidate.loops_over_tiles() && !has_layers => MOST_BLOCKS,
-        Family::Sm90 => wave.min(most_forced),
-        _ => most_forced,
+        Family::Sm90 => wave.min(most_allowed),
+        _ => most_allowed,
     };
     let turns = scheduler.tiles().div_ceil(most_clusters.into());
     let layers = if has_layers { turns } else { 1 };
@@ -144,7 +142,7 @@ fn schedule(
     (scheduler, [clusters as u32 * candidate.cluster_len(), layers as u32], block_steps.min(u32::MAX.into()) as u32)
 }
 
-/// What the Hopper kernel copies at a time of A, B and C: the elements of a line, and the lines.
+/// What the sm90 kernel copies at a time of A, B and C: the elements of a line, and the lines.
 fn tma_boxes(variant: &Variant, cluster: [u32; 3], a_rows: u32, along_k: [bool; 2]) -> [[u32; 2]; 3] {
     let [_, n, k] = variant.tile;
     let input = |len: u32, along_k: bool, multicast: u32| {

@@ -7,7 +7,6 @@ use super::lists::Lists;
 use super::repack::{Repack, copy_of};
 use super::step::Step;
 use super::{Planner, no_kernel};
-use crate::backend::gpu::scratch_layout::ALIGNMENT;
 use crate::error::Error;
 use crate::lower::normalise::normalise;
 
@@ -39,7 +38,7 @@ impl<'a> KernelPlan<'a> {
 
     /// The lists that the steps expect in scratch at that address.
     pub fn lists(&self, scratch: u64) -> Lists<'a> {
-        Lists::new(&self.problem, scratch + self.workspace_bytes().next_multiple_of(ALIGNMENT))
+        Lists::new(&self.problem, scratch + self.workspace_bytes())
     }
 
     /// All the bytes of scratch that the steps need.
@@ -58,24 +57,21 @@ impl<'a> KernelPlan<'a> {
         let mut steps: Vec<Step<'a>> = Vec::new();
         for panel in tiling.panels() {
             let (mut product, mut free) = (panel.cut(&self.problem), scratch);
-            // A copy stays good for as long as the panels need the same part of its input.
-            let is_stale = [tiling.counts()[dim::M] > 1 || panel.place[dim::N] == 0, panel.place[dim::M] == 0];
-            let inputs = product.operands_mut().filter(|(role, _)| matches!(role, Role::A | Role::B));
-            for (((role, input), bytes), is_stale) in
-                inputs.zip(copy_bytes).zip(is_stale).filter(|((_, bytes), _)| *bytes > 0)
-            {
+            let inputs = [(Role::A, &mut product.a, copy_bytes[0]), (Role::B, &mut product.b, copy_bytes[1])];
+            for (role, input, bytes) in inputs {
+                let Some(input) = input.as_mut().filter(|_| bytes > 0) else { continue };
+                // A copy stays good for as long as the panels need the same part of its input.
+                let [_, row, col, _] = panel.place;
+                let is_stale = if role == Role::A { tiling.counts()[dim::M] > 1 || col == 0 } else { row == 0 };
                 let (layout, _) = copy_of(input, role, along_k).ok_or_else(|| no_kernel(&self.problem))?;
                 let copy = Operand { address: free, ..layout };
                 // The product conjugates the copy, so the copy must not.
                 let [from, to] = [*input, copy].map(|operand| Operand { conjugate: false, ..operand });
                 if let Some(copying) = normalise(Problem::copy(from, to)).filter(|_| is_stale) {
                     let step = geam(copying, 1)?;
-                    let alone = if let Some(last) = steps.last_mut().filter(|it| !it.writes_c) {
-                        last.join(step)
-                    } else {
-                        Some(step)
-                    };
-                    steps.extend(alone);
+                    if !steps.last_mut().is_some_and(|last| !last.writes_c && last.join(&step)) {
+                        steps.push(step);
+                    }
                 }
                 (*input, free) = (copy, free + bytes);
             }

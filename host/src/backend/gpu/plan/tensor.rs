@@ -3,7 +3,7 @@
 use oxgemm_core::kernel::EntryAxes;
 use oxgemm_core::problem::{Offsets, Operand, Role};
 
-/// An operand as Hopper's copy engine sees it: lines of contiguous elements, in planes, along the [`EntryAxes`].
+/// An operand as TMA sees it: lines of contiguous elements, in planes, along the [`EntryAxes`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tensor {
     /// What the distances of entries count from.
@@ -17,7 +17,7 @@ pub struct Tensor {
 }
 
 impl Tensor {
-    /// The copy engine wants addresses and strides that are multiples of this many bytes.
+    /// TMA wants addresses and strides that are multiples of this many bytes.
     pub const ALIGNMENT: u64 = 16;
     const STRIDE_LIMIT: u64 = 1 << 40;
     /// Coordinates are signed 32-bit, and a cluster's last tile may overhang.
@@ -41,8 +41,9 @@ impl Tensor {
             Some(Offsets::OnGpu { address, .. }) => (address - address % Self::ALIGNMENT, u64::MAX),
             _ => (operand.address.wrapping_add(reach.low as u64), u64::try_from(reach.high - reach.low).ok()?),
         };
-        // The driver's manual wants each stride to span the axis before it, as these do for one matrix. Those of a batch
-        // cannot, and nor can overlapping lines. Drivers take them, and a call that one refuses is planned without TMA.
+        // The driver's manual wants each stride to span the axis before it, as these do for one matrix. Those of a
+        // batch cannot, and nor can overlapping lines. Drivers take them, and a call that one refuses is planned
+        // without TMA.
         let plane = line_stride.checked_mul(lines.len).filter(|&plane| distance == 0 && plane < Self::STRIDE_LIMIT);
         let tensor = Self {
             address,

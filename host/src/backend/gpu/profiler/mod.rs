@@ -1,4 +1,4 @@
-//! Checks and times the plans for one shape: a short heat for each, and then a final among the fastest.
+//! Checks and times the plans for one shape: a short screening round for each, and a final one for the fastest.
 
 mod graph;
 mod workload;
@@ -17,8 +17,8 @@ use crate::tuning::{Shape, Tuning};
 /// Plans that are estimated at more than this many times the best are left out.
 const MOST_ESTIMATE: f64 = 4.0;
 const FINALISTS: usize = 4;
-/// What taking and freeing scratch adds to a call in a graph. The trials take theirs once, since graphs that own memory
-/// are slow to start in turn.
+/// What taking and freeing scratch adds to a call in a graph. The profiler takes its own once, since graphs that own
+/// memory are slow to start in turn.
 const SCRATCH_SECONDS: f64 = 1e-6;
 
 /// How plans are timed: by the median of so many `replays` of calls that last about so many `seconds`.
@@ -46,14 +46,14 @@ struct Profiler<'q> {
 pub struct TuningReport {
     /// The number of plans that were checked and timed.
     pub plans: usize,
-    /// The time of a call with the plan that the estimates pick.
+    /// The time of a call with the plan that the estimates select.
     pub untuned: Duration,
     /// The time with the fastest.
     pub tuned: Duration,
 }
 
 impl Tuning {
-    /// Times the plans for `shape` on `gpu`, within its scratch limit, and keeps the fastest in place of any earlier one.
+    /// Times the plans for `shape` on `gpu`, within its scratch limit. The fastest replaces any earlier one.
     ///
     /// It leaves out plans that are estimated to be several times slower than the best. Each result is checked, and a
     /// wrong one is an error. It needs room on the GPU for the operands, a second C and some hundred megabytes, and
@@ -77,9 +77,9 @@ fn run(gpu: &Gpu, shape: &Shape) -> Result<(KernelConfig, TuningReport), Error> 
     let untuned = gpu.plan(&gpu.planner, &problem)?.config();
     let mut options = gpu.planner.options(&problem);
     options.sort_by(|one, other| one.1.total_cmp(&other.1));
-    let is_hopeful = |estimate: f64| problem.depth().is_none() || estimate <= MOST_ESTIMATE * options[0].1;
-    let hopeful = options.iter().filter(|(config, estimate)| *config != untuned && is_hopeful(*estimate));
-    let configs = [untuned].into_iter().chain(hopeful.map(|(config, _)| *config));
+    let is_close = |estimate: f64| problem.depth().is_none() || estimate <= MOST_ESTIMATE * options[0].1;
+    let close = options.iter().filter(|(config, estimate)| *config != untuned && is_close(*estimate));
+    let configs = [untuned].into_iter().chain(close.map(|(config, _)| *config));
     let plans: Vec<KernelPlan<'_>> = configs.filter_map(|config| gpu.planner.follow(config, &problem)).collect();
 
     let scratch = queue.scratch(plans.iter().map(KernelPlan::scratch_bytes).fold(0, u64::max) as usize)?;
@@ -91,7 +91,7 @@ fn run(gpu: &Gpu, shape: &Shape) -> Result<(KernelConfig, TuningReport), Error> 
             outcome => configs.push(outcome.map(|()| plan.config())?),
         }
     }
-    // If the driver refuses the planner's pick, the next best stands for it.
+    // If the driver refuses the planner's choice, the next best stands for it.
     let untuned =
         *configs.first().ok_or_else(|| error!(Driver, "the driver refuses every plan that is worth timing"))?;
     profiler.check(&configs)?;
@@ -105,15 +105,15 @@ fn run(gpu: &Gpu, shape: &Shape) -> Result<(KernelConfig, TuningReport), Error> 
         screened.push((config, seconds));
     }
     screened.sort_by(|one, other| one.1.total_cmp(&other.1));
-    let rivals = screened.iter().take(FINALISTS).map(|(config, _)| *config).filter(|&config| config != untuned);
-    let finalists: Vec<KernelConfig> = [untuned].into_iter().chain(rivals).collect();
+    let fastest = screened.iter().take(FINALISTS).map(|(config, _)| *config).filter(|&config| config != untuned);
+    let finalists: Vec<KernelConfig> = [untuned].into_iter().chain(fastest).collect();
     let times = profiler.time(&finalists, &FINAL, screened[0].1)?;
-    let winner = (0..times.len()).min_by(|&one, &other| times[one].total_cmp(&times[other])).unwrap_or(0);
+    let best = (0..times.len()).min_by(|&one, &other| times[one].total_cmp(&times[other])).unwrap_or(0);
     for (config, seconds) in finalists.iter().zip(&times) {
         log::debug!("final of {shape}: {config} took {:.3} µs", seconds * 1e6);
     }
-    let [untuned, tuned] = [0, winner].map(|place| Duration::try_from_secs_f64(times[place]).unwrap_or_default());
-    Ok((finalists[winner], TuningReport { plans: configs.len(), untuned, tuned }))
+    let [untuned, tuned] = [0, best].map(|place| Duration::try_from_secs_f64(times[place]).unwrap_or_default());
+    Ok((finalists[best], TuningReport { plans: configs.len(), untuned, tuned }))
 }
 
 impl Profiler<'_> {
@@ -121,13 +121,13 @@ impl Profiler<'_> {
     fn queue(&self, config: KernelConfig, call: u64) -> Result<(), Error> {
         let problem = self.workload.problem(call);
         let plan = self.gpu.planner.follow(config, &problem).expect("all sets are laid out alike");
-        // SAFETY: the specimen and the scratch are freed in stream order, after any graph's last replay.
+        // SAFETY: the workload and the scratch are freed in stream order, after any graph's last replay.
         unsafe { launch::run(self.queue, &plan, self.scratch) }
     }
 
     fn check(&self, configs: &[KernelConfig]) -> Result<(), Error> {
         self.workload.fill(Data::Integers)?;
-        self.workload.settle_expected()?;
+        self.workload.compute_expected()?;
         for &config in configs {
             let is_right = self.workload.is_computed_by(|| self.queue(config, 0))?;
             require!(is_right, Driver, "plan {config} gave a wrong result; check the GPU, and report this");
@@ -135,7 +135,7 @@ impl Profiler<'_> {
         Ok(())
     }
 
-    /// The seconds that a call takes with each of `configs`, where `guess` is a guess at that.
+    /// The seconds that a call takes with each of `configs`, given a `guess` at that.
     fn time(&self, configs: &[KernelConfig], timing: &Timing, guess: f64) -> Result<Vec<f64>, Error> {
         // With at least two, one starts while another ends, as in use.
         let calls = ((timing.seconds / guess) as u64).clamp(2, timing.most_calls);
@@ -145,16 +145,14 @@ impl Profiler<'_> {
         let graphs = configs.iter().map(capture).collect::<Result<Vec<_>, _>>()?;
         let mut samples = vec![Vec::new(); configs.len()];
         // Rotating the order gives none the cooler GPU.
-        for place in
-            (0..timing.replays).flat_map(|round| (round..round + configs.len()).map(|turn| turn % configs.len()))
-        {
+        let order = (0..timing.replays).flat_map(|round| round..round + configs.len());
+        for place in order.map(|turn| turn % configs.len()) {
             self.workload.empty_cache()?;
             // SAFETY: the profiler's memory outlives the graphs.
             samples[place].push(unsafe { graphs[place].replay() }? / calls as f64);
         }
         samples.iter_mut().for_each(|own| own.sort_by(f64::total_cmp));
-        let handicap =
-            |config: &KernelConfig| if config.repacks || config.candidate.split_k > 1 { SCRATCH_SECONDS } else { 0.0 };
-        Ok(samples.iter().zip(configs).map(|(own, config)| own[own.len() / 2] + handicap(config)).collect())
+        let overhead = |it: &KernelConfig| if it.repacks || it.candidate.split_k > 1 { SCRATCH_SECONDS } else { 0.0 };
+        Ok(samples.iter().zip(configs).map(|(own, config)| own[own.len() / 2] + overhead(config)).collect())
     }
 }

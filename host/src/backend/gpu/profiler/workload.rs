@@ -18,7 +18,7 @@ const MOST_SETS: u64 = 256;
 /// What the inputs hold.
 #[derive(Clone, Copy)]
 pub enum Data {
-    /// −1, 0 and 1. Sums are exact, so every plan must give the same result.
+    /// −1, 0 and 1. Accumulators are exact, so every plan must give the same result.
     Integers,
     /// Full mantissas. A GPU draws more power on them, and so runs as it does in use.
     Random,
@@ -48,7 +48,7 @@ pub struct Workload<'q> {
     operands: [Scratch<'q>; 3],
     /// The result that every plan must give.
     expected: Scratch<'q>,
-    /// Twice the cache's size, and a sum's room.
+    /// Twice the cache's size, and room for one product's result.
     spare: Scratch<'q>,
 }
 
@@ -74,7 +74,7 @@ impl<'q> Workload<'q> {
         self.shape.problem([0, 1, 2].map(|role| self.operands[role].address + call % self.sets * self.pitches[role]))
     }
 
-    /// Queues a problem on the specimen's own memory, by the plan that the estimates pick.
+    /// Queues a problem on the workload's own memory, by the plan that the estimates select.
     fn compute(&self, problem: Problem<'_>) -> Result<(), Error> {
         // SAFETY: each caller makes operands that agree, within memory that is freed in stream order.
         normalise(problem).map_or(Ok(()), |it| unsafe { self.gpu.compute(self.queue, &it) })
@@ -96,7 +96,7 @@ impl<'q> Workload<'q> {
     }
 
     /// Computes the first set's result from [`Data::Integers`], and checks some of its elements on the CPU.
-    pub fn settle_expected(&self) -> Result<(), Error> {
+    pub fn compute_expected(&self) -> Result<(), Error> {
         let [a, b, c] = self.shape.operands();
         let problem = self.shape.problem([self.operands[0].address, self.operands[1].address, self.expected.address]);
         self.compute(problem)?;
@@ -110,10 +110,7 @@ impl<'q> Workload<'q> {
                 [index / c.cols.len / c.rows.len, index / c.cols.len % c.rows.len, index % c.cols.len];
             let exact: c64 = match problem.depth() {
                 Some(k) => (0..k).map(|l| value(0, [entry, i, l]) * value(1, [entry, l, j])).sum(),
-                None => (0..2)
-                    .filter(|&input| [problem.a, problem.b][input].is_some())
-                    .map(|input| value(input, place))
-                    .sum(),
+                None => value(0, place) + problem.b.map_or(c64::ZERO, |_| value(1, place)),
             };
             let at = self.expected.address + index * u64::from(c.element.size());
             let is_right = self.holds(at, c.element, exact)?;
@@ -137,7 +134,7 @@ impl<'q> Workload<'q> {
         self.holds(self.spare.address, total, c64::ZERO)
     }
 
-    /// Queues a read of enough memory to push the operands out of the cache. A write would leave it lines to write back.
+    /// Queues a read of enough memory to push the operands out of the cache. A write would leave dirty lines.
     pub fn empty_cache(&self) -> Result<(), Error> {
         const ROW: u64 = 4096;
         let rows = (2 * self.queue.stream.context.cache_bytes / (4 * ROW)).max(1);
@@ -146,12 +143,12 @@ impl<'q> Workload<'q> {
         self.compute(Problem::gemm(a, b, at(rows * ROW, Axis::UNIT, rows)))
     }
 
-    /// Whether the `element` at `address`, in the specimen, is `value` as rounded to its type.
+    /// Whether the `element` at `address`, in the workload, is `value` as rounded to its type.
     fn holds(&self, address: u64, element: ElementType, value: c64) -> Result<bool, Error> {
         let mut found = vec![0; element.size() as usize];
         // SAFETY: both have room for one element.
         unsafe { self.queue.download(found.as_mut_ptr(), address, found.len()) }?;
-        // Adding zero turns −0 into 0. The GPU's sums start from 0, so it never has the other.
+        // Adding zero turns −0 into 0. The GPU's accumulators start from 0, so it never has the other.
         Ok(stored(element, value + c64::ZERO).eq(found))
     }
 }

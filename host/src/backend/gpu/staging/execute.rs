@@ -1,6 +1,6 @@
-//! Takes the panels of a [`Staging`]. The host stays a few ahead of the GPU, so panels move while others are multiplied.
+//! Runs the panels of a [`Staging`]. The host stays a few ahead of the GPU, so transfers overlap with products.
 
-use oxgemm_core::problem::Problem;
+use oxgemm_core::problem::{Problem, dim};
 
 use super::Staging;
 use super::transfer::Transfer;
@@ -8,10 +8,10 @@ use crate::backend::gpu::driver::event::Event;
 use crate::backend::gpu::driver::stream::Queue;
 use crate::error::Error;
 
-/// What a slot holds: the number of its panel, and of the last panel that used it.
+/// What a slot holds: the number of its slice, and of the last panel that used it.
 #[derive(Clone, Copy)]
 struct Held {
-    part: u64,
+    slice: u64,
     panel: u64,
 }
 
@@ -19,11 +19,11 @@ struct Execution<'s, 'a> {
     staging: &'s Staging<'a>,
     transfer: Transfer<'s>,
     scratch: u64,
-    /// By cargo and slot.
+    /// By operand and slot.
     held: Vec<Vec<Option<Held>>>,
-    /// The end of each panel that is under way.
+    /// The end of each panel in flight.
     ends: Vec<Event>,
-    /// The panels whose work has ended, and whose part of C is back.
+    /// The panels whose work has ended, and whose slice of C is back.
     retired: u64,
 }
 
@@ -40,14 +40,8 @@ pub unsafe fn run<'a>(
     let panels = staging.tiling.count();
     let ends = (0..staging.in_flight()).map(|_| Event::new(&queue.current)).collect::<Result<_, _>>()?;
     let held = staging.operands.iter().map(|operand| vec![None; operand.slots as usize]).collect();
-    let mut execution = Execution {
-        staging,
-        transfer: Transfer::new(queue, staging.tiling.extent[0])?,
-        scratch,
-        held,
-        ends,
-        retired: 0,
-    };
+    let transfer = Transfer::new(queue, staging.tiling.extent[dim::BATCH])?;
+    let mut execution = Execution { staging, transfer, scratch, held, ends, retired: 0 };
     // SAFETY: the caller's.
     let outcome = (0..panels).try_for_each(|number| unsafe {
         execution.load(number)?;
@@ -60,7 +54,7 @@ pub unsafe fn run<'a>(
 }
 
 impl Execution<'_, '_> {
-    /// Brings the panels of panel `number` that are not on the GPU yet.
+    /// Brings the slices of panel `number` that are not on the GPU yet.
     ///
     /// # Safety
     /// As for [`run`]. The earlier panels must be queued.
@@ -71,12 +65,13 @@ impl Execution<'_, '_> {
         unsafe {
             self.retire((number + 1).saturating_sub(self.staging.in_flight()))?;
             for (position, operand) in operands.iter().enumerate() {
-                let part = operand.number(tiling, &panel);
-                let before = self.held[position][(part % operand.slots) as usize].replace(Held { part, panel: number });
-                if before.is_none_or(|before| before.part != part) {
+                let slice = operand.number(tiling, &panel);
+                let before =
+                    self.held[position][(slice % operand.slots) as usize].replace(Held { slice, panel: number });
+                if before.is_none_or(|before| before.slice != slice) {
                     self.retire(before.map_or(0, |before| before.panel + 1))?;
                     if position < uploads {
-                        self.transfer.upload(operand.part(&panel), self.scratch + operand.offset(tiling, &panel))?;
+                        self.transfer.upload(operand.slice(&panel), self.scratch + operand.offset(tiling, &panel))?;
                     }
                 }
             }
@@ -84,7 +79,7 @@ impl Execution<'_, '_> {
         self.transfer.hand_over()
     }
 
-    /// Waits for the first so many `panels`, and brings back the parts of C that they finish.
+    /// Waits for the first so many `panels`, and brings back the slices of C that they complete.
     ///
     /// # Safety
     /// As for [`run`]. Those panels must be queued.
@@ -93,9 +88,9 @@ impl Execution<'_, '_> {
         while self.retired < panels {
             let panel = tiling.panel(self.retired);
             self.ends[(self.retired % self.staging.in_flight()) as usize].wait()?;
-            if tiling.finishes(&panel) {
+            if tiling.is_last_along_k(&panel) {
                 // SAFETY: the caller's.
-                unsafe { self.transfer.download(c.part(&panel), self.scratch + c.offset(tiling, &panel)) }?;
+                unsafe { self.transfer.download(c.slice(&panel), self.scratch + c.offset(tiling, &panel)) }?;
             }
             self.retired += 1;
         }

@@ -13,7 +13,7 @@ use oxgemm_core::problem::{Axis, Batch, Operand, Problem, ScalarArg, dim};
 
 use self::operand::{PANELS_IN_FLIGHT, StagedOperand};
 use super::tiling::{Order, Panel, Tiling};
-use crate::error::{Error, error};
+use crate::error::{Error, require};
 use crate::lower::normalise::normalise;
 
 /// A product is cut for overlap alone into about this many panels at most, of at least these sides and bytes.
@@ -74,8 +74,8 @@ impl<'a> Staging<'a> {
         Self { problem: *problem, tiling, operands: scalars.chain(operands).collect(), accumulators }
     }
 
-    /// The same panels with a slot for each, if they are few. The host then sends all before it fetches any, so the GPU only
-    /// waits at the start.
+    /// The same panels with a slot for each slice, if they are few. The host then sends all before it fetches any, so
+    /// the GPU only waits at the start.
     fn all_resident(&self) -> Option<Self> {
         let tiling = Tiling { order: Order::Shells, ..self.tiling };
         (self.accumulators.is_none() && tiling.count() <= 2 * OVERLAPPING_PANELS).then(|| {
@@ -91,21 +91,17 @@ impl<'a> Staging<'a> {
         if self.bytes() > limit {
             // Cutting the batch repeats no work, and cutting k adds a pass over the accumulators.
             let preferred = [(dim::BATCH, true), (dim::K, len[dim::K] > len[side]), (side, true)];
-            let found = preferred.into_iter().find(|&(dim, is_wanted)| is_wanted && len[dim] > 1);
-            return found.map(|(dim, _)| Some(dim)).ok_or_else(|| {
-                error!(
-                    OutOfMemory,
-                    "{limit} bytes on the GPU cannot hold an element of each operand; raise the staging limit"
-                )
-            });
+            let dim = preferred.into_iter().find(|&(dim, is_wanted)| is_wanted && len[dim] > 1).map(|(dim, _)| dim);
+            require!(
+                dim.is_some(),
+                OutOfMemory,
+                "{limit} bytes on the GPU cannot hold an element of each operand; raise the staging limit"
+            );
+            return Ok(dim);
         }
         let panel_bytes: u64 = self.operands.iter().map(|operand| operand.bytes() / operand.slots).sum();
         let is_coarse = self.tiling.count() < OVERLAPPING_PANELS && panel_bytes >= 2 * OVERLAPPING_BYTES;
-        let dim = if len[dim::BATCH] > 1 {
-            Some(dim::BATCH)
-        } else {
-            Some(side).filter(|&side| len[side] >= 2 * OVERLAPPING_SIDE)
-        };
+        let dim = (len[dim::BATCH] > 1).then_some(dim::BATCH).or((len[side] >= 2 * OVERLAPPING_SIDE).then_some(side));
         Ok(dim.filter(|_| is_coarse && self.problem.depth().is_some()))
     }
 
@@ -149,7 +145,7 @@ impl<'a> Staging<'a> {
         let problems = self.accumulators.map_or([Some(staged), None], |accumulators| {
             let [product, epilogue] = staged.split_epilogue(accumulators.on_gpu(&self.tiling, &panel, scratch));
             let beta = if panel.place[dim::K] == 0 { ScalarArg::ZERO } else { ScalarArg::ONE };
-            [Some(Problem { beta, ..product }), self.tiling.finishes(&panel).then_some(epilogue)]
+            [Some(Problem { beta, ..product }), self.tiling.is_last_along_k(&panel).then_some(epilogue)]
         });
         problems.into_iter().flatten().filter_map(normalise)
     }

@@ -1,37 +1,38 @@
-//! One operand of a call on host views: the panels that the panels need of it, and its slots for them on the GPU.
+//! One operand of a call on host views: the slices of it that the panels need, and its slots for them on the GPU.
 
 use std::array::from_fn;
 
-use oxgemm_core::problem::{Axis, Batch, Operand};
+use oxgemm_core::problem::{Axis, Batch, Operand, dim};
 
-use crate::backend::gpu::scratch_layout::{ALIGNMENT, packed_tightly};
+use crate::backend::gpu::scratch_layout::{ALIGNMENT, packed};
 use crate::backend::gpu::tiling::{Panel, Tiling};
 
-/// The most panels that are queued and not yet back, if they share slots. They keep the GPU busy while the host moves a large one.
+/// The most panels in flight, if they share slots. They keep the GPU busy while the host moves a large slice.
 pub const PANELS_IN_FLIGHT: u64 = 4;
 
 /// Some entries, rows and columns of an operand in host memory.
 #[derive(Clone, Copy)]
-pub struct HostPart<'a> {
+pub struct HostSlice<'a> {
     pub host: Operand<'a>,
     pub start: [u64; 3],
     pub len: [u64; 3],
 }
 
-impl<'a> HostPart<'a> {
+impl<'a> HostSlice<'a> {
     /// Its layout on the GPU, from address zero, and the bytes that it takes. `None` if no memory could hold it.
     pub fn layout(&self) -> Option<(Operand<'a>, u64)> {
         let [entries, rows, cols] = self.len.map(|len| Axis { len, stride: 0 });
         let shape = Operand { rows, cols, batch: Batch::strided(entries), ..self.host };
-        packed_tightly(&shape, self.host.is_column_major())
+        // With no gaps between short lines, dense ones are copied as one.
+        packed(&shape, self.host.is_column_major(), 1)
     }
 }
 
 #[derive(Clone, Copy)]
 pub struct StagedOperand<'a> {
     host: Operand<'a>,
-    /// The tiling's axis for each of its entries, rows and columns.
-    axes: [usize; 3],
+    /// The tiling's dimension for each of its entries, rows and columns.
+    dims: [usize; 3],
     /// Whether it changes along each. What a zero stride repeats is copied once.
     varies: [bool; 3],
     pub slots: u64,
@@ -41,16 +42,16 @@ pub struct StagedOperand<'a> {
 }
 
 impl<'a> StagedOperand<'a> {
-    /// `host`, a normalised operand whose rows and columns go along these axes of `tiling`, with a short ring of slots.
+    /// `host`, a normalised operand whose rows and columns go along these dimensions of `tiling`, with a few slots.
     pub fn new(host: Operand<'a>, [rows, cols]: [usize; 2], tiling: &Tiling) -> Self {
         let varies = [host.batch.entries() > 1, host.rows.stride != 0, host.cols.stride != 0];
-        let mut operand = Self { host, axes: [0, rows, cols], varies, slots: 0, slot_bytes: 0, at: 0 };
-        let bytes = operand.part(&tiling.panel(0)).layout().map(|(_, bytes)| bytes.next_multiple_of(ALIGNMENT));
+        let mut operand = Self { host, dims: [dim::BATCH, rows, cols], varies, slots: 0, slot_bytes: 0, at: 0 };
+        let bytes = operand.slice(&tiling.panel(0)).layout().map(|(_, bytes)| bytes.next_multiple_of(ALIGNMENT));
         operand.slot_bytes = bytes.unwrap_or(u64::MAX);
-        // One that changes with every panel needs a slot for each that is under way.
+        // One that changes with every panel needs a slot for each in flight.
         let innermost = tiling.counts().iter().rposition(|&count| count > 1);
-        let wanted = if innermost.is_some_and(|axis| operand.follows(axis)) { PANELS_IN_FLIGHT } else { 2 };
-        operand.slots = wanted.min(operand.panels_from(0, tiling));
+        let wanted = if innermost.is_some_and(|along| operand.follows(along)) { PANELS_IN_FLIGHT } else { 2 };
+        operand.slots = wanted.min(operand.slices_from(0, tiling));
         operand
     }
 
@@ -59,23 +60,23 @@ impl<'a> StagedOperand<'a> {
         Self { slots: 1, ..self }
     }
 
-    /// The same, with a slot for every panel.
+    /// The same, with a slot for every slice.
     pub fn all_resident(self, tiling: &Tiling) -> Self {
-        Self { slots: self.panels_from(0, tiling), ..self }
+        Self { slots: self.slices_from(0, tiling), ..self }
     }
 
-    fn follows(&self, axis: usize) -> bool {
-        (0..3).any(|own| self.varies[own] && self.axes[own] == axis)
+    fn follows(&self, along: usize) -> bool {
+        (0..3).any(|own| self.varies[own] && self.dims[own] == along)
     }
 
-    /// Its panels along the tiling's axes from `outermost` on.
-    fn panels_from(&self, outermost: usize, tiling: &Tiling) -> u64 {
-        (outermost..4).filter(|&axis| self.follows(axis)).map(|axis| tiling.counts()[axis]).product()
+    /// Its slices along the tiling's dimensions from `outermost` on.
+    fn slices_from(&self, outermost: usize, tiling: &Tiling) -> u64 {
+        (outermost..4).filter(|&along| self.follows(along)).map(|along| tiling.counts()[along]).product()
     }
 
-    /// The axes along which the panels use the same panels again, outermost first.
+    /// The dimensions along which the panels use the same slices again, outermost first.
     fn repeats(&self, tiling: &Tiling) -> impl Iterator<Item = usize> {
-        (0..4).filter(move |&axis| !self.follows(axis) && tiling.counts()[axis] > 1)
+        (0..4).filter(move |&along| !self.follows(along) && tiling.counts()[along] > 1)
     }
 
     /// The bytes in all its slots.
@@ -83,24 +84,24 @@ impl<'a> StagedOperand<'a> {
         self.slots.saturating_mul(self.slot_bytes)
     }
 
-    /// Takes the slots that keep panels on the GPU until their next use, as far as `spare` bytes allow.
+    /// Takes the slots that keep slices on the GPU until their next use, as far as `spare` bytes allow.
     pub fn keep_for_reuse(&mut self, tiling: &Tiling, spare: u64) {
         let most = self.slots + spare / self.slot_bytes;
-        let slots = self.repeats(tiling).map(|axis| self.panels_from(axis, tiling)).find(|&slots| slots <= most);
+        let slots = self.repeats(tiling).map(|along| self.slices_from(along, tiling)).find(|&slots| slots <= most);
         self.slots = self.slots.max(slots.unwrap_or(0));
     }
 
     /// About the bytes that cross to the GPU for it.
     pub fn traffic(&self, tiling: &Tiling) -> u64 {
-        let lost = self.repeats(tiling).filter(|&axis| self.panels_from(axis, tiling) > self.slots);
-        let lens = (0..3).filter(|&own| self.varies[own]).map(|own| tiling.extent[self.axes[own]]);
-        lens.chain(lost.map(|axis| tiling.counts()[axis])).fold(self.host.element.size().into(), u64::saturating_mul)
+        let lost = self.repeats(tiling).filter(|&along| self.slices_from(along, tiling) > self.slots);
+        let lens = (0..3).filter(|&own| self.varies[own]).map(|own| tiling.extent[self.dims[own]]);
+        lens.chain(lost.map(|along| tiling.counts()[along])).fold(self.host.element.size().into(), u64::saturating_mul)
     }
 
-    /// The number of the panel that `panel` needs. It goes in slot `number % slots`.
+    /// The number of the slice that `panel` needs. It goes in slot `number % slots`.
     pub fn number(&self, tiling: &Tiling, panel: &Panel) -> u64 {
-        let followed = (0..4).filter(|&axis| self.follows(axis));
-        followed.fold(0, |number, axis| number * tiling.counts()[axis] + panel.place[axis])
+        let followed = (0..4).filter(|&along| self.follows(along));
+        followed.fold(0, |number, along| number * tiling.counts()[along] + panel.place[along])
     }
 
     /// That slot's offset in scratch.
@@ -109,15 +110,19 @@ impl<'a> StagedOperand<'a> {
     }
 
     /// What `panel` needs of it.
-    pub fn part(&self, panel: &Panel) -> HostPart<'a> {
-        let own = |along: [u64; 4], repeated| from_fn(|i| if self.varies[i] { along[self.axes[i]] } else { repeated });
-        HostPart { host: Operand { conjugate: false, ..self.host }, start: own(panel.start, 0), len: own(panel.len, 1) }
+    pub fn slice(&self, panel: &Panel) -> HostSlice<'a> {
+        let own = |all: [u64; 4], repeated| from_fn(|i| if self.varies[i] { all[self.dims[i]] } else { repeated });
+        HostSlice {
+            host: Operand { conjugate: false, ..self.host },
+            start: own(panel.start, 0),
+            len: own(panel.len, 1),
+        }
     }
 
     /// The operand that stands for it in `panel`, with scratch at that address.
     pub fn on_gpu(&self, tiling: &Tiling, panel: &Panel, scratch: u64) -> Operand<'a> {
-        let (mut operand, _) = self.part(panel).layout().expect("no panel is larger than the first");
-        (operand.rows.len, operand.cols.len) = (panel.len[self.axes[1]], panel.len[self.axes[2]]);
+        let (mut operand, _) = self.slice(panel).layout().expect("no panel is larger than the first");
+        (operand.rows.len, operand.cols.len) = (panel.len[self.dims[1]], panel.len[self.dims[2]]);
         Operand { address: scratch + self.offset(tiling, panel), conjugate: self.host.conjugate, ..operand }
     }
 }

@@ -47,7 +47,7 @@ fn any_product_keeps_to_the_limit_or_is_refused() {
 
 /// Host memory stands in for the GPU's, and the CPU for its kernels.
 #[test]
-fn the_steps_and_their_chunks_add_up_to_the_product() {
+fn the_panels_and_their_chunks_add_up_to_the_product() {
     let [m, n, k] = [37, 70, 90];
     let [a, b] = [m * k, k * n].map(|len| (0..len).map(|i| (i * 7 % 5) as f64 - 2.0).collect::<Vec<f64>>());
     let expected: Vec<f64> = (0..m * n).map(|i| (0..k).map(|l| a[i / n * k + l] * b[l * n + i % n]).sum()).collect();
@@ -57,17 +57,17 @@ fn the_steps_and_their_chunks_add_up_to_the_product() {
             .map(|pointer| pointer.expose_provenance() as u64);
         let problem = product([a, b, at], ElementType::F64, [m, n, k].map(|len| len as u64));
         let staging = Staging::new(&problem, limit as u64).unwrap();
-        for step in staging.tiling.panels() {
+        for panel in staging.tiling.panels() {
             let each = |operand: &StagedOperand<'static>| {
-                let slot = scratch + operand.offset(&staging.tiling, &step);
-                chunks(operand.part(&step), 400).map(move |chunk| (chunk, slot + chunk.offset))
+                let slot = scratch + operand.offset(&staging.tiling, &panel);
+                chunks(operand.slice(&panel), 400).map(move |chunk| (chunk, slot + chunk.offset))
             };
             // SAFETY: the vectors hold the operands and the scratch.
             unsafe {
                 staging.uploads().iter().flat_map(each).for_each(|(chunk, at)| chunk.pack(at, &mut []).unwrap());
-                staging.problems(step, scratch).for_each(|problem| Cpu::new().run(&problem).unwrap());
+                staging.problems(panel, scratch).for_each(|problem| Cpu::new().run(&problem).unwrap());
                 each(staging.result())
-                    .filter(|_| staging.tiling.finishes(&step))
+                    .filter(|_| staging.tiling.is_last_along_k(&panel))
                     .for_each(|(chunk, at)| chunk.unpack(at, &mut []).unwrap());
             }
             let kind = |mut problem: Problem<'static>| {
@@ -76,7 +76,7 @@ fn the_steps_and_their_chunks_add_up_to_the_product() {
             };
             let distinct: Vec<_> =
                 staging.tiling.distinct_panels().flat_map(|it| staging.problems(it, scratch)).map(kind).collect();
-            assert!(staging.problems(step, scratch).all(|problem| distinct.contains(&kind(problem))));
+            assert!(staging.problems(panel, scratch).all(|problem| distinct.contains(&kind(problem))));
             assert!(staging.operands.iter().flat_map(each).all(|(chunk, _)| chunk.bytes <= 400));
         }
         assert_eq!(c, expected);

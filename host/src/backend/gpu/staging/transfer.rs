@@ -1,4 +1,4 @@
-//! Moves panels through a ring of pinned buffers, on a stream of its own. The CPU packs one while the link carries another.
+//! Moves slices through pinned buffers, on a stream of its own. The CPU packs one while the link carries another.
 
 use std::collections::VecDeque;
 use std::ffi::c_void;
@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use oxgemm_cpu::Reservation;
 
 use super::chunk::{Chunk, MOST_ENTRIES, chunks};
-use super::operand::HostPart;
+use super::operand::HostSlice;
 use crate::backend::cpu::no_workspace;
 use crate::backend::gpu::driver::event::Event;
 use crate::backend::gpu::driver::stream::{Queue, Stream};
@@ -19,45 +19,41 @@ const BUFFERS: usize = 4;
 /// The CPU writes so many past its caches, and then fills them twice as fast as smaller ones.
 const BUFFER_BYTES: u64 = 16 << 20;
 
-/// PinnedRing that no call is using, with its GPU's number. Pinning takes milliseconds, and unpinning waits for the whole
-/// GPU, so it is kept for the life of the process.
-static IDLE: Mutex<Vec<(usize, PinnedRing)>> = Mutex::new(Vec::new());
+/// Those that no call is using, with their GPU's number. Pinning takes milliseconds, and unpinning waits for the whole
+/// GPU, so they are kept for the life of the process.
+static IDLE: Mutex<Vec<(usize, PinnedBuffers)>> = Mutex::new(Vec::new());
 
-struct PinnedRing {
+struct PinnedBuffers {
     stream: Stream,
-    /// The address of the berths.
+    /// The address of the first.
     pinned: u64,
     /// The end of the last copy from or to each.
     copied: Vec<Event>,
     handover: Event,
 }
 
-impl PinnedRing {
+impl PinnedBuffers {
     fn new(queue: &Queue<'_>) -> Result<Self, Error> {
         let stream = Stream::create(queue.stream.context, false)?;
         let copied = (0..BUFFERS).map(|_| Event::new(&queue.current)).collect::<Result<_, _>>()?;
         let handover = Event::new(&queue.current)?;
-        Ok(Self {
-            stream,
-            pinned: pinned::allocate(BUFFERS * BUFFER_BYTES as usize, &queue.current)?,
-            copied,
-            handover,
-        })
+        let pinned = pinned::allocate(BUFFERS * BUFFER_BYTES as usize, &queue.current)?;
+        Ok(Self { stream, pinned, copied, handover })
     }
 
-    fn buffer(&self, buffer: usize) -> u64 {
+    fn address(&self, buffer: usize) -> u64 {
         self.pinned + buffer as u64 * BUFFER_BYTES
     }
 
     fn pointer(&self, buffer: usize) -> *mut c_void {
-        ptr::with_exposed_provenance_mut(self.buffer(buffer) as usize)
+        ptr::with_exposed_provenance_mut(self.address(buffer) as usize)
     }
 }
 
-/// One call's use of some ring. Dropping it waits for its copies.
+/// One call's use of a set of pinned buffers. Dropping it waits for its copies.
 pub struct Transfer<'q> {
     queue: &'q Queue<'q>,
-    ring: Option<PinnedRing>,
+    buffers: Option<PinnedBuffers>,
     /// Room for the addresses of a chunk's entries.
     addresses: Vec<usize>,
     /// The chunks that it has moved.
@@ -67,7 +63,7 @@ pub struct Transfer<'q> {
 }
 
 impl<'q> Transfer<'q> {
-    /// A ferry whose copies come after the work in `queue`, which includes taking the scratch.
+    /// One whose copies come after the work in `queue`, which includes taking the scratch.
     ///
     /// It gets all the host's memory for so many `entries` now, so that none is lacking once some of C is written.
     pub fn new(queue: &'q Queue<'q>, entries: u64) -> Result<Self, Error> {
@@ -77,16 +73,16 @@ impl<'q> Transfer<'q> {
         let found = idle.iter().rposition(|(ordinal, _)| *ordinal == queue.stream.context.ordinal);
         let found = found.map(|position| idle.remove(position).1);
         drop(idle);
-        let ring = Some(found.map_or_else(|| PinnedRing::new(queue), Ok)?);
-        let transfer = Self { queue, ring, addresses, chunks_moved: 0, wrote_c: false };
-        let PinnedRing { stream, handover, .. } = transfer.ring();
+        let buffers = Some(found.map_or_else(|| PinnedBuffers::new(queue), Ok)?);
+        let transfer = Self { queue, buffers, addresses, chunks_moved: 0, wrote_c: false };
+        let PinnedBuffers { stream, handover, .. } = transfer.buffers();
         // SAFETY: both streams are in the current context.
         unsafe { handover.order(queue.stream.raw(), stream.raw()) }?;
         Ok(transfer)
     }
 
-    fn ring(&self) -> &PinnedRing {
-        self.ring.as_ref().expect("only `drop` takes it")
+    fn buffers(&self) -> &PinnedBuffers {
+        self.buffers.as_ref().expect("only `drop` takes it")
     }
 
     fn next_buffer(&mut self) -> usize {
@@ -94,18 +90,18 @@ impl<'q> Transfer<'q> {
         self.chunks_moved % BUFFERS
     }
 
-    /// Starts to copy `part` to address `to`, and is done with the user's memory on return.
+    /// Starts to copy `slice` to address `to`, and is done with the user's memory on return.
     ///
     /// # Safety
     /// Its elements must be readable, and its layout fit there, in memory that no queued work uses.
-    pub unsafe fn upload(&mut self, part: HostPart<'_>, to: u64) -> Result<(), Error> {
-        for chunk in chunks(part, BUFFER_BYTES) {
+    pub unsafe fn upload(&mut self, slice: HostSlice<'_>, to: u64) -> Result<(), Error> {
+        for chunk in chunks(slice, BUFFER_BYTES) {
             let buffer = self.next_buffer();
-            self.ring().copied[buffer].wait()?;
-            // SAFETY: the caller's, and the berth is free.
+            self.buffers().copied[buffer].wait()?;
+            // SAFETY: the caller's, and the buffer is free.
             unsafe {
-                chunk.pack(self.ring().buffer(buffer), &mut self.addresses)?;
-                let own = self.ring();
+                chunk.pack(self.buffers().address(buffer), &mut self.addresses)?;
+                let own = self.buffers();
                 call!(cuMemcpyHtoDAsync_v2(to + chunk.offset, own.pointer(buffer), chunk.bytes, own.stream.raw()))?;
                 own.copied[buffer].record(own.stream.raw())?;
             }
@@ -115,33 +111,33 @@ impl<'q> Transfer<'q> {
 
     /// Holds back the queue's later work until the uploads so far have arrived.
     pub fn hand_over(&self) -> Result<(), Error> {
-        let PinnedRing { stream, handover, .. } = self.ring();
+        let PinnedBuffers { stream, handover, .. } = self.buffers();
         // SAFETY: both streams are in the current context.
         unsafe { handover.order(stream.raw(), self.queue.stream.raw()) }
     }
 
-    /// Copies `part` back from address `from`, and waits for that.
+    /// Copies `slice` back from address `from`, and waits for that.
     ///
     /// # Safety
     /// Its elements must be C's, and the work that writes them there must have ended.
-    pub unsafe fn download(&mut self, part: HostPart<'_>, from: u64) -> Result<(), Error> {
-        let (mut waiting, mut under_way) = (chunks(part, BUFFER_BYTES), VecDeque::<(Chunk<'_>, usize)>::new());
+    pub unsafe fn download(&mut self, slice: HostSlice<'_>, from: u64) -> Result<(), Error> {
+        let (mut waiting, mut in_flight) = (chunks(slice, BUFFER_BYTES), VecDeque::<(Chunk<'_>, usize)>::new());
         loop {
-            for chunk in waiting.by_ref().take(BUFFERS - under_way.len()) {
-                let (buffer, own) = (self.next_buffer(), self.ring());
+            for chunk in waiting.by_ref().take(BUFFERS - in_flight.len()) {
+                let (buffer, own) = (self.next_buffer(), self.buffers());
                 let stream = own.stream.raw();
-                // SAFETY: the caller's. Any upload from the berth is earlier in the same stream.
+                // SAFETY: the caller's. Any upload from the buffer is earlier in the same stream.
                 unsafe {
                     call!(cuMemcpyDtoHAsync_v2(own.pointer(buffer), from + chunk.offset, chunk.bytes, stream))?;
                     own.copied[buffer].record(stream)?;
                 }
-                under_way.push_back((chunk, buffer));
+                in_flight.push_back((chunk, buffer));
             }
-            let Some((chunk, buffer)) = under_way.pop_front() else { return Ok(()) };
-            self.ring().copied[buffer].wait()?;
+            let Some((chunk, buffer)) = in_flight.pop_front() else { return Ok(()) };
+            self.buffers().copied[buffer].wait()?;
             self.wrote_c = true;
             // SAFETY: the caller's.
-            unsafe { chunk.unpack(self.ring().buffer(buffer), &mut self.addresses) }?;
+            unsafe { chunk.unpack(self.buffers().address(buffer), &mut self.addresses) }?;
         }
     }
 }
@@ -149,8 +145,8 @@ impl<'q> Transfer<'q> {
 impl Drop for Transfer<'_> {
     fn drop(&mut self) {
         // SAFETY: the stream is valid. A failure means that the context is lost, and no copy runs.
-        drop(unsafe { call!(cuStreamSynchronize(self.ring().stream.raw())) });
-        let own = self.ring.take().map(|ring| (self.queue.stream.context.ordinal, ring));
+        drop(unsafe { call!(cuStreamSynchronize(self.buffers().stream.raw())) });
+        let own = self.buffers.take().map(|buffers| (self.queue.stream.context.ordinal, buffers));
         IDLE.lock().unwrap_or_else(PoisonError::into_inner).extend(own);
     }
 }
