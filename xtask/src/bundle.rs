@@ -53,7 +53,7 @@ pub fn build() -> Result<()> {
         files.push((file.path(), folder.join(file.file_name())));
     }
     fs::copy(SCRIPT, folder.join("run"))?;
-    // Each holds all the PTX, which shrinks to a fifth. The script unpacks them.
+    // The script unpacks them.
     files.par_iter().try_for_each(|(from, to)| {
         fs::copy(from, to)?;
         run(Command::new("gzip").arg(to)).map(drop)

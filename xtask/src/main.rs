@@ -3,6 +3,7 @@
 //! This crate is internal: it is exempt from oxgemm's compatibility promise.
 
 mod bundle;
+mod committed;
 mod compact;
 mod module;
 mod pdl;
@@ -24,6 +25,11 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Prints a module of host/ptx, with its placeholders.
+    Print {
+        /// A kernel's name, or `functions` for what the kernels call.
+        kernel: String,
+    },
     /// Runs clippy on the kernels for the GPU's target, with warnings denied.
     ClippyKernels,
     /// Builds the tests, benchmarks and examples into bundle/, for a GPU machine without Rust.
@@ -34,6 +40,7 @@ fn main() -> Result<()> {
     std::env::set_current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."))?;
     match Task::parse() {
         Task::Ptx { check } => ptx::generate(check),
+        Task::Print { kernel } => committed::print(&kernel),
         Task::ClippyKernels => ptx::clippy(),
         Task::Bundle => bundle::build(),
     }

@@ -1,21 +1,19 @@
 //! From the kernel crate to the committed PTX.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use oxgemm_core::kernel::VARIANTS;
 use rayon::prelude::*;
 
-use crate::{module, ptxas, run};
+use crate::{committed, module, ptxas, run};
 
 /// PTX is reproducible on one compiler version only.
 const TOOLCHAIN: &str = "1.95.0";
 const TARGET: &str = "nvptx64-nvidia-cuda";
-const COMMITTED: &str = "host/ptx";
 const WORK: &str = "target/kernels";
-const MOST_BYTES: usize = 8_100_000;
 
 const FLAGS: [&str; 9] = [
     // rustc passes `asm!` through unchecked, so one build serves all targets. Each module gets its own header.
@@ -68,11 +66,9 @@ fn compile() -> Result<String> {
 pub fn generate(check: bool) -> Result<()> {
     let all = compile()?;
     let library = module::library(&all)?;
-    let mut modules: Vec<(PathBuf, String)> = VARIANTS
+    let mut modules: Vec<(&str, String)> = VARIANTS
         .par_iter()
-        .map(|variant| {
-            Ok((Path::new(COMMITTED).join(variant.name).with_extension("ptx"), module::extract(&all, variant)?))
-        })
+        .map(|variant| Ok((variant.name, module::extract(&all, variant)?)))
         .collect::<Result<_>>()?;
 
     let reports: Vec<Result<String>> = VARIANTS
@@ -84,25 +80,9 @@ pub fn generate(check: bool) -> Result<()> {
         println!("{}", report.as_ref().map_or_else(|error| format!("{error:#}"), String::clone));
     }
     ensure!(reports.iter().all(Result::is_ok), "ptxas refused some kernels; they are in {WORK}");
-    modules.push((Path::new(COMMITTED).join("functions.ptx"), library));
-    let bytes: usize = modules.iter().map(|(_, text)| text.len()).sum();
-    println!("{} kernels, {bytes} bytes of PTX", VARIANTS.len());
-    ensure!(bytes <= MOST_BYTES, "the PTX has outgrown {MOST_BYTES} bytes");
-
-    let stale = |path: &Path| format!("{} is stale: run `cargo xtask ptx` and commit the result", path.display());
-    fs::create_dir_all(COMMITTED)?;
-    for file in fs::read_dir(COMMITTED)? {
-        let path = file?.path();
-        if modules.iter().all(|(wanted, _)| *wanted != path) {
-            ensure!(!check, stale(&path));
-            fs::remove_file(path)?;
-        }
-    }
-    for (path, text) in &modules {
-        if fs::read_to_string(path).ok().as_ref() != Some(text) {
-            ensure!(!check, stale(path));
-            fs::write(path, text)?;
-        }
-    }
+    modules.push(("functions", library));
+    let bytes = committed::update(Path::new(committed::FOLDER), &modules, check)?;
+    let inflated: usize = modules.iter().map(|(_, text)| text.len()).sum();
+    println!("{} kernels, {inflated} bytes of PTX, {bytes} compressed", VARIANTS.len());
     Ok(())
 }

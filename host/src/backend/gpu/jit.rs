@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::ffi::CString;
-use std::ptr;
 use std::sync::{Mutex, PoisonError, RwLock};
+use std::{io, ptr};
 
 use cust::sys::{CUfunction, CUfunction_attribute};
+use flate2::bufread::GzDecoder;
 use oxgemm_core::kernel::{VARIANTS, Variant};
 use oxgemm_core::ptx::{KernelKey, specialise};
 use oxgemm_core::variant_table;
@@ -17,15 +18,21 @@ use crate::error::{Error, error};
 
 macro_rules! embedded_ptx {
     ($($name:ident: $family:ident<$input:ty, $m:literal, $n:literal, $k:literal> $(= $block_config:expr)?;)*) => {
-        /// Each variant's module, in the table's order.
-        static PTX: [&str; VARIANTS.len()] =
-            [$(include_str!(concat!("../../../ptx/", stringify!($name), ".ptx"))),*];
+        /// Each variant's compressed module, in the table's order.
+        static MODULES: [&[u8]; VARIANTS.len()] =
+            [$(include_bytes!(concat!("../../../ptx/", stringify!($name), ".ptx.gz"))),*];
     };
 }
 variant_table!(embedded_ptx);
 
-/// The functions that the modules call.
-const FUNCTIONS: &str = include_str!("../../../ptx/functions.ptx");
+/// The functions that the modules call, compressed.
+static FUNCTIONS: &[u8] = include_bytes!("../../../ptx/functions.ptx.gz");
+
+/// The PTX of `variant` for `key`. Inflating costs far less than compiling, so the text is not kept.
+pub fn ptx(variant: &Variant, key: KernelKey) -> Result<String, String> {
+    let inflate = |bytes| io::read_to_string(GzDecoder::new(bytes)).map_err(|why| why.to_string());
+    specialise(variant, &inflate(MODULES[variant.index()])?, &inflate(FUNCTIONS)?, key)
+}
 
 /// A loaded kernel. Each is a module of its own, which is never unloaded, since a graph may refer to it.
 #[derive(Clone, Copy)]
@@ -52,18 +59,18 @@ impl Kernel {
             return Ok(kernel);
         }
         // Threads that all want a new kernel at once wait for one of them to compile it.
-        let _turn = LOADING[variant.index()].lock().unwrap_or_else(PoisonError::into_inner);
+        let _guard = LOADING[variant.index()].lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(kernel) = find() {
             return Ok(kernel);
         }
-        let ptx = specialise(variant, PTX[variant.index()], FUNCTIONS, key)
+        let ptx = ptx(variant, key)
             .map_err(|why| error!(Driver, "kernel {} cannot be specialised: {why}; report this", variant.name))?;
         let kernel = Self::compile(ptx, variant.name, current)?;
         loaded.write().unwrap_or_else(PoisonError::into_inner).push((wanted, kernel));
         Ok(kernel)
     }
 
-    /// The entry point `name` of `ptx`, with leave to take all of a block's shared memory.
+    /// The entry point `name` of `ptx`, allowed to use all of a block's shared memory.
     fn compile(ptx: String, name: &str, current: &Current) -> Result<Self, Error> {
         let [ptx, name] = [ptx, name.into()].map(|text| CString::new(text).expect("PTX has no zero byte"));
         let (mut module, mut function) = (ptr::null_mut(), ptr::null_mut());

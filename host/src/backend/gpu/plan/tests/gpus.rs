@@ -2,10 +2,11 @@
 
 use oxgemm_core::epilogue::RngCounter;
 use oxgemm_core::kernel::{EpilogueConfig, SYSTEM_BYTES};
-use oxgemm_core::ptx::{Arch, KernelKey, specialise};
+use oxgemm_core::ptx::{Arch, KernelKey};
 use proptest::prelude::{ProptestConfig, Strategy as _, prop, prop_assert, proptest};
 
 use super::*;
+use crate::backend::gpu::jit;
 
 #[test]
 fn each_gpu_multiplies_with_its_fastest_unit() {
@@ -54,8 +55,6 @@ fn no_gpu_is_offered_an_instruction_that_it_lacks() {
         let newer = since.iter().filter(|(capability, _)| *capability > props.capability).flat_map(|(_, words)| *words);
         let lacking: Vec<_> = newer.chain(HOPPER_ALONE.iter().filter(|_| props.capability != 90)).collect();
         for variant in VARIANTS.iter().filter(|variant| props.supports(variant)) {
-            let read =
-                |name| std::fs::read_to_string(format!("{}/ptx/{name}.ptx", env!("CARGO_MANIFEST_DIR"))).unwrap();
             let input = if variant.serves(Types::of(Bf16)) { Bf16 } else { variant.types.a };
             let key = KernelKey {
                 types: Types::of(input),
@@ -67,7 +66,7 @@ fn no_gpu_is_offered_an_instruction_that_it_lacks() {
             } else {
                 key
             };
-            let module = specialise(variant, &read(variant.name), &read("functions"), key).unwrap();
+            let module = jit::ptx(variant, key).unwrap();
             let code = module.lines().filter(|line| !line.starts_with("//")).collect::<Vec<_>>().join("\n");
             let target = code.split_once(".target sm_").unwrap().1[..2].parse::<u32>().unwrap();
             assert!(target <= props.capability, "{} on {name}", variant.name);
