@@ -29,7 +29,7 @@ variant_table!(embedded_ptx);
 static FUNCTIONS: &[u8] = include_bytes!("../../../ptx/functions.ptx.gz");
 
 /// The PTX of `variant` for `key`. Inflating costs far less than compiling, so the text is not kept.
-pub fn ptx(variant: &Variant, key: KernelKey) -> Result<String, String> {
+pub fn ptx(variant: &'static Variant, key: KernelKey) -> Result<String, String> {
     let inflate = |bytes| io::read_to_string(GzDecoder::new(bytes)).map_err(|why| why.to_string());
     specialise(variant, &inflate(MODULES[variant.index()])?, &inflate(FUNCTIONS)?, key)
 }
