@@ -2,7 +2,7 @@
 
 use criterion::{BenchmarkId, Criterion, Throughput};
 use oxgemm::{Cpu, Element, f16};
-use oxgemm_benches::shapes::{Operation, Shape};
+use oxgemm_benches::shapes::{BenchShape, Operation};
 use oxgemm_benches::workload::{Rounds, Workload};
 
 /// Square problems: on the CPU, on the GPU with the data there already, and on the GPU from host memory.
@@ -12,8 +12,8 @@ fn group<T: Element>(criterion: &mut Criterion, op: Operation, layout: &str, sid
     #[cfg(feature = "gpu")]
     let gpu = oxgemm::Gpu::new(0).inspect_err(|why| eprintln!("timing the CPU alone: {why}"));
     for &side in sides {
-        let (type_name, layout) = (type_name.clone(), layout.to_owned());
-        let shape = Shape { class: String::new(), op, type_name, layout, batch: 1, m: side, n: side, k: side };
+        let last = if op == Operation::Gemm { format!("x{side}") } else { " sum".into() };
+        let shape = BenchShape::parse("", &format!("{type_name} {layout} {side}x{side}{last}")).unwrap();
         let workload = Workload::<T, T>::new(&shape, 0.0);
         group.throughput(match op {
             Operation::Gemm => Throughput::Elements(workload.operations() as u64),

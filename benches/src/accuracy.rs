@@ -6,13 +6,13 @@ use oxgemm::{Element, OutputOf, c64};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::shapes::Shape;
+use crate::shapes::BenchShape;
 use crate::workload::{Workload, exact};
 
 /// The most elements of C that are judged, and the most multiply-adds spent on them.
 const MOST: [usize; 2] = [2000, 1 << 25];
 
-/// A sum of products in twice the precision of `f64`, so that it can judge results in that type too.
+/// A sum of products in twice the precision of `f64`, so that it can measure errors in that type too.
 #[derive(Clone, Copy, Default)]
 struct Compensated {
     sum: f64,
@@ -36,11 +36,11 @@ pub fn errors<T: Element, O: OutputOf<T>, const N: usize>(
     workload: &Workload<'_, T, O>,
     results: &[Vec<O>; N],
 ) -> [f64; N] {
-    let (mut rng, k) = (SmallRng::seed_from_u64(5), workload.shape.k);
+    let (mut rng, k) = (SmallRng::seed_from_u64(5), workload.shape.k());
     let (mut squares, mut true_squares) = ([0.0; N], 0.0);
     for _ in 0..(MOST[1] / k).clamp(1, MOST[0]) {
         let index = rng.random_range(0..workload.old.len());
-        let [re, im] = workload.factors(index).fold([Compensated::default(); 2], |[re, im], (a, b)| {
+        let [re, im] = workload.pairs(index).fold([Compensated::default(); 2], |[re, im], (a, b)| {
             [
                 re.plus_product(a.re, b.re).plus_product(-a.im, b.im),
                 im.plus_product(a.re, b.im).plus_product(a.im, b.re),
@@ -55,7 +55,7 @@ pub fn errors<T: Element, O: OutputOf<T>, const N: usize>(
 }
 
 /// A Markdown table of each shape's errors: ours, and cuBLAS's.
-pub fn render(rows: &[(&Shape, [f64; 2])]) -> String {
+pub fn render(rows: &[(&BenchShape, [f64; 2])]) -> String {
     let mut text = "| shape | our error | cuBLAS's | ours ÷ theirs |\n|---|--:|--:|--:|\n".to_owned();
     for (shape, [ours, theirs]) in rows {
         let _ = writeln!(text, "| {shape} | {ours:.2e} | {theirs:.2e} | {:.2} |", ours / theirs);

@@ -14,7 +14,7 @@ pub fn draw(rows: &[Row], hardware: &str, path: &Path) -> Result<()> {
     let rate = |row: &Row, seconds: f64| row.operations / seconds / 1e12;
     let fastest =
         rows.iter().map(|row| rate(row, row.ours.min(row.peer.map_or(row.ours, |peer| peer.1)))).fold(0.0, f64::max);
-    let largest = rows.iter().map(|row| row.shape.n).max().unwrap_or(0);
+    let largest = rows.iter().map(|row| row.shape.n()).max().unwrap_or(0);
 
     let canvas = SVGBackend::new(path, (860, 480)).into_drawing_area();
     canvas.fill(&WHITE)?;
@@ -41,8 +41,8 @@ pub fn draw(rows: &[Row], hardware: &str, path: &Path) -> Result<()> {
         ("cuBLAS, odd n", false, 1, RGBColor(125, 180, 225)),
     ];
     for (name, is_ours, parity, colour) in series {
-        let point = |row: &&Row| Some((row.shape.n, rate(row, if is_ours { row.ours } else { row.peer?.1 })));
-        let points = rows.iter().filter(|row| row.shape.n % 2 == parity).filter_map(point);
+        let point = |row: &&Row| Some((row.shape.n(), rate(row, if is_ours { row.ours } else { row.peer?.1 })));
+        let points = rows.iter().filter(|row| row.shape.n() % 2 == parity).filter_map(point);
         let pen = colour.stroke_width(3);
         chart
             .draw_series(LineSeries::new(points, pen))?
@@ -65,8 +65,8 @@ mod tests {
 
     #[test]
     fn draws_four_lines() {
-        let row = |shape: crate::shapes::Shape| {
-            let operations = 2.0 * (shape.n as f64).powi(3);
+        let row = |shape: crate::shapes::BenchShape| {
+            let operations = 2.0 * (shape.n() as f64).powi(3);
             Row {
                 shape,
                 operations,
@@ -75,7 +75,7 @@ mod tests {
                 peer: Some(("cuBLAS", 3e-6 + operations / 2e14)),
                 streaming: None,
                 peak: None,
-                trials: vec![],
+                overrides: vec![],
             }
         };
         let rows: Vec<Row> = select(BUILT_IN, 1, &["sizes".into()]).unwrap().into_iter().map(row).collect();

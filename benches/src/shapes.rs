@@ -1,74 +1,101 @@
 //! The rows of `shapes.csv`, and three classes that are generated.
 
 use std::fmt;
+use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use oxgemm::Precision;
+pub use oxgemm::oxgemm_internal::Operation;
+use oxgemm::oxgemm_internal::{Shape, parse_classified};
 use oxgemm_core::ElementType;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
-use serde::{Deserialize, Serialize};
 
 /// The project's own list.
 pub const BUILT_IN: &str = include_str!("../shapes.csv");
 
-/// What a row computes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Operation {
-    /// `C = A·B`
-    Gemm,
-    /// `C = A + B`
-    Geam,
-    /// `C = A`
-    Copy,
-}
-
-/// One row. Matrices are row-major, and a `t` in `layout` marks an input that is stored transposed.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-#[allow(missing_docs)]
-pub struct Shape {
+/// One of the library's shapes, and the class that it is timed in.
+#[derive(Clone, Debug)]
+pub struct BenchShape {
+    /// Its table's name.
     pub class: String,
-    pub op: Operation,
-    /// An element type, or `tf32` for `f32` that may be rounded to that.
-    #[serde(rename = "type")]
-    pub type_name: String,
-    pub layout: String,
-    pub batch: usize,
-    pub m: usize,
-    pub n: usize,
-    pub k: usize,
+    shape: Shape,
 }
 
-/// The element type that has this name.
-pub fn element_type(name: &str) -> Result<ElementType> {
-    let name = if name == "tf32" { "f32" } else { name };
-    ElementType::ALL
-        .into_iter()
-        .find(|element| element.to_string() == name)
-        .with_context(|| format!("no type `{name}`"))
-}
+impl BenchShape {
+    /// The shape that `text` describes, such as `bf16 nt 128x4096x1024`.
+    pub fn parse(class: &str, text: &str) -> Result<Self> {
+        Ok(Self { class: class.into(), shape: text.parse()? })
+    }
 
-impl Shape {
     /// Whether its class is one of the CPU's.
     pub fn is_for_cpu(&self) -> bool {
         self.class.starts_with("cpu")
     }
 
-    /// Whether input number `input` is stored transposed.
-    pub fn is_transposed(&self, input: usize) -> bool {
-        self.layout.as_bytes().get(input) == Some(&b't')
+    /// What it computes: `C = A·B`, `C = A + B` or `C = A`.
+    pub fn op(&self) -> Operation {
+        let (operation, ..) = self.shape.oxgemm_internal_fields();
+        operation
+    }
+
+    /// The inputs' type.
+    pub fn input(&self) -> ElementType {
+        let (_, [input, _], ..) = self.shape.oxgemm_internal_fields();
+        input
+    }
+
+    fn output(&self) -> ElementType {
+        let (_, [_, output], ..) = self.shape.oxgemm_internal_fields();
+        output
     }
 
     /// How many bits of the inputs a product must keep.
     pub fn precision(&self) -> Precision {
-        if self.type_name == "tf32" { Precision::Tf32 } else { Precision::Full }
+        let (_, _, permits_tf32, ..) = self.shape.oxgemm_internal_fields();
+        if permits_tf32 { Precision::Tf32 } else { Precision::Full }
+    }
+
+    /// The inputs' type as a list names it.
+    pub fn type_name(&self) -> String {
+        if self.precision() == Precision::Tf32 { "tf32".into() } else { self.input().to_string() }
+    }
+
+    /// Whether A, B or C, as `operand` 0, 1 or 2, is stored transposed.
+    pub fn is_transposed(&self, operand: usize) -> bool {
+        let (.., transposed, _) = self.shape.oxgemm_internal_fields();
+        transposed.get(operand) == Some(&true)
+    }
+
+    fn size(&self, axis: usize) -> usize {
+        let (.., sizes) = self.shape.oxgemm_internal_fields();
+        sizes[axis] as usize
+    }
+
+    /// The number of entries.
+    pub fn batch(&self) -> usize {
+        self.size(0)
+    }
+
+    /// C's rows.
+    pub fn m(&self) -> usize {
+        self.size(1)
+    }
+
+    /// C's columns.
+    pub fn n(&self) -> usize {
+        self.size(2)
+    }
+
+    /// A product's inner size, and otherwise zero.
+    pub fn k(&self) -> usize {
+        if self.op() == Operation::Gemm { self.size(3) } else { 0 }
     }
 
     /// The rows and columns of A, B and C. A copy's B is empty.
     pub fn dimensions(&self) -> [[usize; 2]; 3] {
-        let Self { m, n, k, .. } = *self;
-        match self.op {
+        let (m, n, k) = (self.m(), self.n(), self.k());
+        match self.op() {
             Operation::Gemm => [[m, k], [k, n], [m, n]],
             Operation::Geam => [[m, n]; 3],
             Operation::Copy => [[m, n], [0, 0], [m, n]],
@@ -77,48 +104,34 @@ impl Shape {
 
     /// The elements of A, B and C over the whole batch.
     pub fn lens(&self) -> [usize; 3] {
-        self.dimensions().map(|[rows, cols]| self.batch * rows * cols)
+        self.dimensions().map(|[rows, cols]| self.batch() * rows * cols)
     }
 
-    fn validate(&self) -> Result<()> {
-        element_type(&self.type_name)?;
-        let inputs = if self.op == Operation::Copy { 1 } else { 2 };
-        let valid = self.layout.len() == inputs && self.layout.chars().all(|letter| "nt".contains(letter));
-        ensure!(valid, "the layout `{}` needs an `n` or a `t` for each of {inputs} inputs", self.layout);
-        let sizes = [self.batch, self.m, self.n, if self.op == Operation::Gemm { self.k } else { 1 }];
-        ensure!(sizes.iter().all(|size| (1..=i32::MAX as usize).contains(size)), "sizes must be from 1 to 2³¹ - 1");
-        Ok(())
+    /// Its row of `shapes.csv`, after the class.
+    pub fn columns(&self) -> [String; 7] {
+        let inputs = if self.op() == Operation::Copy { 1 } else { 2 };
+        let layout = (0..inputs).map(|input| if self.is_transposed(input) { 't' } else { 'n' }).collect();
+        let [batch, m, n, k] = [self.batch(), self.m(), self.n(), self.k()].map(|size| size.to_string());
+        [format!("{:?}", self.op()).to_lowercase(), self.type_name(), layout, batch, m, n, k]
     }
 }
 
-impl fmt::Display for Shape {
+impl fmt::Display for BenchShape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { type_name, layout, batch, m, n, k, .. } = self;
-        let batch = if *batch == 1 { String::new() } else { format!("{batch} of ") };
-        match self.op {
-            Operation::Gemm => write!(f, "{type_name} {layout} {batch}{m}×{n}×{k}"),
-            Operation::Geam => write!(f, "{type_name} {layout} {batch}{m}×{n} sum"),
-            Operation::Copy => write!(f, "{type_name} {layout} {batch}{m}×{n} copy"),
-        }
+        f.write_str(&self.shape.to_string().replace('x', "×"))
     }
 }
 
 /// One product.
-pub fn product(class: &str, type_name: &str, layout: &str, [m, n, k]: [usize; 3]) -> Shape {
-    Shape {
-        class: class.into(),
-        op: Operation::Gemm,
-        type_name: type_name.into(),
-        layout: layout.into(),
-        batch: 1,
-        m,
-        n,
-        k,
-    }
+///
+/// # Panics
+/// If that is no shape.
+pub fn product(class: &str, type_name: &str, layout: &str, [m, n, k]: [usize; 3]) -> BenchShape {
+    BenchShape::parse(class, &format!("{type_name} {layout} {m}x{n}x{k}")).expect("generated shapes are valid")
 }
 
 /// Class `random`: 200 16-bit products in any layout, with each side log-uniform from 1 to 16,384.
-fn random(seed: u64) -> impl Iterator<Item = Shape> {
+fn random(seed: u64) -> impl Iterator<Item = BenchShape> {
     let mut rng = SmallRng::seed_from_u64(seed);
     (0..200).map(move |_| {
         let (type_name, layout) =
@@ -128,26 +141,26 @@ fn random(seed: u64) -> impl Iterator<Item = Shape> {
 }
 
 /// Class `sizes`: square `bf16` products up to 8192, each aligned one followed by the odd one below it.
-fn sizes() -> impl Iterator<Item = Shape> {
+fn sizes() -> impl Iterator<Item = BenchShape> {
     let aligned = (256..2048).step_by(256).chain((2048..=8192).step_by(512));
     aligned.flat_map(|side| [side, side - 1]).map(|side| product("sizes", "bf16", "nt", [side; 3]))
 }
 
 /// Class `accuracy`: a square product and a deep one of each type.
-fn accuracy() -> impl Iterator<Item = Shape> {
+fn accuracy() -> impl Iterator<Item = BenchShape> {
     let types = ["f16", "bf16", "tf32", "f32", "f64", "c32", "c64"].into_iter();
     types.flat_map(|name| [[2048; 3], [64, 64, 1 << 17]].map(|lens| product("accuracy", name, "nt", lens)))
 }
 
 /// The shapes in `classes`, from `csv` or generated, or the rows of `csv` if no class is named.
-pub fn select(csv: &str, seed: u64, classes: &[String]) -> Result<Vec<Shape>> {
-    let mut shapes: Vec<Shape> = Vec::new();
-    for (index, row) in
-        csv::ReaderBuilder::new().trim(csv::Trim::All).from_reader(csv.as_bytes()).deserialize().enumerate()
-    {
-        let shape: Shape = row?;
-        shape.validate().with_context(|| format!("row {} of the shapes", index + 1))?;
-        shapes.push(shape);
+pub fn select(csv: &str, seed: u64, classes: &[String]) -> Result<Vec<BenchShape>> {
+    let rows = parse_classified(csv.trim_start_matches('\u{FEFF}'));
+    let rows = rows.map_err(|fault| anyhow!("line {} of the shapes: {}", fault.line, fault.message))?;
+    let mut shapes: Vec<BenchShape> = rows.into_iter().map(|(class, shape)| BenchShape { class, shape }).collect();
+    for shape in &shapes {
+        // The peers take 32-bit sizes.
+        ensure!((0..4).all(|axis| i32::try_from(shape.size(axis)).is_ok()), "{shape} has a size above 2³¹ - 1");
+        ensure!(shape.output() == shape.input(), "{shape} sets C's type; use `--output` for that");
     }
     if classes.is_empty() {
         return Ok(shapes);
@@ -162,9 +175,27 @@ pub fn select(csv: &str, seed: u64, classes: &[String]) -> Result<Vec<Shape>> {
     Ok(shapes)
 }
 
+/// Writes `shapes` as a list that [`select`] and the tuner read.
+pub fn save(shapes: &[BenchShape], path: &Path) -> Result<()> {
+    let mut list = csv::Writer::from_path(path)?;
+    list.write_record(["class", "op", "type", "layout", "batch", "m", "n", "k"])?;
+    for shape in shapes {
+        list.write_record([&shape.class].into_iter().chain(&shape.columns()))?;
+    }
+    Ok(list.flush()?)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_row_is_read_as_it_is_written() {
+        let list = format!("{BUILT_IN}Mine,gemm,tf32,tn,2,3,4,5\n");
+        let shapes = select(&list, 1, &[]).unwrap();
+        let rows = shapes.iter().map(|shape| format!("{},{}", shape.class, shape.columns().join(",")));
+        assert_eq!(rows.collect::<Vec<_>>(), list.lines().skip(1).collect::<Vec<_>>());
+    }
 
     #[test]
     fn selects_classes_and_refuses_what_it_cannot_run() {

@@ -2,13 +2,13 @@
 
 use std::fmt::Write;
 
-use crate::shapes::Shape;
+use crate::shapes::BenchShape;
 
 /// The times of one shape, in seconds a call.
 #[derive(Clone, Debug)]
 #[allow(missing_docs)]
 pub struct Row {
-    pub shape: Shape,
+    pub shape: BenchShape,
     pub operations: f64,
     pub bytes: f64,
     pub ours: f64,
@@ -19,7 +19,7 @@ pub struct Row {
     /// On a CPU, its peak in operations a second.
     pub peak: Option<f64>,
     /// Ours with other plans forced.
-    pub trials: Vec<f64>,
+    pub overrides: Vec<f64>,
 }
 
 impl Row {
@@ -29,10 +29,10 @@ impl Row {
     }
 }
 
-/// A Markdown table for each class, with its geometric mean and its worst ratio. `trials` names the extra columns.
+/// A Markdown table for each class, with its geometric mean and its worst ratio. `overrides` names the extra columns.
 ///
 /// A peer other than cuBLAS is named beside its time.
-pub fn render(rows: &[Row], trials: &[String]) -> String {
+pub fn render(rows: &[Row], overrides: &[String]) -> String {
     let mut text = String::new();
     for class in rows.chunk_by(|one, other| one.shape.class == other.shape.class) {
         let ratios: Vec<f64> = class.iter().filter_map(|row| Some(row.peer?.1 / row.ours)).collect();
@@ -51,7 +51,7 @@ pub fn render(rows: &[Row], trials: &[String]) -> String {
                 streaming / 1e12
             )
         });
-        let names: String = trials.iter().map(|name| format!(" {name} |")).collect();
+        let names: String = overrides.iter().map(|name| format!(" {name} |")).collect();
         let _ = writeln!(
             text,
             "### `{}`{}\n",
@@ -63,8 +63,8 @@ pub fn render(rows: &[Row], trials: &[String]) -> String {
             continue;
         }
         let _ = writeln!(text, "| shape | µs | {unit} | TB/s | peer µs | ratio |{names}");
-        let _ = writeln!(text, "|---|{}", "--:|".repeat(5 + trials.len()));
-        for row @ Row { shape, operations, bytes, ours, peer, trials, .. } in class {
+        let _ = writeln!(text, "|---|{}", "--:|".repeat(5 + overrides.len()));
+        for row @ Row { shape, operations, bytes, ours, peer, overrides, .. } in class {
             let rate = if *operations == 0.0 {
                 row.share().map_or("–".into(), |share| format!("{share:.0}%"))
             } else {
@@ -74,12 +74,12 @@ pub fn render(rows: &[Row], trials: &[String]) -> String {
                 let name = if name == "cuBLAS" { String::new() } else { format!("{name} ") };
                 format!("{name}{:.1} | {:.3}", time * 1e6, time / ours)
             });
-            let trials: String =
-                trials.iter().map(|trial| format!(" {:.3} |", peer.map_or(*ours, |peer| peer.1) / trial)).collect();
+            let overrides: String =
+                overrides.iter().map(|time| format!(" {:.3} |", peer.map_or(*ours, |peer| peer.1) / time)).collect();
             let bandwidth = bytes / ours / 1e12;
             let _ = writeln!(
                 text,
-                "| {shape} | {:.1} | {rate} | {bandwidth:.*} | {versus} |{trials}",
+                "| {shape} | {:.1} | {rate} | {bandwidth:.*} | {versus} |{overrides}",
                 ours * 1e6,
                 decimals(bandwidth)
             );
@@ -128,7 +128,7 @@ mod tests {
             peer: None,
             streaming: None,
             peak: None,
-            trials: vec![],
+            overrides: vec![],
         };
         let row = |time: Option<f64>| Row { peer: time.map(|time| ("cuBLAS", time)), ..plain.clone() };
         let sum = render(

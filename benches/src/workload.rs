@@ -10,7 +10,7 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 
-use crate::shapes::{Operation, Shape};
+use crate::shapes::{BenchShape, Operation};
 
 /// Normally distributed elements. A GPU draws less power on zeros or small integers, and so runs faster on them.
 pub fn random<T: Element>(len: usize, seed: u64) -> Vec<T> {
@@ -44,8 +44,8 @@ pub enum Rounds {
 /// A shape, with random data in host memory.
 pub struct Workload<'a, T, O> {
     /// What is computed.
-    pub shape: &'a Shape,
-    /// The weight of C's old value in a product.
+    pub shape: &'a BenchShape,
+    /// The scalar of C's old value in a product.
     pub beta: f64,
     /// A and B.
     pub inputs: [Vec<T>; 2],
@@ -57,22 +57,22 @@ pub struct Workload<'a, T, O> {
 
 impl<'a, T: Element, O: OutputOf<T>> Workload<'a, T, O> {
     /// Draws the data.
-    pub fn new(shape: &'a Shape, beta: f64) -> Self {
+    pub fn new(shape: &'a BenchShape, beta: f64) -> Self {
         let [a, b, c] = shape.lens();
-        let beta = if shape.op == Operation::Gemm { beta } else { 0.0 };
+        let beta = if shape.op() == Operation::Gemm { beta } else { 0.0 };
         Self { shape, beta, inputs: [random(a, 1), random(b, 2)], old: random(c, 3), bias: None }
     }
 
     /// The same with a bias and an activation, if it is a product.
     #[must_use]
     pub fn fused(self) -> Self {
-        Self { bias: (self.shape.op == Operation::Gemm).then(|| random(self.shape.n, 5)), ..self }
+        Self { bias: (self.shape.op() == Operation::Gemm).then(|| random(self.shape.n(), 5)), ..self }
     }
 
     /// The floating-point operations in one call.
     pub fn operations(&self) -> f64 {
         let each = if T::ELEMENT_TYPE.is_complex() { 8.0 } else { 2.0 };
-        if self.shape.op == Operation::Gemm { each * self.old.len() as f64 * self.shape.k as f64 } else { 0.0 }
+        if self.shape.op() == Operation::Gemm { each * self.old.len() as f64 * self.shape.k() as f64 } else { 0.0 }
     }
 
     /// The bytes that one call must read and write.
@@ -93,10 +93,10 @@ impl<'a, T: Element, O: OutputOf<T>> Workload<'a, T, O> {
         let [a_at, b_at, c_at] = [0, 1, 2].map(|operand| {
             let [rows, cols] = self.shape.dimensions()[operand];
             let matrix = if self.shape.is_transposed(operand) { Layout::col_major } else { Layout::row_major };
-            matrix(rows, cols).batch(self.shape.batch, (rows * cols) as isize).with_offset(offsets[operand])
+            matrix(rows, cols).batch(self.shape.batch(), (rows * cols) as isize).with_offset(offsets[operand])
         });
         let (a, b, c) = (MatRef::new(a, a_at)?, MatRef::new(b, b_at)?, MatMut::new(c, c_at)?);
-        Ok(match self.shape.op {
+        Ok(match self.shape.op() {
             Operation::Gemm => {
                 let plain = Gemm::new(a, b, c).beta(T::scalar(self.beta)).precision(self.shape.precision());
                 match bias {
@@ -111,7 +111,7 @@ impl<'a, T: Element, O: OutputOf<T>> Workload<'a, T, O> {
 
     /// The entry, row and column of C's element number `index`.
     fn place(&self, index: usize) -> [usize; 3] {
-        let Shape { m, n, .. } = *self.shape;
+        let (m, n) = (self.shape.m(), self.shape.n());
         [index / (m * n), index / n % m, index % n]
     }
 
@@ -122,23 +122,23 @@ impl<'a, T: Element, O: OutputOf<T>> Workload<'a, T, O> {
     }
 
     /// The pairs whose products make up C's element number `index`.
-    pub fn factors(&self, index: usize) -> impl Iterator<Item = (c64, c64)> {
+    pub fn pairs(&self, index: usize) -> impl Iterator<Item = (c64, c64)> {
         let [entry, i, j] = self.place(index);
-        (0..self.shape.k).map(move |l| (self.input(0, [entry, i, l]), self.input(1, [entry, l, j])))
+        (0..self.shape.k()).map(move |l| (self.input(0, [entry, i, l]), self.input(1, [entry, l, j])))
     }
 
     /// Compares the ends of `result`, and a sample between them, with the naive reference.
     ///
     /// TF32 is allowed where the shape says so.
     pub fn verify(&self, result: &[O], rounds: Rounds) -> Result<()> {
-        let k = self.shape.k;
+        let k = self.shape.k();
         let mut rng = SmallRng::seed_from_u64(4);
         let samples = (0..(4_000_000 / k.max(1)).min(200)).map(|_| rng.random_range(0..result.len()));
         for index in samples.chain([0, result.len() - 1]) {
             let [entry, i, j] = self.place(index);
             let input = |operand: usize| self.input(operand, [entry, i, j]);
-            let (first, second) = match self.shape.op {
-                Operation::Gemm => (Expected::dot(self.factors(index)), (self.beta, exact(self.old[index]))),
+            let (first, second) = match self.shape.op() {
+                Operation::Gemm => (Expected::dot(self.pairs(index)), (self.beta, exact(self.old[index]))),
                 Operation::Geam => (Expected::element(input(0)), (1.0, input(1))),
                 Operation::Copy => (Expected::element(input(0)), (0.0, c64::ZERO)),
             };
@@ -149,7 +149,7 @@ impl<'a, T: Element, O: OutputOf<T>> Workload<'a, T, O> {
             });
             let shortcut = match (self.shape.precision(), rounds) {
                 (Precision::Tf32, _) => 1e-3 * expected.magnitude,
-                (_, Rounds::AlongK) if size_of::<O>() == 2 => 1e-2 * expected.magnitude,
+                (_, Rounds::AlongK) if O::ELEMENT_TYPE.is_half() => 1e-2 * expected.magnitude,
                 (_, Rounds::BeforeBeta) if self.beta != 0.0 || self.bias.is_some() => {
                     1e-2 * (first.value.norm() + expected.value.norm())
                 }

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
+use oxgemm::oxgemm_internal::element_type;
 use oxgemm_benches::plot;
-use oxgemm_benches::shapes::{self, Shape, element_type};
+use oxgemm_benches::shapes::{self, BenchShape};
 use oxgemm_benches::table::{self, Row};
 use oxgemm_core::{ElementType, with_types};
 
@@ -33,10 +34,10 @@ struct Options {
     /// Writes the tables to this file too
     #[arg(long)]
     out: Option<PathBuf>,
-    /// Timings of each contender, of which the median counts
+    /// Timings of each candidate, of which the median counts
     #[arg(long, default_value_t = 31, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
-    /// The weight of C's old value in products
+    /// The scalar of C's old value in products
     #[arg(long, default_value_t = 0.0)]
     beta: f64,
     /// Adds a bias and GeluTanh to products on the GPU, and takes cuBLASLt as the peer
@@ -49,12 +50,12 @@ struct Options {
     #[arg(long)]
     torch: bool,
     /// Also shows the ratio with a plan forced, as [KERNEL][:CLUSTER[:PARTS]], such as hopper_128x192:1x1x2:4
-    #[arg(long = "try", value_delimiter = ',')]
-    trials: Vec<String>,
+    #[arg(long = "try", value_name = "TRIALS", value_delimiter = ',')]
+    overrides: Vec<String>,
     /// Plans and loads our kernels as this GPU would: t4, a100, rtx4090, h100, b200 or rtx5090
     #[arg(long)]
     like: Option<String>,
-    /// The threads of every contender on the CPU [default: one for each core]
+    /// The threads of every candidate on the CPU [default: one for each core]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
     /// OpenBLAS's shared library [default: libopenblas.so.0, if the system finds it]
@@ -64,14 +65,14 @@ struct Options {
     #[arg(long)]
     list: Option<PathBuf>,
     /// Shows each product's error beside cuBLAS's, in place of times
-    #[arg(long, conflicts_with_all = ["plot", "beta", "fused", "torch", "trials"])]
+    #[arg(long, conflicts_with_all = ["plot", "beta", "fused", "torch", "overrides"])]
     errors: bool,
 }
 
 impl Options {
     /// The types of a shape's inputs and of its C.
-    fn types(&self, shape: &Shape) -> Result<[ElementType; 2]> {
-        let input = element_type(&shape.type_name)?;
+    fn types(&self, shape: &BenchShape) -> Result<[ElementType; 2]> {
+        let input = shape.input();
         let output = self.output.unwrap_or(input);
         ensure!(input.may_output(output), "{input} inputs cannot give {output}");
         Ok([input, output])
@@ -85,12 +86,12 @@ impl Options {
 
     #[cfg(feature = "gpu")]
     fn open_gpu(&self) -> Result<oxgemm_benches::gpu::Bench> {
-        oxgemm_benches::gpu::Bench::new(&self.trials, self.torch, self.like.as_deref())
+        oxgemm_benches::gpu::Bench::new(&self.overrides, self.torch, self.like.as_deref())
     }
 }
 
 #[cfg(feature = "gpu")]
-fn show_errors(shapes: &[Shape], options: &Options) -> Result<()> {
+fn show_errors(shapes: &[BenchShape], options: &Options) -> Result<()> {
     let bench = options.open_gpu()?;
     let row = |shape| {
         let [input, output] = options.types(shape)?;
@@ -103,7 +104,7 @@ fn show_errors(shapes: &[Shape], options: &Options) -> Result<()> {
 }
 
 #[cfg(not(feature = "gpu"))]
-fn show_errors(_: &[Shape], _: &Options) -> Result<()> {
+fn show_errors(_: &[BenchShape], _: &Options) -> Result<()> {
     anyhow::bail!("errors are measured on a GPU; build with `--features gpu`")
 }
 
@@ -117,7 +118,7 @@ struct Devices {
 }
 
 impl Devices {
-    fn measure(&mut self, shape: &Shape, options: &Options) -> Result<Row> {
+    fn measure(&mut self, shape: &BenchShape, options: &Options) -> Result<Row> {
         let ([input, output], beta, rounds) = (options.types(shape)?, options.beta, usize::from(options.rounds));
         if let Some(bench) = self.cpu.as_ref().filter(|_| shape.is_for_cpu()) {
             self.descriptions.push(bench.describe());
@@ -142,19 +143,17 @@ fn main() -> Result<()> {
         None => shapes::BUILT_IN.to_owned(),
     };
     let mut shapes = shapes::select(&csv, options.seed, &options.classes)?;
-    shapes.retain(|shape| options.types.is_empty() || options.types.contains(&shape.type_name));
+    shapes.retain(|shape| options.types.is_empty() || options.types.contains(&shape.type_name()));
     ensure!(!shapes.is_empty(), "no shape is of those classes and types");
     if let Some(path) = &options.list {
-        let mut list = csv::Writer::from_path(path).with_context(|| format!("cannot write {}", path.display()))?;
-        shapes.iter().try_for_each(|shape| list.serialize(shape))?;
-        return Ok(list.flush()?);
+        return shapes::save(&shapes, path).with_context(|| format!("cannot write {}", path.display()));
     }
     if options.errors {
         return show_errors(&shapes, &options);
     }
 
     let (mut devices, mut rows) = (Devices::default(), Vec::new());
-    if shapes.iter().any(Shape::is_for_cpu) {
+    if shapes.iter().any(BenchShape::is_for_cpu) {
         let threads = options.threads.map(usize::from);
         // SAFETY: this is still the only thread.
         devices.cpu = Some(unsafe { oxgemm_benches::cpu::Bench::new(threads, options.openblas.as_deref()) }?);
@@ -169,7 +168,7 @@ fn main() -> Result<()> {
 
     // What was measured before a failure is still shown.
     devices.descriptions.dedup();
-    let text = format!("{}\n\n{}", devices.descriptions.join("; "), table::render(&rows, &options.trials));
+    let text = format!("{}\n\n{}", devices.descriptions.join("; "), table::render(&rows, &options.overrides));
     print!("{text}");
     outcome?;
     options.save(&text)?;

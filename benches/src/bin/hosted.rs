@@ -7,7 +7,7 @@ use clap::Parser;
 use cudarc::driver::{CudaContext, result};
 use oxgemm::{Auto, Cpu, Device, Element, Gpu, bf16};
 use oxgemm_benches::median;
-use oxgemm_benches::shapes::{Shape, product};
+use oxgemm_benches::shapes::{BenchShape, product};
 use oxgemm_benches::workload::{Rounds, Workload};
 
 /// Times square products in host memory, by the wall clock.
@@ -21,7 +21,7 @@ struct Options {
     most: usize,
 }
 
-fn square(type_name: &str, side: usize) -> Shape {
+fn square(type_name: &str, side: usize) -> BenchShape {
     product("", type_name, "nn", [side; 3])
 }
 

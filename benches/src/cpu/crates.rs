@@ -38,7 +38,7 @@ macro_rules! peer {
             }
 
             fn supports(&self, operation: Operation, element: ElementType) -> bool {
-                $supports(operation == Operation::Gemm, element.size() > 2)
+                $supports(operation == Operation::Gemm, !element.is_half())
             }
 
             fn takes_threads(&self) -> bool {
@@ -86,7 +86,7 @@ unsafe fn with_faer<T: Scalar + ComplexField>(call: &Call) {
 unsafe fn with_gemm<T: Element>(call: &Call) {
     let [a, b, c] = &call.operands;
     let threads = if call.threads == 1 { gemm::Parallelism::None } else { gemm::Parallelism::Rayon(call.threads) };
-    let [beta, alpha] = [call.beta, 1.0].map(|weight| T::round_from_scalar(T::scalar(weight)));
+    let [beta, alpha] = [call.beta, 1.0].map(|scalar| T::round_from_scalar(T::scalar(scalar)));
     #[rustfmt::skip]
     gemm::gemm::<T>(
         c.shape[0], c.shape[1], a.shape[1],

@@ -17,17 +17,17 @@ use oxgemm_core::ElementType;
 use self::openblas::OpenBlas;
 use self::peer::{Call, Peer};
 use crate::median;
-use crate::shapes::{Operation, Shape};
+use crate::shapes::{BenchShape, Operation};
 use crate::table::Row;
 use crate::workload::{Rounds, Workload};
 
-/// How long a contender is timed for in each round.
+/// How long a candidate is timed for in each round.
 const ROUND_SECONDS: f64 = 4e-3;
 
-/// Lets the last contender's threads stop spinning.
+/// Lets the last candidate's threads stop spinning.
 const PAUSE: Duration = Duration::from_millis(3);
 
-/// The contenders, all with the same number of threads.
+/// The candidates, all with the same number of threads.
 pub struct Bench {
     cpu: Cpu,
     threads: usize,
@@ -42,7 +42,7 @@ impl Bench {
     /// No other thread may be using the environment, through which two peers are told their threads.
     pub unsafe fn new(threads: Option<usize>, openblas: Option<&Path>) -> Result<Self> {
         let threads = threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
-        // OpenBLAS's threads would otherwise spin for a tenth of a second, into the next contender's turn.
+        // OpenBLAS's threads would otherwise spin for a tenth of a second, into the next candidate's turn.
         let settings =
             [("MATMUL_NUM_THREADS", threads), ("OPENBLAS_NUM_THREADS", threads), ("OPENBLAS_THREAD_TIMEOUT", 22)];
         for (name, value) in settings {
@@ -77,14 +77,14 @@ impl Bench {
 }
 
 /// A way to make a number of calls, and the seconds that each took in every round.
-struct Contender<'a> {
+struct Candidate<'a> {
     name: &'static str,
     run: Box<dyn FnMut(usize) -> Result<()> + 'a>,
     calls: usize,
     samples: Vec<f64>,
 }
 
-impl<'a> Contender<'a> {
+impl<'a> Candidate<'a> {
     /// Checks what `run` leaves in a C of its own, and finds how many calls make a round.
     fn new<T: Element, O: OutputOf<T>>(
         name: &'static str,
@@ -117,16 +117,16 @@ fn run_ours<T: Element, O: OutputOf<T>>(
     cpu: &Cpu,
 ) -> Result<()> {
     let (shape, [a, b], beta) = (workload.shape, &workload.inputs, T::scalar(workload.beta));
-    if shape.batch > 1 {
+    if shape.batch() > 1 {
         return (0..calls).try_for_each(|_| workload.run([a, b], &mut &mut *c, [0; 3], None, cpu));
     }
-    let lines = peer::lines(shape);
+    let (op, lines) = (shape.op(), peer::lines(shape));
     for _ in 0..calls {
         let [a_at, b_at, c_at] = black_box(&lines);
         let layout =
             |&([rows, cols], [down, along]): &([usize; 2], [isize; 2])| Layout::strided(rows, cols, down, along);
         let (a, c) = (MatRef::new(a, layout(a_at))?, MatMut::new(&mut *c, layout(c_at))?);
-        match shape.op {
+        match op {
             Operation::Gemm => Gemm::new(a, MatRef::new(b, layout(b_at))?, c).beta(beta).run(cpu),
             Operation::Geam => Geam::new(a, MatRef::new(b, layout(b_at))?, c).run(cpu),
             Operation::Copy => Geam::copy(a, c).run(cpu),
@@ -139,10 +139,10 @@ fn run_ours<T: Element, O: OutputOf<T>>(
 fn peers<'a, T: Element, O: OutputOf<T>>(
     bench: &'a Bench,
     workload: &'a Workload<'a, T, O>,
-) -> Result<Vec<Contender<'a>>> {
-    let (shape, mut contenders) = (workload.shape, Vec::new());
-    let is_brief = workload.operations() < 1e8 || shape.m.min(shape.n) <= 16;
-    for peer in bench.peers.iter().filter(|peer| peer.supports(shape.op, T::ELEMENT_TYPE)) {
+) -> Result<Vec<Candidate<'a>>> {
+    let (shape, mut candidates) = (workload.shape, Vec::new());
+    let is_brief = workload.operations() < 1e8 || shape.m().min(shape.n()) <= 16;
+    for peer in bench.peers.iter().filter(|peer| peer.supports(shape.op(), T::ELEMENT_TYPE)) {
         let alone = (bench.threads > 1 && is_brief && peer.takes_threads()).then_some(1);
         for threads in [bench.threads].into_iter().chain(alone) {
             let run = move |c: &mut [O], calls: usize| {
@@ -150,19 +150,19 @@ fn peers<'a, T: Element, O: OutputOf<T>>(
                 unsafe { Call::new(workload, c, threads).repeat(&**peer, calls) };
                 Ok(())
             };
-            contenders.push(Contender::new(peer.name(), workload, Rounds::AlongK, run)?);
+            candidates.push(Candidate::new(peer.name(), workload, Rounds::AlongK, run)?);
         }
     }
-    Ok(contenders)
+    Ok(candidates)
 }
 
-/// Checks each contender's result, and then lets them take turns for that many `rounds`.
-pub fn measure<T: Element, O: OutputOf<T>>(bench: &Bench, shape: &Shape, beta: f64, rounds: usize) -> Result<Row> {
+/// Checks each candidate's result, and then lets them take turns for that many `rounds`.
+pub fn measure<T: Element, O: OutputOf<T>>(bench: &Bench, shape: &BenchShape, beta: f64, rounds: usize) -> Result<Row> {
     let workload = Workload::<T, O>::new(shape, beta);
     let ours = |c: &mut [O], calls| run_ours(&workload, c, calls, &bench.cpu);
     // No peer has `bf16` or a C of another type, so they get the nearest call that they have.
     let (in_f16, alike);
-    let mut contenders = if T::ELEMENT_TYPE == ElementType::Bf16 {
+    let mut candidates = if T::ELEMENT_TYPE == ElementType::Bf16 {
         in_f16 = Workload::<f16, f16>::new(shape, beta);
         peers(bench, &in_f16)?
     } else if T::ELEMENT_TYPE == O::ELEMENT_TYPE {
@@ -171,31 +171,31 @@ pub fn measure<T: Element, O: OutputOf<T>>(bench: &Bench, shape: &Shape, beta: f
         alike = Workload::<T, T>::new(shape, beta);
         peers(bench, &alike)?
     };
-    contenders.push(Contender::new("oxgemm", &workload, Rounds::Once, ours)?);
+    candidates.push(Candidate::new("oxgemm", &workload, Rounds::Once, ours)?);
 
     let mut peak: f64 = 0.0;
     for round in 0..rounds {
         // One that is far behind cannot be the fastest peer.
-        let best = |contender: &Contender<'_>| contender.samples.iter().copied().fold(f64::MAX, f64::min);
-        let fastest = contenders.iter().rev().skip(1).map(best).fold(f64::MAX, f64::min);
-        contenders.retain(|contender| round < 2 || contender.name == "oxgemm" || best(contender) < 1.5 * fastest);
-        let count = contenders.len();
+        let best = |candidate: &Candidate<'_>| candidate.samples.iter().copied().fold(f64::MAX, f64::min);
+        let fastest = candidates.iter().rev().skip(1).map(best).fold(f64::MAX, f64::min);
+        candidates.retain(|candidate| round < 2 || candidate.name == "oxgemm" || best(candidate) < 1.5 * fastest);
+        let count = candidates.len();
         for turn in 0..count {
-            let contender = &mut contenders[(round + turn) % count];
+            let candidate = &mut candidates[(round + turn) % count];
             if bench.threads > 1 {
                 std::thread::sleep(PAUSE);
             }
             // The first call wakes its threads, and brings its memory back into the caches.
-            if contender.calls > 1 || contender.samples.first().is_none_or(|&seconds| seconds < 0.02) {
-                (contender.run)(1)?;
+            if candidate.calls > 1 || candidate.samples.first().is_none_or(|&seconds| seconds < 0.02) {
+                (candidate.run)(1)?;
             }
-            let seconds = contender.time()?;
-            contender.samples.push(seconds);
+            let seconds = candidate.time()?;
+            candidate.samples.push(seconds);
         }
         peak = peak.max(peak::single_precision(bench.threads));
     }
     let mut times: Vec<_> =
-        contenders.into_iter().map(|contender| (contender.name, median(contender.samples))).collect();
+        candidates.into_iter().map(|candidate| (candidate.name, median(candidate.samples))).collect();
     let (_, ours) = times.pop().context("oxgemm was not timed")?;
     Ok(Row {
         shape: shape.clone(),
@@ -205,6 +205,6 @@ pub fn measure<T: Element, O: OutputOf<T>>(bench: &Bench, shape: &Shape, beta: f
         peer: times.into_iter().min_by(|one, other| one.1.total_cmp(&other.1)),
         streaming: None,
         peak: Some(peak * 4.0 / align_of::<T::Scalar>() as f64),
-        trials: Vec::new(),
+        overrides: Vec::new(),
     })
 }

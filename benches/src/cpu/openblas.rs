@@ -18,7 +18,7 @@ const TRANSPOSED: c_int = 112;
 
 type Function = unsafe extern "C" fn();
 
-/// `W` is a real weight, or a pointer to a complex one.
+/// `W` is a real scalar, or a pointer to a complex one.
 type Gemm<W> = unsafe extern "C" fn(
     c_int,
     c_int,
@@ -76,7 +76,7 @@ impl OpenBlas {
     }
 
     /// # Safety
-    /// As for [`Peer::run`], with weights in the form that the call's type takes.
+    /// As for [`Peer::run`], with scalars in the form that the call's type takes.
     #[inline(always)]
     unsafe fn run_with<W: Copy>(&self, call: &Call, one: W, beta: W) {
         let [gemm, gemv, omatcopy, axpy] = self.functions[call.element as usize - ElementType::F32 as usize];
@@ -153,7 +153,7 @@ impl Peer for OpenBlas {
     }
 
     fn supports(&self, _: Operation, element: ElementType) -> bool {
-        element.size() > 2
+        !element.is_half()
     }
 
     fn takes_threads(&self) -> bool {

@@ -7,17 +7,17 @@ use oxgemm_cpu::{InstructionSet, Library};
 
 const STEPS: usize = 200_000;
 
-/// Independent sums, enough to fill every unit's pipeline. Returns the operations done.
+/// Independent accumulators, enough to fill every unit's pipeline. Returns the operations done.
 macro_rules! spin {
-    ($sums:literal of $lanes:literal, $splat:expr, $multiply_add:expr) => {{
-        let (mut sums, [a, b]) = (black_box([$splat(0.0); $sums]), black_box([$splat(0.5); 2]));
+    ($accumulators:literal of $lanes:literal, $splat:expr, $multiply_add:expr) => {{
+        let (mut accumulators, [a, b]) = (black_box([$splat(0.0); $accumulators]), black_box([$splat(0.5); 2]));
         for _ in 0..STEPS {
-            for sum in &mut sums {
-                *sum = $multiply_add(a, b, *sum);
+            for accumulator in &mut accumulators {
+                *accumulator = $multiply_add(a, b, *accumulator);
             }
         }
-        black_box(sums);
-        2 * STEPS * $sums * $lanes
+        black_box(accumulators);
+        2 * STEPS * $accumulators * $lanes
     }};
 }
 
@@ -42,7 +42,7 @@ fn avx2() -> usize {
 #[cfg(target_arch = "aarch64")]
 #[target_feature(enable = "neon")]
 fn neon() -> usize {
-    spin!(24 of 4, std::arch::aarch64::vdupq_n_f32, |a, b, sum| std::arch::aarch64::vfmaq_f32(sum, a, b))
+    spin!(24 of 4, std::arch::aarch64::vdupq_n_f32, |a, b, accumulator| std::arch::aarch64::vfmaq_f32(accumulator, a, b))
 }
 
 /// The `f32` operations a second of that many `threads`, which are one or else all of the global pool's.

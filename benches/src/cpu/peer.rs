@@ -6,7 +6,7 @@ use oxgemm::Element;
 use oxgemm_core::ElementType;
 use rayon::prelude::*;
 
-use crate::shapes::{Operation, Shape};
+use crate::shapes::{BenchShape, Operation};
 use crate::workload::Workload;
 
 /// Another library.
@@ -26,7 +26,7 @@ pub trait Peer: Sync {
 }
 
 /// The rows and columns of A, B and C, and their strides.
-pub fn lines(shape: &Shape) -> [([usize; 2], [isize; 2]); 3] {
+pub fn lines(shape: &BenchShape) -> [([usize; 2], [isize; 2]); 3] {
     [0, 1, 2].map(|operand| {
         let [rows, cols] = shape.dimensions()[operand];
         ([rows, cols], if shape.is_transposed(operand) { [1, rows as isize] } else { [cols as isize, 1] })
@@ -68,12 +68,12 @@ impl Call {
             Raw { address: addresses[i].cast(), shape: lens, strides, is_transposed: shape.is_transposed(i) }
         });
         Self {
-            operation: shape.op,
+            operation: shape.op(),
             element: T::ELEMENT_TYPE,
             operands,
             beta: workload.beta,
             threads,
-            entries: shape.batch,
+            entries: shape.batch(),
         }
     }
 

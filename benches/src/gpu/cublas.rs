@@ -7,7 +7,7 @@ use cudarc::cublas::sys::{self, cublasComputeType_t, cublasMath_t, cublasOperati
 use oxgemm::{Element, Gpu, GpuBuffer, OutputOf, Precision};
 use oxgemm_core::ElementType;
 
-use crate::shapes::{Operation, Shape};
+use crate::shapes::{BenchShape, Operation};
 use crate::workload::Workload;
 
 /// What NVIDIA recommends for Hopper.
@@ -44,7 +44,7 @@ impl Cublas {
         unsafe {
             sys::cublasSetStream_v2(handle, gpu.raw_stream().cast()).result()?;
             sys::cublasSetWorkspace_v2(handle, workspace.raw_ptr() as *mut c_void, WORKSPACE_BYTES).result()?;
-            // Partial sums stay in `f32`, as ours do.
+            // Accumulators stay in `f32`, as ours do.
             sys::cublasSetMathMode(handle, cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION).result()?;
         }
         Ok(Self { handle, _workspace: workspace })
@@ -58,10 +58,10 @@ impl Cublas {
     }
 
     /// cuBLAS has no batched or 16-bit GEAM, and never narrows `f32`.
-    pub fn supports(shape: &Shape, input: ElementType, output: ElementType) -> bool {
-        match shape.op {
-            Operation::Gemm => output.size() >= input.size(),
-            Operation::Geam | Operation::Copy => shape.batch == 1 && input == output && input.size() >= 4,
+    pub fn supports(shape: &BenchShape, input: ElementType, output: ElementType) -> bool {
+        match shape.op() {
+            Operation::Gemm => input.is_half() || !output.is_half(),
+            Operation::Geam | Operation::Copy => shape.batch() == 1 && input == output && !input.is_half(),
         }
     }
 
@@ -74,8 +74,8 @@ impl Cublas {
         offsets: [usize; 3],
     ) -> Result<()> {
         let shape = workload.shape;
-        // A copy is a sum whose second term is A again, with weight zero.
-        let [(a, op_a, lda), (b, op_b, ldb)] = [0, usize::from(shape.op != Operation::Copy)].map(|i| {
+        // A copy is a sum whose second term is A again, with a zero beta.
+        let [(a, op_a, lda), (b, op_b, ldb)] = [0, usize::from(shape.op() != Operation::Copy)].map(|i| {
             let (address, [rows, cols]) =
                 (inputs[i].raw_ptr() as usize + offsets[i] * size_of::<T>(), shape.dimensions()[i]);
             let (op, pitch) = if shape.is_transposed(i) {
@@ -86,10 +86,10 @@ impl Cublas {
             (address as *const c_void, op, pitch as i32)
         });
         let c = (c.raw_ptr() as usize + offsets[2] * size_of::<O>()) as *mut c_void;
-        let beta = if shape.op == Operation::Geam { 1.0 } else { workload.beta };
+        let beta = if shape.op() == Operation::Geam { 1.0 } else { workload.beta };
         let scalars = [1.0, beta].map(|value| Aligned(T::scalar(value)));
         let [alpha, beta]: [*const c_void; 2] = scalars.each_ref().map(|scalar| (&raw const scalar.0).cast());
-        let [batch, m, n, k] = [shape.batch, shape.m, shape.n, shape.k].map(|size| size as i32);
+        let [batch, m, n, k] = [shape.batch(), shape.m(), shape.n(), shape.k()].map(|size| size as i32);
         let [a_pitch, b_pitch, c_pitch] = shape.dimensions().map(|[rows, cols]| (rows * cols) as i64);
         let (input, output) = (data_type(T::ELEMENT_TYPE), data_type(O::ELEMENT_TYPE));
         let compute = match T::ELEMENT_TYPE {
@@ -119,7 +119,7 @@ impl Cublas {
         }
         // SAFETY: the buffers hold the shape's operands at these offsets.
         let status = unsafe {
-            match (shape.op, T::ELEMENT_TYPE) {
+            match (shape.op(), T::ELEMENT_TYPE) {
                 (Operation::Gemm, _) if batch == 1 => sys::cublasGemmEx(
                     handle, op_b, op_a, n, m, k, alpha, b, input, ldb, a, input, lda, beta, c, output, n, compute,
                     algorithm,

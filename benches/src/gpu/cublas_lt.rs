@@ -36,7 +36,8 @@ impl CublasLt {
         bias: &GpuBuffer<O>,
     ) -> Result<Self> {
         let shape = workload.shape;
-        ensure!(shape.batch == 1 && shape.type_name != "tf32", "fused products are compared singly, without TF32");
+        let is_supported = shape.batch() == 1 && shape.precision() == oxgemm::Precision::Full;
+        ensure!(is_supported, "fused products are compared singly, without TF32");
         let layout = |role: usize, element: ElementType| -> Result<_> {
             let [rows, cols] = shape.dimensions()[role].map(|len| len as u64);
             let [line, lines] = if shape.is_transposed(role) { [rows, cols] } else { [cols, rows] };

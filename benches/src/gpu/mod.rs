@@ -16,7 +16,7 @@ use oxgemm_core::kernel::VARIANTS;
 use self::cublas::Cublas;
 use self::cublas_lt::CublasLt;
 use self::torch::Torch;
-use crate::shapes::{Operation, Shape};
+use crate::shapes::{BenchShape, Operation};
 use crate::table::Row;
 use crate::workload::{Rounds, Workload};
 use crate::{accuracy, median};
@@ -32,7 +32,7 @@ pub struct Bench {
     /// What [`streaming`] found.
     streaming: Option<f64>,
     gpu: Gpu,
-    trials: Vec<String>,
+    overrides: Vec<String>,
     cache_bytes: usize,
     _context: Arc<CudaContext>,
 }
@@ -66,52 +66,46 @@ impl<T: Element, O: OutputOf<T>> Sets<T, O> {
 }
 
 /// Reads `[KERNEL][:CLUSTER[:PARTS]]`, such as `hopper_128x192:1x1x2:4`. The kernel's name leaves out its type.
-fn parse_trial(text: &str, input: oxgemm_core::ElementType) -> Result<Overrides> {
+fn parse_overrides(text: &str, input: oxgemm_core::ElementType) -> Result<Overrides> {
     let mut fields = text.split(':').map(|field| Some(field).filter(|field| !field.is_empty()));
     let mut next = || fields.next().flatten();
     let variant = next().map(|kernel| {
-        let name = kernel.replacen('_', &if input.size() == 2 { "_half_".into() } else { format!("_{input}_") }, 1);
+        let name = kernel.replacen('_', &if input.is_half() { "_half_".into() } else { format!("_{input}_") }, 1);
         VARIANTS.iter().find(|variant| variant.name == name).with_context(|| format!("there is no kernel `{name}`"))
     });
     let cluster = next().map(|cluster| -> Result<[u32; 3]> {
         let lens: Vec<u32> = cluster.split('x').map(str::parse).collect::<Result<_, _>>()?;
         lens.try_into().ok().context("a cluster is written like 2x1x1")
     });
-    let parts = next().map(str::parse).transpose()?;
-    Ok(Overrides {
-        variant: variant.transpose()?,
-        cluster: cluster.transpose()?,
-        split_k: parts,
-        ..Overrides::default()
-    })
+    let split_k = next().map(str::parse).transpose()?;
+    Ok(Overrides { variant: variant.transpose()?, cluster: cluster.transpose()?, split_k, ..Overrides::default() })
 }
 
-/// The bytes a second, read and written, at which the fastest contender adds two long `f32` vectors.
+/// The bytes a second, read and written, at which the fastest candidate adds two long `f32` vectors.
 fn streaming(bench: &mut Bench) -> Result<f64> {
     if let Some(known) = bench.streaming {
         return Ok(known);
     }
-    let (class, type_name, layout) = (String::new(), "f32".into(), "nn".into());
-    let shape = Shape { class, op: Operation::Geam, type_name, layout, batch: 1, m: 1 << 13, n: 1 << 13, k: 0 };
+    let shape = BenchShape::parse("", "f32 nn 8192x8192 sum")?;
     let Row { bytes, ours, peer, .. } = time(bench, &Workload::<f32, f32>::new(&shape, 0.0), 9, &[])?;
     Ok(*bench.streaming.insert(bytes / peer.map_or(ours, |(_, time)| time.min(ours))))
 }
 
 impl Bench {
-    /// Opens the GPU and cuBLAS, and PyTorch if asked. Each of `trials` forces a plan that is timed as well.
+    /// Opens the GPU and cuBLAS, and PyTorch if asked. Each of `overrides` forces a plan that is timed as well.
     /// We plan and load kernels `like` the GPU of that name, if one is given.
-    pub fn new(trials: &[String], with_torch: bool, like: Option<&str>) -> Result<Self> {
+    pub fn new(overrides: &[String], with_torch: bool, like: Option<&str>) -> Result<Self> {
         let mut gpu = Gpu::new(0)?;
         if let Some(like) = like {
-            let (_, facts) = DeviceProps::NAMED.into_iter().find(|(name, _)| *name == like).with_context(|| {
+            let (_, props) = DeviceProps::NAMED.into_iter().find(|(name, _)| *name == like).with_context(|| {
                 format!("there is no GPU `{like}`; choose from {}", DeviceProps::NAMED.map(|(name, _)| name).join(", "))
             })?;
-            gpu = impersonate(&gpu, facts);
+            gpu = impersonate(&gpu, props);
         }
         let context = CudaContext::new(0)?;
         let cache_bytes = context.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize;
         let (cublas, torch) = (Cublas::new(&gpu)?, with_torch.then(Torch::start).transpose()?);
-        Ok(Self { cublas, torch, streaming: None, gpu, trials: trials.to_vec(), cache_bytes, _context: context })
+        Ok(Self { cublas, torch, streaming: None, gpu, overrides: overrides.to_vec(), cache_bytes, _context: context })
     }
 
     /// The hardware and the peers.
@@ -122,9 +116,9 @@ impl Bench {
 }
 
 /// Our [error](accuracy::errors) in a product, and cuBLAS's.
-pub fn errors<T: Element, O: OutputOf<T>>(bench: &Bench, shape: &Shape) -> Result<[f64; 2]> {
+pub fn errors<T: Element, O: OutputOf<T>>(bench: &Bench, shape: &BenchShape) -> Result<[f64; 2]> {
     let has_peer = Cublas::supports(shape, T::ELEMENT_TYPE, O::ELEMENT_TYPE);
-    ensure!(shape.op == Operation::Gemm && has_peer, "errors are measured for products that cuBLAS has too");
+    ensure!(shape.op() == Operation::Gemm && has_peer, "errors are measured for products that cuBLAS has too");
     let (workload, gpu) = (Workload::<T, O>::new(shape, 0.0), &bench.gpu);
     let inputs = [gpu.upload(&workload.inputs[0])?, gpu.upload(&workload.inputs[1])?];
     let [mut ours, mut theirs] = [gpu.upload(&workload.old)?, gpu.upload(&workload.old)?];
@@ -133,52 +127,53 @@ pub fn errors<T: Element, O: OutputOf<T>>(bench: &Bench, shape: &Shape) -> Resul
     Ok(accuracy::errors(&workload, &[ours.to_vec()?, theirs.to_vec()?]))
 }
 
-/// Checks each contender's result, then replays their graphs in turn `rounds` times and takes the medians.
+/// Checks each candidate's result, then replays their graphs in turn `rounds` times and takes the medians.
 ///
 /// A product that `is_fused` has a bias and `GeluTanh`, and its peer is cuBLASLt.
 pub fn measure<T: Element, O: OutputOf<T>>(
     bench: &mut Bench,
-    shape: &Shape,
+    shape: &BenchShape,
     beta: f64,
     is_fused: bool,
     rounds: usize,
 ) -> Result<Row> {
-    let streaming = (shape.op != Operation::Gemm).then(|| streaming(bench)).transpose()?;
-    let trials = bench.trials.iter().map(|trial| parse_trial(trial, T::ELEMENT_TYPE)).collect::<Result<Vec<_>>>()?;
+    let streaming = (shape.op() != Operation::Gemm).then(|| streaming(bench)).transpose()?;
+    let overrides =
+        bench.overrides.iter().map(|text| parse_overrides(text, T::ELEMENT_TYPE)).collect::<Result<Vec<_>>>()?;
     let workload = Workload::<T, O>::new(shape, beta);
-    Ok(Row { streaming, ..time(bench, &if is_fused { workload.fused() } else { workload }, rounds, &trials)? })
+    Ok(Row { streaming, ..time(bench, &if is_fused { workload.fused() } else { workload }, rounds, &overrides)? })
 }
 
 fn time<T: Element, O: OutputOf<T>>(
     bench: &mut Bench,
     workload: &Workload<'_, T, O>,
     rounds: usize,
-    trials: &[Overrides],
+    overrides: &[Overrides],
 ) -> Result<Row> {
     let (shape, mut sets) = (workload.shape, Sets::new(bench, workload)?);
     let bias = workload.bias.as_ref().map(|bias| bench.gpu.upload(bias)).transpose()?;
     let fused_peer = bias.as_ref().map(|bias| CublasLt::new(&bench.gpu, workload, bias)).transpose()?;
-    let bias = bias.as_ref().map(|bias| MatRef::new(bias, Layout::row_major(1, shape.n))).transpose()?;
+    let bias = bias.as_ref().map(|bias| MatRef::new(bias, Layout::row_major(1, shape.n()))).transpose()?;
     // `None` stands for cuBLAS.
-    let mut contenders = vec![Some(bench.gpu.clone())];
-    contenders.extend(trials.iter().map(|&forced| Some(force(&bench.gpu, forced))));
+    let mut candidates = vec![Some(bench.gpu.clone())];
+    candidates.extend(overrides.iter().map(|&it| Some(force(&bench.gpu, it))));
     let has_peer = Cublas::supports(shape, T::ELEMENT_TYPE, O::ELEMENT_TYPE);
-    contenders.extend(has_peer.then_some(None));
+    candidates.extend(has_peer.then_some(None));
 
-    let call = |contender: &Option<Gpu>, sets: &mut Sets<T, O>, number: usize| {
+    let call = |candidate: &Option<Gpu>, sets: &mut Sets<T, O>, number: usize| {
         let offsets = sets.pitches.map(|pitch| pitch * (number % sets.count));
-        match (contender, &fused_peer) {
+        match (candidate, &fused_peer) {
             (Some(gpu), _) => workload.run(sets.inputs.each_ref(), &mut sets.c, offsets, bias, gpu),
             (None, Some(peer)) => peer.run(workload, &sets.inputs, &mut sets.c, offsets),
             (None, None) => bench.cublas.run(workload, &sets.inputs, &mut sets.c, offsets),
         }
     };
     let mut result = workload.old.clone();
-    for contender in &contenders {
+    for candidate in &candidates {
         sets.c.write(0, &workload.old)?;
-        call(contender, &mut sets, 0)?;
+        call(candidate, &mut sets, 0)?;
         sets.c.read(0, &mut result)?;
-        match contender {
+        match candidate {
             Some(_) => workload.verify(&result, Rounds::Once).context("oxgemm is wrong")?,
             None => workload.verify(&result, Rounds::BeforeBeta).context("cuBLAS is wrong")?,
         }
@@ -187,13 +182,13 @@ fn time<T: Element, O: OutputOf<T>>(
     // SAFETY: the sets and the bias outlive the graphs.
     let replay = |graph: &Graph<'_>| unsafe { graph.replay() };
     let mut graphs = Vec::new();
-    for contender in &contenders {
+    for candidate in &candidates {
         let count = sets.count;
         let mut capture =
-            |calls: usize| Graph::capture(&bench.gpu, || (0..calls).try_for_each(|i| call(contender, &mut sets, i)));
-        let lap = capture(count)?;
-        let laps = (REPLAY_SECONDS / replay(&lap).and_then(|_| replay(&lap))?).ceil() as usize;
-        let calls = count * laps.clamp(1, MOST_CALLS / count);
+            |calls: usize| Graph::capture(&bench.gpu, || (0..calls).try_for_each(|i| call(candidate, &mut sets, i)));
+        let one_pass = capture(count)?;
+        let passes = (REPLAY_SECONDS / replay(&one_pass).and_then(|_| replay(&one_pass))?).ceil() as usize;
+        let calls = count * passes.clamp(1, MOST_CALLS / count);
         let graph = capture(calls)?;
         replay(&graph)?;
         graphs.push((graph, calls as f64, Vec::new()));
@@ -201,7 +196,7 @@ fn time<T: Element, O: OutputOf<T>>(
     // Rotating the order gives nobody the cooler GPU.
     for round in 0..rounds {
         for turn in 0..graphs.len() {
-            let (graph, calls, samples) = &mut graphs[(round + turn) % contenders.len()];
+            let (graph, calls, samples) = &mut graphs[(round + turn) % candidates.len()];
             samples.push(replay(graph)? / *calls);
         }
     }
@@ -219,6 +214,6 @@ fn time<T: Element, O: OutputOf<T>>(
         peer,
         streaming: None,
         peak: None,
-        trials: times,
+        overrides: times,
     })
 }

@@ -5,7 +5,7 @@ use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
 use anyhow::{Context, Result};
 
-use crate::shapes::Shape;
+use crate::shapes::BenchShape;
 
 const SCRIPT: &str = include_str!("../../torch_peer.py");
 
@@ -30,10 +30,8 @@ impl Torch {
     }
 
     /// The seconds for a call, over `sets` copies of the operands.
-    pub fn measure(&mut self, shape: &Shape, sets: usize, rounds: usize) -> Result<f64> {
-        let Shape { op, type_name, layout, batch, m, n, k, .. } = shape;
-        let op = format!("{op:?}").to_lowercase();
-        writeln!(self.questions, "{op},{type_name},{layout},{batch},{m},{n},{k},{sets},{rounds}")?;
+    pub fn measure(&mut self, shape: &BenchShape, sets: usize, rounds: usize) -> Result<f64> {
+        writeln!(self.questions, "{},{sets},{rounds}", shape.columns().join(","))?;
         Ok(self.answers.next().context("PyTorch failed")??.parse()?)
     }
 }

@@ -38,28 +38,33 @@ impl Shape {
 }
 
 pub(super) fn parse(text: &str) -> Result<Vec<Shape>, Fault> {
+    Ok(parse_classified(text)?.into_iter().map(|(_, shape)| shape).collect())
+}
+
+/// Each row's column `class`, which only the benchmarks use, and its shape.
+pub fn parse_classified(text: &str) -> Result<Vec<(String, Shape)>, Fault> {
     // With one kind of line end, the reader's positions count lines.
-    let text = text.to_lowercase().replace("\r\n", "\n").replace('\r', "\n");
-    let is_header = |row: &StringRecord| NEEDED.iter().all(|name| row.iter().any(|field| field == *name));
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let is_header = |row: &StringRecord| NEEDED.iter().all(|name| row.iter().any(|it| it.eq_ignore_ascii_case(name)));
     let table = [b',', b';', b'\t'].into_iter().find_map(|delimiter| {
         let mut rows = rows(&text, delimiter);
         Some((rows.find(|(_, row)| is_header(row))?, rows))
     });
     let ((header_line, header), rows) =
         table.ok_or_else(|| Fault::new(1, "no line names the columns; start with `type,layout,batch,m,n,k`"))?;
-    let places = |name: &'static str| (0..header.len()).filter(|&place| &header[place] == name).collect::<Vec<_>>();
+    let places = |name| Vec::from_iter((0..header.len()).filter(|&place| header[place].eq_ignore_ascii_case(name)));
     if let Some(name) = COLUMNS.into_iter().find(|name| places(name).len() > 1) {
         return Err(Fault::new(header_line, format_args!("two columns are named `{name}`; remove one")));
     }
-    let columns = COLUMNS.map(|name| places(name).pop());
+    let (columns, class) = (COLUMNS.map(|name| places(name).pop()), places("class").pop());
     let shape = |(line, row): (usize, StringRecord)| {
         if row.iter().skip(header.len()).any(|field| !field.is_empty()) {
             return Err(Fault::new(line, "the row has more fields than the header; write numbers in digits alone"));
         }
-        let [operation, input, output, layout, entries, m, n, k] =
-            columns.map(|at| row.get(at?)).map(Option::unwrap_or_default);
+        let field = |at: Option<usize>| at.and_then(|at| row.get(at)).unwrap_or_default();
+        let [operation, input, output, layout, entries, m, n, k] = &columns.map(|at| field(at).to_lowercase());
         let fields = Fields { operation, types: [input, output], layout, sizes: [entries, m, n, k] };
-        fields.parse().map_err(|why| Fault::new(line, why))
+        Ok((field(class).to_owned(), fields.parse().map_err(|why| Fault::new(line, why))?))
     };
     let shapes = rows.filter(|(_, row)| !is_header(row)).map(shape).collect::<Result<Vec<_>, _>>()?;
     if shapes.is_empty() { Err(Fault::new(header_line, "no shape follows the header; add a row")) } else { Ok(shapes) }

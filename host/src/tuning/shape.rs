@@ -42,9 +42,10 @@ pub struct Shape {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Operation {
-    Product,
-    Sum,
+#[allow(missing_docs)]
+pub enum Operation {
+    Gemm,
+    Geam,
     Copy,
 }
 
@@ -56,7 +57,8 @@ pub(super) struct Fields<'a> {
     pub sizes: [&'a str; 4],
 }
 
-fn element_type(name: &str) -> Result<ElementType, Error> {
+/// The type of that name. `tf32` is `f32`.
+pub fn element_type(name: &str) -> Result<ElementType, Error> {
     let known = ElementType::ALL.into_iter().find(|element| element.to_string() == name);
     known.or((name == "tf32").then_some(ElementType::F32)).ok_or_else(|| {
         error!(InvalidArgument, "there is no type `{name}`; choose from f16, bf16, f32, tf32, f64, c32 and c64")
@@ -84,33 +86,27 @@ fn size(name: &str, text: &str) -> Result<u64, Error> {
 impl Fields<'_> {
     pub fn parse(&self) -> Result<Shape, Error> {
         let operation = match self.operation {
-            "" | "gemm" => Operation::Product,
-            "geam" | "sum" => Operation::Sum,
+            "" | "gemm" => Operation::Gemm,
+            "geam" | "sum" => Operation::Geam,
             "copy" => Operation::Copy,
             other => return Err(error!(InvalidArgument, "there is no operation `{other}`; choose gemm, geam or copy")),
         };
         let input = element_type(self.types[0])?;
         let output = if self.types[1].is_empty() { input } else { element_type(self.types[1])? };
-        require!(
-            input.may_output(output),
-            InvalidArgument,
-            "{input} inputs cannot give {output}; use {input} for both"
-        );
+        let is_pair = input.may_output(output);
+        require!(is_pair, InvalidArgument, "{input} inputs cannot give {output}; use {input} for both");
 
         let (layout, inputs) = (self.layout, if operation == Operation::Copy { 1 } else { 2 });
-        require!(
-            layout.is_empty() || (layout.len() == inputs && layout.chars().all(|letter| "nt".contains(letter))),
-            InvalidArgument,
-            "the layout is `{layout}`; write an `n` or a `t` for each input, such as `{}`",
-            &"tn"[..inputs]
-        );
-        let ([entries, m, n, k], is_product) = (self.sizes, operation == Operation::Product);
+        let is_layout = [0, inputs].contains(&layout.len()) && layout.chars().all(|letter| "nt".contains(letter));
+        let remedy = "write an `n` or a `t` for each input";
+        require!(is_layout, InvalidArgument, "the layout is `{layout}`; {remedy}, such as `{}`", &"tn"[..inputs]);
+        let ([entries, m, n, k], is_gemm) = (self.sizes, operation == Operation::Gemm);
         let entries = if entries.is_empty() { 1 } else { size("the batch", entries)? };
-        let sizes = [entries, size("m", m)?, size("n", n)?, if is_product { size("k", k)? } else { 1 }];
+        let sizes = [entries, size("m", m)?, size("n", n)?, if is_gemm { size("k", k)? } else { 1 }];
         let work = sizes.into_iter().fold(1, u64::saturating_mul);
         require!(work <= MOST_WORK, TooLarge, "that is more than 2⁵⁶ multiply-adds; check the sizes");
         let transposed = [0, 1].map(|input| layout.as_bytes().get(input) == Some(&b't'));
-        let permits_tf32 = is_product && self.types[0] == "tf32";
+        let permits_tf32 = is_gemm && self.types[0] == "tf32";
         Ok(Shape { operation, types: [input, output], permits_tf32, transposed, sizes })
     }
 }
@@ -151,20 +147,26 @@ impl fmt::Display for Shape {
         let [a, b] = self.transposed.map(|is_transposed| if is_transposed { 't' } else { 'n' });
         write!(f, "{input_name}{output_name} {a}")?;
         match operation {
-            Operation::Product => write!(f, "{b} {batch}{m}x{n}x{k}"),
-            Operation::Sum => write!(f, "{b} {batch}{m}x{n} sum"),
+            Operation::Gemm => write!(f, "{b} {batch}{m}x{n}x{k}"),
+            Operation::Geam => write!(f, "{b} {batch}{m}x{n} sum"),
             Operation::Copy => write!(f, " {batch}{m}x{n} copy"),
         }
     }
 }
 
 impl Shape {
+    /// Its fields, for this project's benchmarks. This is internal, and exempt from the compatibility promise.
+    #[doc(hidden)]
+    pub fn oxgemm_internal_fields(&self) -> (Operation, [ElementType; 2], bool, [bool; 2], [u64; 4]) {
+        (self.operation, self.types, self.permits_tf32, self.transposed, self.sizes)
+    }
+
     /// A, B and C at address zero. A copy's B has one element.
     pub(crate) fn operands(&self) -> [Operand<'static>; 3] {
         let [entries, m, n, k] = self.sizes;
         let sizes = match self.operation {
-            Operation::Product => [[entries, m, k], [entries, k, n], [entries, m, n]],
-            Operation::Sum => [[entries, m, n]; 3],
+            Operation::Gemm => [[entries, m, k], [entries, k, n], [entries, m, n]],
+            Operation::Geam => [[entries, m, n]; 3],
             Operation::Copy => [[entries, m, n], [1; 3], [entries, m, n]],
         };
         [0, 1, 2].map(|role| {
@@ -181,11 +183,11 @@ impl Shape {
     pub(crate) fn problem(&self, addresses: [u64; 3]) -> Problem<'static> {
         let [a, b, c] = [0, 1, 2].map(|role| Operand { address: addresses[role], ..self.operands()[role] });
         let problem = match self.operation {
-            Operation::Product => Problem {
+            Operation::Gemm => Problem {
                 operation: problem::Operation::Gemm { permits_tf32: self.permits_tf32 },
                 ..Problem::gemm(a, b, c)
             },
-            Operation::Sum => Problem { b: Some(b), beta: ScalarArg::ONE, ..Problem::copy(a, c) },
+            Operation::Geam => Problem { b: Some(b), beta: ScalarArg::ONE, ..Problem::copy(a, c) },
             Operation::Copy => Problem::copy(a, c),
         };
         normalise(problem).expect("no shape is empty")
