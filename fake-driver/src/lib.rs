@@ -33,13 +33,14 @@ thread_local! {
     static CAPTURE_MODE: Cell<u32> = const { Cell::new(0) };
 }
 
-/// Prints every call so far on one line, the kind of everything that is live on another, and the notes on a third.
+/// Prints a line each for every call so far, the kind of everything that is live, the notes and the kernels launched.
 #[unsafe(no_mangle)]
 extern "C" fn fake_report() {
     let state = STATE.lock().expect("a panic here ends the process");
     let mut live: Vec<&str> = state.live.values().map(|it| it.0).collect();
     live.sort_unstable();
     println!("calls: {}\nlive: {}\nnotes: {}", state.calls.join(" "), live.join(" "), state.notes.join(" "));
+    println!("launches: {}", state.launches.join(" "));
 }
 
 /// Defines functions of one of three kinds: `free` ones, `bound` ones that need a current context, and `releasing` ones.
@@ -96,12 +97,16 @@ driver! { state:
         }
         *module = state.create("module", 0)
     }
-    free cuModuleGetFunction(function: Out, module: usize) { state.check("module", module); *function = module }
+    free cuModuleGetFunction(function: Out, module: usize, name: *const c_char) {
+        state.check("module", module);
+        state.kernels.insert(module, CStr::from_ptr(name).to_string_lossy().into());
+        *function = module
+    }
     releasing cuModuleUnload(module: usize) { state.destroy("module", module) }
     bound cuFuncSetAttribute(function: usize) { state.check("module", function) }
-    bound cuLaunchKernel(function: usize) { state.check("module", function) }
+    bound cuLaunchKernel(function: usize) { state.launch(function) }
     bound cuLaunchKernelEx(config: *const LaunchConfig, function: usize) {
-        state.check("module", function);
+        state.launch(function);
         let attributes = std::slice::from_raw_parts((*config).attributes, (*config).count as usize);
         if attributes.iter().any(|&[id, _, blocks, ..]| id == 4 && blocks > setting("FAKE_CLUSTER", 8)) {
             return 912;
@@ -113,7 +118,7 @@ driver! { state:
     }
     free cuTensorMapEncodeTiled(_: usize, _: u32, _: u32, address: usize, lens: &[u64; 4], strides: &[u64; 3]) {
         state.check_range(address, 1);
-        let nests = strides[0] >= 2 * lens[0] && (1..3).all(|i| strides[i] >= strides[i - 1] * lens[i] && strides[i] % strides[i - 1] == 0);
+        let nests = strides[0] >= 2 * lens[0] && (1..3).all(|i| strides[i] >= strides[i - 1] * lens[i] && strides[i].is_multiple_of(strides[i - 1]));
         if !nests && setting("FAKE_STRICT", 0) == 1 {
             state.notes.push("refused-map");
             return 1;

@@ -21,6 +21,9 @@ pub struct State {
     pub calls: Vec<&'static str>,
     /// What was done that is allowed, but that a test may object to.
     pub notes: Vec<&'static str>,
+    /// The kernel's name in each module, and that of each launch so far.
+    pub kernels: BTreeMap<usize, String>,
+    pub launches: Vec<String>,
     /// The process that made the first call.
     process: Option<u32>,
     /// The streams that are ordered with the legacy one.
@@ -57,6 +60,11 @@ impl State {
 
     pub fn check(&self, kind: &str, handle: usize) {
         assert_eq!(self.live.get(&handle).map(|it| it.0), Some(kind), "{handle:#x} is no live {kind}");
+    }
+
+    pub fn launch(&mut self, function: usize) {
+        self.check("module", function);
+        self.launches.push(self.kernels[&function].clone());
     }
 
     /// Whether `bytes` from `address` on lie in one allocation of that `kind`.

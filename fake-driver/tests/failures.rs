@@ -1,4 +1,4 @@
-//! Each way for a driver to be missing or to fail, in a process of its own, and what `Auto` does with one that works.
+//! Each way for a driver to be missing or to fail, in a process of its own, and what runs where if it works.
 #![cfg(target_os = "linux")]
 
 use std::collections::HashSet;
@@ -17,6 +17,7 @@ struct Report {
     devices: Vec<String>,
     plans: Vec<String>,
     notes: Vec<String>,
+    launches: Vec<String>,
 }
 
 fn count(words: &[String], word: &str) -> usize {
@@ -41,6 +42,7 @@ fn run_with(driver: &Path, scenario: &str, environment: &[(&str, &str)]) -> Repo
         devices: words("devices: "),
         plans: lines("plan: ").map(String::from).collect(),
         notes: words("notes: "),
+        launches: words("launches: "),
     }
 }
 
@@ -264,4 +266,28 @@ fn auto_times_each_device_on_close_calls_and_then_keeps_to_one() {
     let (first, second) = devices.split_at(4);
     assert!(first.iter().any(|calls| calls.starts_with("CCCCGGGG") || calls.starts_with("GGGGCCCC")), "{devices:?}");
     assert!(first.iter().zip(second).all(|(first, second)| *second == first[9..].repeat(10)), "{devices:?}");
+}
+
+#[test]
+fn auto_gives_the_gpu_only_large_products_unless_it_is_told_otherwise() {
+    for (setting, devices) in [("auto", "CGC"), ("cpu", "CCC"), ("gpu", "GGG")] {
+        assert_eq!(run("clear", &[("OXGEMM_DEVICE", setting)]).devices, [devices; 2], "OXGEMM_DEVICE={setting}");
+    }
+}
+
+#[test]
+fn a_tuned_plan_is_launched_on_its_own_gpu_and_shape_alone() {
+    let launches = |gpu: &str, shape: &str| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let plan =
+            format!("shape = '{shape}', kernel = 'fma_half_32x32', cluster = [1, 1, 1], parts = 3, copies = false");
+        let section = format!("name = '{gpu}'\ncapability = 90\nmultiprocessors = 132\nplans = [{{ {plan} }}]");
+        std::fs::write(&file, format!("version = 1\n[[gpu]]\n{section}")).unwrap();
+        run("batch:1", &[("OXGEMM_TUNING", file.path().to_str().unwrap())]).launches
+    };
+    let (tuned, untuned) = (launches("Fake H100", "f16 nn 512x512x512"), run("batch:1", &[]).launches);
+    assert!(tuned[0] == "fma_half_32x32" && tuned[1].starts_with("reduce_"), "{tuned:?}");
+    assert!(untuned[0].starts_with("hopper_"), "{untuned:?}");
+    assert_eq!(launches("Another GPU", "f16 nn 512x512x512"), untuned);
+    assert_eq!(launches("Fake H100", "f16 nn 512x512x520"), untuned);
 }

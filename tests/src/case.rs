@@ -106,8 +106,8 @@ impl Case {
     /// An entry's alpha and beta, as the input type sees them.
     fn scalars(&self, entry: usize) -> [c64; 2] {
         [0, 1].map(|i| {
-            let factor = [1.0, 0.0, -1.0, 2.0, 1.0][(entry * (i + 1) + self.seed as usize % 5) % 5];
-            let value = [self.alpha, self.beta][i] * if self.given[i] == Given::PerEntry { factor } else { 1.0 };
+            let multiple = [1.0, 0.0, -1.0, 2.0, 1.0][(entry * (i + 1) + self.seed as usize % 5) % 5];
+            let value = [self.alpha, self.beta][i] * if self.given[i] == Given::PerEntry { multiple } else { 1.0 };
             if self.types[0].is_complex() { value } else { value.re.into() }
         })
     }
@@ -120,8 +120,8 @@ impl Case {
         })
     }
 
-    /// The weights that A, B, C's old value, the addend and the bias have in an entry of the result.
-    pub(crate) fn weights(&self, entry: usize) -> [c64; 5] {
+    /// The scalars that multiply A, B, C's old value, the addend and the bias in an entry of the result.
+    pub(crate) fn operand_scalars(&self, entry: usize) -> [c64; 5] {
         let ([alpha, beta], none) = (self.scalars(entry), c64::ZERO);
         let bias = if self.fused.bias.is_some() { c64::ONE } else { none };
         match self.operation {

@@ -1,23 +1,23 @@
-//! What the test suite is made of: a description of a call, ways to draw one at random, and a judge.
+//! What the test suite is made of: a description of a call, ways to draw one at random, and the check of its result.
 //!
 //! This crate is internal: it is exempt from oxgemm's compatibility promise.
 
 mod case;
 mod fused;
-mod judge;
 mod oracle;
 mod placement;
 pub mod strategies;
 mod target;
+mod verify;
 mod views;
 
 pub use crate::case::{Case, Data, Given, Operation};
-pub use crate::fused::{Bias, Fused};
-pub use crate::judge::{check, check_all, config, from_c64, to_c64};
+pub use crate::fused::{Bias, Fused, PostOp};
 pub use crate::placement::{Batching, Pitch, Placement};
 pub use crate::target::Target;
 #[cfg(feature = "gpu")]
 pub use crate::target::gpu;
+pub use crate::verify::{check, check_all, check_each, config, fails_without, from_c64, to_c64};
 
 /// Defines a test for each device, around a body that gets a [`Target`].
 ///
@@ -60,3 +60,7 @@ struct Readme;
 #[doc = include_str!("../../docs/guide.md")]
 #[doc = include_str!("../../docs/tuning.md")]
 struct Guide;
+
+#[cfg(all(doctest, feature = "gpu", feature = "interop"))]
+#[doc = include_str!("../tests/release_1/docs.md")]
+struct Release1;

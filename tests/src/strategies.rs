@@ -16,7 +16,7 @@ pub enum Inputs {
     Anything,
     /// With contiguous rows or columns, at any address.
     InLines,
-    /// As Hopper's copy engine can read them.
+    /// As TMA can read them.
     Aligned,
     /// Mostly with no gaps at all, and C too.
     Dense,
@@ -140,8 +140,8 @@ impl Space {
     /// the bias goes the same way through C's memory.
     pub fn cases_like(self, types: [ElementType; 2], like: Fused) -> impl Strategy<Value = Case> {
         (self.cases(), placement(true), placement(true)).prop_map(move |(case, addend, bias)| {
-            let is_turned = case.placements[2].column_major;
-            let shape = |shape: Bias| if (shape == Bias::Row) == is_turned { Bias::Column } else { Bias::Row };
+            let is_transposed = case.placements[2].column_major;
+            let shape = |shape: Bias| if (shape == Bias::Row) == is_transposed { Bias::Column } else { Bias::Row };
             let (addend, bias) = (like.addend.map(|_| addend), like.bias.map(|(own, _)| (shape(own), bias)));
             let (beta, given) = match addend {
                 Some(_) => (if case.beta == c64::ZERO { c64::ONE } else { case.beta }, case.given),
@@ -159,8 +159,8 @@ fn with(case: Case, mut fused: Fused) -> Case {
     }
     fused.activation = fused.activation.filter(|_| !case.types[0].is_complex());
     // Sums of integers stay exact, but no longer fit in 16 bits.
-    let factor = if fused.rounding == Rounding::Nearest { 1.0 } else { 513.0 / 512.0 };
-    Case { fused, alpha: case.alpha * factor, beta: case.beta * factor, ..case }
+    let scale = if fused.rounding == Rounding::Nearest { 1.0 } else { 513.0 / 512.0 };
+    Case { fused, alpha: case.alpha * scale, beta: case.beta * scale, ..case }
 }
 
 /// A length: tiny, a multiple of 8, next to a tile's edge, or anything.

@@ -4,7 +4,7 @@ use oxgemm::{Device, Element, Error, Geam, Layout, MatMut, MatRef, OutputOf, Pla
 
 use crate::Case;
 use crate::placement::Placed;
-use crate::views::{Site, with_views};
+use crate::views::{Location, with_views};
 
 /// Where a case runs.
 #[derive(Debug)]
@@ -70,9 +70,9 @@ impl Target {
                     addend.as_ptr().cast(),
                     bias.as_ptr().cast(),
                 ];
-                let sites =
-                    addresses.map(|address| Site { address: address.expose_provenance() as u64, pointers: None });
-                with_views(placed, sites, [a, b], c, [addend, bias], |inputs, c, fused| {
+                let locations =
+                    addresses.map(|address| Location { address: address.expose_provenance() as u64, pointers: None });
+                with_views(placed, locations, [a, b], c, [addend, bias], |inputs, c, fused| {
                     case.run(inputs, c, fused, &scalars, device)
                 })
             }
@@ -81,22 +81,23 @@ impl Target {
                 let (a, b, mut result) = (gpu.upload(a)?, gpu.upload(b)?, gpu.upload(c)?);
                 let (addend, bias) = (gpu.upload(addend)?, gpu.upload(bias)?);
                 let (scalars, mut arrays) = ([gpu.upload(&scalars[0])?, gpu.upload(&scalars[1])?], Vec::new());
-                let mut site = |address: u64, placed: &Placed, size: usize| -> Result<Site, Error> {
+                let mut location = |address: u64, placed: &Placed, size: usize| -> Result<Location, Error> {
                     let pointers = placed.list.iter().flatten().map(|offset| address + (offset * size) as u64);
                     let alignment = 1 << pointers.clone().fold(256, |bits, pointer| bits | pointer).trailing_zeros();
                     arrays.push(gpu.upload(&pointers.map(f64::from_bits).collect::<Vec<_>>())?);
-                    Ok(Site { address, pointers: arrays.last().map(|array| (array.raw_ptr(), alignment)) })
+                    Ok(Location { address, pointers: arrays.last().map(|array| (array.raw_ptr(), alignment)) })
                 };
-                let sites = [
-                    site(a.raw_ptr(), &placed[0], size_of::<T>())?,
-                    site(b.raw_ptr(), &placed[1], size_of::<T>())?,
-                    site(result.raw_ptr(), &placed[2], size_of::<O>())?,
-                    site(addend.raw_ptr(), &placed[3], size_of::<O>())?,
-                    site(bias.raw_ptr(), &placed[4], size_of::<O>())?,
+                let locations = [
+                    location(a.raw_ptr(), &placed[0], size_of::<T>())?,
+                    location(b.raw_ptr(), &placed[1], size_of::<T>())?,
+                    location(result.raw_ptr(), &placed[2], size_of::<O>())?,
+                    location(addend.raw_ptr(), &placed[3], size_of::<O>())?,
+                    location(bias.raw_ptr(), &placed[4], size_of::<O>())?,
                 ];
-                let plan = with_views(placed, sites, [&a, &b], &mut result, [&addend, &bias], |inputs, c, fused| {
-                    case.run(inputs, c, fused, &scalars, gpu)
-                })?;
+                let plan =
+                    with_views(placed, locations, [&a, &b], &mut result, [&addend, &bias], |inputs, c, fused| {
+                        case.run(inputs, c, fused, &scalars, gpu)
+                    })?;
                 result.read(0, c).map(|()| plan)
             }
         }

@@ -7,7 +7,7 @@ use crate::placement::Placed;
 
 /// Where an operand's buffer is.
 #[derive(Clone, Copy)]
-pub struct Site {
+pub struct Location {
     pub address: u64,
     /// The address of an array on the GPU with a pointer for each listed offset, and what they are aligned to.
     pub pointers: Option<(u64, usize)>,
@@ -26,7 +26,7 @@ pub trait Memory: Sized {
     ///
     /// # Safety
     /// As for `MatRef::from_device_ptrs`.
-    unsafe fn pointed<'a, T: Element>(_: Site, _: usize, _: Layout) -> Option<Result<MatRef<'a, T, Self>, Error>> {
+    unsafe fn pointed<'a, T: Element>(_: Location, _: usize, _: Layout) -> Option<Result<MatRef<'a, T, Self>, Error>> {
         None
     }
 
@@ -34,7 +34,11 @@ pub trait Memory: Sized {
     ///
     /// # Safety
     /// As for `MatMut::from_device_ptrs`.
-    unsafe fn pointed_mut<'a, T: Element>(_: Site, _: usize, _: Layout) -> Option<Result<MatMut<'a, T, Self>, Error>> {
+    unsafe fn pointed_mut<'a, T: Element>(
+        _: Location,
+        _: usize,
+        _: Layout,
+    ) -> Option<Result<MatMut<'a, T, Self>, Error>> {
         None
     }
 }
@@ -63,28 +67,28 @@ impl Memory for OnGpu {
     }
 
     unsafe fn pointed<'a, T: Element>(
-        site: Site,
+        location: Location,
         count: usize,
         layout: Layout,
     ) -> Option<Result<MatRef<'a, T, Self>, Error>> {
         // SAFETY: the caller's.
-        site.pointers.map(|(array, alignment)| unsafe { MatRef::from_device_ptrs(array, count, alignment, layout) })
+        location.pointers.map(|(array, alignment)| unsafe { MatRef::from_device_ptrs(array, count, alignment, layout) })
     }
 
     unsafe fn pointed_mut<'a, T: Element>(
-        site: Site,
+        location: Location,
         count: usize,
         layout: Layout,
     ) -> Option<Result<MatMut<'a, T, Self>, Error>> {
         // SAFETY: the caller's.
-        site.pointers.map(|(array, alignment)| unsafe { MatMut::from_device_ptrs(array, count, alignment, layout) })
+        location.pointers.map(|(array, alignment)| unsafe { MatMut::from_device_ptrs(array, count, alignment, layout) })
     }
 }
 
-/// Calls `then` with the views of A and B, of C, and of the addend and the bias, whose buffers are at `sites`.
+/// Calls `then` with the views of A and B, of C, and of the addend and the bias, whose buffers are at `locations`.
 pub fn with_views<T: Element, O: Element, S: Memory, R>(
     placed: &[Placed; 5],
-    sites: [Site; 5],
+    locations: [Location; 5],
     inputs: [&(impl Storage<T, S> + ?Sized); 2],
     c: &mut (impl StorageMut<O, S> + ?Sized),
     fused: [&(impl Storage<O, S> + ?Sized); 2],
@@ -93,15 +97,15 @@ pub fn with_views<T: Element, O: Element, S: Memory, R>(
     // `members` keeps the separate views, if there are any.
     macro_rules! view {
         ($type:ident, $raw:ident, $pointed:ident, $i:literal, $data:expr, $size:expr, $members:ident, $($borrow:tt)*) => {{
-            let (placed, site, layout) = (&placed[$i], sites[$i], placed[$i].layout());
+            let (placed, location, layout) = (&placed[$i], locations[$i], placed[$i].layout());
             match (&placed.list, placed.batching) {
                 (None, _) => $type::new($data, layout)?,
                 (Some(list), Batching::Listed) => $type::at_offsets($data, layout, list)?,
                 (Some(list), batching) => {
                     // SAFETY: a placement keeps its entries inside the buffer, which is borrowed, and C's apart.
-                    let pointed = unsafe { S::$pointed(site, list.len(), layout) };
+                    let pointed = unsafe { S::$pointed(location, list.len(), layout) };
                     // SAFETY: as above.
-                    let member = |offset: &usize| unsafe { S::$raw(site.address + (offset * $size) as u64, layout) };
+                    let member = |offset: &usize| unsafe { S::$raw(location.address + (offset * $size) as u64, layout) };
                     $members = list.iter().map(member).collect::<Result<Vec<_>, _>>()?;
                     pointed.filter(|_| batching == Batching::Pointers).unwrap_or($type::from_views($($borrow)* $members))?
                 }

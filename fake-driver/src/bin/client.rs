@@ -1,6 +1,6 @@
 //! A program for the fake driver to fail: `client SCENARIO`. It prints how each of two rounds ended, and then what is left.
 //!
-//! The fake's kernels do nothing, so every product here is of zeros, and C starts as sevens.
+//! The fake's kernels do nothing and give zeros. So a product of zeros comes out right, and one of ones shows its device.
 
 use std::alloc::{GlobalAlloc, Layout as Allocation, System};
 use std::ffi::c_void;
@@ -93,18 +93,37 @@ fn automatic() -> Result<(), Error> {
     on_host(400, &Auto::new())
 }
 
-/// Prints the first letter of the device that `Auto` picks for each of ten calls, at sizes around the crossing.
+/// The first letter of the device that `Auto` runs a square product on, or with `is_sum` a sum. Its plan must agree.
+fn device_of(side: usize, is_sum: bool) -> Result<char, Error> {
+    let (ones, mut c, square) = (vec![1.0f32; side * side], vec![7.0; side * side], Layout::row_major(side, side));
+    let (a, result, auto) = (MatRef::new(&ones, square)?, MatMut::new(&mut c, square)?, Auto::new());
+    let plan = if is_sum {
+        let call = Geam::new(a, a, result);
+        call.plan(&auto).and_then(|plan| call.run(&auto).map(|()| plan))?
+    } else {
+        let call = Gemm::new(a, a, result);
+        call.plan(&auto).and_then(|plan| call.run(&auto).map(|()| plan))?
+    };
+    let is_on_gpu = c[0] == 0.0;
+    assert_eq!(plan.to_string().contains("GPU"), is_on_gpu, "{plan}");
+    Ok(if is_on_gpu { 'G' } else { 'C' })
+}
+
+/// Prints the devices of a small product, a large one and a large sum, with the driver started.
+fn clear_calls() -> Result<(), Error> {
+    let _open = Gpu::new(0)?;
+    println!(
+        "devices: {}",
+        String::from_iter([device_of(16, false)?, device_of(1500, false)?, device_of(1500, true)?])
+    );
+    Ok(())
+}
+
+/// Prints the devices of ten calls, at each of some sizes around the crossing.
 fn close_calls() -> Result<(), Error> {
     let _open = Gpu::new(0)?;
     for side in [96, 128, 192, 256] {
-        let (a, square) = (vec![0.0f32; side * side], Layout::row_major(side, side));
-        let (mut c, a, mut letters) = (a.clone(), MatRef::new(&a, square)?, String::new());
-        for _ in 0..10 {
-            let call = Gemm::new(a, a, MatMut::new(&mut c, square)?);
-            letters.push(if call.plan(&Auto::new())?.to_string().contains("GPU") { 'G' } else { 'C' });
-            call.run(&Auto::new())?;
-        }
-        println!("devices: {letters}");
+        println!("devices: {}", (0..10).map(|_| device_of(side, false)).collect::<Result<String, _>>()?);
     }
     Ok(())
 }
@@ -189,6 +208,7 @@ fn main() {
             (("open", ordinal), _) => Gpu::new(ordinal.parse().expect("a number")).map(drop),
             (("tune", shape), _) => Gpu::new(0).and_then(|gpu| Tuning::new().tune(&gpu, &shape.parse()?)).map(drop),
             (("auto", _), _) => automatic(),
+            (("clear", _), _) => clear_calls(),
             (("close", _), _) => close_calls(),
             (("fork", when), _) => forked(when == "late"),
             (("dropped", _), _) => {

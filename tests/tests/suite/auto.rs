@@ -2,7 +2,12 @@
 
 use std::process::Command;
 
-use oxgemm::{Auto, Geam, Gemm, Layout, MatMut, MatRef};
+use oxgemm::{Auto, Cpu, Device, Geam, Gemm, Layout, MatMut, MatRef};
+
+/// The log says where a call should run, and these say where it did. The CPU's bits are always the same, and on a large
+/// product the GPU's differ, since it adds in another order.
+const CPU_BITS: &str = "the CPU's bits";
+const OTHER_BITS: &str = "other bits";
 
 struct Printer;
 
@@ -27,13 +32,23 @@ fn child() {
     log::set_logger(&Printer).map(|()| log::set_max_level(log::LevelFilter::Debug)).unwrap();
     let sides = std::env::var("SIDES").unwrap_or("2".into());
     for side in sides.split(' ').map(|side| side.parse::<usize>().unwrap()) {
-        let (a, mut c) = (vec![1.0f32; side * side], vec![0.0; side * side]);
-        let square = Layout::row_major(side, side);
-        let a = MatRef::new(&a, square).unwrap();
+        let (a, square) = (Vec::from_iter((0..side * side).map(|i| (i as f32).sin())), Layout::row_major(side, side));
+        let run = |device: &dyn Device| {
+            let (a, mut c) = (MatRef::new(&a, square).unwrap(), vec![0.0; side * side]);
+            (Gemm::new(a, a, MatMut::new(&mut c, square).unwrap()).run(device), c)
+        };
         print!("\noutcome: ");
-        let ran = Gemm::new(a, a, MatMut::new(&mut c, square).unwrap()).run(&Auto::new());
-        assert!(c.iter().all(|&value| value == if ran.is_ok() { side as f32 } else { 0.0 }));
-        println!("{}", ran.map_or_else(|error| format!("{:?}: {error}", error.kind()), |()| "done".into()));
+        match run(&Auto::new()) {
+            (Ok(()), found) => {
+                let (_, on_cpu) = run(&Cpu::new());
+                assert!(found.iter().zip(&on_cpu).all(|(found, on_cpu)| (found - on_cpu).abs() < 0.1));
+                println!("done, with {}", if found == on_cpu { CPU_BITS } else { OTHER_BITS });
+            }
+            (Err(error), c) => {
+                assert!(c.iter().all(|&value| value == 0.0));
+                println!("{:?}: {error}", error.kind());
+            }
+        }
     }
 }
 
@@ -54,6 +69,18 @@ fn assert_outcomes(sides: &str, environment: &[(&str, &str)], words: &[&str]) {
         found.len() == words.len() && found.iter().zip(words).all(|(text, words)| text.contains(words)),
         "{found:#?}"
     );
+}
+
+/// Each product's device must be as `on_gpu` says, in the log and by its result.
+#[cfg(feature = "gpu")]
+#[track_caller]
+fn assert_devices(sides: &str, environment: &[(&str, &str)], on_gpu: &[bool]) {
+    let found = outcomes(sides, environment);
+    let agrees = |(text, &on_gpu): (&String, &bool)| {
+        let (logged, bits) = if on_gpu { ("on the GPU", OTHER_BITS) } else { ("on the CPU", CPU_BITS) };
+        text.contains(logged) && text.ends_with(bits)
+    };
+    assert!(found.len() == on_gpu.len() && found.iter().zip(on_gpu).all(agrees), "{found:#?}");
 }
 
 const NO_GPU: (&str, &str) = ("CUDA_VISIBLE_DEVICES", "");
@@ -87,7 +114,10 @@ fn the_driver_starts_only_once_it_would_have_paid() {
 #[test]
 #[ignore = "needs a GPU"]
 fn only_large_products_go_to_the_gpu_unless_asked() {
-    assert_outcomes("1000 3500 1000 64", &[], &["on the CPU", "on the GPU", "on the GPU", "on the CPU"]);
+    // The first would not repay the driver's start. The third is the same, but the driver runs by then.
+    assert_devices("1000 3500 1000 64", &[], &[false, true, true, false]);
+    assert_devices("1000", &[("OXGEMM_DEVICE", "gpu")], &[true]);
+    assert_devices("3500", &[("OXGEMM_DEVICE", "cpu")], &[false]);
     assert_outcomes("2", &[("OXGEMM_DEVICE", "gpu")], &["on the GPU"]);
 }
 
@@ -97,7 +127,7 @@ fn only_large_products_go_to_the_gpu_unless_asked() {
 fn if_the_gpu_fails_first_the_cpu_takes_over() {
     let no_kernels = [("CUDA_DISABLE_PTX_JIT", "1"), ("CUDA_CACHE_DISABLE", "1"), ("OXGEMM_DEVICE", "gpu")];
     let [found] = &outcomes("3500", &no_kernels[..2])[..] else { panic!("there is one call") };
-    assert!(found.contains("WARN: the CPU takes over") && found.ends_with("done"), "{found}");
+    assert!(found.contains("WARN: the CPU takes over") && found.ends_with(CPU_BITS), "{found}");
     assert_outcomes("2", &no_kernels, &["compiling a kernel failed"]);
 }
 

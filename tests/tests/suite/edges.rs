@@ -58,7 +58,7 @@ fn special_values<T: Element>(target: &Target) {
 }
 
 on_every_device! {
-    // The judge fills whatever has weight zero with NaN.
+    // `check` fills an operand whose scalar is zero with NaN.
     fn nan_under_a_zero_scalar(target) {
         for element in ElementType::ALL {
             for (alpha, beta) in [(0.0, 0.0), (0.0, 1.0), (-0.0, 2.0), (2.0, 0.0), (1.0, -0.0)] {
@@ -168,7 +168,7 @@ on_every_device! {
         /// A's two rows are `FAR` apart, as are C's two entries. B is at `FAR`, and so is A's second row.
         fn far<S>(input: MatRef<'_, f16, S>, b: MatRef<'_, f16, S>, mut c: MatMut<'_, f16, S>, device: &dyn Device<S>) {
             Gemm::new(input, b, c.reborrow()).run(device).unwrap();
-            // With the first column dropped, the copy engine cannot be used.
+            // With the first column dropped, TMA cannot be used.
             let (a, b) = (input.submatrix(.., 1..).unwrap(), b.submatrix(1.., ..).unwrap());
             Gemm::new(a, b, c.reborrow()).beta(1.0).run(device).unwrap();
             Geam::update(input, c).run(device).unwrap();

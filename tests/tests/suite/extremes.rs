@@ -21,7 +21,7 @@ fn modest() -> impl Strategy<Value = usize> + Clone {
 
 /// A call whose shapes agree, whatever else is wrong with it.
 #[derive(Clone, Debug)]
-struct Wild {
+struct ExtremeCall {
     /// The entries, m, n and k.
     lens: [usize; 4],
     /// For A, B, the bias and C: the strides of rows, columns and entries, and the offset.
@@ -31,15 +31,15 @@ struct Wild {
     form: u8,
 }
 
-fn wild() -> impl Strategy<Value = Wild> {
+fn extreme_call() -> impl Strategy<Value = ExtremeCall> {
     let input = [modest(), modest(), modest(), modest()];
     let output = (input.clone(), any::<bool>()).prop_map(|(own, is_dense)| if is_dense { [3, 1, 9, 0] } else { own });
     let list = prop::option::weighted(0.2, prop::collection::vec(modest(), 0..3));
     (input.clone(), [input.clone(), input.clone(), input], output, list, 0..4u8)
-        .prop_map(|(lens, [a, b, bias], c, list, form)| Wild { lens, places: [a, b, bias, c], list, form })
+        .prop_map(|(lens, [a, b, bias], c, list, form)| ExtremeCall { lens, places: [a, b, bias, c], list, form })
 }
 
-impl Wild {
+impl ExtremeCall {
     /// Plans the call on 32 ones, and runs it unless it would take long. Returns whether it ran.
     fn run<S, D: StorageMut<f32, S>>(&self, ones: &D, c: &mut D, device: &dyn Device<S>) -> Result<bool, Error> {
         let [entries, m, n, k] = self.lens;
@@ -64,7 +64,7 @@ impl Wild {
     }
 
     /// Each element of a buffer of zeros must stay one, or be the result. As many must change as C has.
-    fn judge(&self, outcome: Result<bool, Error>, c: &[f32]) {
+    fn verify(&self, outcome: Result<bool, Error>, c: &[f32]) {
         let [entries, m, n, k] = self.lens;
         let expected = [k as f32, k as f32, k as f32 + 1.0, 1.0][usize::from(self.form)];
         let lens = [entries, m, n, self.list.as_ref().map_or(1, Vec::len), usize::from(expected != 0.0)];
@@ -126,19 +126,19 @@ proptest! {
     }
 
     #[test]
-    fn wild_calls_on_the_cpu(wild in wild()) {
+    fn extreme_calls_on_the_cpu(call in extreme_call()) {
         let mut c = [0.0; 32];
-        wild.judge(wild.run(&[1.0; 32], &mut c, &Cpu::new()), &c);
+        call.verify(call.run(&[1.0; 32], &mut c, &Cpu::new()), &c);
     }
 
     #[cfg(feature = "gpu")]
     #[test]
     #[ignore = "needs a GPU"]
-    fn wild_calls_on_the_gpu(wild in wild()) {
+    fn extreme_calls_on_the_gpu(call in extreme_call()) {
         static GPU: std::sync::LazyLock<Gpu> = std::sync::LazyLock::new(oxgemm_tests::gpu);
         let (mut c, mut there) = ([0.0; 32], GPU.zeros(32).unwrap());
-        wild.judge(wild.run(&[1.0; 32], &mut c, &*GPU), &c);
-        wild.judge(wild.run(&GPU.upload(&[1.0; 32]).unwrap(), &mut there, &*GPU), &there.to_vec().unwrap());
+        call.verify(call.run(&[1.0; 32], &mut c, &*GPU), &c);
+        call.verify(call.run(&GPU.upload(&[1.0; 32]).unwrap(), &mut there, &*GPU), &there.to_vec().unwrap());
     }
 }
 

@@ -23,7 +23,7 @@ fn square(gpu: &Gpu, a: &GpuBuffer<f16>, c: &mut GpuBuffer<f16>) -> Result<(), E
     Gemm::new(a, a, MatMut::new(c, SQUARE)?).run(gpu)
 }
 
-/// `gpu`, made to take the indirect path and to split k, both of which need scratch.
+/// `gpu`, made to repack its inputs and to split k, both of which need scratch.
 fn through_scratch(gpu: &Gpu) -> Gpu {
     let variant = VARIANTS.iter().find(|variant| variant.family == Family::Sm90 && variant.types.a == ElementType::F16);
     force(gpu, Overrides { variant, split_k: std::num::NonZeroU32::new(2), ..Overrides::default() })
@@ -137,7 +137,7 @@ fn scratch_that_cannot_be_had_is_done_without() {
 #[test]
 #[ignore = "needs a GPU"]
 fn each_call_sees_the_result_of_the_one_before() {
-    // Hopper's kernels start early, so one that did not wait would read a stale input.
+    // With PDL, kernels start early, so one that did not wait would read a stale input.
     sees_the_result_before(&gpu(), 1024);
     // Here both inputs are realigned first, in one launch.
     let copying = force(&gpu(), Overrides { repacks: Some(true), ..Overrides::default() });
@@ -287,6 +287,8 @@ fn each_replay_follows_a_stored_seed() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_call_with_a_long_list_does_not_wait_for_the_stream() {
+    /// # Safety
+    /// `gate` must be the box below.
     unsafe extern "C" fn stall(gate: *mut std::ffi::c_void) {
         // SAFETY: it is the box below.
         let gate = unsafe { Box::from_raw(gate.cast::<mpsc::Receiver<()>>()) };

@@ -1,10 +1,10 @@
 //! The whole suite, as one executable so that the bundle stays small.
 
+#[cfg(feature = "gpu")]
+mod archs;
 mod auto;
 mod batches;
 mod cpu;
-#[cfg(feature = "gpu")]
-mod dialects;
 mod edges;
 mod extremes;
 mod fusion;

@@ -1,8 +1,8 @@
-//! The fused steps in every kernel. Each recipe is compiled anew, so the kernels are dealt out to several tests.
+//! The post-ops in every kernel. Each `EpilogueConfig` is compiled anew, so the kernels are spread over several tests.
 
 use oxgemm::Rounding;
 use oxgemm_core::epilogue::ACTIVATIONS;
-use oxgemm_tests::Bias;
+use oxgemm_tests::{Bias, PostOp, check_each, fails_without};
 
 use super::*;
 
@@ -14,7 +14,25 @@ pub fn settings(variant: &'static Variant) -> [Fused; 2] {
     [Fused { addend, bias: row, activation, ..Fused::default() }, Fused { bias: column, rounding, ..Fused::default() }]
 }
 
-fn takes_the_fused_steps(variant: &'static Variant) {
+/// Fails unless `variant` wrote C in nearly all of these checked cases, and on each of the `paths` applied each of their
+/// post-ops in a case that would fail without it.
+fn assert_applied(variant: &Variant, checked: &[(Case, String)], paths: &[&str]) {
+    // A plan's last step writes C. An earlier one has no post-ops, whichever kernel runs it.
+    let last_steps: Vec<String> = checked.iter().map(|(_, plan)| plan.lines().last().unwrap().to_owned()).collect();
+    assert_ran(variant, &last_steps);
+    if is_short_run() {
+        return;
+    }
+    let post_ops = PostOp::ALL.into_iter().filter(|post_op| checked.iter().any(|(case, _)| post_op.is_in(case)));
+    for (post_op, path) in post_ops.flat_map(|post_op| paths.iter().map(move |path| (post_op, path))) {
+        let mut on_path =
+            checked.iter().zip(&last_steps).filter(|(_, step)| runs(variant, step) && step.contains(path));
+        let is_shown = on_path.any(|((case, _), _)| fails_without(case, post_op));
+        assert!(is_shown, "no case of {} with `{path}` would fail without {post_op:?}", variant.name);
+    }
+}
+
+fn applies_every_post_op(variant: &'static Variant) {
     let mut space = space(variant);
     let input = space.inputs[variant.index() % space.inputs.len()];
     let narrow =
@@ -24,20 +42,20 @@ fn takes_the_fused_steps(variant: &'static Variant) {
     if variant.family == Family::Reduce {
         (split_k, space.least_depth) = (3, 800);
     }
-    let target = Target::Resident(force(&gpu(), Overrides { variant: Some(variant), ..forced([1; 3], split_k, 2) }));
+    let target = Target::Resident(force(&gpu(), Overrides { variant: Some(variant), ..schedule([1; 3], split_k, 2) }));
     let [all, stochastic] = settings(variant);
-    // A sum has no more than rounding, but the same kernels finish a product with no k.
+    // A sum has no more than rounding, but the same kernels run the epilogue of a product with no k.
     let products = Space { operations: vec![Operation::Gemm], ..space.clone() }
         .cases_like([input, if is_sum { input } else { wide }], all);
     let products = products.prop_map(|case| Case { k: if is_sum { 0 } else { case.k }, ..case });
-    assert_ran(variant, &check_all(products, 40, &target));
+    assert_applied(variant, &check_each(products, 40, &target), &[", C "]);
     space.operations.retain(|&operation| operation != Operation::Scale);
-    assert_ran(variant, &check_all(space.cases_like([input, narrow], stochastic), 40, &target));
+    assert_applied(variant, &check_each(space.cases_like([input, narrow], stochastic), 40, &target), &[", C "]);
 }
 
-fn leave_by_the_outbox_and_from_clusters(variant: &'static Variant) {
+fn applies_them_in_async_stores_and_cluster_reduces(variant: &'static Variant) {
     let types = [[ElementType::F16, ElementType::Bf16][variant.index() % 2]; 2];
-    let target = |forced| Target::Resident(force(&gpu(), Overrides { variant: Some(variant), ..forced }));
+    let target = |overrides| Target::Resident(force(&gpu(), Overrides { variant: Some(variant), ..overrides }));
     let [all, stochastic] = settings(variant);
     for (like, cluster) in [(all, [2, 1, 1]), (Fused { rounding: Rounding::Nearest, ..stochastic }, [1; 3])] {
         let in_pairs = space(variant).cases_like(types, like).prop_map(|mut case| {
@@ -50,31 +68,32 @@ fn leave_by_the_outbox_and_from_clusters(variant: &'static Variant) {
             case.fused.bias.iter_mut().for_each(|(_, at)| in_lines(at));
             Case { m: case.m.next_multiple_of(multiple), n: case.n.next_multiple_of(multiple), ..case }
         });
-        assert_some_take(&check_all(in_pairs, 40, &target(forced(cluster, 1, 2))), &["C by TMA", "C in peeled rows"]);
+        let checked = check_each(in_pairs, 40, &target(schedule(cluster, 1, 2)));
+        assert_applied(variant, &checked, &["C by TMA", "C in peeled rows"]);
     }
     if allows_cluster_k([variant.tile[0], variant.tile[1]]) {
-        let plans = check_all(space(variant).cases_like(types, all), 20, &target(forced([1, 1, 2], 1, 2)));
-        assert_some_take(&plans, &["of 2 that"]);
+        let checked = check_each(space(variant).cases_like(types, all), 20, &target(schedule([1, 1, 2], 1, 2)));
+        assert_applied(variant, &checked, &["of 2 that"]);
     }
 }
 
-macro_rules! shares {
+macro_rules! shards {
     ($($name:ident)*) => {
-        const SHARES: &[&str] = &[$(stringify!($name)),*];
+        const SHARDS: &[&str] = &[$(stringify!($name)),*];
         $(
             #[test]
             #[ignore = "needs a Hopper GPU"]
             fn $name() {
-                for variant in VARIANTS.iter().filter(|it| SHARES[it.index() % SHARES.len()] == stringify!($name)) {
+                for variant in VARIANTS.iter().filter(|it| SHARDS[it.index() % SHARDS.len()] == stringify!($name)) {
                     if variant.family != Family::Realign {
-                        takes_the_fused_steps(variant);
+                        applies_every_post_op(variant);
                     }
                     if variant.family == Family::Sm90 && !variant.rounds_to_tf32() {
-                        leave_by_the_outbox_and_from_clusters(variant);
+                        applies_them_in_async_stores_and_cluster_reduces(variant);
                     }
                 }
             }
         )*
     };
 }
-shares!(first second third fourth fifth sixth seventh eighth);
+shards!(first second third fourth fifth sixth seventh eighth);

@@ -15,7 +15,7 @@ use proptest::strategy::Strategy;
 pub fn space(variant: &Variant) -> Space {
     let [m, n, k] = variant.tile.map(|len| len as usize);
     let space = match variant.family {
-        // Several tiles each way, and more than a lap of the ring.
+        // Several tiles each way, and more steps than the pipeline has stages.
         Family::Sm90 => Space { most: [4 * m + 9, 3 * n, 12 * k], inputs_are: Inputs::Aligned, ..Space::gemm() },
         Family::Unaligned => Space { most: [2 * m + 9, 2 * n + 9, 12 * k], ..Space::gemm() },
         Family::Gemv => Space { most: [9, 3 * n, 4 * k], ..Space::gemm() },
@@ -35,30 +35,39 @@ pub fn space(variant: &Variant) -> Space {
     }
 }
 
-/// Runs cases from `space` on `gpu` with choices `forced`, and returns their plans.
-fn exercise(space: Space, gpu: &Gpu, forced: Overrides, cases: u32) -> Vec<String> {
+/// Runs cases from `space` on `gpu` with `overrides`, and returns their plans.
+fn exercise(space: Space, gpu: &Gpu, overrides: Overrides, cases: u32) -> Vec<String> {
     // Scaling has no input, so C's type alone picks its kernel.
     let strategy = space.cases().prop_filter("runs another kernel, or none", |case| {
         case.operation != Operation::Scale || (case.types[1] == case.types[0] && case.beta.re != 1.0)
     });
-    let plans = check_all(strategy, cases, &Target::Resident(force(gpu, forced)));
+    let plans = check_all(strategy, cases, &Target::Resident(force(gpu, overrides)));
     assert!(!plans.is_empty());
     plans
 }
 
-fn exercise_variant(variant: &'static Variant, space: Space, forced: Overrides, cases: u32) -> Vec<String> {
-    let plans = exercise(space, &gpu(), Overrides { variant: Some(variant), ..forced }, cases);
+fn exercise_variant(variant: &'static Variant, space: Space, overrides: Overrides, cases: u32) -> Vec<String> {
+    let plans = exercise(space, &gpu(), Overrides { variant: Some(variant), ..overrides }, cases);
     assert_ran(variant, &plans);
     plans
 }
 
+fn runs(variant: &Variant, plan: &str) -> bool {
+    plan.contains(&format!("kernel {},", variant.name))
+}
+
+/// A short run, as under a sanitizer, cannot be expected to meet everything.
+fn is_short_run() -> bool {
+    std::env::var_os("PROPTEST_CASES").is_some()
+}
+
 pub fn assert_ran(variant: &Variant, plans: &[String]) {
     // Now and then, merging axes leaves strides that the variant cannot take.
-    let ran = plans.iter().filter(|plan| plan.contains(&format!("kernel {},", variant.name))).count();
+    let ran = plans.iter().filter(|plan| runs(variant, plan)).count();
     assert!(ran > 0 && ran + 1 >= plans.len() * 9 / 10, "{} ran {ran} of {} cases", variant.name, plans.len());
 }
 
-fn forced(cluster: [u32; 3], split_k: u32, most_clusters: u32) -> Overrides {
+fn schedule(cluster: [u32; 3], split_k: u32, most_clusters: u32) -> Overrides {
     let (split_k, most_clusters) = (NonZeroU32::new(split_k), NonZeroU32::new(most_clusters));
     Overrides { cluster: Some(cluster), split_k, most_clusters, ..Overrides::default() }
 }
@@ -72,43 +81,42 @@ fn each_of(family: Family, test: impl Fn(&'static Variant) + Sync) {
     });
 }
 
-fn assert_some_take(plans: &[String], routes: &[&str]) {
-    // A short run, as under a sanitizer, cannot be expected to meet everything.
-    if std::env::var_os("PROPTEST_CASES").is_none() {
-        for route in routes {
-            assert!(plans.iter().any(|plan| plan.contains(route)), "no case had {route}: {}", plans[0]);
+fn assert_some_plan_has(plans: &[String], paths: &[&str]) {
+    if !is_short_run() {
+        for path in paths {
+            assert!(plans.iter().any(|plan| plan.contains(path)), "no case had {path}: {}", plans[0]);
         }
     }
 }
 
 fn portable(variant: &'static Variant) {
-    let in_place = |forced| Overrides { repacks: Some(false), ..forced };
-    let plans = exercise_variant(variant, space(variant), in_place(forced([1; 3], 1, 0)), 100);
-    assert_some_take(&plans, &["A scalar", "B scalar", "C vectorised", "C scalar"]);
+    let in_place = |overrides| Overrides { repacks: Some(false), ..overrides };
+    let plans = exercise_variant(variant, space(variant), in_place(schedule([1; 3], 1, 0)), 100);
+    assert_some_plan_has(&plans, &["A scalar", "B scalar", "C vectorised", "C scalar"]);
     if variant.family != Family::Fma {
-        assert_some_take(&plans, &["A vectorised", "B vectorised"]);
+        assert_some_plan_has(&plans, &["A vectorised", "B vectorised"]);
     }
     exercise_variant(
         variant,
         space(variant),
-        Overrides { widest_access: Some(Access::Scalar), ..in_place(forced([1; 3], 3, 2)) },
+        Overrides { widest_access: Some(Access::Scalar), ..in_place(schedule([1; 3], 3, 2)) },
         20,
     );
     if matches!(variant.family, Family::Tmma | Family::Dmma) {
         let copies = Overrides { repacks: Some(true), ..Overrides::default() };
-        assert_some_take(&exercise_variant(variant, space(variant), copies, 20), &["scratch\nadd"]);
+        assert_some_plan_has(&exercise_variant(variant, space(variant), copies, 20), &["scratch\nadd"]);
     }
 }
 
-/// k shared within clusters, split through scratch, and both.
+/// Cluster reduces, split-K through scratch, and both.
 fn split_k(variant: &'static Variant) {
-    let has_room = |sharers: u32| sharers == 1 || allows_cluster_k([variant.tile[0], variant.tile[1]]);
-    for (sharers, split_k, words) in
+    let has_room = |cluster_k: u32| cluster_k == 1 || allows_cluster_k([variant.tile[0], variant.tile[1]]);
+    for (cluster_k, split_k, words) in
         [(2, 1, "of 2 that"), (4, 1, "of 4 that"), (8, 1, "of 8 that"), (1, 3, "3 parts"), (2, 2, "k, k in 2")]
     {
-        if has_room(sharers) {
-            let plans = exercise_variant(variant, space(variant), forced([1, 1, sharers], split_k, 2), 24);
-            assert_some_take(&plans, &[words]);
+        if has_room(cluster_k) {
+            let plans = exercise_variant(variant, space(variant), schedule([1, 1, cluster_k], split_k, 2), 24);
+            assert_some_plan_has(&plans, &[words]);
         }
     }
 }
@@ -130,11 +138,11 @@ fn every_dmma_gemm() {
 fn every_hmma_and_tmma_gemm() {
     each_of(Family::Tmma, portable);
     each_of(Family::Hmma, |variant| {
-        let plans = exercise_variant(variant, space(variant), forced([1; 3], 1, 0), 100);
-        assert_some_take(&plans, &["C vectorised", "C scalar"]);
+        let plans = exercise_variant(variant, space(variant), schedule([1; 3], 1, 0), 100);
+        assert_some_plan_has(&plans, &["C vectorised", "C scalar"]);
         let any_strides = Space { inputs_are: Inputs::Anything, ..space(variant) };
-        assert_some_take(
-            &exercise_variant(variant, any_strides, forced([1; 3], 3, 0), 30),
+        assert_some_plan_has(
+            &exercise_variant(variant, any_strides, schedule([1; 3], 3, 0), 30),
             &["scratch\nadd", "3 parts"],
         );
     });
@@ -142,10 +150,10 @@ fn every_hmma_and_tmma_gemm() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn every_dot_product() {
+fn every_gemv() {
     each_of(Family::Gemv, |variant| {
-        exercise_variant(variant, space(variant), forced([1; 3], 1, 0), 200);
-        assert_some_take(&exercise_variant(variant, space(variant), forced([1; 3], 3, 0), 50), &["3 parts"]);
+        exercise_variant(variant, space(variant), schedule([1; 3], 1, 0), 200);
+        assert_some_plan_has(&exercise_variant(variant, space(variant), schedule([1; 3], 3, 0), 50), &["3 parts"]);
     });
 }
 
@@ -162,17 +170,17 @@ fn every_packed_kernel() {
     for family in [Family::Tiny, Family::Packed] {
         each_of(family, |variant| {
             let plans = exercise_variant(variant, space(variant), Overrides::default(), 150);
-            assert_some_take(
+            assert_some_plan_has(
                 &plans,
                 &["A vectorised", "A scalar", "B vectorised", "B scalar", "C vectorised", "C scalar"],
             );
-            // With few blocks, each takes many slabs.
-            exercise_variant(variant, space(variant), forced([1; 3], 1, 1), 100);
+            // With few blocks, each takes many tiles.
+            exercise_variant(variant, space(variant), schedule([1; 3], 1, 1), 100);
             for long in 0..2 {
                 exercise_variant(
                     variant,
                     Space { most_entries: 3, ..space(variant).thin(long) },
-                    forced([1; 3], 1, 3),
+                    schedule([1; 3], 1, 3),
                     50,
                 );
             }
@@ -206,27 +214,30 @@ fn every_realignment() {
 #[ignore = "needs a GPU"]
 fn every_reduction() {
     each_of(Family::Reduce, |variant| {
-        // Fewer parts than warps, and more than they load at once.
+        // Fewer splits than warps, and more than they load at once.
         for split_k in [2, 13, 100] {
-            // Some kernel must have a step for each part.
+            // Some kernel must have a step for each split.
             let space = Space { least_depth: 800, ..space(variant) };
-            exercise_variant(variant, space, forced([1; 3], split_k, 3), 30);
+            exercise_variant(variant, space, schedule([1; 3], split_k, 3), 30);
         }
     });
 }
 
 #[test]
 #[ignore = "needs a Hopper GPU"]
-fn every_hopper_gemm() {
+fn every_sm90_gemm() {
     each_of(Family::Sm90, |variant| {
-        // With one or two clusters, each takes many tiles, so results are still leaving when the next tile starts.
+        // With one or two clusters, each takes many tiles, so stores are still in flight when the next tile starts.
         for (cluster, most_clusters) in [([1, 1, 1], 2), ([2, 1, 1], 1), ([1, 2, 1], 2), ([2, 1, 1], 0)] {
-            let forced = forced(cluster, 1, most_clusters);
-            assert_some_take(&exercise_variant(variant, space(variant), forced, 40), &["C vectorised", "C scalar"]);
+            let overrides = schedule(cluster, 1, most_clusters);
+            assert_some_plan_has(
+                &exercise_variant(variant, space(variant), overrides, 40),
+                &["C vectorised", "C scalar"],
+            );
             if variant.rounds_to_tf32() {
                 continue;
             }
-            // Few random cases have a C that can leave through the outbox.
+            // Few random cases have a C that the async store can write.
             let plain = space(variant).cases().prop_map(|case| {
                 let [a, b, c] = case.placements;
                 let placements = [a, b, Placement { step: 1, backward: false, ..c }];
@@ -236,9 +247,12 @@ fn every_hopper_gemm() {
                 let [m, n] = [case.m, case.n].map(|len| len.next_multiple_of(8));
                 if case.seed.is_multiple_of(2) { Case { m, n, placements: [a, b, aligned], ..case } } else { case }
             });
-            let plans =
-                check_all(plain, 30, &Target::Resident(force(&gpu(), Overrides { variant: Some(variant), ..forced })));
-            assert_some_take(&plans, &["C by TMA", "C in peeled rows"]);
+            let plans = check_all(
+                plain,
+                30,
+                &Target::Resident(force(&gpu(), Overrides { variant: Some(variant), ..overrides })),
+            );
+            assert_some_plan_has(&plans, &["C by TMA", "C in peeled rows"]);
         }
         split_k(variant);
     });
@@ -246,32 +260,35 @@ fn every_hopper_gemm() {
 
 #[test]
 #[ignore = "needs a Hopper GPU"]
-fn every_mma_gemm() {
+fn every_unaligned_gemm() {
     each_of(Family::Unaligned, |variant| {
-        let plans = exercise_variant(variant, space(variant), forced([1; 3], 1, 0), 200);
-        assert_some_take(&plans, &["A vectorised", "A realigned", "A scalar", "B realigned", "B scalar", "C scalar"]);
+        let plans = exercise_variant(variant, space(variant), schedule([1; 3], 1, 0), 200);
+        assert_some_plan_has(
+            &plans,
+            &["A vectorised", "A realigned", "A scalar", "B realigned", "B scalar", "C scalar"],
+        );
         split_k(variant);
     });
 }
 
 #[test]
 #[ignore = "needs a Hopper GPU"]
-fn the_indirect_path_whole_and_in_panels() {
+fn repacking_whole_and_in_panels() {
     each_of(Family::Sm90, |variant| {
         let any_strides = Space { inputs_are: Inputs::Anything, ..space(variant) };
-        assert_some_take(&exercise_variant(variant, any_strides, Overrides::default(), 20), &["scratch\nadd"]);
+        assert_some_plan_has(&exercise_variant(variant, any_strides, Overrides::default(), 20), &["scratch\nadd"]);
     });
     let in_panels = |family: Family, input: ElementType| {
         let variant = VARIANTS.iter().find(|variant| variant.family == family && variant.types.a == input).unwrap();
         let most = [700, 700, 140 / input.size() as usize];
         let large = Space { inputs_are: Inputs::Anything, most, ..space(variant) };
-        let forced = Overrides { variant: Some(variant), repacks: Some(true), ..Overrides::default() };
+        let overrides = Overrides { variant: Some(variant), repacks: Some(true), ..Overrides::default() };
         let plans = [30_000, 100_000, 300_000]
-            .map(|limit| exercise(large.clone(), &gpu().with_scratch_limit(limit), forced, 40));
-        assert_some_take(&plans.concat(), &["panels"]);
+            .map(|limit| exercise(large.clone(), &gpu().with_scratch_limit(limit), overrides, 40));
+        assert_some_plan_has(&plans.concat(), &["panels"]);
         let fused = Fused { addend: Some(Placement::DENSE), ..fused::settings(variant)[1] };
-        let target = Target::Resident(force(&gpu().with_scratch_limit(100_000), forced));
-        assert_some_take(&check_all(large.cases_like([input; 2], fused), 40, &target), &["panels"]);
+        let target = Target::Resident(force(&gpu().with_scratch_limit(100_000), overrides));
+        assert_some_plan_has(&check_all(large.cases_like([input; 2], fused), 40, &target), &["panels"]);
     };
     std::thread::scope(|scope| {
         scope.spawn(|| in_panels(Family::Sm90, ElementType::F16));
@@ -284,7 +301,7 @@ fn the_indirect_path_whole_and_in_panels() {
 #[ignore = "needs a GPU"]
 fn with_no_scratch_allowed_none_is_taken() {
     let space = Space { most: [100, 100, 3000], ..Space::gemm() };
-    let plans = exercise(space, &gpu().with_scratch_limit(0), forced([1; 3], 4, 0), 100);
+    let plans = exercise(space, &gpu().with_scratch_limit(0), schedule([1; 3], 4, 0), 100);
     assert!(plans.iter().all(|plan| !plan.contains("scratch")));
 }
 

@@ -2,7 +2,7 @@
 
 use std::cell::{OnceCell, RefCell};
 
-use oxgemm::{Activation, Element, OutputOf, Precision, Rounding, c64};
+use oxgemm::{Activation, Cpu, Element, OutputOf, Precision, Rounding, c64};
 use oxgemm_core::epilogue::{RngCounter, round_stochastically};
 use oxgemm_core::{ElementType, Scalar, with_types};
 use oxgemm_cpu::reference::Expected;
@@ -12,7 +12,7 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
 use crate::placement::Placed;
-use crate::{Case, Data, Target, oracle};
+use crate::{Case, Data, PostOp, Target, oracle};
 
 const POISON: c64 = c64::new(f64::NAN, f64::NAN);
 /// Finite, so that a stray read-modify-write shows as well as a stray write, and no result of any case.
@@ -33,7 +33,7 @@ pub fn to_c64<T: Element>(element: T) -> c64 {
 /// # Panics
 /// If the result is wrong.
 pub fn check(case: &Case, target: &Target) -> String {
-    judge(case, target).unwrap_or_else(|fault| panic!("{fault}\n{case:?}"))
+    verify(case, case, target).unwrap_or_else(|fault| panic!("{fault}\n{case:?}"))
 }
 
 /// So many `cases` from a fixed seed, which `PROPTEST_RNG_SEED` overrides.
@@ -50,20 +50,32 @@ pub fn config(cases: u32) -> Config {
 /// # Panics
 /// If a result is wrong, with the first case and the smallest found.
 pub fn check_all(strategy: impl Strategy<Value = Case>, cases: u32, target: &Target) -> Vec<String> {
+    check_each(strategy, cases, target).into_iter().map(|(_, plan)| plan).collect()
+}
+
+/// As [`check_all`], and returns each case with its plan.
+pub fn check_each(strategy: impl Strategy<Value = Case>, cases: u32, target: &Target) -> Vec<(Case, String)> {
     let cases = if std::env::var_os("PROPTEST_CASES").is_some() { Config::default().cases } else { cases };
     let config = Config { max_shrink_iters: 300, ..config(cases) };
     let (plans, first_fault) = (RefCell::new(Vec::new()), OnceCell::new());
     let outcome = TestRunner::new(config).run(&strategy, |case| {
         // After a fault on the GPU every case fails, so the smallest says nothing.
         let note = |fault: &String| _ = first_fault.set(format!("{fault}\n{case:?}"));
-        plans.borrow_mut().push(judge(&case, target).inspect_err(note).map_err(TestCaseError::fail)?);
+        let plan = verify(&case, &case, target).inspect_err(note).map_err(TestCaseError::fail)?;
+        plans.borrow_mut().push((case, plan));
         Ok(())
     });
     outcome.map_or_else(|smallest| panic!("first: {first_fault:?}\nsmallest: {smallest:?}"), |()| plans.into_inner())
 }
 
-fn judge(case: &Case, target: &Target) -> Result<String, String> {
-    with_types!(case.types[0], case.types[1], judge_as(case, target))
+/// Whether `case` would fail on a device that dropped `post_op` and was right otherwise. The CPU plays that device.
+pub fn fails_without(case: &Case, post_op: PostOp) -> bool {
+    post_op.is_in(case) && verify(case, &post_op.dropped_from(case), &Target::host(Cpu::new())).is_err()
+}
+
+/// Makes `call` on the data of `case`, and compares the result with what `case` should give. Returns the plan.
+fn verify(case: &Case, call: &Case, target: &Target) -> Result<String, String> {
+    with_types!(case.types[0], case.types[1], verify_as(case, call, target))
 }
 
 /// A buffer with `background` between the elements, and the elements' values as the view shows them.
@@ -83,12 +95,12 @@ fn fill<T: Element>(
 fn is_right<O: Element>(case: &Case, found: O, expected: Expected, place: [usize; 3]) -> bool {
     let is_exact = case.data == Data::Integers && matches!(case.fused.activation, None | Some(Activation::Relu));
     match case.fused.rounding {
-        Rounding::Stochastic { seed } if size_of::<O>() == 2 && is_exact => {
+        Rounding::Stochastic { seed } if O::ELEMENT_TYPE.is_half() && is_exact => {
             let counter = RngCounter::new(seed).skip(place.map(|index| index as u64)).first;
             let rounded = round_stochastically(expected.value.re as f32, O::ELEMENT_TYPE, counter);
             found == from_c64(f64::from(rounded).into())
         }
-        Rounding::Stochastic { .. } if size_of::<O>() == 2 => {
+        Rounding::Stochastic { .. } if O::ELEMENT_TYPE.is_half() => {
             expected.admits_within(to_c64(found), O::ELEMENT_TYPE, case.k, 1.0)
         }
         _ if is_exact => found == from_c64(expected.value),
@@ -96,7 +108,7 @@ fn is_right<O: Element>(case: &Case, found: O, expected: Expected, place: [usize
     }
 }
 
-fn judge_as<T: Element, O: OutputOf<T>>(case: &Case, target: &Target) -> Result<String, String> {
+fn verify_as<T: Element, O: OutputOf<T>>(case: &Case, call: &Case, target: &Target) -> Result<String, String> {
     let entries: usize = case.batch.iter().product();
     let placed = case.placed();
     let mut rng = SmallRng::seed_from_u64(case.seed);
@@ -108,8 +120,8 @@ fn judge_as<T: Element, O: OutputOf<T>>(case: &Case, target: &Target) -> Result<
         }
         Data::Random => rng.random_range(-1.0..1.0),
     };
-    // Whatever has weight zero must not be read, so it holds NaN.
-    let is_unread = |operand: usize, entry: usize| case.weights(entry)[operand] == c64::ZERO;
+    // An operand whose scalar is zero must not be read, so it holds NaN.
+    let is_unread = |operand: usize, entry: usize| case.operand_scalars(entry)[operand] == c64::ZERO;
     let is_never_read = [0, 1, 2, 3, 4].map(|operand| (0..entries.min(5)).all(|entry| is_unread(operand, entry)));
     let mut value = |operand: usize, entry: usize| {
         let is_own = placed[operand].keeps_entries_apart;
@@ -122,7 +134,7 @@ fn judge_as<T: Element, O: OutputOf<T>>(case: &Case, target: &Target) -> Result<
     let (bias, bias_values) = fill::<O>(&placed[4], entries, POISON, |entry| value(4, entry));
 
     let plan =
-        target.run(case, &placed, [&a, &b], &mut c, [&addend, &bias]).map_err(|error| error.to_string())?.to_string();
+        target.run(call, &placed, [&a, &b], &mut c, [&addend, &bias]).map_err(|error| error.to_string())?.to_string();
 
     let guard = from_c64::<O>(GUARD);
     let rounds = plan.contains("TF32");

@@ -8,11 +8,11 @@ use oxgemm_tests::{Target, check_all, gpu};
 
 use crate::variants::{assert_ran, space};
 
-/// Forces each pipelined kernel, since the dialects rewrite its copies or its products, and lets the planner pick others.
-fn run_as(facts: DeviceProps) {
-    let gpu = &impersonate(&gpu(), facts);
+/// Forces each multistage kernel, since an `Arch` rewrites its copies or its products, and lets the planner pick others.
+fn run_as(props: DeviceProps) {
+    let gpu = &impersonate(&gpu(), props);
     std::thread::scope(|scope| {
-        for variant in VARIANTS.iter().filter(|variant| variant.multistage().is_some() && facts.supports(variant)) {
+        for variant in VARIANTS.iter().filter(|variant| variant.multistage().is_some() && props.supports(variant)) {
             let target = Target::Resident(force(gpu, Overrides { variant: Some(variant), ..Overrides::default() }));
             scope.spawn(move || assert_ran(variant, &check_all(space(variant).cases(), 30, &target)));
         }
