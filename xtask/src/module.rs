@@ -45,7 +45,7 @@ pub fn extract(all: &str, variant: &Variant) -> Result<String> {
         ensure!(signature.contains(&format!(".align 8 {maps}")), "{name} does not start with its tensor maps");
         signature = signature.replace(&format!(".align 8 {maps}"), &format!(".align 64 {maps}"));
     }
-    // Before Hopper fewer threads fit on a multiprocessor, and the `Mma` kernel needs more registers.
+    // Before Hopper fewer threads fit on a multiprocessor, and the `Unaligned` kernel needs more registers.
     let only_if_clustered =
         if variant.family == Family::Unaligned || threads * resident_blocks > 1024 { SM90_ONLY } else { "" };
     Ok(format!(

@@ -10,7 +10,8 @@ const WAIT: &str = "griddepcontrol.wait";
 /// Fails if some path through `ptx` reaches a global load or store and has passed no wait.
 pub fn check(family: Family, ptx: &str) -> Result<()> {
     ensure!(ptx.contains(WAIT), "it does not wait for its predecessor");
-    // Not every path in their text can be taken: Hopper's consumers wait for its producers, and `Mma` on a loop's first turn.
+    // Not every path in their text can be taken: `Sm90`'s consumers wait for its producers, and `Unaligned` waits in a
+    // loop's first iteration.
     if matches!(family, Family::Sm90 | Family::Unaligned) {
         return Ok(());
     }

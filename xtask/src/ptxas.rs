@@ -45,14 +45,15 @@ pub fn check(variant: &Variant, module: &str, library: &str, folder: &Path) -> R
         let report = String::from_utf8_lossy(&output.stderr);
         ensure!(output.status.success(), "{} for {gpu}: {report}", variant.name);
         let most_stack = if epilogue.is_fused() { FUSED_STACK_BYTES } else { 0 };
-        let registers = judge(&report, most_stack).with_context(|| format!("{} for {gpu}{suffix}", variant.name))?;
+        let registers =
+            registers_in(&report, most_stack).with_context(|| format!("{} for {gpu}{suffix}", variant.name))?;
         line += &format!(" {registers:>3} {gpu}{suffix}");
     }
     Ok(line)
 }
 
 /// The number of registers in a report, unless it shows any warning, or a stack frame of more than `most_stack` bytes.
-fn judge(report: &str, most_stack: u32) -> Result<u32> {
+fn registers_in(report: &str, most_stack: u32) -> Result<u32> {
     // A serialised `wgmma` and an ignored `setmaxnreg` are reported as mere information.
     let complaint = |line: &&str| ["warning", "Performance Loss", "(C75"].iter().any(|word| line.contains(word));
     if let Some(line) = report.lines().find(complaint) {
@@ -73,12 +74,12 @@ mod tests {
 
     #[test]
     fn only_a_clean_report_passes() {
-        assert_eq!(judge(CLEAN, 0).unwrap(), 168);
-        assert!(judge(&CLEAN.replace("0 bytes stack", "80 bytes stack"), 0).is_err());
-        assert!(judge(&CLEAN.replace("0 bytes stack", "80 bytes stack"), 80).is_ok());
+        assert_eq!(registers_in(CLEAN, 0).unwrap(), 168);
+        assert!(registers_in(&CLEAN.replace("0 bytes stack", "80 bytes stack"), 0).is_err());
+        assert!(registers_in(&CLEAN.replace("0 bytes stack", "80 bytes stack"), 80).is_ok());
         let serialised =
             "ptxas info    : (C7510) Potential Performance Loss: wgmma.mma_async instructions are serialized";
-        assert!(judge(&format!("{serialised}\n{CLEAN}"), 0).is_err());
-        assert!(judge("", 0).is_err());
+        assert!(registers_in(&format!("{serialised}\n{CLEAN}"), 0).is_err());
+        assert!(registers_in("", 0).is_err());
     }
 }

@@ -91,8 +91,8 @@ fn only_hopper_with_a_recent_driver_gets_its_kernel() {
 }
 
 #[test]
-fn every_variant_is_picked_for_something() {
-    let mut unpicked: HashSet<&str> = VARIANTS.iter().map(|variant| variant.name).collect();
+fn every_variant_is_selected_for_something() {
+    let mut unselected: HashSet<&str> = VARIANTS.iter().map(|variant| variant.name).collect();
     for seed in 0..60_000 {
         let mut draws = (0..).map(|draw| RngCounter::new(16 * seed + draw).first >> 8);
         let mut below = |end: u64| draws.next().unwrap() % end;
@@ -105,9 +105,9 @@ fn every_variant_is_picked_for_something() {
             dense(element, shape)[0],
         );
         let problem = [permitting(operands, true), product(operands), copy][below(3) as usize];
-        steps_of(problem, &planner(&props, GIB)).iter().for_each(|step| _ = unpicked.remove(step.variant.name));
+        steps_of(problem, &planner(&props, GIB)).iter().for_each(|step| _ = unselected.remove(step.variant.name));
     }
-    assert_eq!(unpicked, HashSet::new());
+    assert_eq!(unselected, HashSet::new());
 }
 
 proptest! {
@@ -124,7 +124,7 @@ proptest! {
         let problem = permitting(laid_out(element, shape, transposed), permits_tf32);
         for step in steps_of(problem, &planner(&props, if shape[0] < 1 << 24 { GIB } else { 0 })) {
             prop_assert!(props.supports(step.variant) && step.params.smem.shared_bytes <= props.shared_bytes);
-            // Only a pipeline that starts early asks for more than it needs, to keep other blocks away.
+            // Only a multistage kernel under PDL asks for more than it needs, to keep other blocks away.
             let may_pad = step.variant.multistage().is_some() && props.arch() == Arch::Sm90;
             let padded = if may_pad { (props.shared_bytes + SYSTEM_BYTES) / 2 } else { 0 };
             prop_assert!(step.params.smem.shared_bytes <= step.variant.shared_bytes.max(padded));
