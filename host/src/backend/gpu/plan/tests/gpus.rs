@@ -2,10 +2,11 @@
 
 use oxgemm_core::epilogue::RngCounter;
 use oxgemm_core::kernel::{EpilogueConfig, SYSTEM_BYTES};
-use oxgemm_core::ptx::{Arch, KernelKey, specialise};
+use oxgemm_core::ptx::{Arch, KernelKey};
 use proptest::prelude::{ProptestConfig, Strategy as _, prop, prop_assert, proptest};
 
 use super::*;
+use crate::backend::gpu::jit;
 
 #[test]
 fn each_gpu_multiplies_with_its_fastest_unit() {
@@ -54,8 +55,6 @@ fn no_gpu_is_offered_an_instruction_that_it_lacks() {
         let newer = since.iter().filter(|(capability, _)| *capability > props.capability).flat_map(|(_, words)| *words);
         let lacking: Vec<_> = newer.chain(HOPPER_ALONE.iter().filter(|_| props.capability != 90)).collect();
         for variant in VARIANTS.iter().filter(|variant| props.supports(variant)) {
-            let read =
-                |name| std::fs::read_to_string(format!("{}/ptx/{name}.ptx", env!("CARGO_MANIFEST_DIR"))).unwrap();
             let input = if variant.serves(Types::of(Bf16)) { Bf16 } else { variant.types.a };
             let key = KernelKey {
                 types: Types::of(input),
@@ -67,7 +66,7 @@ fn no_gpu_is_offered_an_instruction_that_it_lacks() {
             } else {
                 key
             };
-            let module = specialise(variant, &read(variant.name), &read("functions"), key).unwrap();
+            let module = jit::ptx(variant, key).unwrap();
             let code = module.lines().filter(|line| !line.starts_with("//")).collect::<Vec<_>>().join("\n");
             let target = code.split_once(".target sm_").unwrap().1[..2].parse::<u32>().unwrap();
             assert!(target <= props.capability, "{} on {name}", variant.name);
@@ -92,8 +91,8 @@ fn only_hopper_with_a_recent_driver_gets_its_kernel() {
 }
 
 #[test]
-fn every_variant_is_picked_for_something() {
-    let mut unpicked: HashSet<&str> = VARIANTS.iter().map(|variant| variant.name).collect();
+fn every_variant_is_selected_for_something() {
+    let mut unselected: HashSet<&str> = VARIANTS.iter().map(|variant| variant.name).collect();
     for seed in 0..60_000 {
         let mut draws = (0..).map(|draw| RngCounter::new(16 * seed + draw).first >> 8);
         let mut below = |end: u64| draws.next().unwrap() % end;
@@ -106,9 +105,9 @@ fn every_variant_is_picked_for_something() {
             dense(element, shape)[0],
         );
         let problem = [permitting(operands, true), product(operands), copy][below(3) as usize];
-        steps_of(problem, &planner(&props, GIB)).iter().for_each(|step| _ = unpicked.remove(step.variant.name));
+        steps_of(problem, &planner(&props, GIB)).iter().for_each(|step| _ = unselected.remove(step.variant.name));
     }
-    assert_eq!(unpicked, HashSet::new());
+    assert_eq!(unselected, HashSet::new());
 }
 
 proptest! {
@@ -125,7 +124,7 @@ proptest! {
         let problem = permitting(laid_out(element, shape, transposed), permits_tf32);
         for step in steps_of(problem, &planner(&props, if shape[0] < 1 << 24 { GIB } else { 0 })) {
             prop_assert!(props.supports(step.variant) && step.params.smem.shared_bytes <= props.shared_bytes);
-            // Only a pipeline that starts early asks for more than it needs, to keep other blocks away.
+            // Only a multistage kernel under PDL asks for more than it needs, to keep other blocks away.
             let may_pad = step.variant.multistage().is_some() && props.arch() == Arch::Sm90;
             let padded = if may_pad { (props.shared_bytes + SYSTEM_BYTES) / 2 } else { 0 };
             prop_assert!(step.params.smem.shared_bytes <= step.variant.shared_bytes.max(padded));

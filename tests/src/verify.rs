@@ -1,0 +1,161 @@
+//! Runs cases among guard values, and compares the results with the oracle's.
+
+use std::cell::{OnceCell, RefCell};
+
+use oxgemm::{Activation, Cpu, Element, OutputOf, Precision, Rounding, c64};
+use oxgemm_core::epilogue::{RngCounter, round_stochastically};
+use oxgemm_core::{ElementType, Scalar, with_types};
+use oxgemm_cpu::reference::Expected;
+use proptest::strategy::Strategy;
+use proptest::test_runner::{Config, RngSeed, TestCaseError, TestRunner};
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+
+use crate::placement::Placed;
+use crate::{Case, Data, PostOp, Target, oracle};
+
+const POISON: c64 = c64::new(f64::NAN, f64::NAN);
+/// Finite, so that a stray read-modify-write shows as well as a stray write, and no result of any case.
+const GUARD: c64 = c64::new(-12288.0, 12288.0);
+
+/// The element nearest to `value`, without its imaginary part if the type is real.
+pub fn from_c64<T: Element>(value: c64) -> T {
+    T::round_from_scalar(Scalar::from_c64(value))
+}
+
+/// The element's exact value.
+pub fn to_c64<T: Element>(element: T) -> c64 {
+    element.widen_to_scalar().to_c64()
+}
+
+/// Runs `case` on `target` and returns its plan.
+///
+/// # Panics
+/// If the result is wrong.
+pub fn check(case: &Case, target: &Target) -> String {
+    verify(case, case, target).unwrap_or_else(|fault| panic!("{fault}\n{case:?}"))
+}
+
+/// So many `cases` from a fixed seed, which `PROPTEST_RNG_SEED` overrides.
+pub fn config(cases: u32) -> Config {
+    let from_environment = Config::default();
+    let is_seeded = from_environment.rng_seed != RngSeed::Random;
+    let rng_seed = if is_seeded { from_environment.rng_seed } else { RngSeed::Fixed(1) };
+    Config { cases, rng_seed, failure_persistence: None, ..from_environment }
+}
+
+/// Runs `cases` cases from `strategy` and returns their plans. `PROPTEST_CASES` and `PROPTEST_RNG_SEED` override the
+/// number and the fixed seed.
+///
+/// # Panics
+/// If a result is wrong, with the first case and the smallest found.
+pub fn check_all(strategy: impl Strategy<Value = Case>, cases: u32, target: &Target) -> Vec<String> {
+    check_each(strategy, cases, target).into_iter().map(|(_, plan)| plan).collect()
+}
+
+/// As [`check_all`], and returns each case with its plan.
+pub fn check_each(strategy: impl Strategy<Value = Case>, cases: u32, target: &Target) -> Vec<(Case, String)> {
+    let cases = if std::env::var_os("PROPTEST_CASES").is_some() { Config::default().cases } else { cases };
+    let config = Config { max_shrink_iters: 300, ..config(cases) };
+    let (plans, first_fault) = (RefCell::new(Vec::new()), OnceCell::new());
+    let outcome = TestRunner::new(config).run(&strategy, |case| {
+        // After a fault on the GPU every case fails, so the smallest says nothing.
+        let note = |fault: &String| _ = first_fault.set(format!("{fault}\n{case:?}"));
+        let plan = verify(&case, &case, target).inspect_err(note).map_err(TestCaseError::fail)?;
+        plans.borrow_mut().push((case, plan));
+        Ok(())
+    });
+    outcome.map_or_else(|smallest| panic!("first: {first_fault:?}\nsmallest: {smallest:?}"), |()| plans.into_inner())
+}
+
+/// Whether `case` would fail on a device that dropped `post_op` and was right otherwise. The CPU plays that device.
+pub fn fails_without(case: &Case, post_op: PostOp) -> bool {
+    post_op.is_in(case) && verify(case, &post_op.dropped_from(case), &Target::host(Cpu::new())).is_err()
+}
+
+/// Makes `call` on the data of `case`, and compares the result with what `case` should give. Returns the plan.
+fn verify(case: &Case, call: &Case, target: &Target) -> Result<String, String> {
+    with_types!(case.types[0], case.types[1], verify_as(case, call, target))
+}
+
+/// A buffer with `background` between the elements, and the elements' values as the view shows them.
+fn fill<T: Element>(
+    placed: &Placed,
+    entries: usize,
+    background: c64,
+    mut next: impl FnMut(usize) -> c64,
+) -> (Vec<T>, Vec<c64>) {
+    let mut buffer = vec![from_c64::<T>(background); placed.len];
+    placed.indices(entries).enumerate().for_each(|(i, index)| buffer[index] = from_c64(next(placed.entry_of(i))));
+    let values = placed.indices(entries).map(|index| to_c64(buffer[index]).conjugate_if(placed.conjugate)).collect();
+    (buffer, values)
+}
+
+/// Whether `found` may stand at that entry, row and column. Where the sums are exact, so is their stochastic rounding.
+fn is_right<O: Element>(case: &Case, found: O, expected: Expected, place: [usize; 3]) -> bool {
+    let is_exact = case.data == Data::Integers && matches!(case.fused.activation, None | Some(Activation::Relu));
+    match case.fused.rounding {
+        Rounding::Stochastic { seed } if O::ELEMENT_TYPE.is_half() && is_exact => {
+            let counter = RngCounter::new(seed).skip(place.map(|index| index as u64)).first;
+            let rounded = round_stochastically(expected.value.re as f32, O::ELEMENT_TYPE, counter);
+            found == from_c64(f64::from(rounded).into())
+        }
+        Rounding::Stochastic { .. } if O::ELEMENT_TYPE.is_half() => {
+            expected.admits_within(to_c64(found), O::ELEMENT_TYPE, case.k, 1.0)
+        }
+        _ if is_exact => found == from_c64(expected.value),
+        _ => expected.admits(to_c64(found), O::ELEMENT_TYPE, case.k),
+    }
+}
+
+fn verify_as<T: Element, O: OutputOf<T>>(case: &Case, call: &Case, target: &Target) -> Result<String, String> {
+    let entries: usize = case.batch.iter().product();
+    let placed = case.placed();
+    let mut rng = SmallRng::seed_from_u64(case.seed);
+    let mut part = || match case.data {
+        Data::Integers => f64::from(rng.random_range(-3..=3)),
+        // An odd last bit is never a tie, which GPUs break in different ways.
+        Data::Random if case.precision == Precision::Tf32 => {
+            f32::from_bits(rng.random_range(-1.0..1.0f32).to_bits() | 1).into()
+        }
+        Data::Random => rng.random_range(-1.0..1.0),
+    };
+    // An operand whose scalar is zero must not be read, so it holds NaN.
+    let is_unread = |operand: usize, entry: usize| case.operand_scalars(entry)[operand] == c64::ZERO;
+    let is_never_read = [0, 1, 2, 3, 4].map(|operand| (0..entries.min(5)).all(|entry| is_unread(operand, entry)));
+    let mut value = |operand: usize, entry: usize| {
+        let is_own = placed[operand].keeps_entries_apart;
+        if is_never_read[operand] || (is_own && is_unread(operand, entry)) { POISON } else { c64::new(part(), part()) }
+    };
+    let (a, a_values) = fill::<T>(&placed[0], entries, POISON, |entry| value(0, entry));
+    let (b, b_values) = fill::<T>(&placed[1], entries, POISON, |entry| value(1, entry));
+    let (mut c, old_values) = fill::<O>(&placed[2], entries, GUARD, |entry| value(2, entry));
+    let (addend, addend_values) = fill::<O>(&placed[3], entries, POISON, |entry| value(3, entry));
+    let (bias, bias_values) = fill::<O>(&placed[4], entries, POISON, |entry| value(4, entry));
+
+    let plan =
+        target.run(call, &placed, [&a, &b], &mut c, [&addend, &bias]).map_err(|error| error.to_string())?.to_string();
+
+    let guard = from_c64::<O>(GUARD);
+    let rounds = plan.contains("TF32");
+    if rounds && (case.precision, T::ELEMENT_TYPE) != (Precision::Tf32, ElementType::F32) {
+        return Err(format!("TF32 was not permitted: {plan}"));
+    }
+    let [a_values, b_values] =
+        [a_values, b_values].map(|values| if rounds { oracle::in_tf32(&values) } else { values });
+    let expected = oracle::expected(case, &[a_values, b_values, old_values, addend_values, bias_values]);
+    for (position, (index, expected)) in placed[2].indices(entries).zip(expected).enumerate() {
+        let found = std::mem::replace(&mut c[index], guard);
+        let (entry, row, col) = (position / case.n / case.m, position / case.n % case.m, position % case.n);
+        if !is_right(case, found, expected, [entry, row, col]) {
+            return Err(format!(
+                "entry {entry} has {found:?} at ({row}, {col}), not {}, after: {plan}",
+                expected.value
+            ));
+        }
+    }
+    match c.iter().position(|element| *element != guard) {
+        Some(index) => Err(format!("index {index} is outside C but became {:?}, after: {plan}", c[index])),
+        None => Ok(plan),
+    }
+}
