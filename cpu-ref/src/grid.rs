@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-/// Blocks of one size over each of several planes, numbered along their rows.
+/// Blocks of one size over each entry of a batch, numbered in row-major order.
 #[derive(Clone, Copy, Debug)]
 pub struct Grid {
     pub shape: [usize; 2],
@@ -12,8 +12,8 @@ pub struct Grid {
 /// One block of a [`Grid`].
 #[derive(Clone, Copy)]
 pub struct Block {
-    pub plane: u64,
-    pub corner: [usize; 2],
+    pub entry: u64,
+    pub origin: [usize; 2],
     pub shape: [usize; 2],
 }
 
@@ -22,7 +22,7 @@ impl Grid {
         [0, 1].map(|axis| self.shape[axis].div_ceil(self.block[axis]) as u64)
     }
 
-    /// The blocks in a plane.
+    /// The blocks in one entry.
     pub fn len(&self) -> u64 {
         self.counts().iter().product()
     }
@@ -32,21 +32,18 @@ impl Grid {
     pub fn blocks(self, numbers: Range<u64>) -> impl Iterator<Item = Block> {
         let ([down, across], Self { shape, block }) = (self.counts(), self);
         let (line, col) = (numbers.start / across, (numbers.start % across) as usize * block[1]);
-        let (mut plane, mut corner) = (line / down, [(line % down) as usize * block[0], col]);
+        let (mut entry, mut origin) = (line / down, [(line % down) as usize * block[0], col]);
         numbers.map(move |_| {
-            let own = Block {
-                plane,
-                corner,
-                shape: [block[0].min(shape[0] - corner[0]), block[1].min(shape[1] - corner[1])],
-            };
-            corner[1] += own.shape[1];
-            if corner[1] == shape[1] {
-                corner = [corner[0] + own.shape[0], 0];
+            let extent = [block[0].min(shape[0] - origin[0]), block[1].min(shape[1] - origin[1])];
+            let current = Block { entry, origin, shape: extent };
+            origin[1] += extent[1];
+            if origin[1] == shape[1] {
+                origin = [origin[0] + extent[0], 0];
             }
-            if corner[0] == shape[0] {
-                (plane, corner) = (plane + 1, [0, 0]);
+            if origin[0] == shape[0] {
+                (entry, origin) = (entry + 1, [0, 0]);
             }
-            own
+            current
         })
     }
 }

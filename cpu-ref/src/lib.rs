@@ -1,11 +1,14 @@
-//! oxgemm on the CPU, and the naive [`reference`](mod@reference) that judges both devices.
+//! oxgemm on the CPU, and the naive [`reference`](mod@reference) that both devices are tested against.
+//!
+//! The design and the names are BLIS's. `gemm` and `geam` plan and loop, `epilogue` writes C, `kernels` do the
+//! arithmetic over `simd`'s vectors, and `runtime` supplies threads and memory.
 //!
 //! This crate is internal: it is exempt from oxgemm's compatibility promise. Depend on `oxgemm` instead.
 
 // Nearly every line works through pointers, so each function states its conditions once, and passes them on.
 #![allow(unsafe_op_in_unsafe_fn)]
 
-mod ending;
+mod epilogue;
 mod geam;
 mod gemm;
 mod grid;
@@ -41,16 +44,16 @@ pub struct Plan<'p, 'a> {
 
 #[derive(Clone, Copy, Debug)]
 enum Work {
-    Product(gemm::Plan),
-    Sum(geam::Plan),
+    Gemm(gemm::Plan),
+    Geam(geam::Plan),
 }
 
 impl<'p, 'a> Plan<'p, 'a> {
     /// Plans `problem`, which must be normalised.
     pub fn new(problem: &'p Problem<'a>, library: Library, threads: Threads<'p>) -> Self {
         let work = match problem.factors() {
-            Some(factors) => Work::Product(gemm::Plan::new(problem, factors, library, threads)),
-            None => Work::Sum(geam::Plan::new(problem, threads)),
+            Some(inputs) => Work::Gemm(gemm::Plan::new(problem, inputs, library, threads)),
+            None => Work::Geam(geam::Plan::new(problem, threads)),
         };
         Self { problem, library, threads, work }
     }
@@ -58,25 +61,25 @@ impl<'p, 'a> Plan<'p, 'a> {
     /// The threads that take part.
     pub fn workers(&self) -> usize {
         match self.work {
-            Work::Product(plan) => plan.workers,
-            Work::Sum(plan) => plan.workers,
+            Work::Gemm(plan) => plan.workers,
+            Work::Geam(plan) => plan.workers,
         }
     }
 
     /// Computes the problem, or fails before it writes anything.
     ///
     /// # Safety
-    /// Its shapes and batches must agree. Every element of every operand, and every stored weight, must be valid host
+    /// Its shapes and batches must agree. Every element of every operand, and every stored scalar, must be valid host
     /// memory whose provenance is exposed. C's elements must be distinct, and nothing else may use them meanwhile.
     pub unsafe fn run(&self) -> Result<(), OutOfMemory> {
         let _reservation = Reservation::new_if(match self.work {
-            Work::Product(plan) => plan.needs_heap,
-            Work::Sum(plan) => plan.needs_heap,
+            Work::Gemm(plan) => plan.needs_heap,
+            Work::Geam(plan) => plan.needs_heap,
         })?;
         match (&self.work, self.problem.factors()) {
-            (Work::Product(plan), Some(factors)) => plan.run(self.problem, factors, self.library, self.threads),
-            (Work::Sum(plan), _) => plan.run(self.problem, self.library, self.threads),
-            (Work::Product(_), None) => unreachable!("a plan keeps its problem"),
+            (Work::Gemm(plan), Some(inputs)) => plan.run(self.problem, inputs, self.library, self.threads),
+            (Work::Geam(plan), _) => plan.run(self.problem, self.library, self.threads),
+            (Work::Gemm(_), None) => unreachable!("a plan keeps its problem"),
         }
         Ok(())
     }
@@ -85,8 +88,8 @@ impl<'p, 'a> Plan<'p, 'a> {
 impl fmt::Display for Plan<'_, '_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.work {
-            Work::Product(plan) => write!(f, "{}, {plan}", self.library.set()),
-            Work::Sum(plan) => write!(f, "{}, {plan}", self.library.set()),
+            Work::Gemm(plan) => write!(f, "{}, {plan}", self.library.set()),
+            Work::Geam(plan) => write!(f, "{}, {plan}", self.library.set()),
         }
     }
 }
@@ -97,6 +100,6 @@ impl fmt::Display for Plan<'_, '_> {
 /// That seed must be readable host memory whose provenance is exposed.
 pub unsafe fn with_seed_read<'a>(problem: &Problem<'a>) -> Problem<'a> {
     let mut problem = *problem;
-    problem.post_ops.rng = problem.post_ops.rng.map(|rng| ending::seeded(rng));
+    problem.post_ops.rng = problem.post_ops.rng.map(|rng| epilogue::seeded(rng));
     problem
 }

@@ -5,12 +5,12 @@ use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 use oxgemm_core::problem::{Axis, Operand, ScalarArg};
 use oxgemm_core::{ElementType, Scalar, c32, c64};
 
-/// What lies below and to the right of one element of a matrix.
+/// A pointer to the first element of a matrix, and its strides. As in BLIS's kernels, the lengths are passed apart.
 ///
 /// It never becomes a reference or a slice: the gaps may be another thread's, and C may be uninitialised.
 #[derive(Clone, Copy, Debug)]
 pub struct Matrix {
-    pub(crate) corner: *mut u8,
+    pub(crate) ptr: *mut u8,
     /// In bytes.
     pub(crate) row_stride: isize,
     pub(crate) col_stride: isize,
@@ -18,7 +18,7 @@ pub struct Matrix {
     pub(crate) conjugate: bool,
 }
 
-// SAFETY: it is only an address, which each user vouches for.
+// SAFETY: it is only an address, and whatever dereferences it is unsafe.
 unsafe impl Sync for Matrix {}
 // SAFETY: as above.
 unsafe impl Send for Matrix {}
@@ -30,34 +30,34 @@ impl Matrix {
         let size = operand.element.size() as isize;
         let stride = |axis: Axis| if axis.len == 1 { size } else { size.wrapping_mul(axis.stride as isize) };
         let (row_stride, col_stride) = (stride(operand.rows), stride(operand.cols));
-        let corner = with_exposed_provenance_mut(operand.address as usize);
-        Self { corner, row_stride, col_stride, element: operand.element, conjugate: operand.conjugate }
+        let ptr = with_exposed_provenance_mut(operand.address as usize);
+        Self { ptr, row_stride, col_stride, element: operand.element, conjugate: operand.conjugate }
     }
 
     /// One of `operand`'s entries.
     #[inline]
     pub(crate) fn entry(operand: &Operand<'_>, entry: u64) -> Self {
-        Self { corner: with_exposed_provenance_mut(operand.entry_address(entry) as usize), ..Self::new(operand) }
+        Self { ptr: with_exposed_provenance_mut(operand.entry_address(entry) as usize), ..Self::new(operand) }
     }
 
     /// Contiguous rows, `pitch` bytes apart.
     #[inline]
-    pub(crate) fn rows_at(corner: *mut u8, element: ElementType, pitch: usize) -> Self {
-        Self { corner, row_stride: pitch as isize, col_stride: element.size() as isize, element, conjugate: false }
+    pub(crate) fn rows_at(ptr: *mut u8, element: ElementType, pitch: usize) -> Self {
+        Self { ptr, row_stride: pitch as isize, col_stride: element.size() as isize, element, conjugate: false }
     }
 
     /// The address of an element, which need not exist.
     #[inline(always)]
     pub(crate) fn at(&self, row: usize, col: usize) -> *mut u8 {
-        let [down, across] =
-            [(row as isize).wrapping_mul(self.row_stride), (col as isize).wrapping_mul(self.col_stride)];
-        self.corner.wrapping_offset(down.wrapping_add(across))
+        let down = (row as isize).wrapping_mul(self.row_stride);
+        let across = (col as isize).wrapping_mul(self.col_stride);
+        self.ptr.wrapping_offset(down.wrapping_add(across))
     }
 
     /// The matrix without its first `rows` and `cols`.
     #[inline]
     pub(crate) fn skip(&self, rows: usize, cols: usize) -> Self {
-        Self { corner: self.at(rows, cols), ..*self }
+        Self { ptr: self.at(rows, cols), ..*self }
     }
 
     #[inline]
@@ -75,31 +75,37 @@ impl Matrix {
         self.row_stride == self.element.size() as isize
     }
 
-    /// Whether it holds the type of its own sums, which the 16-bit types do not.
+    /// Whether neighbours in a column lie closer than those in a row, which is not contiguous.
     #[inline]
-    pub(crate) fn is_wide(&self) -> bool {
+    pub(crate) fn is_column_major(&self) -> bool {
+        !self.has_contiguous_rows() && self.row_stride.unsigned_abs() < self.col_stride.unsigned_abs()
+    }
+
+    /// Whether its elements need no widening for the accumulators.
+    #[inline]
+    pub(crate) fn has_accumulator_type(&self) -> bool {
         self.element == self.element.scalar()
     }
 
-    /// Whether kernels can read and write it as vectors of sums.
+    /// Whether it has contiguous rows of the accumulator type, which kernels load and store as they are.
     #[inline]
-    pub(crate) fn is_rows_of_sums(&self) -> bool {
-        self.is_wide() && self.has_contiguous_rows()
+    pub(crate) fn has_accumulator_rows(&self) -> bool {
+        self.has_accumulator_type() && self.has_contiguous_rows()
     }
 }
 
-/// The value that `weight` has for an entry.
+/// The value that alpha or beta has for an entry.
 ///
 /// # Safety
 /// If it is stored, it must be readable, hold `scalar`, and have exposed provenance.
 #[inline]
-pub unsafe fn scalar_of(weight: ScalarArg, scalar: ElementType, entry: u64) -> c64 {
+pub unsafe fn scalar_of(arg: ScalarArg, scalar: ElementType, entry: u64) -> c64 {
     /// # Safety
     /// As for the caller.
     unsafe fn read<S: Scalar>(address: u64, index: usize) -> c64 {
         with_exposed_provenance::<S>(address as usize).add(index).read().to_c64()
     }
-    match weight {
+    match arg {
         ScalarArg::Fixed(value) => value,
         ScalarArg::Stored { address, per_entry } => {
             let index = if per_entry { entry as usize } else { 0 };
@@ -113,20 +119,20 @@ pub unsafe fn scalar_of(weight: ScalarArg, scalar: ElementType, entry: u64) -> c
     }
 }
 
-/// The start and the length of each piece of `len`, where all but the last have `most`.
+/// The start and the length of each chunk of `len`, where all but the last have `max`.
 #[inline(always)]
-pub fn pieces(len: usize, most: usize) -> impl Iterator<Item = (usize, usize)> {
+pub fn chunks(len: usize, max: usize) -> impl Iterator<Item = (usize, usize)> {
     // `step_by` would divide.
     let mut next = 0;
     std::iter::from_fn(move || {
-        let (first, own) = (next, most.min(len - next));
-        next += own;
-        (own > 0).then_some((first, own))
+        let (first, chunk) = (next, max.min(len - next));
+        next += chunk;
+        (chunk > 0).then_some((first, chunk))
     })
 }
 
-/// The length, a multiple of `unit`, that cuts `len` into as few pieces as `most` would, but evenly.
-pub fn even_piece(len: usize, most: usize, unit: usize) -> usize {
-    let most = (most / unit).max(1) * unit;
-    len.div_ceil(len.div_ceil(most)).next_multiple_of(unit)
+/// The length, a multiple of `unit`, that cuts `len` into as few chunks as `max` would, but evenly.
+pub fn even_chunk(len: usize, max: usize, unit: usize) -> usize {
+    let max = (max / unit).max(1) * unit;
+    len.div_ceil(len.div_ceil(max)).next_multiple_of(unit)
 }

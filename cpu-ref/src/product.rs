@@ -5,8 +5,10 @@ use oxgemm_core::epilogue::Axpby;
 
 use crate::matrix::Matrix;
 
-/// The weights that leave the first term as it is, and drop the second.
-pub const UNWEIGHTED: Axpby<c64> = Axpby { alpha: c64::ONE, beta: c64::ZERO };
+/// The scalars that leave the first term as it is, and drop the second.
+pub const UNSCALED: Axpby<c64> = Axpby { alpha: c64::ONE, beta: c64::ZERO };
+/// The scalars that add both terms as they are.
+pub const SUM: Axpby<c64> = Axpby { alpha: c64::ONE, beta: c64::ONE };
 
 /// `c = alpha·a·b + beta·c`. No side is empty, and alpha is not zero.
 #[derive(Clone, Copy, Debug)]
@@ -21,7 +23,7 @@ pub struct Product {
 }
 
 impl Product {
-    /// Whether products of these sides stay in the caches without blocks, and are not worth a second thread.
+    /// Whether products of these sides stay in the caches without blocking, and are not worth a second thread.
     #[inline]
     pub fn is_small(lens: [u64; 3]) -> bool {
         let [m, n, k] = lens;
@@ -36,26 +38,21 @@ impl Product {
         Self { a: b.transposed(), b: a.transposed(), c: c.transposed(), lens: [n, m, k], scalars: *scalars }
     }
 
-    /// The part with these `lens`, from a first row, column and value of k on.
+    /// The block with these `lens`, from a first row, column and index along k on.
     #[inline]
-    pub(crate) fn part(&self, [row, col, first]: [usize; 3], lens: [usize; 3]) -> Self {
-        Self {
-            a: self.a.skip(row, first),
-            b: self.b.skip(first, col),
-            c: self.c.skip(row, col),
-            lens,
-            scalars: self.scalars,
-        }
+    pub(crate) fn block(&self, [row, col, pc]: [usize; 3], lens: [usize; 3]) -> Self {
+        let (a, b, c) = (self.a.skip(row, pc), self.b.skip(pc, col), self.c.skip(row, col));
+        Self { a, b, c, lens, scalars: self.scalars }
     }
 
     /// Whether C becomes just `A·B`.
     #[inline]
-    pub(crate) fn is_unweighted(&self) -> bool {
-        self.scalars == UNWEIGHTED
+    pub(crate) fn is_unscaled(&self) -> bool {
+        self.scalars == UNSCALED
     }
 
-    /// The product alone, in place of whatever `sums` holds.
-    pub(crate) fn summed_in(&self, sums: Matrix) -> Self {
-        Self { c: sums, scalars: UNWEIGHTED, ..*self }
+    /// Just `A·B`, written to `acc` in place of C.
+    pub(crate) fn accumulated_in(&self, acc: Matrix) -> Self {
+        Self { c: acc, scalars: UNSCALED, ..*self }
     }
 }

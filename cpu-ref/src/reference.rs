@@ -14,14 +14,14 @@ pub struct Expected {
     pub magnitude: f64,
 }
 
-fn size(value: c64) -> f64 {
+fn modulus(value: c64) -> f64 {
     value.re.hypot(value.im)
 }
 
 impl Expected {
     /// One element of an input.
     pub fn element(value: c64) -> Self {
-        Self { value, magnitude: size(value) }
+        Self { value, magnitude: modulus(value) }
     }
 
     /// The sum of the products of `pairs`: one element of `A·B`.
@@ -34,12 +34,12 @@ impl Expected {
         sum
     }
 
-    /// The sum of weighted terms, leaving out those whose weight is zero.
+    /// The sum of scaled terms, leaving out those whose scalar is zero.
     pub fn weighted(terms: impl IntoIterator<Item = (c64, Self)>) -> Self {
         let mut sum = Self::default();
-        for (weight, term) in terms.into_iter().filter(|(weight, _)| *weight != c64::ZERO) {
-            sum.value += weight * term.value;
-            sum.magnitude += size(weight) * term.magnitude;
+        for (scalar, term) in terms.into_iter().filter(|(scalar, _)| *scalar != c64::ZERO) {
+            sum.value += scalar * term.value;
+            sum.magnitude += modulus(scalar) * term.magnitude;
         }
         sum
     }
@@ -60,14 +60,14 @@ impl Expected {
         Self { value: value.into(), magnitude: 1.13 * self.magnitude + x.abs() }
     }
 
-    /// Whether `found`, of type `output`, is as near as sums of `depth` terms in its scalar type and one rounding to the
-    /// nearest allow.
+    /// Whether `found`, of type `output`, is within the error of accumulating `depth` terms and rounding once to
+    /// nearest.
     pub fn admits(&self, found: c64, output: ElementType, depth: usize) -> bool {
         self.admits_within(found, output, depth, 0.5)
     }
 
-    /// The same, for a rounding that may be off by so many `spacings` of the type.
-    pub fn admits_within(&self, found: c64, output: ElementType, depth: usize, spacings: f64) -> bool {
+    /// The same, for a rounding that may be off by so many `ulps` of the type.
+    pub fn admits_within(&self, found: c64, output: ElementType, depth: usize, ulps: f64) -> bool {
         let epsilon = |element: ElementType| match element {
             ElementType::F16 => 2f64.powi(-10),
             ElementType::Bf16 => 2f64.powi(-7),
@@ -75,10 +75,10 @@ impl Expected {
             ElementType::F64 | ElementType::C64 => f64::EPSILON,
             _ => 0.0,
         };
-        let summing = 2.0 * (depth as f64 + 4.0).sqrt() * epsilon(output.scalar()) * self.magnitude;
+        let accumulation = 2.0 * (depth as f64 + 4.0).sqrt() * epsilon(output.scalar()) * self.magnitude;
         // Below 2⁻¹⁴, `f16` is subnormal and its spacing shrinks no further.
         let smallest = if output == ElementType::F16 { 2f64.powi(-14) } else { 0.0 };
-        let rounding = epsilon(output) * spacings * (size(self.value) + summing).max(smallest);
-        size(found - self.value) <= summing + rounding
+        let rounding = epsilon(output) * ulps * (modulus(self.value) + accumulation).max(smallest);
+        modulus(found - self.value) <= accumulation + rounding
     }
 }

@@ -9,12 +9,13 @@ use oxgemm_cpu::reference::Expected;
 use crate::grid::Grid;
 
 #[test]
-fn any_range_continues_the_walk_from_the_start() {
+fn any_range_yields_the_same_blocks_as_the_whole() {
     let grid = Grid { shape: [5, 7], block: [2, 3] };
-    let walk = |numbers| grid.blocks(numbers).map(|block| (block.plane, block.corner, block.shape)).collect::<Vec<_>>();
-    let all = walk(0..2 * grid.len());
+    let blocks =
+        |numbers| grid.blocks(numbers).map(|block| (block.entry, block.origin, block.shape)).collect::<Vec<_>>();
+    let all = blocks(0..2 * grid.len());
     assert_eq!((all.len(), all[8], all[9]), (18, (0, [4, 6], [1, 1]), (1, [0, 0], [2, 3])));
-    assert!((0..18).all(|first| walk(first..18) == all[first as usize..]));
+    assert!((0..18).all(|first| blocks(first..18) == all[first as usize..]));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! A call ends while every worker of the global pool is blocked. That would stall other tests, so it has a process of its own.
+//! A call ends while every worker of the global pool is blocked. That would stall other tests, so it runs alone.
 
 use std::sync::mpsc;
 use std::thread;

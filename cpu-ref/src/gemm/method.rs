@@ -1,12 +1,14 @@
-//! The choice of a loop nest for one product, and the way from its sums to C.
+//! The choice of an algorithm for one product, and of where it accumulates: in C, or in a buffer.
 
 use std::fmt;
 
-use super::blocked::Blocked;
-use super::relief::Board;
-use super::{dots, small};
-use crate::geam;
-use crate::kernels::{Library, Mixture};
+use super::blocking::Blocking;
+use super::claims::Claims;
+use super::loops::Loops;
+use super::stealing::WorkStealing;
+use super::{dot, small};
+use crate::epilogue::axpby;
+use crate::kernels::{AxpbyArgs, Library};
 use crate::matrix::Matrix;
 use crate::product::Product;
 use crate::runtime::workspace::{OutOfMemory, Reservation, Workspace, padded};
@@ -14,29 +16,29 @@ use crate::runtime::workspace::{OutOfMemory, Reservation, Workspace, padded};
 /// How a product is computed. It follows from the shape and the strides alone.
 #[derive(Clone, Copy, Debug)]
 pub enum Method {
-    /// One sweep of the microkernel.
+    /// One call of the macrokernel, with no cache blocking.
     Small,
-    /// Outer products, in blocks.
-    Blocked(Blocked),
-    /// Dot products, so many values of k at a time.
-    Dots { depth: usize },
+    /// The loops of cache blocking, around the macrokernel.
+    Blocked(Blocking),
+    /// The dot kernel, on `kc` values of k at a time.
+    Dot { kc: usize },
 }
 
-/// Up to this many rows, dot products are quicker than tiles.
-const FEW: usize = 12;
+/// Up to this many rows, the dot kernel is quicker than the microkernel.
+const MAX_DOT_ROWS: usize = 12;
 
-fn suits_dots(&Product { a, b, lens: [m, n, k], .. }: &Product) -> bool {
+fn suits_dot(&Product { a, b, lens: [m, n, k], .. }: &Product) -> bool {
     // Otherwise A is transposed first, which takes many columns to repay.
     let is_cheap = a.has_contiguous_rows() || n >= 4 * m;
-    b.has_contiguous_cols() && is_cheap && m <= n.min(FEW) && k >= 32.max(16 * m)
+    b.has_contiguous_cols() && is_cheap && m <= n.min(MAX_DOT_ROWS) && k >= 32.max(16 * m)
 }
 
 impl Method {
     /// Whether `product` is better computed as its transpose.
     fn transposes(library: Library, product: &Product) -> bool {
         let (&Product { a, b, lens: [m, n, k], .. }, kernels) = (product, library.of(product.a.element));
-        if suits_dots(product) || suits_dots(&product.transposed()) {
-            return !suits_dots(product);
+        if suits_dot(product) || suits_dot(&product.transposed()) {
+            return !suits_dot(product);
         }
         // C is then transposed on its way out, in place of a much larger input on its way in.
         let spares_b = !b.has_contiguous_rows() && b.has_contiguous_cols() && m >= kernels.lanes && m <= 128;
@@ -44,106 +46,115 @@ impl Method {
         (spares_b && n.min(k) >= 4 * m) || (spares_a && m.min(k) >= 4 * n)
     }
 
-    /// Whether `product` is small, and no other method could beat the plainest.
+    /// Whether no other method could beat [`Method::Small`] for a small `product`.
     #[inline(always)]
-    fn is_plainly_small(product: &Product) -> bool {
-        product.c.is_rows_of_sums() && (product.b.has_contiguous_rows() && product.lens[1] > 1 || product.lens[2] < 32)
+    fn is_trivially_small(product: &Product) -> bool {
+        product.c.has_accumulator_rows()
+            && (product.b.has_contiguous_rows() && product.lens[1] > 1 || product.lens[2] < 32)
     }
 
     /// The method for `product`, and whether it applies to the transpose.
     pub fn choose(library: Library, product: &Product) -> (Self, bool) {
         let is_small = Product::is_small(product.lens.map(|len| len as u64));
-        if is_small && Self::is_plainly_small(product) {
+        if is_small && Self::is_trivially_small(product) {
             return (Self::Small, false);
         }
         let transposes = Self::transposes(library, product);
         let product = &if transposes { product.transposed() } else { *product };
-        let method = match (suits_dots(product), is_small) {
-            (true, true) => Self::Dots { depth: product.lens[2] },
-            (true, false) => Self::Dots { depth: dots::depth(product) },
+        let method = match (suits_dot(product), is_small) {
+            (true, true) => Self::Dot { kc: product.lens[2] },
+            (true, false) => Self::Dot { kc: dot::depth(product) },
             (false, true) => Self::Small,
-            (false, false) => Self::Blocked(Blocked::new(library, product)),
+            (false, false) => Self::Blocked(Blocking::new(library, product)),
         };
         (method, transposes)
     }
 
-    /// Whether the sums of `product` need memory of their own. They do if C would round them, or is not rows of vectors.
-    pub fn needs_sums(&self, product: &Product) -> bool {
-        matches!(self, Self::Dots { .. }) || !product.c.is_rows_of_sums()
+    /// Whether `product` accumulates in a buffer. It must if C would round, or its rows are not contiguous.
+    pub fn needs_buffer(&self, product: &Product) -> bool {
+        matches!(self, Self::Dot { .. }) || !product.c.has_accumulator_rows()
     }
 
-    /// Whether `product` might need more memory than the stack holds. One that `is_fused` never adds up in C.
+    /// Whether `product` might need more than the stack holds. One that `is_fused` always accumulates in a buffer.
     pub fn needs_heap(&self, product: &Product, is_fused: bool) -> bool {
-        let copy_bytes = match *self {
-            Self::Small => small::copy_layouts(product).iter().map(|(_, bytes)| bytes).sum(),
-            Self::Dots { depth } => dots::copy_layout(product, depth).1,
+        let pack_bytes = match *self {
+            Self::Small => small::pack_layouts(product).iter().map(|(_, bytes)| bytes).sum(),
+            Self::Dot { kc } => dot::pack_layout(product, kc).1,
             Self::Blocked(_) => return true,
         };
         let ([m, n, _], scalar) = (product.lens, product.c.element.scalar());
-        copy_bytes > Workspace::STACK_BYTES
-            || ((is_fused || self.needs_sums(product)) && geam::needs_heap([m, n], scalar))
+        pack_bytes > Workspace::STACK_BYTES
+            || ((is_fused || self.needs_buffer(product)) && axpby::needs_heap([m, n], scalar))
     }
 
-    /// Computes `product`, a part of the one that the method was chosen for. Threads that look at the `board` may help.
+    /// Computes `product`, a block of the one that the method was chosen for. With `stealing`, other threads may join.
     ///
     /// # Safety
-    /// Its elements must be valid to use, and any sums fit in their [`Workspace`].
+    /// Its elements must be valid to use, and any buffer must fit in its [`Workspace`].
     #[inline(always)]
-    pub unsafe fn run(&self, library: Library, product: &Product, board: Option<&Board>) {
+    pub unsafe fn run(&self, library: Library, product: &Product, stealing: Option<&WorkStealing>) {
+        let in_c = product.c.has_accumulator_rows();
         match self {
-            Self::Small if product.c.is_rows_of_sums() => small::run(library, product),
-            Self::Blocked(blocked) if product.c.is_rows_of_sums() => blocked.run(library, product, board),
-            Self::Dots { depth } if product.c.is_rows_of_sums() && product.is_unweighted() => {
-                dots::run(library, product, *depth)
-            }
-            _ => self.run_through_sums(library, product, board),
+            Self::Small if in_c => small::run(library, product),
+            Self::Blocked(blocking) if in_c => run_blocked(library, blocking, product, stealing),
+            Self::Dot { kc } if in_c && product.is_unscaled() => dot::run(library, product, *kc),
+            _ => self.run_buffered(library, product, stealing),
         }
     }
 
     /// # Safety
     /// As for [`Method::run`].
     #[inline(never)]
-    unsafe fn run_through_sums(&self, library: Library, product: &Product, board: Option<&Board>) {
+    unsafe fn run_buffered(&self, library: Library, product: &Product, stealing: Option<&WorkStealing>) {
         let Product { c, scalars, lens: [m, n, _], .. } = *product;
-        self.with_sums(library, product, board, |sums| {
-            geam::add(library, Mixture { terms: [sums, c], scalars, c, shape: [m, n], streams: false });
-        });
+        let epilogue = |acc| axpby::run(library, AxpbyArgs::new([acc, c], scalars, c, [m, n]));
+        self.with_accumulators(library, product, stealing, epilogue);
     }
 
-    /// Lends `finish` the sums `A·B`.
+    /// Computes `A·B` in a buffer, and passes that to `epilogue`.
     ///
     /// # Safety
     /// As for [`Method::run`].
     #[inline(always)]
-    pub unsafe fn with_sums(
+    pub unsafe fn with_accumulators(
         &self,
         library: Library,
         product: &Product,
-        board: Option<&Board>,
-        finish: impl Fn(Matrix),
+        stealing: Option<&WorkStealing>,
+        epilogue: impl Fn(Matrix),
     ) {
         let ([m, n, _], scalar) = (product.lens, product.c.element.scalar());
         let pitch = padded(n * scalar.size() as usize);
-        Workspace::Sums.lend(m * pitch, |room| {
-            let sums = Matrix::rows_at(room, scalar, pitch);
-            self.sum(library, product, board, sums);
-            finish(sums);
+        Workspace::Accumulators.with_buffer(m * pitch, |buffer| {
+            let acc = Matrix::rows_at(buffer, scalar, pitch);
+            self.accumulate(library, product, stealing, acc);
+            epilogue(acc);
         });
     }
 
-    /// Sets `sums` to `A·B`.
+    /// Sets `acc` to `A·B`.
     ///
     /// # Safety
-    /// The inputs must be valid to read, and `sums` contiguous rows of sums.
-    pub unsafe fn sum(&self, library: Library, product: &Product, board: Option<&Board>, sums: Matrix) {
+    /// The inputs must be valid to read, and `acc` have contiguous rows of the accumulator type.
+    pub unsafe fn accumulate(&self, library: Library, product: &Product, stealing: Option<&WorkStealing>, acc: Matrix) {
         match *self {
-            Self::Dots { depth } => dots::run(library, &product.summed_in(sums), depth),
-            _ => self.run(library, &product.summed_in(sums), board),
+            Self::Dot { kc } => dot::run(library, &product.accumulated_in(acc), kc),
+            _ => self.run(library, &product.accumulated_in(acc), stealing),
         }
     }
 }
 
-/// Computes a [small](Product::is_small) product with a row-major C, as a [`Plan`](crate::Plan) would, but without one.
+/// # Safety
+/// As for [`Loops::run`], on any thread, until this returns.
+unsafe fn run_blocked(library: Library, blocking: &Blocking, product: &Product, stealing: Option<&WorkStealing>) {
+    let loops = Loops::new(library, blocking, product, stealing.is_some());
+    match stealing {
+        Some(stealing) => stealing.run(loops),
+        None => loops.run(Claims::new(None)),
+    }
+}
+
+/// Computes a [small](Product::is_small) product with a row-major C as a [`Plan`](crate::Plan) would, but without one.
 ///
 /// # Safety
 /// Its elements must be valid to use, and C's distinct.
@@ -158,7 +169,7 @@ pub unsafe fn multiply_small(library: Library, product: &Product) -> Result<(), 
         method.run(library, product, None);
         Ok(())
     }
-    if Method::is_plainly_small(product) && small::copies(product) == [false; 2] {
+    if Method::is_trivially_small(product) && small::packs(product) == [false; 2] {
         small::run(library, product);
         return Ok(());
     }
@@ -169,11 +180,11 @@ impl fmt::Display for Method {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Small => f.write_str("tiles"),
-            Self::Blocked(Blocked { depth, packs, .. }) => {
+            Self::Blocked(Blocking { kc, packs, .. }) => {
                 let packed = [["nothing", "B"], ["A", "A and B"]][usize::from(packs[0])][usize::from(packs[1])];
-                write!(f, "tiles {depth} deep with {packed} packed")
+                write!(f, "tiles {kc} deep with {packed} packed")
             }
-            Self::Dots { depth } => write!(f, "dot products {depth} deep"),
+            Self::Dot { kc } => write!(f, "dot products {kc} deep"),
         }
     }
 }

@@ -1,50 +1,50 @@
-//! Products, cut into tasks: a block of C, or for a deep product a part of k too.
+//! GEMM, partitioned into tasks: a block of C, and with split-K a slice of k.
 //!
-//! Only the blocks depend on the number of threads, and they change no element's arithmetic.
+//! A large task runs `loops` around the `macrokernel`, which loops around the microkernel. Only the blocks of C depend
+//! on the number of threads, and they change no element's arithmetic.
 
-mod blocked;
-mod dots;
-mod entries;
-mod lookahead;
+mod batch;
+mod blocking;
+mod claims;
+mod dot;
+mod loops;
+mod macrokernel;
 mod method;
-mod nest;
-mod panels;
-mod relief;
+mod pack;
+mod partition;
+mod prefetch;
 mod small;
-mod sweep;
-mod tasks;
+mod stealing;
 
 use std::fmt;
 
-use oxgemm_core::c64;
-use oxgemm_core::epilogue::Axpby;
 use oxgemm_core::problem::{Operand, Problem};
 
-use self::entries::{Entries, shape_of};
+use self::batch::{Batch, shape_of};
 use self::method::Method;
 pub use self::method::multiply_small;
-use self::relief::Board;
-use self::tasks::{MOST_WAVES, block, parts, sums_bytes, welcomes_help};
-use crate::geam;
+use self::partition::{MAX_WAVES, accumulator_bytes, block, split_k, stealing_pays};
+use self::stealing::WorkStealing;
+use crate::epilogue::axpby;
 use crate::grid::{Block, Grid};
-use crate::kernels::{Library, Mixture};
+use crate::kernels::{AxpbyArgs, Library};
 use crate::matrix::Matrix;
-use crate::product::Product;
+use crate::product::{Product, SUM};
 use crate::runtime::threads::Threads;
 use crate::runtime::workspace::Workspace;
 
-/// How a product is computed and shared out.
+/// How a product is computed and partitioned.
 #[derive(Clone, Copy, Debug)]
 pub struct Plan {
     /// Whether the rest is for `Cᵀ = Bᵀ·Aᵀ`.
     transposes: bool,
     method: Method,
     grid: Grid,
-    /// The parts that k is split into, and the values in each but the last.
-    parts: usize,
-    part_depth: usize,
-    /// Whether threads that have run out of tasks join the others.
-    is_helped: bool,
+    /// The slices that k is split into, and the length of each but the last.
+    split_k: usize,
+    slice_depth: usize,
+    /// Whether threads that have run out of tasks steal from the others.
+    steals: bool,
     pub workers: usize,
     pub needs_heap: bool,
 }
@@ -59,81 +59,83 @@ impl Plan {
         let lanes = library.of(element).lanes as f64 / if element.is_complex() { 2.0 } else { 1.0 };
         let bytes = (m as f64 + n as f64) * k as f64 * f64::from(element.size())
             + m as f64 * n as f64 * f64::from(element.size());
-        let clocks = problem.work() as f64 / (2.0 * lanes) + entries as f64 * (bytes / 16.0 + 30.0);
+        let cycles = problem.work() as f64 / (2.0 * lanes) + entries as f64 * (bytes / 16.0 + 30.0);
         if Product::is_small(product.lens.map(|len| len as u64)) {
             let grid = Grid { shape: [m, n], block: [m, n] };
-            let workers = if entries == 1 { 1 } else { (threads.worth(clocks) as u64).min(entries) as usize };
+            let workers = if entries == 1 { 1 } else { (threads.count_for(cycles) as u64).min(entries) as usize };
             let needs_heap = method.needs_heap(&product, problem.is_fused());
-            return Self { transposes, method, grid, parts: 1, part_depth: k, is_helped: false, workers, needs_heap };
+            return Self { transposes, method, grid, split_k: 1, slice_depth: k, steals: false, workers, needs_heap };
         }
-        let workers = threads.worth(clocks);
-        let part_depth = k.div_ceil(parts(method, &product, entries)).next_multiple_of(64);
-        let parts = k.div_ceil(part_depth);
-        let (planes, is_helped) = (entries * parts as u64, welcomes_help(method, clocks, workers));
-        let block = block(library, method, &product, problem.is_fused(), is_helped, planes, workers);
+        let workers = threads.count_for(cycles);
+        let slice_depth = k.div_ceil(split_k(method, &product, entries)).next_multiple_of(64);
+        let split_k = k.div_ceil(slice_depth);
+        let (outputs, steals) = (entries * split_k as u64, stealing_pays(method, cycles, workers));
+        let block = block(library, method, &product, problem.is_fused(), steals, outputs, workers);
         let grid = Grid { shape: [m, n], block };
-        let is_helped = is_helped && planes * grid.len() <= MOST_WAVES * workers as u64;
-        let workers = (workers as u64).min(planes * grid.len()) as usize;
-        Self { transposes, method, grid, parts, part_depth, is_helped, workers, needs_heap: true }
+        let steals = steals && outputs * grid.len() <= MAX_WAVES * workers as u64;
+        let workers = (workers as u64).min(outputs * grid.len()) as usize;
+        Self { transposes, method, grid, split_k, slice_depth, steals, workers, needs_heap: true }
     }
 
-    /// Has the workers `compute` each block of so many `planes`.
-    fn share(&self, threads: Threads<'_>, planes: u64, compute: impl Fn(Block, Option<&Board>) + Sync) {
-        let tasks = planes * self.grid.len();
-        let board = self.is_helped.then(|| Board::new(tasks as usize)).flatten();
-        let work = |own| self.grid.blocks(own).for_each(|block| compute(block, board.as_ref()));
-        threads.share_and_then(self.workers, tasks, &work, &|| board.iter().for_each(Board::help));
+    /// Has the workers `compute` each block of so many `outputs`: one matrix for each entry and slice of k.
+    fn for_blocks(&self, threads: Threads<'_>, outputs: u64, compute: impl Fn(Block, Option<&WorkStealing>) + Sync) {
+        let tasks = outputs * self.grid.len();
+        let stealing = self.steals.then(|| WorkStealing::new(tasks as usize)).flatten();
+        let work = |range| self.grid.blocks(range).for_each(|block| compute(block, stealing.as_ref()));
+        threads.parallel_for_then(self.workers, tasks, &work, &|| stealing.iter().for_each(WorkStealing::steal));
     }
 
     /// # Safety
     /// As for [`crate::Plan::run`].
     pub unsafe fn run(&self, problem: &Problem<'_>, inputs: [&Operand<'_>; 2], library: Library, threads: Threads<'_>) {
-        let (entries, count) = (Entries::new(problem, inputs, self.transposes), problem.c.batch.entries());
-        if self.parts > 1 {
-            return self.run_in_parts(&entries, count, library, threads);
+        let (batch, count) = (Batch::new(problem, inputs, self.transposes), problem.c.batch.entries());
+        if self.split_k > 1 {
+            return self.run_split_k(&batch, count, library, threads);
         }
-        let (Entries { first, strides, .. }, is_fused) = (&entries, problem.is_fused());
-        let is_plain =
-            !is_fused && first.scalars.uses_x() && first.c.is_rows_of_sums() && small::copies(first) == [false; 2];
-        if let (Method::Small, Some(strides), true) = (self.method, strides, is_plain) {
-            return threads.share(self.workers, count, &|own| small::run_batch(library, first, *strides, own));
+        let (Batch { first, strides, .. }, is_fused) = (&batch, problem.is_fused());
+        let is_direct =
+            !is_fused && first.scalars.uses_x() && first.c.has_accumulator_rows() && small::packs(first) == [false; 2];
+        if let (Method::Small, Some(strides), true) = (self.method, strides, is_direct) {
+            let work = |range| small::run_batch(library, first, *strides, range);
+            return threads.parallel_for(self.workers, count, &work);
         }
-        self.share(threads, count, |block @ Block { plane, corner: [row, col], shape: [rows, cols] }, board| {
-            let product = entries.get(plane);
-            let own = product.part([row, col, 0], [rows, cols, product.lens[2]]);
-            if !own.scalars.uses_x() {
-                entries.finish(library, block, own.scalars, own.c);
+        self.for_blocks(threads, count, |block, stealing| {
+            let (product, [row, col], [rows, cols]) = (batch.get(block.entry), block.origin, block.shape);
+            let task = product.block([row, col, 0], [rows, cols, product.lens[2]]);
+            let epilogue = |acc| batch.epilogue(library, block, task.scalars, acc);
+            if !task.scalars.uses_x() {
+                epilogue(task.c);
             } else if is_fused {
-                self.method.with_sums(library, &own, board, |sums| entries.finish(library, block, own.scalars, sums));
+                self.method.with_accumulators(library, &task, stealing, epilogue);
             } else {
-                self.method.run(library, &own, board);
+                self.method.run(library, &task, stealing);
             }
         });
     }
 
-    /// Keeps each part's sums apart, and then adds them in order.
+    /// Accumulates each slice of k apart, and then reduces them in order.
     ///
     /// # Safety
     /// As for [`Plan::run`].
-    unsafe fn run_in_parts(&self, entries: &Entries<'_, '_>, count: u64, library: Library, threads: Threads<'_>) {
-        let (Product { lens: [m, n, k], c, .. }, parts) = (entries.first, self.parts as u64);
-        let planes = (count * parts) as usize;
-        Workspace::Parts.lend(planes * sums_bytes(&entries.first, [m, n]), |room| {
-            let all = Matrix::rows_at(room, c.element.scalar(), sums_bytes(&entries.first, [1, n]));
-            self.share(threads, count * parts, |Block { plane, corner: [row, col], shape: [rows, cols] }, board| {
-                let (product, first) = (entries.get(plane / parts), (plane % parts) as usize * self.part_depth);
+    unsafe fn run_split_k(&self, batch: &Batch<'_, '_>, count: u64, library: Library, threads: Threads<'_>) {
+        let (Product { lens: [m, n, k], c, .. }, split_k) = (batch.first, self.split_k as u64);
+        let outputs = (count * split_k) as usize;
+        Workspace::SplitK.with_buffer(outputs * accumulator_bytes(&batch.first, [m, n]), |buffer| {
+            let partials = Matrix::rows_at(buffer, c.element.scalar(), accumulator_bytes(&batch.first, [1, n]));
+            self.for_blocks(threads, count * split_k, |block, stealing| {
+                let Block { entry, origin: [row, col], shape: [rows, cols] } = block;
+                let (product, pc) = (batch.get(entry / split_k), (entry % split_k) as usize * self.slice_depth);
                 if product.scalars.uses_x() {
-                    let own = product.part([row, col, first], [rows, cols, self.part_depth.min(k - first)]);
-                    self.method.sum(library, &own, board, all.skip(plane as usize * m + row, col));
+                    let task = product.block([row, col, pc], [rows, cols, self.slice_depth.min(k - pc)]);
+                    self.method.accumulate(library, &task, stealing, partials.skip(entry as usize * m + row, col));
                 }
             });
             for entry in 0..count {
-                let (scalars, sums) = (entries.get(entry).scalars, all.skip((entry * parts) as usize * m, 0));
-                for part in (1..self.parts).filter(|_| scalars.uses_x()) {
-                    let (terms, scalars) = ([sums, sums.skip(part * m, 0)], Axpby { alpha: c64::ONE, beta: c64::ONE });
-                    geam::add(library, Mixture { terms, scalars, c: sums, shape: [m, n], streams: false });
+                let (scalars, acc) = (batch.get(entry).scalars, partials.skip((entry * split_k) as usize * m, 0));
+                for slice in (1..self.split_k).filter(|_| scalars.uses_x()) {
+                    axpby::run(library, AxpbyArgs::new([acc, acc.skip(slice * m, 0)], SUM, acc, [m, n]));
                 }
-                entries.finish(library, Block { plane: entry, corner: [0; 2], shape: [m, n] }, scalars, sums);
+                batch.epilogue(library, Block { entry, origin: [0; 2], shape: [m, n] }, scalars, acc);
             }
         });
     }
@@ -146,8 +148,8 @@ impl fmt::Display for Plan {
         if self.transposes {
             f.write_str(" of the transpose")?;
         }
-        if self.parts > 1 {
-            write!(f, ", k in {} parts", self.parts)?;
+        if self.split_k > 1 {
+            write!(f, ", k in {} parts", self.split_k)?;
         }
         Ok(())
     }

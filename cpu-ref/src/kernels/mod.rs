@@ -1,121 +1,115 @@
 //! Every kernel, compiled for each instruction set and element type, and registered with its sizes.
 //!
 //! # Safety
-//! Each kernel's job states its conditions. The functions that make up a kernel have those, and [`Vector`]'s.
+//! Each kernel's arguments state its conditions. The functions that make up a kernel have those, and [`Vector`]'s.
 
 #![expect(clippy::missing_safety_doc, reason = "stated above")]
 #![expect(clippy::needless_range_loop, reason = "constant ranges unroll, so that the arrays stay in registers")]
 
-mod blend;
-mod copy;
-mod factor;
-mod gather;
-mod inner;
-mod outer;
-mod polish;
+mod axpby;
+mod dot;
+mod microkernel;
+mod pack_rows;
+mod pack_strided;
+mod post_ops;
+mod scalar;
 
 use once_cell::race::OnceBox;
 use oxgemm_core::{Element, ElementType, bf16, c32, c64, f16};
 
-pub use self::blend::Mixture;
-pub use self::copy::Transfer;
-use self::factor::parts;
-pub use self::inner::Dots;
-pub use self::outer::{Errands, Tile};
-pub use self::polish::Results;
+pub use self::axpby::AxpbyArgs;
+pub use self::dot::DotArgs;
+pub use self::microkernel::{MicroTile, Prefetches};
+pub use self::pack_rows::PackArgs;
+pub use self::post_ops::PostOpArgs;
 use crate::matrix::Matrix;
-use crate::simd::{InstructionSet, Vector};
+use crate::simd::{InstructionSet, Vector, lanes_of};
 
 /// The most rows, and the most vectors across, of any tile.
-const MOST_ROWS: usize = 8;
-const MOST_VECTORS: usize = 4;
+const MAX_MR: usize = 8;
+const MAX_VECTORS: usize = 4;
 
-/// The kernels for one element type. Each needs its instruction set, and the conditions of its job.
+/// The kernels for one element type. Each needs its instruction set, and the conditions of its arguments.
 pub struct Kernels {
     /// The elements in a vector.
     pub lanes: usize,
     /// The vectors across the widest tile.
     pub vectors: usize,
-    /// The most rows of a tile, by its vectors. None means part of one.
-    pub rows: [usize; MOST_VECTORS + 1],
-    /// By the tile's vectors, and by its rows less one.
-    pub outer: [[unsafe fn(&Tile); MOST_ROWS]; MOST_VECTORS + 1],
-    /// The most rows of dot products.
-    pub dot_rows: usize,
-    /// By their rows less one.
-    pub inner: [DotKernel; MOST_ROWS],
-    pub copy_rows: unsafe fn(&Transfer),
-    pub gather: unsafe fn(&Transfer),
-    pub blend: unsafe fn(&Mixture),
-    pub polish: unsafe fn(&Results),
+    /// The most rows of a tile, by its vectors. Zero vectors means part of one.
+    pub max_rows: [usize; MAX_VECTORS + 1],
+    /// The microkernels, by the tile's vectors, and by its rows less one.
+    pub micro: [[unsafe fn(&MicroTile); MAX_MR]; MAX_VECTORS + 1],
+    /// The most rows of a dot kernel, which has at least three columns.
+    pub max_dot_rows: usize,
+    /// The dot kernels, by their rows less one.
+    pub dot: [DotKernel; MAX_MR],
+    pub pack_rows: unsafe fn(&PackArgs),
+    pub pack_strided: unsafe fn(&PackArgs),
+    pub axpby: unsafe fn(&AxpbyArgs),
+    pub post_ops: unsafe fn(&PostOpArgs),
 }
 
 /// A kernel for some rows of dot products.
 pub struct DotKernel {
-    pub run: unsafe fn(&Dots),
-    pub most_cols: usize,
+    pub run: unsafe fn(&DotArgs),
+    pub max_cols: usize,
 }
 
-/// The most rows of sums that `V`'s registers hold, `vectors` across, beside a row of B and an element of A.
-const fn most_rows<V: Vector, T: Element>(vectors: usize) -> usize {
+/// The most rows of accumulators that `V`'s registers hold, `vectors` across, beside a row of B and an element of A.
+const fn max_mr<V: Vector, T: Element>(vectors: usize) -> usize {
     let vectors = if vectors == 0 { 1 } else { vectors };
     let rows = (V::REGISTERS - vectors - 1) / vectors;
-    (if rows < MOST_ROWS { rows } else { MOST_ROWS }) / parts::<T>()
+    (if rows < MAX_MR { rows } else { MAX_MR }) / lanes_of::<T>()
 }
 
 /// Stands for the kernels whose tiles do not fit, so that they are not compiled.
-fn absent<Job>(_: &Job) {
+fn absent<Args>(_: &Args) {
     unreachable!("tiles are cut to the sizes that are registered")
 }
 
 impl Kernels {
-    /// The kernels for `T` on `V`, with tiles up to `vectors` across. `Bits` has lanes of the size of `T`'s sums.
+    /// The kernels for `T` on `V`, with tiles up to `vectors` across. `Bits` has lanes as large as `T`'s accumulator.
     const fn new<V: Vector, Bits: Vector, T: Element>(vectors: usize) -> Self {
-        let dot_rows = most_rows::<V, T>(3);
+        let max_rows = [max_mr::<V, T>(0), max_mr::<V, T>(1), max_mr::<V, T>(2), max_mr::<V, T>(3), max_mr::<V, T>(4)];
+        let max_dot_rows = max_rows[3];
         macro_rules! by_rows {
             ($each:ident($($argument:tt)*)) => { by_rows!($each($($argument)*), 1 2 3 4 5 6 7 8) };
             ($each:ident $arguments:tt, $($rows:literal)*) => { [$($each!($rows, $arguments)),*] };
         }
-        macro_rules! outer {
-            ($rows:literal, ($vectors:literal, $ragged:literal)) => {
-                if $vectors <= vectors && $rows <= most_rows::<V, T>($vectors) {
-                    V::run::<outer::Outer<T, $rows, $vectors, $ragged>>
+        macro_rules! microkernel {
+            ($rows:literal, ($vectors:literal, $partial:literal)) => {
+                if $vectors <= vectors && $rows <= max_rows[$vectors] {
+                    V::run::<microkernel::Microkernel<T, $rows, $vectors, $partial>>
                 } else {
                     absent
                 }
             };
         }
-        macro_rules! inner {
+        macro_rules! dot {
             ($rows:literal, ()) => {
                 DotKernel {
-                    run: if $rows <= dot_rows { V::run::<inner::Inner<T, $rows>> } else { absent },
-                    most_cols: inner::cols::<V>($rows * parts::<T>()),
+                    run: if $rows <= max_dot_rows { V::run::<dot::Dot<T, $rows>> } else { absent },
+                    max_cols: dot::max_cols::<V>($rows * lanes_of::<T>()),
                 }
             };
         }
         Self {
-            lanes: V::LANES / parts::<T>(),
+            lanes: V::LANES / lanes_of::<T>(),
             vectors,
-            rows: [
-                most_rows::<V, T>(0),
-                most_rows::<V, T>(1),
-                most_rows::<V, T>(2),
-                most_rows::<V, T>(3),
-                most_rows::<V, T>(4),
+            max_rows,
+            micro: [
+                by_rows!(microkernel(1, true)),
+                by_rows!(microkernel(1, false)),
+                by_rows!(microkernel(2, false)),
+                by_rows!(microkernel(3, false)),
+                by_rows!(microkernel(4, false)),
             ],
-            outer: [
-                by_rows!(outer(1, true)),
-                by_rows!(outer(1, false)),
-                by_rows!(outer(2, false)),
-                by_rows!(outer(3, false)),
-                by_rows!(outer(4, false)),
-            ],
-            dot_rows,
-            inner: by_rows!(inner()),
-            copy_rows: V::run::<copy::CopyRows<T>>,
-            gather: Bits::run::<gather::Gather<T>>,
-            blend: V::run::<blend::Blend<T>>,
-            polish: V::run::<polish::Polish<T>>,
+            max_dot_rows,
+            dot: by_rows!(dot()),
+            pack_rows: V::run::<pack_rows::PackRows<T>>,
+            pack_strided: Bits::run::<pack_strided::PackStrided<T>>,
+            axpby: V::run::<axpby::AxpbyKernel<T>>,
+            post_ops: V::run::<post_ops::PostOpKernel<T>>,
         }
     }
 
@@ -125,14 +119,14 @@ impl Kernels {
         (cols >> self.lanes.trailing_zeros()).min(self.vectors)
     }
 
-    /// The rows and columns of the widest tile.
+    /// `mr` and `nr`: the rows and columns of the widest tile.
     #[inline]
     pub fn tile(&self) -> [usize; 2] {
-        [self.rows[self.vectors], self.vectors * self.lanes]
+        [self.max_rows[self.vectors], self.vectors * self.lanes]
     }
 }
 
-/// The kernels of one instruction set, which the processor has.
+/// The kernels of one instruction set, which the processor has. It is what BLIS calls a context.
 #[derive(Clone, Copy)]
 pub struct Library {
     set: InstructionSet,
@@ -186,7 +180,7 @@ impl Library {
         self.set
     }
 
-    /// The multiply-adds of that type that a core with two vector units does in a clock.
+    /// The multiply-adds of that type that a core with two vector units does in a cycle.
     pub fn multiply_adds(self, element: ElementType) -> f64 {
         let is_fused = self.set != InstructionSet::Plain;
         self.of(element).lanes as f64 * if element.is_complex() { 1.0 } else { 2.0 } * if is_fused { 1.0 } else { 0.5 }
@@ -198,23 +192,23 @@ impl Library {
         &self.kernels[element as usize]
     }
 
-    /// Makes a transfer with the kernel that suits it.
+    /// Packs with the kernel that suits the source.
     ///
     /// # Safety
-    /// As for [`Transfer`]. If `from` has contiguous rows, each panel needs a cache line to spare after it.
+    /// As for [`PackArgs`]. If `from` has contiguous rows, each panel needs a cache line to spare after it.
     #[inline]
-    pub(crate) unsafe fn copy(self, transfer: &Transfer) {
-        let kernels = self.of(transfer.from.element);
-        (if transfer.from.has_contiguous_rows() { kernels.copy_rows } else { kernels.gather })(transfer);
+    pub(crate) unsafe fn pack_panels(self, args: &PackArgs) {
+        let kernels = self.of(args.from.element);
+        (if args.from.has_contiguous_rows() { kernels.pack_rows } else { kernels.pack_strided })(args);
     }
 
-    /// Copies `shape` from `from` to `to`, which then stands for it.
+    /// Packs `shape` from `from` as one panel at `to`, and returns the matrix to read in its place.
     ///
     /// # Safety
-    /// As for [`Library::copy`].
+    /// As for [`Library::pack_panels`].
     #[inline]
-    pub(crate) unsafe fn stage(self, from: Matrix, to: Matrix, shape: [usize; 2]) -> Matrix {
-        self.copy(&Transfer { from, to, shape, width: shape[1], panel_pitch: 0 });
+    pub(crate) unsafe fn pack(self, from: Matrix, to: Matrix, shape: [usize; 2]) -> Matrix {
+        self.pack_panels(&PackArgs { from, to, shape, width: shape[1], panel_pitch: 0 });
         Matrix { conjugate: from.conjugate, ..to }
     }
 }

@@ -5,12 +5,12 @@ use once_cell::race::OnceBox;
 /// The sizes are in bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Caches {
-    pub first: usize,
-    pub second: usize,
-    /// As much of the one that cores share as a call can count on.
-    pub last: usize,
-    /// Whether a contiguous stream from memory gains by prefetches. It does on Xeons and on Zen 3, but Zen 4 loses a quarter.
-    pub streams_want_hints: bool,
+    pub l1: usize,
+    pub l2: usize,
+    /// As much of the shared last-level cache as a call can count on.
+    pub l3: usize,
+    /// Whether software prefetch speeds up a contiguous stream. It does on Xeons and Zen 3, but Zen 4 loses a quarter.
+    pub streams_need_prefetch: bool,
 }
 
 impl Caches {
@@ -20,10 +20,10 @@ impl Caches {
         static CACHES: OnceBox<Caches> = OnceBox::new();
         *CACHES.get_or_init(|| {
             Box::new(Caches {
-                first: data_cache(1).unwrap_or(32 << 10).clamp(16 << 10, 128 << 10),
-                second: data_cache(2).unwrap_or(1 << 20).clamp(256 << 10, 2 << 20),
-                last: data_cache(3).unwrap_or(16 << 20).clamp(4 << 20, 32 << 20),
-                streams_want_hints: !is_zen_4_or_later(),
+                l1: data_cache(1).unwrap_or(32 << 10).clamp(16 << 10, 128 << 10),
+                l2: data_cache(2).unwrap_or(1 << 20).clamp(256 << 10, 2 << 20),
+                l3: data_cache(3).unwrap_or(16 << 20).clamp(4 << 20, 32 << 20),
+                streams_need_prefetch: !is_zen_4_or_later(),
             })
         })
     }
@@ -49,9 +49,8 @@ fn data_cache(level: u8) -> Option<usize> {
 #[cfg(not(target_arch = "x86_64"))]
 fn data_cache(level: u8) -> Option<usize> {
     (0..4).find_map(|index| {
-        let read = |name: &str| {
-            std::fs::read_to_string(format!("/sys/devices/system/cpu/cpu0/cache/index{index}/{name}")).ok()
-        };
+        let folder = format!("/sys/devices/system/cpu/cpu0/cache/index{index}");
+        let read = |name: &str| std::fs::read_to_string(format!("{folder}/{name}")).ok();
         (read("level")?.trim().parse() == Ok(level) && read("type")?.trim() != "Instruction").then_some(())?;
         read("size")?.trim().strip_suffix('K')?.parse::<usize>().ok()?.checked_mul(1024)
     })

@@ -1,4 +1,4 @@
-//! What a call takes from the process: threads, memory, and facts about the caches.
+//! What a call takes from the process: threads, memory, and the sizes of the caches.
 
 pub mod caches;
 pub mod fork;

@@ -9,7 +9,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use super::fork::{self, PerProcess};
 
 /// The most jobs that a thread leaves waiting in the program's pool, whose workers may be blocked for ever.
-const MOST_WAITING_JOBS: usize = 64;
+const MAX_WAITING_JOBS: usize = 64;
 
 /// Threads that exist in this process.
 #[derive(Debug)]
@@ -36,11 +36,11 @@ impl Workers {
     }
 
     fn global() -> Self {
-        const UNASKED: usize = usize::MAX;
+        const UNKNOWN: usize = usize::MAX;
         // It is zero while rayon starts the pool. A child that was forked then would wait for ever if it asked too.
-        static SIZE: AtomicUsize = AtomicUsize::new(UNASKED);
+        static SIZE: AtomicUsize = AtomicUsize::new(UNKNOWN);
         let mut is_alive = fork::generation() == 0;
-        if SIZE.compare_exchange(UNASKED, 0, SeqCst, SeqCst).is_ok() {
+        if SIZE.compare_exchange(UNKNOWN, 0, SeqCst, SeqCst).is_ok() {
             is_alive = is_alive || ThreadPoolBuilder::new().build_global().is_ok();
             SIZE.store(rayon::current_num_threads(), SeqCst);
         }
@@ -56,8 +56,8 @@ impl Workers {
         }
     }
 
-    /// Has one of them run `job` when it is free, which may be never. The job may also be dropped.
-    pub fn offer(&self, job: impl FnOnce() + Send + 'static) {
+    /// Spawns `job`, which runs when a thread is free. That may be never, and the job may also be dropped.
+    pub fn try_spawn(&self, job: impl FnOnce() + Send + 'static) {
         thread_local! {
             /// Has a clone in each waiting job.
             static WAITING: Arc<()> = Arc::new(());
@@ -67,7 +67,7 @@ impl Workers {
             Self::Own(pool) => pool.spawn(job),
             Self::Current => {
                 if let Ok(waiting) = WAITING.try_with(Arc::clone)
-                    && Arc::strong_count(&waiting) <= MOST_WAITING_JOBS
+                    && Arc::strong_count(&waiting) <= MAX_WAITING_JOBS
                 {
                     rayon::spawn(move || {
                         drop(waiting);

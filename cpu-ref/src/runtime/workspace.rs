@@ -1,4 +1,4 @@
-//! Memory for packing and for sums: on the stack if it is little, and otherwise kept by each thread for its next call.
+//! Buffers for packing and accumulators: on the stack if small, and otherwise kept by each thread for its next call.
 //!
 //! A thread gets all of its heap memory at once, before it writes anything, so a shortage leaves C as it was.
 
@@ -12,26 +12,26 @@ use crate::simd::CACHE_LINE;
 #[repr(align(64))]
 struct Line(#[expect(dead_code, reason = "kernels reach it through pointers")] [u8; CACHE_LINE]);
 
-/// What is lent from the stack. A frame of more than a page is slow to enter, so tiny calls get a smaller one.
-const FEW_LINES: usize = 48;
-const MOST_LINES: usize = 600;
+/// The sizes of buffers on the stack. A frame of more than a page is slow to enter, so tiny calls get a small one.
+const SMALL_FRAME_LINES: usize = 48;
+const LARGE_FRAME_LINES: usize = 600;
 
-/// What memory is for. A thread may hold one of each at a time.
+/// What a buffer is for. A thread may hold one of each from the heap at a time.
 #[derive(Clone, Copy, Debug)]
 pub enum Workspace {
     /// The packed inputs of a product.
     Panels,
-    /// The sums of a block that cannot add up in C.
-    Sums,
-    /// The sums of each part of a product that is split along k.
-    Parts,
-    /// The terms of a sum, as contiguous rows.
+    /// The accumulators of a block that cannot accumulate in C.
+    Accumulators,
+    /// The partial results of split-K.
+    SplitK,
+    /// The epilogue's packed terms.
     Terms,
 }
 
 thread_local! {
     /// The memory of this thread's last reservation.
-    static KEPT: Cell<Vec<Line>> = const { Cell::new(Vec::new()) };
+    static CACHED: Cell<Vec<Line>> = const { Cell::new(Vec::new()) };
     /// The start of that of its current one, or null.
     static RESERVED: Cell<*mut u8> = const { Cell::new(ptr::null_mut()) };
 }
@@ -45,7 +45,7 @@ pub struct Reservation(Vec<Line>);
 
 impl Reservation {
     /// The memory of all four workspaces, under 8 MB. The system backs only the pages that are used.
-    pub const BYTES: usize = Workspace::Terms.offset() + Workspace::Terms.most_bytes();
+    pub const BYTES: usize = Workspace::Terms.offset() + Workspace::Terms.max_bytes();
 
     /// This thread's, if one `is_needed`. It must not hold one already.
     #[inline]
@@ -54,7 +54,7 @@ impl Reservation {
     }
 
     fn new() -> Result<Self, OutOfMemory> {
-        let mut lines = KEPT.try_with(Cell::take).unwrap_or_default();
+        let mut lines = CACHED.try_with(Cell::take).unwrap_or_default();
         lines.try_reserve_exact(Self::BYTES / CACHE_LINE).map_err(|_| OutOfMemory)?;
         RESERVED.set(lines.as_mut_ptr().cast());
         Ok(Self(lines))
@@ -69,16 +69,16 @@ impl Drop for Reservation {
     fn drop(&mut self) {
         RESERVED.set(ptr::null_mut());
         // A thread that is ending keeps nothing.
-        let _ = KEPT.try_with(|kept| kept.set(mem::take(&mut self.0)));
+        let _ = CACHED.try_with(|cached| cached.set(mem::take(&mut self.0)));
     }
 }
 
 impl Workspace {
-    /// The most that is lent without a [`Reservation`].
-    pub const STACK_BYTES: usize = MOST_LINES * CACHE_LINE;
+    /// The largest buffer that needs no [`Reservation`].
+    pub const STACK_BYTES: usize = LARGE_FRAME_LINES * CACHE_LINE;
 
     /// What plans may ask for.
-    pub const fn most_bytes(self) -> usize {
+    pub const fn max_bytes(self) -> usize {
         [3 << 20, 2 << 20, 3 << 19, 1 << 20][self as usize]
     }
 
@@ -86,27 +86,27 @@ impl Workspace {
     const fn offset(self) -> usize {
         let before = match self {
             Self::Panels => return 0,
-            Self::Sums => Self::Panels,
-            Self::Parts => Self::Sums,
-            Self::Terms => Self::Parts,
+            Self::Accumulators => Self::Panels,
+            Self::SplitK => Self::Accumulators,
+            Self::Terms => Self::SplitK,
         };
-        before.offset() + before.most_bytes()
+        before.offset() + before.max_bytes()
     }
 
-    /// Lends `work` that many uninitialised `bytes`, which start on a cache line.
+    /// Calls `work` with that many uninitialised `bytes`, which start on a cache line.
     #[inline(always)]
-    pub fn lend(self, bytes: usize, mut work: impl FnMut(*mut u8)) {
-        if bytes <= FEW_LINES * CACHE_LINE {
-            work(MaybeUninit::<[Line; FEW_LINES]>::uninit().as_mut_ptr().cast());
+    pub fn with_buffer(self, bytes: usize, mut work: impl FnMut(*mut u8)) {
+        if bytes <= SMALL_FRAME_LINES * CACHE_LINE {
+            work(MaybeUninit::<[Line; SMALL_FRAME_LINES]>::uninit().as_mut_ptr().cast());
         } else if bytes <= Self::STACK_BYTES {
-            lend_from_stack(&mut work);
+            with_stack_buffer(&mut work);
         } else {
-            self.lend_from_heap(bytes, &mut work);
+            self.with_heap_buffer(bytes, &mut work);
         }
     }
 
-    fn lend_from_heap(self, bytes: usize, work: &mut dyn FnMut(*mut u8)) {
-        let is_reserved = Reservation::is_held() && bytes <= self.most_bytes();
+    fn with_heap_buffer(self, bytes: usize, work: &mut dyn FnMut(*mut u8)) {
+        let is_reserved = Reservation::is_held() && bytes <= self.max_bytes();
         debug_assert!(is_reserved, "no plan foresaw {bytes} bytes for {self:?}");
         if is_reserved {
             work(RESERVED.get().wrapping_add(self.offset()));
@@ -117,8 +117,8 @@ impl Workspace {
 }
 
 #[inline(never)]
-fn lend_from_stack(work: &mut dyn FnMut(*mut u8)) {
-    work(MaybeUninit::<[Line; MOST_LINES]>::uninit().as_mut_ptr().cast());
+fn with_stack_buffer(work: &mut dyn FnMut(*mut u8)) {
+    work(MaybeUninit::<[Line; LARGE_FRAME_LINES]>::uninit().as_mut_ptr().cast());
 }
 
 /// The pitch for rows of `bytes`, with which a column is spread over many of a cache's sets.

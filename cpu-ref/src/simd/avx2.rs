@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use oxgemm_core::{Element, ElementType};
 
-use super::{Kernel, Lines, Vector, arithmetic, load_through_memory, store_lines};
+use super::{Kernel, Strided, Vector, is_widened, load_through_memory, methods, store_lines};
 
 pub fn is_available() -> bool {
     is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c")
@@ -31,15 +31,15 @@ unsafe fn to_bf16(values: __m256) -> __m128i {
 unsafe impl Vector for __m256 {
     const LANES: usize = 8;
     const REGISTERS: usize = 16;
-    const SIDE: usize = 8;
+    const TRANSPOSE_DIM: usize = 8;
 
     #[target_feature(enable = "avx2,fma,f16c")]
-    unsafe fn run<K: Kernel>(job: &K::Job) {
-        K::run::<Self>(job);
+    unsafe fn run<K: Kernel>(args: &K::Args) {
+        K::run::<Self>(args);
     }
 
-    arithmetic! {
-        fn pairs(even: f64, odd: f64) -> Self =
+    methods! {
+        fn splat_pair(even: f64, odd: f64) -> Self =
             _mm256_blend_ps::<0xaa>(_mm256_set1_ps(even as f32), _mm256_set1_ps(odd as f32));
         fn broadcast(at: *const u8) -> Self = _mm256_set1_ps(*at.cast());
         fn stream(self, at: *mut u8) = _mm256_stream_ps(at.cast(), self);
@@ -69,44 +69,41 @@ unsafe impl Vector for __m256 {
         }
     }
 
-    // A masked store is slower on AMD than the pieces that `store_first` writes.
+    // A masked store is slower on AMD than the pieces that `store_partial` writes.
     #[inline(always)]
-    unsafe fn load_first<T: Element>(at: *const u8, lanes: usize) -> Self {
-        if size_of::<T>() == 2 {
-            load_through_memory::<Self, T>(at, lanes)
-        } else {
-            _mm256_maskload_ps(at.cast(), mask(lanes))
+    unsafe fn load_partial<T: Element>(at: *const u8, lanes: usize) -> Self {
+        match is_widened::<T>() {
+            true => load_through_memory::<Self, T>(at, lanes),
+            false => _mm256_maskload_ps(at.cast(), mask(lanes)),
         }
     }
 
     #[inline(always)]
-    unsafe fn add_total_to(self, at: *mut u8) {
+    unsafe fn reduce_add_to(self, at: *mut u8) {
         let four = _mm_add_ps(_mm256_castps256_ps128(self), _mm256_extractf128_ps::<1>(self));
         let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
         *at.cast::<f32>() += _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)));
     }
 
     #[inline(always)]
-    unsafe fn transpose(from: Lines, to: Lines, [inputs, outputs]: [usize; 2]) {
+    unsafe fn transpose(from: Strided, to: Strided, [inputs, outputs]: [usize; 2]) {
         // Loading halves from lines four apart leaves only shuffles within a half.
         for half in 0..outputs.div_ceil(4) {
-            let at = |line: usize| from.line(line.min(inputs - 1)).add(16 * half).cast();
+            let at = |line: usize| from.nth(line.min(inputs - 1)).add(16 * half).cast();
             let mut lines = [_mm256_setzero_ps(); 4];
             for (i, line) in lines.iter_mut().enumerate() {
                 *line = _mm256_loadu2_m128(at(i + 4), at(i));
             }
             let [a, b, c, d] = lines;
-            let (low, high) = (
-                [_mm256_unpacklo_ps(a, b), _mm256_unpacklo_ps(c, d)],
-                [_mm256_unpackhi_ps(a, b), _mm256_unpackhi_ps(c, d)],
-            );
-            let turned = [
+            let low = [_mm256_unpacklo_ps(a, b), _mm256_unpacklo_ps(c, d)];
+            let high = [_mm256_unpackhi_ps(a, b), _mm256_unpackhi_ps(c, d)];
+            let transposed = [
                 _mm256_shuffle_ps::<0x44>(low[0], low[1]),
                 _mm256_shuffle_ps::<0xee>(low[0], low[1]),
                 _mm256_shuffle_ps::<0x44>(high[0], high[1]),
                 _mm256_shuffle_ps::<0xee>(high[0], high[1]),
             ];
-            store_lines::<Self, f32, 4>(turned, to, 4 * half, outputs);
+            store_lines::<Self, f32>(&transposed, to, 4 * half, outputs);
         }
     }
 }
@@ -115,50 +112,38 @@ unsafe impl Vector for __m256 {
 unsafe impl Vector for __m256d {
     const LANES: usize = 4;
     const REGISTERS: usize = 16;
-    const SIDE: usize = 4;
+    const TRANSPOSE_DIM: usize = 4;
 
     #[target_feature(enable = "avx2,fma,f16c")]
-    unsafe fn run<K: Kernel>(job: &K::Job) {
-        K::run::<Self>(job);
+    unsafe fn run<K: Kernel>(args: &K::Args) {
+        K::run::<Self>(args);
     }
 
-    arithmetic! {
-        fn pairs(even: f64, odd: f64) -> Self = _mm256_setr_pd(even, odd, even, odd);
+    methods! {
+        fn splat_pair(even: f64, odd: f64) -> Self = _mm256_setr_pd(even, odd, even, odd);
         fn broadcast(at: *const u8) -> Self = _mm256_set1_pd(*at.cast());
         fn stream(self, at: *mut u8) = _mm256_stream_pd(at.cast(), self);
         fn add(self, other: Self) -> Self = _mm256_add_pd(self, other);
         fn mul(self, other: Self) -> Self = _mm256_mul_pd(self, other);
         fn plus_product(self, a: Self, b: Self) -> Self = _mm256_fmadd_pd(a, b, self);
         fn swap_pairs(self) -> Self = _mm256_permute_pd::<0b0101>(self);
+        fn load<T>(at: *const u8) -> Self = _mm256_loadu_pd(at.cast());
+        fn store<T>(self, at: *mut u8) = _mm256_storeu_pd(at.cast(), self);
+        fn load_partial<T>(at: *const u8, lanes: usize) -> Self = _mm256_maskload_pd(at.cast(), mask(2 * lanes));
     }
 
     #[inline(always)]
-    unsafe fn load<T: Element>(at: *const u8) -> Self {
-        _mm256_loadu_pd(at.cast())
-    }
-
-    #[inline(always)]
-    unsafe fn store<T: Element>(self, at: *mut u8) {
-        _mm256_storeu_pd(at.cast(), self);
-    }
-
-    #[inline(always)]
-    unsafe fn load_first<T: Element>(at: *const u8, lanes: usize) -> Self {
-        _mm256_maskload_pd(at.cast(), mask(2 * lanes))
-    }
-
-    #[inline(always)]
-    unsafe fn add_total_to(self, at: *mut u8) {
+    unsafe fn reduce_add_to(self, at: *mut u8) {
         let two = _mm_add_pd(_mm256_castpd256_pd128(self), _mm256_extractf128_pd::<1>(self));
         *at.cast::<f64>() += _mm_cvtsd_f64(_mm_add_sd(two, _mm_unpackhi_pd(two, two)));
     }
 
     #[inline(always)]
-    unsafe fn transpose(from: Lines, to: Lines, [inputs, outputs]: [usize; 2]) {
+    unsafe fn transpose(from: Strided, to: Strided, [inputs, outputs]: [usize; 2]) {
         for half in 0..outputs.div_ceil(2) {
-            let at = |line: usize| from.line(line.min(inputs - 1)).add(16 * half).cast();
+            let at = |line: usize| from.nth(line.min(inputs - 1)).add(16 * half).cast();
             let (a, b) = (_mm256_loadu2_m128d(at(2), at(0)), _mm256_loadu2_m128d(at(3), at(1)));
-            store_lines::<Self, f64, 2>([_mm256_unpacklo_pd(a, b), _mm256_unpackhi_pd(a, b)], to, 2 * half, outputs);
+            store_lines::<Self, f64>(&[_mm256_unpacklo_pd(a, b), _mm256_unpackhi_pd(a, b)], to, 2 * half, outputs);
         }
     }
 }

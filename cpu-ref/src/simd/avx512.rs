@@ -1,12 +1,12 @@
 //! Thirty-two registers of 512 bits.
 //!
-//! Transposes are AVX2's: sixteen lines a power of two apart would not fit in one set of the first-level cache.
+//! Transposes are AVX2's: sixteen lines a power of two apart would not fit in one set of L1.
 
 use std::arch::x86_64::*;
 
 use oxgemm_core::{Element, ElementType};
 
-use super::{Kernel, Lines, Vector, arithmetic, avx2};
+use super::{Kernel, Strided, Vector, avx2, methods};
 
 pub fn is_available() -> bool {
     avx2::is_available()
@@ -45,15 +45,15 @@ unsafe fn round<T: Element>(values: __m512) -> __m256i {
 unsafe impl Vector for __m512 {
     const LANES: usize = 16;
     const REGISTERS: usize = 32;
-    const SIDE: usize = __m256::SIDE;
+    const TRANSPOSE_DIM: usize = __m256::TRANSPOSE_DIM;
 
     #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512vl")]
-    unsafe fn run<K: Kernel>(job: &K::Job) {
-        K::run::<Self>(job);
+    unsafe fn run<K: Kernel>(args: &K::Args) {
+        K::run::<Self>(args);
     }
 
-    arithmetic! {
-        fn pairs(even: f64, odd: f64) -> Self =
+    methods! {
+        fn splat_pair(even: f64, odd: f64) -> Self =
             _mm512_mask_blend_ps(0xaaaa, _mm512_set1_ps(even as f32), _mm512_set1_ps(odd as f32));
         fn broadcast(at: *const u8) -> Self = _mm512_set1_ps(*at.cast());
         fn stream(self, at: *mut u8) = _mm512_stream_ps(at.cast(), self);
@@ -61,39 +61,39 @@ unsafe impl Vector for __m512 {
         fn mul(self, other: Self) -> Self = _mm512_mul_ps(self, other);
         fn plus_product(self, a: Self, b: Self) -> Self = _mm512_fmadd_ps(a, b, self);
         fn swap_pairs(self) -> Self = _mm512_permute_ps::<0b10_11_00_01>(self);
-        fn add_total_to(self, at: *mut u8) = *at.cast::<f32>() += _mm512_reduce_add_ps(self);
-        fn transpose(from: Lines, to: Lines, counts: [usize; 2]) = __m256::transpose(from, to, counts);
+        fn reduce_add_to(self, at: *mut u8) = *at.cast::<f32>() += _mm512_reduce_add_ps(self);
+        fn transpose(from: Strided, to: Strided, counts: [usize; 2]) = __m256::transpose(from, to, counts);
     }
 
     #[inline(always)]
     unsafe fn load<T: Element>(at: *const u8) -> Self {
-        match size_of::<T>() {
-            2 => widen::<T>(_mm256_loadu_si256(at.cast())),
-            _ => _mm512_loadu_ps(at.cast()),
+        match T::ELEMENT_TYPE.is_half() {
+            true => widen::<T>(_mm256_loadu_si256(at.cast())),
+            false => _mm512_loadu_ps(at.cast()),
         }
     }
 
     #[inline(always)]
     unsafe fn store<T: Element>(self, at: *mut u8) {
-        match size_of::<T>() {
-            2 => _mm256_storeu_si256(at.cast(), round::<T>(self)),
-            _ => _mm512_storeu_ps(at.cast(), self),
+        match T::ELEMENT_TYPE.is_half() {
+            true => _mm256_storeu_si256(at.cast(), round::<T>(self)),
+            false => _mm512_storeu_ps(at.cast(), self),
         }
     }
 
     #[inline(always)]
-    unsafe fn load_first<T: Element>(at: *const u8, lanes: usize) -> Self {
-        match size_of::<T>() {
-            2 => widen::<T>(_mm256_maskz_loadu_epi16(mask(lanes), at.cast())),
-            _ => _mm512_maskz_loadu_ps(mask(lanes), at.cast()),
+    unsafe fn load_partial<T: Element>(at: *const u8, lanes: usize) -> Self {
+        match T::ELEMENT_TYPE.is_half() {
+            true => widen::<T>(_mm256_maskz_loadu_epi16(mask(lanes), at.cast())),
+            false => _mm512_maskz_loadu_ps(mask(lanes), at.cast()),
         }
     }
 
     #[inline(always)]
-    unsafe fn store_first<T: Element>(self, at: *mut u8, lanes: usize) {
-        match size_of::<T>() {
-            2 => _mm256_mask_storeu_epi16(at.cast(), mask(lanes), round::<T>(self)),
-            _ => _mm512_mask_storeu_ps(at.cast(), mask(lanes), self),
+    unsafe fn store_partial<T: Element>(self, at: *mut u8, lanes: usize) {
+        match T::ELEMENT_TYPE.is_half() {
+            true => _mm256_mask_storeu_epi16(at.cast(), mask(lanes), round::<T>(self)),
+            false => _mm512_mask_storeu_ps(at.cast(), mask(lanes), self),
         }
     }
 }
@@ -102,42 +102,28 @@ unsafe impl Vector for __m512 {
 unsafe impl Vector for __m512d {
     const LANES: usize = 8;
     const REGISTERS: usize = 32;
-    const SIDE: usize = __m256d::SIDE;
+    const TRANSPOSE_DIM: usize = __m256d::TRANSPOSE_DIM;
 
     #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512vl")]
-    unsafe fn run<K: Kernel>(job: &K::Job) {
-        K::run::<Self>(job);
+    unsafe fn run<K: Kernel>(args: &K::Args) {
+        K::run::<Self>(args);
     }
 
-    arithmetic! {
-        fn pairs(even: f64, odd: f64) -> Self = _mm512_mask_blend_pd(0xaa, _mm512_set1_pd(even), _mm512_set1_pd(odd));
+    methods! {
+        fn splat_pair(even: f64, odd: f64) -> Self =
+            _mm512_mask_blend_pd(0xaa, _mm512_set1_pd(even), _mm512_set1_pd(odd));
         fn broadcast(at: *const u8) -> Self = _mm512_set1_pd(*at.cast());
         fn stream(self, at: *mut u8) = _mm512_stream_pd(at.cast(), self);
         fn add(self, other: Self) -> Self = _mm512_add_pd(self, other);
         fn mul(self, other: Self) -> Self = _mm512_mul_pd(self, other);
         fn plus_product(self, a: Self, b: Self) -> Self = _mm512_fmadd_pd(a, b, self);
         fn swap_pairs(self) -> Self = _mm512_permute_pd::<0x55>(self);
-        fn add_total_to(self, at: *mut u8) = *at.cast::<f64>() += _mm512_reduce_add_pd(self);
-        fn transpose(from: Lines, to: Lines, counts: [usize; 2]) = __m256d::transpose(from, to, counts);
-    }
-
-    #[inline(always)]
-    unsafe fn load<T: Element>(at: *const u8) -> Self {
-        _mm512_loadu_pd(at.cast())
-    }
-
-    #[inline(always)]
-    unsafe fn store<T: Element>(self, at: *mut u8) {
-        _mm512_storeu_pd(at.cast(), self);
-    }
-
-    #[inline(always)]
-    unsafe fn load_first<T: Element>(at: *const u8, lanes: usize) -> Self {
-        _mm512_maskz_loadu_pd(mask(lanes) as u8, at.cast())
-    }
-
-    #[inline(always)]
-    unsafe fn store_first<T: Element>(self, at: *mut u8, lanes: usize) {
-        _mm512_mask_storeu_pd(at.cast(), mask(lanes) as u8, self);
+        fn reduce_add_to(self, at: *mut u8) = *at.cast::<f64>() += _mm512_reduce_add_pd(self);
+        fn transpose(from: Strided, to: Strided, counts: [usize; 2]) = __m256d::transpose(from, to, counts);
+        fn load<T>(at: *const u8) -> Self = _mm512_loadu_pd(at.cast());
+        fn store<T>(self, at: *mut u8) = _mm512_storeu_pd(at.cast(), self);
+        fn load_partial<T>(at: *const u8, lanes: usize) -> Self = _mm512_maskz_loadu_pd(mask(lanes) as u8, at.cast());
+        fn store_partial<T>(self, at: *mut u8, lanes: usize) =
+            _mm512_mask_storeu_pd(at.cast(), mask(lanes) as u8, self);
     }
 }

@@ -1,7 +1,7 @@
 //! The vectors that every kernel is written over, and the instruction sets that have them.
 //!
 //! # Safety
-//! Every unsafe function here needs a processor with the instruction set, and leave to use the memory that it names.
+//! Every unsafe function here needs a processor with the instruction set, and valid memory wherever it points.
 
 #![expect(clippy::missing_safety_doc, reason = "stated above")]
 
@@ -19,7 +19,7 @@ use std::mem::{MaybeUninit, zeroed};
 
 use oxgemm_core::Element;
 
-pub use self::hints::{CACHE_LINE, end_streaming, opaque, prefetch, prefetch_for_later};
+pub use self::hints::{CACHE_LINE, opaque, prefetch, prefetch_l2, stream_fence};
 
 /// The instruction sets that have kernels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,17 +66,17 @@ impl fmt::Display for InstructionSet {
 /// Code that is written once, and compiled for each [`Vector`] by [`Vector::run`].
 pub trait Kernel {
     /// Its arguments.
-    type Job;
+    type Args;
 
     /// # Safety
-    /// The conditions of the job, and those of [`Vector`]. All that this calls must be inlined, to get the instruction set.
-    unsafe fn run<V: Vector>(job: &Self::Job);
+    /// The conditions of `args` and of [`Vector`]. All that this calls must be inlined, to get the instruction set.
+    unsafe fn run<V: Vector>(args: &Self::Args);
 }
 
 /// A register of `f32` or of `f64`. Complex numbers take two neighbouring lanes.
 ///
-/// Memory holds some element type `T` whose sums have such lanes. So a lane takes `align_of::<T>()` bytes there, and
-/// 16-bit ones are widened and rounded on their way.
+/// Memory holds some element type `T` whose accumulators have such lanes, each in [`lane_bytes`]. A narrower type is
+/// widened by loads and rounded by stores.
 ///
 /// # Safety
 /// An implementation's constants must be true, and no method may touch more memory than it names.
@@ -86,13 +86,13 @@ pub unsafe trait Vector: Copy {
     /// The processor's number of such registers.
     const REGISTERS: usize;
     /// The rows and columns that [`Vector::transpose`] moves.
-    const SIDE: usize;
+    const TRANSPOSE_DIM: usize;
 
     /// Runs a kernel, compiled with the instruction set.
-    unsafe fn run<K: Kernel>(job: &K::Job);
+    unsafe fn run<K: Kernel>(args: &K::Args);
 
     /// `even` and `odd` in turn.
-    unsafe fn pairs(even: f64, odd: f64) -> Self;
+    unsafe fn splat_pair(even: f64, odd: f64) -> Self;
 
     /// One number of the lanes' own type, in every lane.
     unsafe fn broadcast(at: *const u8) -> Self;
@@ -100,7 +100,7 @@ pub unsafe trait Vector: Copy {
     unsafe fn load<T: Element>(at: *const u8) -> Self;
     unsafe fn store<T: Element>(self, at: *mut u8);
 
-    /// Stores past the caches, where the processor can. The address must be aligned, and [`end_streaming`] must follow.
+    /// A non-temporal store, where the processor has one. `at` must be aligned, and [`stream_fence`] must follow.
     #[inline(always)]
     unsafe fn stream(self, at: *mut u8) {
         at.cast::<Self>().write(self);
@@ -108,13 +108,13 @@ pub unsafe trait Vector: Copy {
 
     /// Loads fewer than all lanes, and clears the rest.
     #[inline(always)]
-    unsafe fn load_first<T: Element>(at: *const u8, lanes: usize) -> Self {
+    unsafe fn load_partial<T: Element>(at: *const u8, lanes: usize) -> Self {
         load_through_memory::<Self, T>(at, lanes)
     }
 
     /// Stores fewer than all lanes.
     #[inline(always)]
-    unsafe fn store_first<T: Element>(self, at: *mut u8, lanes: usize) {
+    unsafe fn store_partial<T: Element>(self, at: *mut u8, lanes: usize) {
         let mut all = MaybeUninit::<Self>::uninit();
         self.store::<T>(all.as_mut_ptr().cast());
         copy_short::<Self, T>(all.as_ptr().cast(), at, lanes);
@@ -130,43 +130,56 @@ pub unsafe trait Vector: Copy {
     unsafe fn swap_pairs(self) -> Self;
 
     /// Adds the sum of the lanes to a number of their own type.
-    unsafe fn add_total_to(self, at: *mut u8);
+    unsafe fn reduce_add_to(self, at: *mut u8);
 
-    /// Transposes a square of lane-sized values, bit for bit. It reads the first `counts[0]` lines, with the last standing
-    /// in for any more, and writes the first `counts[1]`, in order.
-    unsafe fn transpose(from: Lines, to: Lines, counts: [usize; 2]);
+    /// Transposes a square of lane-sized values, bit for bit. It reads the first `counts[0]` lines, with the last
+    /// standing in for any more, and writes the first `counts[1]`, in order.
+    unsafe fn transpose(from: Strided, to: Strided, counts: [usize; 2]);
 }
 
-/// Evenly spaced addresses.
+/// The lanes that an element takes.
+#[inline(always)]
+pub const fn lanes_of<T: Element>() -> usize {
+    if T::ELEMENT_TYPE.is_complex() { 2 } else { 1 }
+}
+
+/// The bytes that one lane takes in memory that holds `T`.
+#[inline(always)]
+pub const fn lane_bytes<T: Element>() -> usize {
+    size_of::<T>() / lanes_of::<T>()
+}
+
+/// Whether `T` is converted on its way to and from the accumulators.
+#[inline(always)]
+pub const fn is_widened<T: Element>() -> bool {
+    T::ELEMENT_TYPE as u32 != T::ELEMENT_TYPE.scalar() as u32
+}
+
+/// Evenly spaced addresses: the starts of a matrix's rows or columns.
 #[derive(Clone, Copy)]
-pub struct Lines {
+pub struct Strided {
     first: *mut u8,
     pitch: isize,
 }
 
-impl Lines {
+impl Strided {
     #[inline(always)]
     pub fn new(first: *mut u8, pitch: isize) -> Self {
         Self { first, pitch }
     }
 
     #[inline(always)]
-    pub fn line(self, number: usize) -> *mut u8 {
+    pub fn nth(self, number: usize) -> *mut u8 {
         self.first.wrapping_offset(self.pitch.wrapping_mul(number as isize))
     }
 }
 
 /// Stores `vectors` as the lines from `first` on, as far as they are among the first `count`.
 #[inline(always)]
-unsafe fn store_lines<V: Vector, T: Element, const LEN: usize>(
-    vectors: [V; LEN],
-    to: Lines,
-    first: usize,
-    count: usize,
-) {
-    for (line, vector) in (first..).zip(&vectors) {
+unsafe fn store_lines<V: Vector, T: Element>(vectors: &[V], to: Strided, first: usize, count: usize) {
+    for (line, vector) in (first..).zip(vectors) {
         if line < count {
-            vector.store::<T>(to.line(line));
+            vector.store::<T>(to.nth(line));
         }
     }
 }
@@ -180,23 +193,23 @@ unsafe fn load_through_memory<V: Vector, T: Element>(at: *const u8, lanes: usize
 
 /// Copies fewer than all lanes, in pieces of constant size. A call of `memcpy` would spill every vector register.
 #[inline(always)]
-unsafe fn copy_short<V: Vector, T>(from: *const u8, to: *mut u8, lanes: usize) {
+unsafe fn copy_short<V: Vector, T: Element>(from: *const u8, to: *mut u8, lanes: usize) {
     let mut done = 0;
     for shift in (0..V::LANES.ilog2()).rev() {
         if lanes >> shift & 1 == 1 {
-            from.add(done).copy_to_nonoverlapping(to.add(done), align_of::<T>() << shift);
-            done += align_of::<T>() << shift;
+            from.add(done).copy_to_nonoverlapping(to.add(done), lane_bytes::<T>() << shift);
+            done += lane_bytes::<T>() << shift;
         }
     }
 }
 
-/// Defines [`Vector`]'s arithmetic, each method as one expression.
-macro_rules! arithmetic {
-    ($(fn $name:ident($($argument:ident $(: $type:ty)?),*) $(-> $result:ty)? = $body:expr;)*) => {$(
+/// Defines methods of [`Vector`] that are one expression each.
+macro_rules! methods {
+    ($(fn $name:ident $(<$T:ident>)? ($($arg:ident $(: $type:ty)?),*) $(-> $result:ty)? = $body:expr;)*) => {$(
         #[inline(always)]
-        unsafe fn $name($($argument $(: $type)?),*) $(-> $result)? {
+        unsafe fn $name $(<$T: Element>)? ($($arg $(: $type)?),*) $(-> $result)? {
             $body
         }
     )*};
 }
-use arithmetic;
+use methods;

@@ -2,9 +2,9 @@
 
 use oxgemm_core::{Element, ElementType, Scalar, bf16, f16};
 
-use super::{Kernel, Lines, Vector, arithmetic};
+use super::{Kernel, Strided, Vector, methods};
 
-/// A value as another type of the same sums, through a conversion that the compiler folds.
+/// A conversion between two names for one type, which the compiler folds away.
 #[inline(always)]
 fn cast<From: Scalar, To: Scalar>(value: From) -> To {
     To::from_c64(value.to_c64())
@@ -24,20 +24,21 @@ fn from_fn<R: Element, const LANES: usize>(of: impl Fn(usize) -> R) -> [R; LANES
 unsafe impl<R: Scalar, const LANES: usize> Vector for [R; LANES] {
     const LANES: usize = LANES;
     const REGISTERS: usize = 16;
-    const SIDE: usize = LANES;
+    const TRANSPOSE_DIM: usize = LANES;
 
-    unsafe fn run<K: Kernel>(job: &K::Job) {
-        K::run::<Self>(job);
+    unsafe fn run<K: Kernel>(args: &K::Args) {
+        K::run::<Self>(args);
     }
 
-    arithmetic! {
-        fn pairs(even: f64, odd: f64) -> Self = from_fn(|i| R::scalar([even, odd][i % 2]));
+    methods! {
+        fn splat_pair(even: f64, odd: f64) -> Self = from_fn(|i| R::scalar([even, odd][i % 2]));
         fn broadcast(at: *const u8) -> Self = [*at.cast(); LANES];
         fn add(self, other: Self) -> Self = from_fn(|i| self[i] + other[i]);
         fn mul(self, other: Self) -> Self = from_fn(|i| self[i] * other[i]);
         fn plus_product(self, a: Self, b: Self) -> Self = from_fn(|i| self[i] + a[i] * b[i]);
         fn swap_pairs(self) -> Self = from_fn(|i| self[i ^ 1]);
-        fn add_total_to(self, at: *mut u8) = *at.cast() = self.into_iter().fold(*at.cast::<R>(), |sum, lane| sum + lane);
+        fn reduce_add_to(self, at: *mut u8) =
+            *at.cast() = self.into_iter().fold(*at.cast::<R>(), |sum, lane| sum + lane);
     }
 
     #[inline(always)]
@@ -59,10 +60,10 @@ unsafe impl<R: Scalar, const LANES: usize> Vector for [R; LANES] {
     }
 
     #[inline(always)]
-    unsafe fn transpose(from: Lines, to: Lines, [inputs, outputs]: [usize; 2]) {
+    unsafe fn transpose(from: Strided, to: Strided, [inputs, outputs]: [usize; 2]) {
         for j in 0..outputs {
-            let line: Self = from_fn(|i| from.line(i.min(inputs - 1)).cast::<R>().add(j).read_unaligned());
-            line.store::<R>(to.line(j));
+            let line: Self = from_fn(|i| from.nth(i.min(inputs - 1)).cast::<R>().add(j).read_unaligned());
+            line.store::<R>(to.nth(j));
         }
     }
 }

@@ -13,13 +13,13 @@ use crate::lower::check::Call;
 use crate::view::storage::Host;
 
 /// More threads than this, and than there are cores, would only exhaust the system.
-const MOST_THREADS: usize = 256;
+const MAX_THREADS: usize = 256;
 
 /// Computes on the CPU's cores, through `rayon`. The result's bits do not depend on the number of threads.
 ///
-/// It uses AVX-512, AVX2 or NEON where the processor has them, with no compiler flag. The calling thread does the work, and
-/// the pool's join it if they are free, so a call ends even if all of those are blocked. A child of a `fork` gets threads of
-/// its own. A thread that has worked on large matrices keeps up to 8 MB for its next call.
+/// It uses AVX-512, AVX2 or NEON where the processor has them, with no compiler flag. The calling thread does the work,
+/// and the pool's threads join it if they are free, so a call ends even if all of those are blocked. A child of a
+/// `fork` gets threads of its own. A thread that has worked on large matrices keeps up to 8 MB for its next call.
 #[derive(Clone, Debug)]
 pub struct Cpu {
     threads: Threads,
@@ -48,8 +48,8 @@ impl Cpu {
             0 => Threads::CurrentPool,
             1 => Threads::Caller,
             _ => {
-                let most = std::thread::available_parallelism().map_or(1, usize::from).max(MOST_THREADS);
-                Threads::Own(Arc::new(Pool::new(threads.min(most))))
+                let max = std::thread::available_parallelism().map_or(1, usize::from).max(MAX_THREADS);
+                Threads::Own(Arc::new(Pool::new(threads.min(max))))
             }
         };
         Self { threads, ..Self::new() }
@@ -80,6 +80,7 @@ impl Cpu {
     }
 }
 
+/// The error for a thread that cannot get its workspace.
 #[cold]
 pub fn no_workspace(_: OutOfMemory) -> Error {
     error!(OutOfMemory, "cannot get {} bytes of host memory for the CPU's workspace; free some", Reservation::BYTES)
@@ -100,7 +101,7 @@ impl Execute<Host> for Cpu {
     fn plan_call(&self, call: &Call<'_>) -> Result<Plan, Error> {
         let step = |problem: &Problem<'_>| {
             let plan = oxgemm_cpu::Plan::new(problem, self.library, self.threads());
-            Plan::step(problem, format_args!("CPU, {plan}, {}", Count(plan.workers())))
+            Plan::step(problem, format_args!("CPU, {plan}, {}", ThreadCount(plan.workers())))
         };
         Ok(Plan { steps: call.problem.iter().map(step).collect() })
     }
@@ -117,9 +118,9 @@ impl Execute<Host> for Cpu {
 }
 
 /// A number of threads, in words.
-struct Count(usize);
+struct ThreadCount(usize);
 
-impl fmt::Display for Count {
+impl fmt::Display for ThreadCount {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} thread{}", self.0, if self.0 == 1 { "" } else { "s" })
     }
@@ -127,6 +128,6 @@ impl fmt::Display for Count {
 
 impl fmt::Display for Cpu {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "CPU ({})", Count(self.thread_count()))
+        write!(f, "CPU ({})", ThreadCount(self.thread_count()))
     }
 }

@@ -23,7 +23,7 @@ fn in_child(body: impl FnOnce()) {
 }
 
 /// Multiplies until another thread has taken part.
-fn is_helped(cpu: &Cpu, threads: usize) {
+fn assert_uses_threads(cpu: &Cpu, threads: usize) {
     let operands = Operands::<f32>::new("nnn", 1, [256; 3]);
     let (expected, _) = operands.multiply(&Cpu::with_threads(1));
     let before = threads_with_a_workspace();
@@ -33,7 +33,7 @@ fn is_helped(cpu: &Cpu, threads: usize) {
     }
 }
 
-/// Not a test by itself: other tests' threads may hold the standard library's locks, so it gets a process of its own.
+/// Other tests' threads may hold the standard library's locks at a fork, so this gets a process of its own.
 #[test]
 #[ignore = "run by the other test, in a process of its own"]
 fn parent() {
@@ -44,23 +44,23 @@ fn parent() {
     // Nothing has been started, so the child's own setting holds.
     in_child(|| {
         start_pool(4);
-        is_helped(&Cpu::new(), 4);
+        assert_uses_threads(&Cpu::new(), 4);
     });
     // The program has started the pool, and not yet multiplied.
     start_pool(3);
     assert_eq!((0..100).into_par_iter().sum::<u32>(), 4950);
-    in_child(|| is_helped(&Cpu::new(), 3));
+    in_child(|| assert_uses_threads(&Cpu::new(), 3));
 
     let own = Cpu::with_threads(2);
-    is_helped(&Cpu::new(), 3);
-    is_helped(&own, 2);
+    assert_uses_threads(&Cpu::new(), 3);
+    assert_uses_threads(&own, 2);
     in_child(|| {
-        is_helped(&Cpu::new(), 3);
-        is_helped(&own, 2);
-        in_child(|| is_helped(&own, 2));
+        assert_uses_threads(&Cpu::new(), 3);
+        assert_uses_threads(&own, 2);
+        in_child(|| assert_uses_threads(&own, 2));
     });
     // A worker forks, and its pool's others are gone.
-    rayon::scope(|_| in_child(|| is_helped(&Cpu::new(), 3)));
+    rayon::scope(|_| in_child(|| assert_uses_threads(&Cpu::new(), 3)));
     in_child(move || drop(own));
 }
 

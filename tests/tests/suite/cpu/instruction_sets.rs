@@ -1,4 +1,4 @@
-//! Each instruction set, forced through each way of computing.
+//! Each instruction set, forced through each method.
 
 use oxgemm::{Cpu, Element, Geam, Layout, MatMut, MatRef, OutputOf, bf16, c32, c64, f16};
 use oxgemm_core::ElementType::{self, Bf16, C64, F16, F32, F64};
@@ -54,13 +54,13 @@ fn skinny_products() {
 }
 
 #[test]
-fn deep_products() {
+fn split_k_products() {
     let space = Space { most: [18, 18, 3000], least_depth: 4000, inputs_are: Inputs::Dense, ..Space::gemm() };
     force(space, 60, &["parts", "dot products", "tiles"]);
 }
 
 #[test]
-fn fused_steps() {
+fn fused_epilogues() {
     let deep = Space { most: [18, 18, 1000], least_depth: 2000, inputs_are: Inputs::Dense, ..Space::gemm() };
     let skinny = Space { most: [400, 20, 200], least_depth: 100, inputs_are: Inputs::InLines, ..Space::gemm() };
     let spaces =
@@ -73,7 +73,7 @@ fn fused_steps() {
 }
 
 #[test]
-fn sums() {
+fn geam() {
     force(Space::geam(), 300, &["add", "scale"]);
     force(Space::geam().tiny(), 100, &[]);
     (0..2).for_each(|long| force(Space::geam().thin(long), 150, &[]));
@@ -81,16 +81,16 @@ fn sums() {
 
 #[test]
 fn products_of_several_blocks_each_way() {
-    let [plain, turned] = [Placement::DENSE, Placement::TRANSPOSED];
-    let paged = Placement { pitch: Pitch::Padded(1024 - 600), ..plain };
+    let [dense, transposed] = [Placement::DENSE, Placement::TRANSPOSED];
+    let paged = Placement { pitch: Pitch::Padded(1024 - 600), ..dense };
     let cases: [(ElementType, [usize; 3], [Placement; 3]); 6] = [
-        // Just small enough for the naive oracle, which vouches for the one that judges the rest.
-        (C64, [19, 530, 400], [plain; 3]),
-        (F64, [19, 400, 550], [plain; 3]),
-        (F32, [520, 700, 600], [paged, plain, plain]),
-        (F64, [130, 600, 700], [turned, turned, plain]),
-        (F16, [700, 900, 30], [plain, turned, plain]),
-        (Bf16, [70, 700, 900], [turned, plain, turned]),
+        // Just small enough for the naive oracle to check every element.
+        (C64, [19, 530, 400], [dense; 3]),
+        (F64, [19, 400, 550], [dense; 3]),
+        (F32, [520, 700, 600], [paged, dense, dense]),
+        (F64, [130, 600, 700], [transposed, transposed, dense]),
+        (F16, [700, 900, 30], [dense, transposed, dense]),
+        (Bf16, [70, 700, 900], [transposed, dense, transposed]),
     ];
     for (_, cpu) in with_every_set(&Cpu::with_threads(1)) {
         let target = Target::host(cpu);
@@ -98,7 +98,10 @@ fn products_of_several_blocks_each_way() {
             let case = Case { placements, alpha: c64::new(2.0, -1.0), beta: 0.5.into(), ..Case::gemm(element, lens) };
             check(&case, &target);
         }
-        check(&Case { data: Data::Random, placements: [turned, plain, plain], ..Case::geam(F32, [700, 900]) }, &target);
+        check(
+            &Case { data: Data::Random, placements: [transposed, dense, dense], ..Case::geam(F32, [700, 900]) },
+            &target,
+        );
     }
 }
 
@@ -142,7 +145,7 @@ fn the_shortcut_for_small_products_gives_the_bits_of_their_plans() {
         for layout in ["nnn", "ntn", "tnn", "ttt", "nnt"] {
             for lens in [[1; 3], [4; 3], [7, 19, 5], [1, 40, 64], [40, 1, 64], [2, 70, 200], [64; 3]] {
                 let operands = Operands::<T>::new(layout, 1, lens);
-                // A stored alpha takes the whole way.
+                // A stored alpha rules out the shortcut.
                 let (mut c, alpha) = (operands.buffers[2].clone(), [T::scalar(0.3)]);
                 operands.call(&mut c).alphas(&alpha).run(cpu).unwrap();
                 assert!(c == operands.multiply(cpu).0, "{layout} {lens:?}");
@@ -156,9 +159,9 @@ fn the_shortcut_for_small_products_gives_the_bits_of_their_plans() {
     }
 }
 
-/// A result larger than the last cache is written past it, in whole lines.
+/// A result larger than the last-level cache is written with non-temporal stores, in whole cache lines.
 #[test]
-fn streaming_several_blocks_at_any_alignment() {
+fn non_temporal_stores_at_any_alignment() {
     let ([rows, cols], pitch, alpha) = ([4201, 1001], 1005, c32::new(2.0, -1.0));
     let a: Vec<c32> = (0..rows * cols).map(|i| c32::new((i % 4093) as f32, 1.0)).collect();
     // From an odd start, no element begins a line.

@@ -13,7 +13,7 @@ thread_local! {
     /// The bytes that this thread has asked for, and those less the ones that it has freed.
     static BYTES: Cell<[isize; 2]> = const { Cell::new([0; 2]) };
     /// Whether this thread is refused all but small blocks.
-    static IS_SHORT: Cell<bool> = const { Cell::new(false) };
+    static LACKS_MEMORY: Cell<bool> = const { Cell::new(false) };
 }
 
 static WORKSPACES: AtomicUsize = AtomicUsize::new(0);
@@ -28,7 +28,7 @@ struct Counting;
 // SAFETY: the system's allocator does the work.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: alloc::Layout) -> *mut u8 {
-        if IS_SHORT.get() && layout.size() > 4096 {
+        if LACKS_MEMORY.get() && layout.size() > 4096 {
             return std::ptr::null_mut();
         }
         WORKSPACES.fetch_add((layout.size() == Reservation::BYTES).into(), Ordering::Relaxed);
@@ -84,21 +84,23 @@ fn packing_memory_is_reused_and_bounded() {
 }
 
 #[test]
-fn a_caller_with_no_memory_gets_an_error_and_a_helper_stays_out() {
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(3).start_handler(|_| IS_SHORT.set(true)).build().unwrap();
+fn without_memory_the_caller_gets_an_error_and_a_worker_stays_out() {
+    let pool =
+        rayon::ThreadPoolBuilder::new().num_threads(3).start_handler(|_| LACKS_MEMORY.set(true)).build().unwrap();
     for (lens, is_fused) in [([256, 256, 4], false), ([200, 200, 2], true), ([300; 3], false), ([8, 8, 90_000], false)]
     {
         let operands = Operands::<f16>::new("nnn", 1, lens);
-        let attempt = |is_short: bool| {
-            IS_SHORT.set(false);
+        let attempt = |lacks_memory: bool| {
+            LACKS_MEMORY.set(false);
             let mut c = operands.buffers[2].clone();
-            IS_SHORT.set(is_short);
+            LACKS_MEMORY.set(lacks_memory);
             let call = operands.call(&mut c);
             let outcome = if is_fused { call.activation(Activation::Relu) } else { call }.run(&Cpu::new());
-            IS_SHORT.set(false);
+            LACKS_MEMORY.set(false);
             (outcome.map_err(|why| why.kind()), c)
         };
-        let on_new_thread = |is_short| std::thread::scope(|scope| scope.spawn(|| attempt(is_short)).join().unwrap());
+        let on_new_thread =
+            |lacks_memory| std::thread::scope(|scope| scope.spawn(|| attempt(lacks_memory)).join().unwrap());
         assert!(on_new_thread(true) == (Err(ErrorKind::OutOfMemory), operands.buffers[2].clone()), "{lens:?}");
         let expected = on_new_thread(false);
         assert!(expected.0.is_ok() && pool.install(|| attempt(false)) == expected, "{lens:?}");
@@ -126,10 +128,10 @@ fn operands_may_touch_unmapped_pages() {
     use oxgemm::{Geam, Gemm, MatMut, MatRef, c32};
 
     /// A copy of `values` that ends at a page which nobody may touch, or else starts after one.
-    fn fenced<T: Element>(map: &mut [u8], values: &[T], at_end: bool) -> *mut T {
-        let start = if at_end { map.len() - FENCE - size_of_val(values) } else { FENCE };
+    fn guarded<T: Element>(map: &mut [u8], values: &[T], at_end: bool) -> *mut T {
+        let start = if at_end { map.len() - GUARD - size_of_val(values) } else { GUARD };
         let first = map.as_mut_ptr().wrapping_add(start).cast::<T>();
-        // SAFETY: that is between the fences.
+        // SAFETY: that is between the guard pages.
         unsafe { first.copy_from_nonoverlapping(values.as_ptr(), values.len()) };
         first
     }
@@ -148,7 +150,7 @@ fn operands_may_touch_unmapped_pages() {
                 [301, 75, 75],
             ] {
                 let operands = Operands::<T>::new(layout, 1, lens);
-                let at = [0, 1, 2].map(|i| fenced(&mut maps[i], &operands.buffers[i], at_end));
+                let at = [0, 1, 2].map(|i| guarded(&mut maps[i], &operands.buffers[i], at_end));
                 // SAFETY: each has a map of its own.
                 unsafe {
                     let [a, b] = [0, 1].map(|i| MatRef::from_raw_parts(at[i], operands.layouts[i]).unwrap());
@@ -163,12 +165,12 @@ fn operands_may_touch_unmapped_pages() {
             }
         }
     }
-    const FENCE: usize = 1 << 16;
+    const GUARD: usize = 1 << 16;
     let mut maps = [(); 3].map(|()| {
-        let mut map = memmap2::MmapMut::map_anon(32 * FENCE).unwrap();
-        for start in [0, 31 * FENCE] {
+        let mut map = memmap2::MmapMut::map_anon(32 * GUARD).unwrap();
+        for start in [0, 31 * GUARD] {
             // SAFETY: the pages are this map's.
-            assert_eq!(unsafe { libc::mprotect(map.as_mut_ptr().add(start).cast(), FENCE, libc::PROT_NONE) }, 0);
+            assert_eq!(unsafe { libc::mprotect(map.as_mut_ptr().add(start).cast(), GUARD, libc::PROT_NONE) }, 0);
         }
         map
     });

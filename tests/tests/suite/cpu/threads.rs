@@ -22,7 +22,7 @@ fn bits_do_not_depend_on_the_number_of_threads() {
     }
     compare::<f32>("ntn", 1, [250, 300, 800], "B packed");
     compare::<f16>("tnn", 2, [150, 200, 300], "A and B packed");
-    // These are long enough for threads to join each other's tasks, over several blocks of k and of B's columns.
+    // These are long enough for work stealing, over several blocks of k and of B's columns.
     compare::<f64>("nnn", 1, [400, 1100, 900], "B packed");
     compare::<f16>("tnn", 1, [350, 1300, 1700], "A and B packed");
     compare::<c32>("ntn", 1, [3, 1001, 700], "dot products");
@@ -35,7 +35,8 @@ fn bits_do_not_depend_on_the_number_of_threads() {
 
 #[test]
 fn works_inside_the_callers_pool() {
-    // A thread that waits in a deep product holds its partial sums, and meanwhile steals another of these calls.
+    // A thread that waits in a split-K product holds its partial results, and must not lose them to another of these
+    // calls.
     let products = [[300, 300, 300], [60, 60, 20_000]].map(|lens| Operands::<f32>::new("ntn", 1, lens));
     let expected = products.each_ref().map(|operands| operands.multiply(&Cpu::with_threads(1)).0);
     let (pool, other) = (rayon::ThreadPoolBuilder::new().num_threads(3).build().unwrap(), Cpu::with_threads(2));

@@ -1,0 +1,61 @@
+//! The epilogue: from a block's two terms to C, through the bias and the post-ops (activation, stochastic rounding).
+
+pub mod axpby;
+
+use oxgemm_core::epilogue::{PostOps, RngCounter};
+use oxgemm_core::problem::Problem;
+
+use crate::grid::Block;
+use crate::kernels::{AxpbyArgs, Library, PostOpArgs};
+use crate::matrix::{Matrix, chunks, even_chunk};
+use crate::product::{SUM, UNSCALED};
+use crate::runtime::workspace::Workspace;
+
+/// The size of a tile that goes through all the fused steps before the next does, so that it stays in L1.
+const TILE_BYTES: usize = 16 << 10;
+
+/// Runs `problem`'s epilogue on a `block` of C. The matrices of `args` start at the block's origin.
+///
+/// # Safety
+/// As for [`axpby::run`]. Any bias and stored seed must be valid to read.
+#[inline]
+pub unsafe fn apply(library: Library, problem: &Problem<'_>, block: Block, args: AxpbyArgs) {
+    if problem.bias.is_none() && problem.post_ops.activation.is_none() && problem.post_ops.rng.is_none() {
+        axpby::run(library, args);
+    } else {
+        apply_fused(library, problem, block, &args);
+    }
+}
+
+/// # Safety
+/// As for [`apply`].
+unsafe fn apply_fused(library: Library, problem: &Problem<'_>, block: Block, args: &AxpbyArgs) {
+    let (Block { entry, origin, shape: [rows, cols] }, scalar) = (block, args.c.element.scalar());
+    let bias = problem.bias.as_ref().map(|bias| Matrix::entry(bias, entry).skip(origin[0], origin[1]));
+    let (size, elements) = (scalar.size() as usize, TILE_BYTES / scalar.size() as usize);
+    let (width, post_ops) = (even_chunk(cols, elements / rows.min(16), 16).min(cols), &problem.post_ops);
+    Workspace::Terms.with_buffer(TILE_BYTES, |buffer| {
+        for (row, rows) in chunks(rows, elements / width) {
+            for (col, cols) in chunks(cols, width) {
+                let (tile, shape) = (Matrix::rows_at(buffer, scalar, cols * size), [rows, cols]);
+                let combine = |terms, scalars, c| axpby::run(library, AxpbyArgs::new(terms, scalars, c, shape));
+                combine(args.terms.map(|term| term.skip(row, col)), args.scalars, tile);
+                if let Some(bias) = bias {
+                    combine([tile, bias.skip(row, col)], SUM, tile);
+                }
+                let first = [entry, (origin[0] + row) as u64, (origin[1] + col) as u64];
+                let post_ops = PostOps { rng: post_ops.rng.map(|rng| seeded(rng).skip(first)), ..*post_ops };
+                (library.of(args.c.element).post_ops)(&PostOpArgs { tile: buffer, shape, post_ops });
+                combine([tile, tile], UNSCALED, args.c.skip(row, col));
+            }
+        }
+    });
+}
+
+/// `rng`, with any stored seed added.
+///
+/// # Safety
+/// That seed must be valid to read.
+pub unsafe fn seeded(rng: RngCounter) -> RngCounter {
+    std::ptr::with_exposed_provenance::<u64>(rng.stored_seed as usize).as_ref().map_or(rng, |&seed| rng.seeded(seed))
+}

@@ -1,0 +1,105 @@
+//! The dot kernel: a few dot products at once, with vectors along k. It reads each element of B once, in place.
+
+use std::marker::PhantomData;
+
+use oxgemm_core::Element;
+
+use super::scalar::sign;
+use crate::matrix::Matrix;
+use crate::simd::{Kernel, Vector, lane_bytes, lanes_of, prefetch};
+
+/// `acc += a·b`, for as many rows as the kernel has, and `cols` columns, which are at most [`max_cols`].
+///
+/// The elements must be valid to use. `a` has contiguous rows of the accumulator type, and `b` contiguous columns.
+pub struct DotArgs {
+    pub a: Matrix,
+    pub b: Matrix,
+    pub acc: Matrix,
+    pub depth: usize,
+    pub cols: usize,
+    /// The bytes from what is read of `b` to what is prefetched meanwhile.
+    pub prefetch_offset: isize,
+}
+
+const MAX_COLS: usize = 8;
+
+/// The most columns that leave registers for the inputs, beside `rows` real rows of accumulators.
+pub const fn max_cols<V: Vector>(rows: usize) -> usize {
+    match rows {
+        // Each is a stream from memory. All may share a cache set, which has more ways where registers are many.
+        1 if V::REGISTERS > 16 => MAX_COLS,
+        1 => 6,
+        _ if (rows + 1) * 4 < V::REGISTERS => 4,
+        _ => 3,
+    }
+}
+
+/// The kernel for a B of type `T`, and `ROWS` of A.
+pub struct Dot<T, const ROWS: usize>(PhantomData<T>);
+
+/// For each row, its products with the columns: as it is, and with its real and imaginary parts swapped.
+type Accumulators<V, const ROWS: usize> = [[[V; MAX_COLS]; 2]; ROWS];
+
+impl<T: Element, const ROWS: usize> Dot<T, ROWS> {
+    /// Adds the products of one vector along k, from lane `first` on. If `PARTIAL`, it has only `lanes`.
+    #[inline(always)]
+    unsafe fn step<V: Vector, const PARTIAL: bool>(
+        args: &DotArgs,
+        acc: &mut Accumulators<V, ROWS>,
+        columns: &[*mut u8; MAX_COLS],
+        [first, lanes]: [usize; 2],
+    ) {
+        let (mut b, cols) = ([V::splat_pair(0.0, 0.0); MAX_COLS], const { max_cols::<V>(ROWS * lanes_of::<T>()) });
+        for j in 0..cols {
+            let at = columns[j].add(first * lane_bytes::<T>());
+            b[j] = if PARTIAL { V::load_partial::<T>(at, lanes) } else { V::load::<T>(at) };
+            // With one row there is little to overlap, and the processor's own prefetching does better.
+            if ROWS > 1 {
+                prefetch(at.wrapping_offset(args.prefetch_offset));
+            }
+        }
+        for i in 0..ROWS {
+            let at = args.a.at(i, 0).add(first * lane_bytes::<T::Scalar>());
+            let mut a = if PARTIAL { V::load_partial::<T::Scalar>(at, lanes) } else { V::load::<T::Scalar>(at) };
+            for part in 0..lanes_of::<T>() {
+                for j in 0..cols {
+                    acc[i][part][j] = acc[i][part][j].plus_product(a, b[j]);
+                }
+                a = a.swap_pairs();
+            }
+        }
+    }
+}
+
+impl<T: Element, const ROWS: usize> Kernel for Dot<T, ROWS> {
+    type Args = DotArgs;
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(args: &DotArgs) {
+        let mut acc = [[[V::splat_pair(0.0, 0.0); MAX_COLS]; 2]; ROWS];
+        // The last column stands in for those that are missing.
+        let columns = std::array::from_fn(|j| args.b.at(0, j.min(args.cols - 1)));
+        let lanes = args.depth * lanes_of::<T>();
+        for vector in 0..lanes / V::LANES {
+            Self::step::<V, false>(args, &mut acc, &columns, [vector * V::LANES, V::LANES]);
+        }
+        if let rest @ 1.. = lanes % V::LANES {
+            Self::step::<V, true>(args, &mut acc, &columns, [lanes - rest, rest]);
+        }
+
+        let (a_sign, b_sign, to) = (sign(args.a.conjugate), sign(args.b.conjugate), args.acc);
+        for j in 0..const { max_cols::<V>(ROWS * lanes_of::<T>()) } {
+            if j >= args.cols {
+                break;
+            }
+            for i in 0..ROWS {
+                if T::ELEMENT_TYPE.is_complex() {
+                    acc[i][0][j].mul(V::splat_pair(1.0, -a_sign * b_sign)).reduce_add_to(to.at(i, j));
+                    acc[i][1][j].mul(V::splat_pair(a_sign, b_sign)).reduce_add_to(to.at(i, j).add(lane_bytes::<T>()));
+                } else {
+                    acc[i][0][j].reduce_add_to(to.at(i, j));
+                }
+            }
+        }
+    }
+}
