@@ -87,7 +87,7 @@ impl<T: Element> PackStrided<T> {
     #[inline(always)]
     unsafe fn any_thin<V: Vector, const FEW_ROWS: bool>(both: [Matrix; 2], short: usize, long: usize) -> usize {
         match short {
-            _ if is_widened::<T>() || short >= V::TRANSPOSE_DIM => 0,
+            _ if const { is_widened::<T>() } || short >= V::TRANSPOSE_DIM => 0,
             2 => Self::thin::<V, FEW_ROWS>(both, 2, long),
             3 => Self::thin::<V, FEW_ROWS>(both, 3, long),
             4 => Self::thin::<V, FEW_ROWS>(both, 4, long),
@@ -126,9 +126,10 @@ impl<T: Element> Kernel for PackStrided<T> {
             if transposes && rows.min(cols) >= V::TRANSPOSE_DIM {
                 for (col, _) in chunks(cols, V::TRANSPOSE_DIM) {
                     let both = past(0, col.min(cols - V::TRANSPOSE_DIM));
-                    match is_widened::<T>() {
-                        true => Self::widening_strip::<V>(both, rows),
-                        false => Self::strip::<V>(both, rows),
+                    if const { is_widened::<T>() } {
+                        Self::widening_strip::<V>(both, rows)
+                    } else {
+                        Self::strip::<V>(both, rows)
                     }
                 }
             } else {
