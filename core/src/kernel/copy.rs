@@ -43,15 +43,9 @@ impl CopyParams {
         let global = bytes(lines, if along_k { matrix.col_stride } else { matrix.row_stride });
         let passed = global.wrapping_mul((multistage.passes(input) - 1).into());
         let layout = multistage.layouts[input][usize::from(along_k)];
-        Self {
-            layout,
-            shared: lines * layout.strides[usize::from(along_k)],
-            is_wide,
-            shifts: [piece, line].map(u32::ilog2),
-            lines,
-            global,
-            next_step: bytes(depth, matrix.row_stride).wrapping_sub(passed),
-        }
+        let (shared, shifts) = (lines * layout.strides[usize::from(along_k)], [piece, line].map(u32::ilog2));
+        let next_step = bytes(depth, matrix.row_stride).wrapping_sub(passed);
+        Self { layout, is_wide, shifts, lines, shared, global, next_step }
     }
 
     /// The line of a thread's first piece, and its first element there.

@@ -129,12 +129,8 @@ impl Multistage {
     /// its own.
     pub const fn unaligned_smem(&self, steps: u32, has_cluster_k: bool) -> SmemLayout {
         let staging_bytes = accumulator_bytes(if has_cluster_k { self.cols } else { panel(self.cols) });
-        SmemLayout::new(
-            self.stage_bytes,
-            min(steps, self.block_config.stages),
-            [self.threads / WARP, staging_bytes],
-            u32::MAX,
-        )
+        let stages = min(steps, self.block_config.stages);
+        SmemLayout::new(self.stage_bytes, stages, [self.threads / WARP, staging_bytes], u32::MAX)
     }
 }
 

@@ -118,11 +118,8 @@ impl Scheduler {
         let (full, last) = (self.band_height.divide(in_band), self.last_band_height.divide(in_band));
         let (step, down) = if band < self.full_bands { full } else { last };
         let across = if band % 2 == 0 { step } else { self.tiles_across - 1 - step };
-        Coord {
-            entry,
-            row: u64::from(band * self.band_height.value() + down) * u64::from(self.tile[0]),
-            col: u64::from(across) * u64::from(self.tile[1]),
-        }
+        let row = u64::from(band * self.band_height.value() + down) * u64::from(self.tile[0]);
+        Coord { entry, row, col: u64::from(across) * u64::from(self.tile[1]) }
     }
 }
 

@@ -43,14 +43,9 @@ impl Sm90 {
         assert!(k * element.size() == Self::LINE_BYTES, "a step is one line");
         let (consumer_warps, borrows_registers) = (m / MMA_ROWS, m * n > 128 * 128);
         let resident_blocks = if m + n <= 128 { 2 } else { 1 };
-        Self {
-            consumer_warps,
-            borrows_registers,
-            threads: (consumer_warps + if borrows_registers { 4 } else { Self::PRODUCER_WARPS }) * WARP,
-            resident_blocks,
-            shared_bytes: 228 * 1024 / resident_blocks - SYSTEM_BYTES,
-            cols: n,
-        }
+        let threads = (consumer_warps + if borrows_registers { 4 } else { Self::PRODUCER_WARPS }) * WARP;
+        let shared_bytes = 228 * 1024 / resident_blocks - SYSTEM_BYTES;
+        Self { consumer_warps, borrows_registers, threads, resident_blocks, shared_bytes, cols: n }
     }
 
     /// The longest pipeline that leaves `spare` bytes, for `a_rows` rows of A, and for blocks that fill no more than

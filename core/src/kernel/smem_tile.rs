@@ -37,11 +37,8 @@ impl SmemTile {
             MmaAtom::Wide { .. } if along_k => 4 * size,
             MmaAtom::Wide { .. } => 32,
         };
-        Self {
-            along_k,
-            strides: if along_k { [size, line * size] } else { [line * size, size] },
-            swizzle: Swizzle::new(line * size, taken),
-        }
+        let strides = if along_k { [size, line * size] } else { [line * size, size] };
+        Self { along_k, strides, swizzle: Swizzle::new(line * size, taken) }
     }
 
     /// The offset of an element before the swizzle.

@@ -218,6 +218,7 @@ pub struct Variant {
 
 impl Variant {
     const fn new(name: &'static str, family: Family, input: ElementType, tile: [u32; 3]) -> Self {
+        let ([m, n, _], geam_blocks) = (tile, if matches!(input, ElementType::C64) { 3 } else { 4 });
         let (target, threads, shared_bytes, resident_blocks) = match family {
             Family::Sm90 => {
                 let geometry = Sm90::new(input, tile);
@@ -228,41 +229,24 @@ impl Variant {
             Family::Unaligned | Family::Hmma | Family::Tmma | Family::Dmma => (Target::AMPERE, 0, 0, 0),
             Family::Fma => (Target::PORTABLE, 0, 0, 0),
             Family::Gemv => (Target::PORTABLE, BLOCK_THREADS, BLOCK_THREADS * input.scalar().size(), 4),
-            Family::Packed if !matches!(input, ElementType::C64) => (Target::PORTABLE, BLOCK_THREADS, PACKED_BYTES, 4),
-            Family::Tiny | Family::Packed => (Target::PORTABLE, BLOCK_THREADS, PACKED_BYTES, 3),
+            Family::Packed => (Target::PORTABLE, BLOCK_THREADS, PACKED_BYTES, geam_blocks),
+            Family::Tiny => (Target::PORTABLE, BLOCK_THREADS, PACKED_BYTES, 3),
             Family::Realign => (Target::PORTABLE, BLOCK_THREADS, 0, 4),
             Family::Stream => (Target::PORTABLE, BLOCK_THREADS, 0, if input.is_half() { 4 } else { 3 }),
-            Family::Transpose => (
-                Target::PORTABLE,
-                BLOCK_THREADS,
-                2 * transpose_tile_bytes(input, [tile[0], tile[1]]),
-                if matches!(input, ElementType::C64) { 3 } else { 4 },
-            ),
+            Family::Transpose => {
+                (Target::PORTABLE, BLOCK_THREADS, 2 * transpose_tile_bytes(input, [m, n]), geam_blocks)
+            }
         };
-        Self {
-            name,
-            family,
-            types: Types::of(input),
-            tile,
-            target,
-            threads,
-            shared_bytes,
-            resident_blocks,
-            geometry: None,
-        }
+        let types = Types::of(input);
+        Self { name, family, types, tile, target, threads, shared_bytes, resident_blocks, geometry: None }
     }
 
     const fn with_block(self, block: BlockConfig) -> Self {
         let geometry = Multistage::new(self.types.a, self.tile, block);
         let is_unaligned = matches!(self.family, Family::Unaligned);
         let smem = if is_unaligned { geometry.unaligned_smem(block.stages, true) } else { geometry.smem(block.stages) };
-        Self {
-            threads: geometry.threads,
-            shared_bytes: smem.shared_bytes,
-            resident_blocks: block.resident,
-            geometry: Some(geometry),
-            ..self
-        }
+        let (threads, shared_bytes, resident_blocks) = (geometry.threads, smem.shared_bytes, block.resident);
+        Self { threads, shared_bytes, resident_blocks, geometry: Some(geometry), ..self }
     }
 
     /// Whether it takes inputs of these `types`.

@@ -21,13 +21,14 @@ pub trait Source: Copy {
     unsafe fn read<S: Scalar, const LEN: usize>(self, iteration: &Iteration) -> [[S; LEN]; IN_FLIGHT];
 }
 
-impl<const COLS: u32> Source for SharedTile<COLS> {
+impl Source for SharedTile {
     unsafe fn read<S: Scalar, const LEN: usize>(self, iteration: &Iteration) -> [[S; LEN]; IN_FLIGHT] {
         iteration.map(|[row, col]| self.load(row, col))
     }
 }
 
-/// Accumulators in plain rows from the start of shared memory. Warps that slice k leave a layer each, read as their sum.
+/// Accumulators in plain rows from the start of shared memory. Warps that slice k leave a layer each, read as their
+/// sum.
 #[derive(Clone, Copy)]
 pub struct RowMajor {
     /// The bytes from one row to the next, and from one layer to the next.

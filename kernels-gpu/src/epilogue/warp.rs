@@ -33,10 +33,8 @@ pub struct StagingArea {
 impl StagingArea {
     pub fn of(smem: &SmemLayout, warp: u32) -> Self {
         let address = shared_base() + smem.staging + warp * smem.staging_bytes;
-        Self {
-            address,
-            received: Barrier(shared_base() + smem.reduce_barriers + warp * SmemLayout::REDUCE_BARRIER_BYTES),
-        }
+        let received = Barrier(shared_base() + smem.reduce_barriers + warp * SmemLayout::REDUCE_BARRIER_BYTES);
+        Self { address, received }
     }
 
     /// Gets ready to share a strip of `cols` among `cluster_k`.
@@ -50,8 +48,8 @@ impl StagingArea {
         // `ptxas` may have the warp as a whole do that.
         sync_warp();
         if elect_one() {
-            self.received
-                .expect_bytes(accumulator_bytes(cols) - (accumulator_bytes(cols) >> cluster_k.trailing_zeros()));
+            let bytes = accumulator_bytes(cols);
+            self.received.expect_bytes(bytes - (bytes >> cluster_k.trailing_zeros()));
         }
     }
 
@@ -69,46 +67,29 @@ impl StagingArea {
         c: Window,
         epilogue: Epilogue<T>,
     ) {
-        let cluster_k = if allows_cluster_k { params.cluster[2] } else { 1 };
-        if panel(N) == 64 {
-            self.store_panels::<T, O, N, 64>(acc, params, cluster_k, c, epilogue);
-        } else {
-            self.store_panels::<T, O, N, 32>(acc, params, cluster_k, c, epilogue);
-        }
-    }
-
-    /// # Safety
-    /// As for [`StagingArea::write`].
-    unsafe fn store_panels<T: DeviceElement, O: Element, const N: u32, const PANEL: u32>(
-        self,
-        acc: &Accumulator<N>,
-        params: &Params,
-        cluster_k: u32,
-        c: Window,
-        epilogue: Epilogue<T>,
-    ) {
+        let (cluster_k, width) = (if allows_cluster_k { params.cluster[2] } else { 1 }, const { panel(N) });
         if c.is_empty() {
             return;
         }
         let (rank, own_rows) = (block_idx_x() & (cluster_k - 1), MMA_ROWS >> cluster_k.trailing_zeros());
         let mut c = c.skip(rank * own_rows, 0);
         c = c.with_rows(c.clip(own_rows, 0)[0]);
-        if N > PANEL && epilogue.scalars.uses_y() {
+        if N > width && epilogue.scalars.uses_y() {
             prefetch(c, N, params.epilogue.output);
         }
         if cluster_k > 1 {
             self.scatter_rows(acc, rank, own_rows);
         }
-        let tile = SharedTile::<PANEL>(self.address);
-        for panel in 0..if N == PANEL { 1 } else { opaque(N / PANEL) } {
+        let tile = SharedTile { base: self.address, cols: width };
+        for panel in 0..if N == width { 1 } else { opaque(N / width) } {
             if cluster_k > 1 {
                 self.reduce_rows(panel, own_rows, tile);
             } else {
                 let lane = lane();
                 unroll!(P in [0 1 2 3 4 5 6] {
-                    if panel == P && P < N / PANEL {
-                        for pair in 0..PANEL / 4 {
-                            let first = (P * PANEL / 2 + pair * 2) as usize;
+                    if panel == P && P < N / width {
+                        for pair in 0..width / 4 {
+                            let first = (P * width / 2 + pair * 2) as usize;
                             let (row, col) = (lane / 4 + pair % 2 * 8, pair / 2 * 8 + lane % 4 * 2);
                             tile.store(row, col, [acc.0[first], acc.0[first + 1]]);
                         }
@@ -116,7 +97,7 @@ impl StagingArea {
                 });
             }
             sync_warp();
-            let slab = Slab { source: tile, rows: MMA_ROWS, cols: PANEL, c, thread: lane(), threads: WARP };
+            let slab = Slab { source: tile, rows: MMA_ROWS, cols: width, c, thread: lane(), threads: WARP };
             // The widest tile has no registers to spare.
             if N < 256 || !T::ELEMENT_TYPE.is_half() {
                 slab.store_unfused::<T, O, 4>(epilogue)
@@ -124,7 +105,7 @@ impl StagingArea {
                 slab.store::<T, 4>(epilogue)
             }
             sync_warp();
-            c = c.skip(0, PANEL);
+            c = c.skip(0, width);
         }
     }
 
@@ -140,7 +121,7 @@ impl StagingArea {
     /// block by block, they make a strip again.
     ///
     /// # Safety
-    /// As for [`StagingArea::write`].
+    /// As for [`StagingArea::store`].
     unsafe fn scatter_rows<const N: u32>(self, acc: &Accumulator<N>, rank: u32, own_rows: u32) {
         let lane = lane();
         for half in 0..2 {
@@ -161,14 +142,17 @@ impl StagingArea {
     ///
     /// # Safety
     /// The whole warp must call this together, once the rows are scattered.
-    unsafe fn reduce_rows<const PANEL: u32>(self, panel: u32, own_rows: u32, total: SharedTile<PANEL>) {
+    unsafe fn reduce_rows(self, panel: u32, own_rows: u32, total: SharedTile) {
         // A lane takes four accumulators of every other row.
         let lane = lane();
         let (square, parity, member) = (lane / 8, lane / 4 % 2, lane % 4);
         let mut pieces: [[f32; 4]; 8] = zeroed();
         for i in 0..8 {
-            pieces[i] =
-                shared::load(self.slot(panel * PANEL / 16 + square % (PANEL / 16), 2 * i as u32 + parity, member));
+            pieces[i] = shared::load(self.slot(
+                panel * total.cols / 16 + square % (total.cols / 16),
+                2 * i as u32 + parity,
+                member,
+            ));
         }
         unroll!(HALF in [4 2 1] {
             if own_rows <= 2 * HALF {
@@ -178,7 +162,7 @@ impl StagingArea {
             }
         });
         sync_warp();
-        if square < PANEL / 16 {
+        if square < total.cols / 16 {
             for i in 0..8 {
                 let (row, col) = (i as u32 / 2 * 2 + parity, square * 16 + i as u32 % 2 * 8 + member * 2);
                 total.store(row, col, [pieces[i / 2][i % 2 * 2], pieces[i / 2][i % 2 * 2 + 1]]);

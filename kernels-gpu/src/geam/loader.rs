@@ -42,6 +42,7 @@ impl<T: DeviceElement, const VECTOR_LEN: usize, const ROWS: u32, const COLS: u32
     /// `window` must be on `matrix`, which must hold `T`, and its corner a whole number of tiles from the first.
     pub unsafe fn load(matrix: &Matrix, window: &Window) -> Self {
         const { assert!(Self::OWN_VECTORS <= MOST_VECTORS, "the tile is too large for the block") };
+        const { assert!((COLS as usize * size_of::<T::Scalar>()).is_multiple_of(128), "the swizzle spans 128 bytes") };
         let downward = matrix.column_major;
         let mut loader = Self { vectors: zeroed(), thread: thread_idx_x(), downward, conjugate: matrix.conjugate };
         let [rows, cols] = window.clip(ROWS, COLS);
@@ -68,8 +69,8 @@ impl<T: DeviceElement, const VECTOR_LEN: usize, const ROWS: u32, const COLS: u32
     /// Widens the elements, conjugates them if asked, and stores them.
     ///
     /// # Safety
-    /// `tile` must have `ROWS` rows of `T::Scalar` that nobody is reading.
-    pub unsafe fn store(self, tile: SharedTile<COLS>) {
+    /// `tile` must have `ROWS`×`COLS` of `T::Scalar` that nobody is reading.
+    pub unsafe fn store(self, tile: SharedTile) {
         for i in 0..Self::OWN_VECTORS {
             let Some((row, col)) = self.place(i) else { continue };
             let vector = self.vectors[i].map(|element| element.widen().conjugate_if(self.conjugate));

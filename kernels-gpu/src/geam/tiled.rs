@@ -1,7 +1,7 @@
 //! GEAM, a tile to a block.
 //!
 //! [`run_streaming`] reads the inputs in C's order. [`run_transposing`] passes them through shared memory, so that each
-//! operand is walked in its own. Each block takes one tile: a loop would cost the registers that let more be resident.
+//! operand is read in its own. Each block takes one tile: a loop would cost the registers that let more be resident.
 
 use core::array::from_fn;
 use core::marker::PhantomData;
@@ -63,10 +63,8 @@ unsafe fn store<T: DeviceElement, const VECTOR_LEN: usize>(
     [rows, cols]: [u32; 2],
     source: InputSum<impl Source, T::Scalar>,
 ) {
-    let (c, epilogue) = (
-        Window::new(&params.epilogue.c, [params.m, params.n], corner),
-        Epilogue::new(&params.epilogue, || corner.entry),
-    );
+    let c = Window::new(&params.epilogue.c, [params.m, params.n], corner);
+    let epilogue = Epilogue::new(&params.epilogue, || corner.entry);
     Slab { source, rows, cols, c, thread: thread_idx_x(), threads: BLOCK_THREADS }.store::<T, VECTOR_LEN>(epilogue);
 }
 
@@ -76,27 +74,18 @@ pub unsafe fn run_streaming<T: DeviceElement, const VECTOR_LEN: usize, const M: 
     let corner = params.scheduler.corner(block_idx_x().into());
     launch_dependents();
     wait_for_previous_kernel();
-    let input = |matrix| InPlace::<T> {
-        matrix,
-        window: Window::new(matrix, [params.m, params.n], corner),
-        element: PhantomData,
-    };
-    store::<T, VECTOR_LEN>(
-        params,
-        corner,
-        [M, N],
-        InputSum {
-            inputs: [input(&params.a), input(&params.b)],
-            scalars: load_scalars(&params.input_scalars, || corner.entry),
-        },
-    );
+    let window = |matrix| Window::new(matrix, [params.m, params.n], corner);
+    let input = |matrix| InPlace::<T> { matrix, window: window(matrix), element: PhantomData };
+    let (inputs, scalars) =
+        ([input(&params.a), input(&params.b)], load_scalars(&params.input_scalars, || corner.entry));
+    store::<T, VECTOR_LEN>(params, corner, [M, N], InputSum { inputs, scalars });
 }
 
 /// # Safety
 /// The launch and the parameters must be the planner's for this variant.
 pub unsafe fn run_transposing<T: DeviceElement, const VECTOR_LEN: usize, const M: u32, const N: u32>(params: &Params) {
-    let [a, b] =
-        [0, 1].map(|input| SharedTile::<N>(shared_base() + input * transpose_tile_bytes(T::ELEMENT_TYPE, [M, N])));
+    let bytes = transpose_tile_bytes(T::ELEMENT_TYPE, [M, N]);
+    let [a, b] = [0, 1].map(|input| SharedTile { base: shared_base() + input * bytes, cols: N });
     let corner = params.scheduler.corner(block_idx_x().into());
     launch_dependents();
     wait_for_previous_kernel();

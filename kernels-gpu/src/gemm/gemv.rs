@@ -52,10 +52,8 @@ pub unsafe fn run<T: DeviceElement, const VECTOR_LEN: usize, const N: u32, const
         }
         for i in 0..TOGETHER {
             let [x, y] = pairs[i];
-            acc = acc.plus_product::<Fma>(
-                x.widen().conjugate_if(params.a.conjugate),
-                y.widen().conjugate_if(params.b.conjugate),
-            );
+            let (x, y) = (x.widen().conjugate_if(params.a.conjugate), y.widen().conjugate_if(params.b.conjugate));
+            acc = acc.plus_product::<Fma>(x, y);
         }
         left -= i64::from(K);
     }

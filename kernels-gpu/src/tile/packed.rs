@@ -116,12 +116,9 @@ impl<'a> OperandIterator<'a> {
         let [x, y, entry] = map.place(unit);
         let is_in_rest = !WIDE & (x < self.rest[0]) & (y < self.rest[1]) & (entry < self.rest[2]);
         let bytes = i64::from(x) * global[0] + i64::from(y) * global[1] + i64::from(entry) * global[2];
-        UnitPlace {
-            slabs: self.group.whole + u32::from(is_in_rest),
-            entry,
-            within: x * shared[0] + y * shared[1] + entry * shared[2],
-            address: self.corner.wrapping_add_signed(bytes),
-        }
+        let (slabs, within) =
+            (self.group.whole + u32::from(is_in_rest), x * shared[0] + y * shared[1] + entry * shared[2]);
+        UnitPlace { slabs, entry, within, address: self.corner.wrapping_add_signed(bytes) }
     }
 
     /// The global addresses of some units, each in its own slab, and whether they exist.
@@ -160,12 +157,8 @@ impl<'a> OperandIterator<'a> {
                 let chunks = self.locate::<IN_FLIGHT>(|i| (place, first + i as u32));
                 for i in 0..IN_FLIGHT {
                     if chunks.inside[i] {
-                        shared::start_copy(
-                            slot(place, first + i as u32),
-                            chunks.addresses[i],
-                            CHUNK,
-                            shared::Extent::All,
-                        );
+                        let to = slot(place, first + i as u32);
+                        shared::start_copy(to, chunks.addresses[i], CHUNK, shared::Extent::All);
                     }
                 }
                 first += IN_FLIGHT as u32;
@@ -207,9 +200,7 @@ impl<'a> OperandIterator<'a> {
     pub fn positions(&self, unit: u32, slab: u32) -> Positions {
         let (Group { tile, corner, .. }, [col, row, _]) = (self.group, self.layout.narrow.place(unit));
         let skipped = |axis: u32| if tile.axis == axis { slab * tile.slab_len.value() } else { 0 };
-        Positions {
-            first: [corner.row + u64::from(row + skipped(1)), corner.col + u64::from(col + skipped(2))],
-            step: [0; 2],
-        }
+        let first = [corner.row + u64::from(row + skipped(1)), corner.col + u64::from(col + skipped(2))];
+        Positions { first, step: [0; 2] }
     }
 }

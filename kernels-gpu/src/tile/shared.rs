@@ -4,14 +4,16 @@ use oxgemm_core::kernel::accumulator_offset;
 
 use crate::arch::memory::shared;
 
-/// A swizzled tile of accumulators in shared memory, `COLS` wide, by its address.
+/// A swizzled tile of accumulators in shared memory. Its `cols` must be a constant, and fill a multiple of 128 bytes.
 #[derive(Clone, Copy)]
-pub struct SharedTile<const COLS: u32>(pub u32);
+pub struct SharedTile {
+    pub base: u32,
+    pub cols: u32,
+}
 
-impl<const COLS: u32> SharedTile<COLS> {
-    pub fn address<S>(self, row: u32, col: u32) -> u32 {
-        const { assert!((COLS as usize * size_of::<S>()).is_multiple_of(128), "the swizzle spans 128 bytes") };
-        self.0 + accumulator_offset(row, col, COLS, size_of::<S>() as u32)
+impl SharedTile {
+    fn address<S>(self, row: u32, col: u32) -> u32 {
+        self.base + accumulator_offset(row, col, self.cols, size_of::<S>() as u32)
     }
 
     /// Reads `LEN` neighbours in a row, at most 16 bytes.

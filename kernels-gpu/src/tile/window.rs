@@ -49,16 +49,8 @@ impl Window {
     /// The window of that shape on the entry at `address`.
     pub fn at(matrix: &Matrix, [rows, cols]: [u32; 2], address: u64) -> Self {
         let Matrix { row_stride, col_stride, access, .. } = *matrix;
-        Self {
-            address,
-            offset: 0,
-            corner: [0; 2],
-            row_stride,
-            col_stride,
-            rows,
-            cols,
-            vectorised: access == Access::Vector,
-        }
+        let vectorised = access == Access::Vector;
+        Self { address, offset: 0, corner: [0; 2], row_stride, col_stride, rows, cols, vectorised }
     }
 
     /// The window without its first `rows` and `cols`.

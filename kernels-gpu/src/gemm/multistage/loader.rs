@@ -52,15 +52,9 @@ impl<'a, V: Variant, const INPUT: usize> TileLoader<'a, V, INPUT> {
             lines if layout.along_k => lines.div_ceil(Self::LEN / Self::PASSES),
             elements => elements.min(1) * Self::PASSES,
         };
-        Self {
-            copy,
-            across: len,
-            address: opaque_address(window.address::<V::Input>(k, across)),
-            offset: opaque(layout.swizzle(layout.plain([k, across]))),
-            is_regular,
-            passes: opaque(passes),
-            variant: PhantomData,
-        }
+        let address = opaque_address(window.address::<V::Input>(k, across));
+        let offset = opaque(layout.swizzle(layout.plain([k, across])));
+        Self { copy, across: len, address, offset, is_regular, passes: opaque(passes), variant: PhantomData }
     }
 
     /// Whether pieces are chunks, as a constant where the atom leaves no choice.

@@ -124,11 +124,8 @@ where
         consumer.step = 0;
         loop {
             // Once the tensor cores are busy, the last tile's results leave at no cost.
-            consumer.multiply::<T, N>(
-                &mut acc,
-                params,
-                opaque(if async_store.is_empty() { steps } else { consumer.step + 1 }),
-            );
+            let end = opaque(if async_store.is_empty() { steps } else { consumer.step + 1 });
+            consumer.multiply::<T, N>(&mut acc, params, end);
             async_store.send_piece();
             if consumer.step == steps {
                 break;
@@ -149,13 +146,8 @@ where
             async_store.fill(&acc, corner);
         } else {
             let c = Window::at(&params.epilogue.c, [params.m as u32, params.n as u32], corner.entry);
-            staging.store::<T, f32, N>(
-                &acc,
-                params,
-                allows_cluster_k(block.tile),
-                c.skip(corner.row, corner.col),
-                epilogue,
-            );
+            let c = c.skip(corner.row, corner.col);
+            staging.store::<T, f32, N>(&acc, params, allows_cluster_k(block.tile), c, epilogue);
             // Shows the compiler that the async store's registers were free meanwhile.
             async_store = AsyncStore::new(params, block.maps[2], staging.address);
         }

@@ -32,20 +32,13 @@ pub struct PipelineState<'a> {
 impl<'a> PipelineState<'a> {
     /// The stage with this index, in the first phase.
     pub fn at(smem: &'a SmemLayout, index: u32) -> Self {
-        Self {
-            smem,
-            tiles: index * smem.stage_bytes,
-            controls: smem.controls + index * SmemLayout::CONTROL_BYTES,
-            parity: 0,
-        }
+        let controls = smem.controls + index * SmemLayout::CONTROL_BYTES;
+        Self { smem, tiles: index * smem.stage_bytes, controls, parity: 0 }
     }
 
     pub fn next(self) -> Self {
-        let next = Self {
-            tiles: self.tiles + self.smem.stage_bytes,
-            controls: self.controls + SmemLayout::CONTROL_BYTES,
-            ..self
-        };
+        let (tiles, controls) = (self.tiles + self.smem.stage_bytes, self.controls + SmemLayout::CONTROL_BYTES);
+        let next = Self { tiles, controls, ..self };
         if next.tiles == self.smem.staging { Self { parity: self.parity ^ 1, ..Self::at(self.smem, 0) } } else { next }
     }
 

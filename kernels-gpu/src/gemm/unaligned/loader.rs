@@ -44,15 +44,8 @@ impl<V: Variant, const INPUT: usize> TileLoader<V, INPUT> {
 
     /// The tiles from the corner of `window` on, which has k down its rows.
     pub fn new(&matrix: &Matrix, window: Window) -> Self {
-        let loader = Self {
-            matrix,
-            across: window.clip(0, Self::LEN)[1],
-            end: window.end(&matrix),
-            address: 0,
-            offset: 0,
-            wanted: 0,
-            variant: PhantomData,
-        };
+        let (across, end) = (window.clip(0, Self::LEN)[1], window.end(&matrix));
+        let loader = Self { matrix, across, end, address: 0, offset: 0, wanted: 0, variant: PhantomData };
         let [line, first] = loader.place();
         let [row, col] = loader.by_line([line, first]);
         let offset = opaque(loader.oriented(|len| half_line_offset(line, first, len)));
