@@ -132,9 +132,8 @@ impl FromStr for Shape {
             (&[m, n], "sum" | "copy") => [entries, m, n, ""],
             _ => return Err(unlike()),
         };
-        let types = types.split_once("->").unwrap_or((types, "")).into();
-        let shape = Fields { operation, types, layout, sizes }.parse();
-        shape.map_err(|why| Error::new(why.kind(), format_args!("in shape `{text}`, {why}")))
+        let fields = Fields { operation, types: types.split_once("->").unwrap_or((types, "")).into(), layout, sizes };
+        fields.parse().map_err(|why| Error::new(why.kind(), format_args!("in shape `{text}`, {why}")))
     }
 }
 
