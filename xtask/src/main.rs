@@ -4,6 +4,7 @@
 
 mod bundle;
 mod compact;
+mod fit;
 mod module;
 mod pdl;
 mod ptx;
@@ -28,6 +29,12 @@ enum Task {
     ClippyKernels,
     /// Builds the tests, benchmarks and examples into bundle/, for a GPU machine without Rust.
     Bundle,
+    /// Fits the constants of the GPU planner's cost model to the recorded timings.
+    #[command(disable_help_flag = true)]
+    Fit {
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<std::ffi::OsString>,
+    },
 }
 
 fn main() -> Result<()> {
@@ -36,6 +43,7 @@ fn main() -> Result<()> {
         Task::Ptx { check } => ptx::generate(check),
         Task::ClippyKernels => ptx::clippy(),
         Task::Bundle => bundle::build(),
+        Task::Fit { arguments } => fit::run(&arguments),
     }
 }
 

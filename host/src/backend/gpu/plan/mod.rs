@@ -25,6 +25,7 @@ use oxgemm_core::problem::Problem;
 
 use self::candidate::Candidate;
 pub use self::candidate::KernelConfig;
+pub use self::cost::hook;
 use self::packed::Packed;
 use self::repack::Repack;
 pub use self::step::{FamilyParams, Step};

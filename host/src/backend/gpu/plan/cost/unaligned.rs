@@ -1,37 +1,32 @@
-//! What a multiprocessor does with the `Mma` kernel.
+//! What a multiprocessor does with the kernel for unaligned 16-bit inputs.
 
 use oxgemm_core::kernel::WARP;
 
-use super::{Candidate, Load, Model, Work, overlap};
+use super::{Grid, overlap};
 
 /// What the L2 cache holds of a call's operands.
 const CACHED_BYTES: f64 = 25e6;
 
-impl Model<'_> {
-    pub(super) fn unaligned(&self, &Candidate { variant, cluster, .. }: &Candidate, load: &Load) -> Work {
-        let (&Load { steps, lens: [rows, cols], turns, .. }, [.., k]) = (load, variant.tile.map(f64::from));
-        let (cluster_k, resident) = (f64::from(cluster[2]), f64::from(variant.resident_blocks));
-        let (waves, warps) = ((turns / resident).ceil(), f64::from(variant.threads / WARP));
-
-        let bytes @ [a, b] = self.step_bytes(load, k, self.along_k, 8.1, 0.99);
-        let realigned = load.is_aligned[..2].iter().filter(|&&is_aligned| !is_aligned).count() as f64;
-        let step = k * (0.388 + 1.53 * realigned) + (a + b) / 56.2;
-        let meeting = if cluster_k > 1.0 { 22.3 + 5.41 * rows } else { 0.0 };
-        let storing = rows * cols * if load.is_aligned[2] { 0.0193 } else { 0.045 };
-        let working = turns * (steps * step + storing + meeting + 65.4 * warps);
+impl Grid<'_> {
+    pub(super) fn unaligned(&self) -> f64 {
+        let Self { model, own: [scale, ..], tile: [.., k], lens: [rows, cols], steps, per_sm, resident, .. } = *self;
+        let (c, waves) = (&model.constants.unaligned, (per_sm / resident).ceil());
+        let [cluster_k, warps] = [self.candidate.cluster[2], self.candidate.variant.threads / WARP].map(f64::from);
+        let bytes @ [a, b] = self.step_bytes(model.k_major, c.min_line, c.straddle);
+        let realigned = self.is_aligned[..2].iter().filter(|&&is_aligned| !is_aligned).count() as f64;
+        let step = k * (c.mma + c.realign * realigned) + (a + b) / c.load_rate;
+        let reduce = if cluster_k > 1.0 { c.reduce + c.reduce_row * rows } else { 0.0 };
+        let stores = rows * cols * if self.is_aligned[2] { c.store } else { c.scalar_store };
+        let busy = per_sm * (steps * scale * step + stores + reduce + c.warp * warps);
         // Few warps start sooner, but take longer to store a tile.
-        let waiting =
-            waves * (steps * (804.0 + 4.14 * k + 0.0102 * (a + b)) + 5490.0 / warps + 6.08 * rows / cluster_k);
+        let step_latency = c.step_latency + c.k_latency * k + c.byte_latency * (a + b);
+        let latency = waves * (steps * step_latency + c.epilogue / warps + c.row_latency * rows / cluster_k);
 
-        let launch = if load.starts_early(load.blocks, resident) { 1540.0 } else { 2620.0 };
+        let launch = if self.starts_early(self.blocks, resident) { c.pdl_launch } else { c.launch };
+        let serial = launch + waves * c.reduce_tail * reduce;
         // Rows of an odd length reach memory no faster than this, however little there is to multiply.
-        let spills_odd_rows = self.alignments[2] < 2 && self.bytes > CACHED_BYTES && cluster_k == 1.0;
-        let writing = if spills_odd_rows { turns * rows * cols * 0.42 } else { 0.0 };
-        Work {
-            clocks: overlap(working, waiting, 1.1).max(writing),
-            after: launch + waves * 0.448 * meeting,
-            bytes,
-            warm: 0.0,
-        }
+        let spills_odd_rows = model.alignments[2] < 2 && model.bytes > CACHED_BYTES && cluster_k == 1.0;
+        let floor = if spills_odd_rows { per_sm * rows * cols * c.odd_store } else { 0.0 };
+        self.with_traffic(overlap(busy, latency, c.exposed).max(floor), serial, bytes, 0.0)
     }
 }

@@ -91,7 +91,7 @@ fn misaligned_inputs_are_copied_where_that_pays() {
 }
 
 #[test]
-fn a_remembered_choice_serves_the_same_layout_alone() {
+fn a_memoised_choice_serves_the_same_layout_alone() {
     let [a, b, c] = dense(F16, [4096; 3]);
     let moved = |bytes| product([Operand { address: a.address + bytes, ..a }, b, c]);
     for _ in 0..2 {
@@ -135,7 +135,7 @@ fn a_pair_is_not_used_where_its_second_tile_is_half_padding() {
 }
 
 #[test]
-fn a_short_k_goes_to_hopper_once_odd_rows_of_c_outgrow_the_cache() {
+fn a_short_k_goes_to_sm90_once_odd_rows_of_c_outgrow_the_cache() {
     assert_families(product(dense(Bf16, [2594, 13469, 1])), GIB, &[Family::Sm90]);
     assert_families(product(dense(Bf16, [3245, 1677, 1])), GIB, &[Family::Unaligned]);
 }
@@ -193,7 +193,7 @@ fn the_tile_follows_the_number_of_multiprocessors() {
 }
 
 #[test]
-fn pipelined_tiles_follow_the_shape() {
+fn multistage_tiles_follow_the_shape() {
     let tile = |element, shape| planned(product(dense(element, shape)), &H100).variant.tile;
     for element in [F32, F64, C32, C64] {
         let [large, small] = [4096, 128].map(|side| tile(element, [side; 3]));
@@ -212,7 +212,7 @@ fn tf32_reaches_wgmma_in_every_layout() {
     assert_families(tf32([true, true]), GIB, &[Transpose, Sm90]);
     assert_families(tf32([true, false]), GIB, &[Transpose, Transpose, Sm90]);
     assert_families(tf32([true, false]), 0, &[Tmma]);
-    // The choice just remembered is not for a call that does not ask.
+    // The choice just memoised is not for a call that does not ask.
     assert_families(product(laid_out(F32, [4096; 3], [true, false])), 0, &[Dmma]);
 }
 
@@ -258,21 +258,21 @@ fn access_follows_real_addresses_and_strides() {
         (F16, |[.., c]| c.address += 8, "A by TMA, B by TMA, C in peeled rows"),
         (F16, |[.., c]| (c.rows.stride, c.cols.stride) = (1024, 2), "A by TMA, B by TMA, C scalar"),
         (F16, |[.., c]| c.element = F32, "A by TMA, B by TMA, C vectorised"),
-        // The copy engine would write past the end of these rows.
+        // TMA would write past the end of these rows.
         (F16, |[_, b, c]| (b.cols.len, c.cols.len) = (252, 252), "A by TMA, B by TMA, C in peeled rows"),
         (F16, |[a, ..]| a.address += 8, "A realigned, B vectorised, C vectorised"),
     ];
     for (element, change, accesses) in table {
         let mut operands = dense(element, [256; 3]);
         change(&mut operands);
-        // Blocks that share k have another way to C, and `Fma` never copies chunks.
+        // A cluster reduction stores C another way, and `Fma` never copies vectors.
         let variant =
             VARIANTS.iter().find(|variant| variant.family == Family::Dmma && variant.serves(Types::of(element)));
-        let alone = Planner {
+        let no_cluster = Planner {
             overrides: Overrides { variant, cluster: Some([1; 3]), ..Overrides::default() },
             ..planner(&H100, 0)
         };
-        let plan = steps_of(product(operands), &alone)[0].to_string();
+        let plan = steps_of(product(operands), &no_cluster)[0].to_string();
         assert!(plan.contains(accesses), "{plan}");
     }
 }

@@ -1,0 +1,135 @@
+//! Joins the shapes, their timings and the library's estimates.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, ensure};
+use oxgemm::Shape;
+use oxgemm::oxgemm_internal::{Constants, DeviceProps, estimators};
+use oxgemm_core::kernel::{VARIANTS, Variant};
+use serde::Deserialize;
+
+use crate::timings::{self, Timings};
+
+/// One in so many of the shapes of weight 1 is held out.
+const HOLD_OUT_EVERY: usize = 3;
+
+/// What a case is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Set {
+    /// Timed and fitted, with a weight above 1.
+    Weighted,
+    /// Timed and fitted.
+    Fitted,
+    /// Timed, and only used to judge the fit.
+    HeldOut,
+    /// On a GPU with no timings. The present estimates stand in for them, so that the fit keeps that GPU's plans.
+    Prior,
+}
+
+/// One way to run a shape.
+pub struct Plan {
+    pub variant: &'static Variant,
+    /// The library's estimate, in clocks.
+    pub estimate: Box<dyn Fn(&Constants) -> f64 + Send + Sync>,
+    /// Its time, unless the tuner left it out.
+    pub clocks: Option<f64>,
+}
+
+/// A shape on a GPU.
+pub struct Case {
+    pub gpu: &'static str,
+    pub class: String,
+    pub set: Set,
+    pub weight: f64,
+    /// In the planner's order, which settles ties.
+    pub plans: Vec<Plan>,
+}
+
+impl Case {
+    /// The plans that have a time, with that.
+    pub fn timed(&self) -> impl Iterator<Item = (&Plan, f64)> {
+        self.plans.iter().filter_map(|plan| Some((plan, plan.clocks?)))
+    }
+
+    /// The time of the fastest plan.
+    pub fn best(&self) -> f64 {
+        self.timed().map(|(_, clocks)| clocks).fold(f64::INFINITY, f64::min)
+    }
+}
+
+/// A row of `shapes.csv`.
+#[derive(Deserialize)]
+struct Row {
+    class: String,
+    weight: f64,
+    r#type: String,
+    layout: String,
+    batch: u64,
+    m: u64,
+    n: u64,
+    k: u64,
+}
+
+/// Every timed shape on every GPU with timings, and a share of the shapes on each of the other named GPUs.
+pub fn load() -> Result<Vec<Case>> {
+    let rows = csv::Reader::from_path(crate::in_repository("xtask/fit/shapes.csv"))?.into_deserialize();
+    let rows = rows.collect::<Result<Vec<Row>, _>>().context("cannot read xtask/fit/shapes.csv")?;
+    let mut cases = Vec::new();
+    for (place, (gpu, props)) in DeviceProps::NAMED.into_iter().enumerate() {
+        let (timings, first) = (timings::read(gpu)?, cases.len());
+        for (index, row) in rows.iter().enumerate() {
+            let set = match timings {
+                None if row.weight > 1.0 || index % DeviceProps::NAMED.len() == place => Set::Prior,
+                None => continue,
+                Some(_) if row.weight > 1.0 => Set::Weighted,
+                Some(_) if index % HOLD_OUT_EVERY == 0 => Set::HeldOut,
+                Some(_) => Set::Fitted,
+            };
+            let (class, weight) = if set == Set::Prior { ("all".into(), 1.0) } else { (row.class.clone(), row.weight) };
+            let case = Case { gpu, class, set, weight, plans: plans(row, props, timings.as_ref())? };
+            cases.extend(case.best().is_finite().then_some(case));
+        }
+        scale_to_clocks(&mut cases[first..]);
+    }
+    ensure!(cases.iter().any(|case| case.set != Set::Prior), "no shape has timings; see docs/tuning.md");
+    Ok(cases)
+}
+
+/// The plans for a shape, with their microseconds or, if the GPU has no `timings`, their present estimates.
+fn plans(row: &Row, props: DeviceProps, timings: Option<&Timings>) -> Result<Vec<Plan>> {
+    let shape: Shape =
+        format!("{} {} {} of {}x{}x{}", row.r#type, row.layout, row.batch, row.m, row.n, row.k).parse()?;
+    let times = timings.map(|timings| timings.get(&shape.to_string()));
+    let plans = estimators(&shape, props).into_iter().map(|(config, estimate)| {
+        let candidate = config.candidate;
+        let key = (candidate.variant.name.to_owned(), candidate.cluster, candidate.split_k, config.repacks);
+        let clocks = times.map_or_else(|| Some(estimate(Constants::FITTED)), |times| times?.get(&key).copied());
+        Plan { variant: candidate.variant, estimate: Box::new(estimate), clocks }
+    });
+    Ok(plans.collect())
+}
+
+/// Converts one GPU's times to clocks, at the rate that suits the present estimates. Its real clock varies with the load.
+fn scale_to_clocks(cases: &mut [Case]) {
+    let timed = cases.iter().flat_map(Case::timed);
+    let rate = crate::quality::geometric_mean(timed.map(|(plan, time)| (plan.estimate)(Constants::FITTED) / time));
+    cases.iter_mut().flat_map(|case| &mut case.plans).flat_map(|plan| &mut plan.clocks).for_each(|time| *time *= rate);
+}
+
+/// The rows of the variant table that were timed.
+pub fn timed_kernels(cases: &[Case]) -> BTreeSet<usize> {
+    let timed = cases.iter().filter(|case| case.set != Set::Prior).flat_map(Case::timed);
+    timed.map(|(plan, _)| plan.variant.index()).collect()
+}
+
+/// The kernels of every family that the model has estimates for.
+pub fn modelled_kernels(cases: &[Case]) -> Vec<&'static Variant> {
+    let planned = || cases.iter().flat_map(|case| &case.plans);
+    VARIANTS.iter().filter(|variant| planned().any(|plan| plan.variant.family == variant.family)).collect()
+}
+
+/// The names of those that were never timed.
+pub fn untimed_kernels(cases: &[Case]) -> Vec<&'static str> {
+    let timed = timed_kernels(cases);
+    modelled_kernels(cases).iter().filter(|variant| !timed.contains(&variant.index())).map(|it| it.name).collect()
+}
