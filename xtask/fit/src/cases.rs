@@ -109,7 +109,7 @@ fn plans(row: &Row, props: DeviceProps, timings: Option<&Timings>) -> Result<Vec
     Ok(plans.collect())
 }
 
-/// Converts one GPU's times to clocks, at the rate that suits the present estimates. Its real clock varies with the load.
+/// Converts one GPU's times to clocks, at the rate that suits the present estimates: its real clock varies with load.
 fn scale_to_clocks(cases: &mut [Case]) {
     let timed = cases.iter().flat_map(Case::timed);
     let rate = crate::quality::geometric_mean(timed.map(|(plan, time)| (plan.estimate)(Constants::FITTED) / time));
