@@ -5,6 +5,7 @@
 mod bundle;
 mod committed;
 mod compact;
+mod fit;
 mod module;
 mod pdl;
 mod ptx;
@@ -34,6 +35,12 @@ enum Task {
     ClippyKernels,
     /// Builds the tests, benchmarks and examples into bundle/, for a GPU machine without Rust.
     Bundle,
+    /// Fits the constants of the GPU planner's cost model to the recorded timings.
+    #[command(disable_help_flag = true)]
+    Fit {
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<std::ffi::OsString>,
+    },
 }
 
 fn main() -> Result<()> {
@@ -43,6 +50,7 @@ fn main() -> Result<()> {
         Task::Print { kernel } => committed::print(&kernel),
         Task::ClippyKernels => ptx::clippy(),
         Task::Bundle => bundle::build(),
+        Task::Fit { arguments } => fit::run(&arguments),
     }
 }
 
