@@ -79,7 +79,7 @@ pub use crate::view::storage::{Host, OnGpu, Storage, StorageMut};
 pub mod oxgemm_internal {
     pub use crate::backend::cpu::force_instruction_set;
     #[cfg(feature = "gpu")]
-    pub use crate::backend::gpu::plan::hook::{Constants, estimators};
+    pub use crate::backend::gpu::hook::{Constants, estimators};
     #[cfg(feature = "gpu")]
     pub use crate::backend::gpu::{DeviceProps, Graph, Overrides, force, impersonate};
 }

@@ -21,7 +21,7 @@ use oxgemm_core::Storable;
 pub use self::buffer::GpuBuffer;
 use self::driver::context::Context;
 use self::driver::stream::{DEFAULT_SCRATCH_BYTES, Stream};
-pub use self::plan::Overrides;
+pub use self::plan::{Overrides, hook};
 use self::plan::{Planner, Table};
 pub use self::profiler::{Graph, TuningReport};
 pub use self::props::DeviceProps;
