@@ -118,7 +118,8 @@ driver! { state:
     }
     free cuTensorMapEncodeTiled(_: usize, _: u32, _: u32, address: usize, lens: &[u64; 4], strides: &[u64; 3]) {
         state.check_range(address, 1);
-        let nests = strides[0] >= 2 * lens[0] && (1..3).all(|i| strides[i] >= strides[i - 1] * lens[i] && strides[i].is_multiple_of(strides[i - 1]));
+        let follows = |i: usize| strides[i] >= strides[i - 1] * lens[i] && strides[i].is_multiple_of(strides[i - 1]);
+        let nests = strides[0] >= 2 * lens[0] && (1..3).all(follows);
         if !nests && setting("FAKE_STRICT", 0) == 1 {
             state.notes.push("refused-map");
             return 1;

@@ -105,7 +105,7 @@ pub fn with_views<T: Element, O: Element, S: Memory, R>(
                     // SAFETY: a placement keeps its entries inside the buffer, which is borrowed, and C's apart.
                     let pointed = unsafe { S::$pointed(location, list.len(), layout) };
                     // SAFETY: as above.
-                    let member = |offset: &usize| unsafe { S::$raw(location.address + (offset * $size) as u64, layout) };
+                    let member = |at: &usize| unsafe { S::$raw(location.address + (at * $size) as u64, layout) };
                     $members = list.iter().map(member).collect::<Result<Vec<_>, _>>()?;
                     pointed.filter(|_| batching == Batching::Pointers).unwrap_or($type::from_views($($borrow)* $members))?
                 }

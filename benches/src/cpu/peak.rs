@@ -42,7 +42,7 @@ fn avx2() -> usize {
 #[cfg(target_arch = "aarch64")]
 #[target_feature(enable = "neon")]
 fn neon() -> usize {
-    spin!(24 of 4, std::arch::aarch64::vdupq_n_f32, |a, b, accumulator| std::arch::aarch64::vfmaq_f32(accumulator, a, b))
+    spin!(24 of 4, std::arch::aarch64::vdupq_n_f32, |a, b, c| std::arch::aarch64::vfmaq_f32(c, a, b))
 }
 
 /// The `f32` operations a second of that many `threads`, which are one or else all of the global pool's.

@@ -1,6 +1,6 @@
 //! A program for the fake driver to fail: `client SCENARIO`. It prints how each of two rounds ended, and then what is left.
 //!
-//! The fake's kernels do nothing and give zeros. So a product of zeros comes out right, and one of ones shows its device.
+//! The fake's kernels only give zeros. So a product of zeros comes out right, and one of ones shows its device.
 
 use std::alloc::{GlobalAlloc, Layout as Allocation, System};
 use std::ffi::c_void;

@@ -8,7 +8,7 @@ use oxgemm_tests::{Target, check_all, gpu};
 
 use crate::variants::{assert_ran, space};
 
-/// Forces each multistage kernel, since an `Arch` rewrites its copies or its products, and lets the planner pick others.
+/// Forces each multistage kernel, since an `Arch` rewrites its copies or products, and lets the planner pick others.
 fn run_as(props: DeviceProps) {
     let gpu = &impersonate(&gpu(), props);
     std::thread::scope(|scope| {

@@ -61,7 +61,8 @@ fn product(gpu: &Gpu) -> Vec<f32> {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_call_runs_the_files_plan_and_not_the_estimates() {
-    const PLAN: &str = r#"{ shape = "f32 nn 72x96x3000", kernel = "fma_f32_128x128", cluster = [1, 1, 1], parts = 7, copies = false }"#;
+    const PLAN: &str =
+        "{ shape = 'f32 nn 72x96x3000', kernel = 'fma_f32_128x128', cluster = [1, 1, 1], parts = 7, copies = false }";
     // The tuner writes this GPU's heading.
     let (gpu, mut tuning) = (gpu(), Tuning::new());
     tuning.tune(&gpu, &"f64 nn 1x1x1".parse().unwrap()).unwrap();

@@ -14,8 +14,8 @@ pub fn settings(variant: &'static Variant) -> [Fused; 2] {
     [Fused { addend, bias: row, activation, ..Fused::default() }, Fused { bias: column, rounding, ..Fused::default() }]
 }
 
-/// Fails unless `variant` wrote C in nearly all of these checked cases, and on each of the `paths` applied each of their
-/// post-ops in a case that would fail without it.
+/// Fails unless `variant` wrote C in nearly all of these checked cases, and on each of the `paths` applied each of
+/// their post-ops in a case that would fail without it.
 fn assert_applied(variant: &Variant, checked: &[(Case, String)], paths: &[&str]) {
     // A plan's last step writes C. An earlier one has no post-ops, whichever kernel runs it.
     let last_steps: Vec<String> = checked.iter().map(|(_, plan)| plan.lines().last().unwrap().to_owned()).collect();
