@@ -46,7 +46,8 @@ mod api;
 
 mod backend;
 
-#[cfg(feature = "gpu")]
+#[cfg(any(feature = "gpu", all(feature = "_shapes", not(any(test, doctest)))))]
+#[cfg_attr(not(feature = "gpu"), allow(dead_code, unused_imports))]
 mod tuning;
 
 mod lower;
@@ -82,4 +83,6 @@ pub mod oxgemm_internal {
     pub use crate::backend::gpu::hook::{Constants, estimators};
     #[cfg(feature = "gpu")]
     pub use crate::backend::gpu::{DeviceProps, Graph, Overrides, force, impersonate};
+    #[cfg(all(feature = "_shapes", not(any(test, doctest))))]
+    pub use crate::tuning::{list::parse_classified, shape::Operation, shape::Shape, shape::element_type};
 }

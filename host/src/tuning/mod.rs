@@ -1,8 +1,8 @@
 //! Plans that were timed on a GPU, and their file.
 
 mod format;
-mod list;
-mod shape;
+pub mod list;
+pub mod shape;
 #[cfg(test)]
 mod tests;
 
@@ -97,6 +97,7 @@ impl Tuning {
     }
 
     /// The file that `OXGEMM_TUNING` names, or no plans.
+    #[cfg(feature = "gpu")]
     pub(crate) fn from_environment() -> Result<Self, Error> {
         let Some(path) = std::env::var_os("OXGEMM_TUNING").filter(|path| !path.is_empty()) else {
             return Ok(Self::new());
@@ -112,9 +113,9 @@ impl Tuning {
 
 /// What is wrong with a text, and on which line.
 #[derive(Debug)]
-struct Fault {
-    line: usize,
-    message: String,
+pub struct Fault {
+    pub line: usize,
+    pub message: String,
 }
 
 impl Fault {
