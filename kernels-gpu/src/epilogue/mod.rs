@@ -19,6 +19,9 @@ use crate::arch::arithmetic::DeviceElement;
 use crate::arch::memory::global;
 use crate::tile::{Positions, Vectors};
 
+/// Multiplying so many results by one takes less time than a branch around that.
+const FEW_RESULTS: usize = 16;
+
 /// Calls `$vectors.$method` for C's type, `$output`. Only the types that `$input` may be written as are compiled in.
 macro_rules! in_output_type {
     ($input:ty, $output:expr, $vectors:ident.$method:ident $arguments:tt) => {{
@@ -106,12 +109,12 @@ impl<T: DeviceElement> Epilogue<T> {
     /// They must be the `fragment`'s, which must be in this epilogue's entry.
     pub unsafe fn apply(&self, results: &mut [T::Scalar], fragment: &impl Fragment<T::Scalar>) {
         let scalars @ Axpby { alpha, beta } = self.scalars;
-        if alpha != T::scalar(1.0) {
+        if !scalars.uses_x() {
             // Adding to -0 changes no bit.
             let dropped = Scalar::from_c64(if scalars.uses_y() { -c64::ZERO } else { c64::ZERO });
-            for i in 0..results.len() {
-                results[i] = if scalars.uses_x() { results[i].scaled_by(alpha) } else { dropped };
-            }
+            (0..results.len()).for_each(|i| results[i] = dropped);
+        } else if results.len() <= FEW_RESULTS || alpha != T::scalar(1.0) {
+            (0..results.len()).for_each(|i| results[i] = results[i].scaled_by(alpha));
         }
         if scalars.uses_y() {
             fragment.read_addend(&self.post_ops, |i, addend| results[i] = results[i] + addend.scaled_by(beta));
