@@ -57,27 +57,23 @@ impl Case {
     }
 }
 
-/// A row of `shapes.csv`.
+/// The columns of `shapes.csv` that the library's reader passes over.
 #[derive(Deserialize)]
 struct Row {
     class: String,
     weight: f64,
-    r#type: String,
-    layout: String,
-    batch: u64,
-    m: u64,
-    n: u64,
-    k: u64,
 }
 
 /// Every timed shape on every GPU with timings, and a share of the shapes on each of the other named GPUs.
 pub fn load() -> Result<Vec<Case>> {
-    let rows = csv::Reader::from_path(crate::in_repository("xtask/fit/shapes.csv"))?.into_deserialize();
+    let path = crate::in_repository("xtask/fit/shapes.csv");
+    let (shapes, rows) = (Shape::load_list(&path)?, csv::Reader::from_path(&path)?.into_deserialize());
     let rows = rows.collect::<Result<Vec<Row>, _>>().context("cannot read xtask/fit/shapes.csv")?;
+    ensure!(rows.len() == shapes.len(), "xtask/fit/shapes.csv has a row that is no shape");
     let mut cases = Vec::new();
     for (place, (gpu, props)) in DeviceProps::NAMED.into_iter().enumerate() {
         let (timings, first) = (timings::read(gpu)?, cases.len());
-        for (index, row) in rows.iter().enumerate() {
+        for (index, (row, shape)) in rows.iter().zip(&shapes).enumerate() {
             let set = match timings {
                 None if row.weight > 1.0 || index % DeviceProps::NAMED.len() == place => Set::Prior,
                 None => continue,
@@ -86,7 +82,7 @@ pub fn load() -> Result<Vec<Case>> {
                 Some(_) => Set::Fitted,
             };
             let (class, weight) = if set == Set::Prior { ("all".into(), 1.0) } else { (row.class.clone(), row.weight) };
-            let case = Case { gpu, class, set, weight, plans: plans(row, props, timings.as_ref())? };
+            let case = Case { gpu, class, set, weight, plans: plans(shape, props, timings.as_ref()) };
             cases.extend(case.best().is_finite().then_some(case));
         }
         scale_to_clocks(&mut cases[first..]);
@@ -96,17 +92,15 @@ pub fn load() -> Result<Vec<Case>> {
 }
 
 /// The plans for a shape, with their microseconds or, if the GPU has no `timings`, their present estimates.
-fn plans(row: &Row, props: DeviceProps, timings: Option<&Timings>) -> Result<Vec<Plan>> {
-    let shape: Shape =
-        format!("{} {} {} of {}x{}x{}", row.r#type, row.layout, row.batch, row.m, row.n, row.k).parse()?;
+fn plans(shape: &Shape, props: DeviceProps, timings: Option<&Timings>) -> Vec<Plan> {
     let times = timings.map(|timings| timings.get(&shape.to_string()));
-    let plans = estimators(&shape, props).into_iter().map(|(config, estimate)| {
+    let plans = estimators(shape, props).into_iter().map(|(config, estimate)| {
         let candidate = config.candidate;
         let key = (candidate.variant.name.to_owned(), candidate.cluster, candidate.split_k, config.repacks);
         let clocks = times.map_or_else(|| Some(estimate(Constants::FITTED)), |times| times?.get(&key).copied());
         Plan { variant: candidate.variant, estimate: Box::new(estimate), clocks }
     });
-    Ok(plans.collect())
+    plans.collect()
 }
 
 /// Converts one GPU's times to clocks, at the rate that suits the present estimates: its real clock varies with load.
