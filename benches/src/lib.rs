@@ -4,6 +4,7 @@
 
 pub mod accuracy;
 pub mod cpu;
+pub mod draw;
 #[cfg(feature = "gpu")]
 pub mod gpu;
 pub mod plot;

@@ -78,7 +78,7 @@ mod tests {
                 overrides: vec![],
             }
         };
-        let rows: Vec<Row> = select(BUILT_IN, 1, &["sizes".into()]).unwrap().into_iter().map(row).collect();
+        let rows: Vec<Row> = select(BUILT_IN, &["sizes".into()]).unwrap().into_iter().map(row).collect();
         let path = std::env::temp_dir().join(format!("oxgemm-plot-{}.svg", std::process::id()));
         draw(&rows, "a GPU", &path).unwrap();
         let svg = std::fs::read_to_string(&path).unwrap();

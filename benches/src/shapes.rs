@@ -1,18 +1,27 @@
-//! The rows of `shapes.csv`, and three classes that are generated.
+//! The rows of `shapes.csv`, and the classes that follow a rule.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
 use oxgemm::Precision;
-pub use oxgemm::oxgemm_internal::Operation;
-use oxgemm::oxgemm_internal::{Shape, parse_classified};
+use oxgemm::oxgemm_internal::{self, Shape, parse_classified};
 use oxgemm_core::ElementType;
-use rand::rngs::SmallRng;
-use rand::{RngExt, SeedableRng};
 
 /// The project's own list.
 pub const BUILT_IN: &str = include_str!("../shapes.csv");
+
+/// What a shape computes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    /// `C = A·B + beta·C`.
+    Gemm,
+    /// `C = A + B`.
+    Geam,
+    /// `C = A`.
+    Copy,
+}
 
 /// One of the library's shapes, and the class that it is timed in.
 #[derive(Clone, Debug)]
@@ -33,10 +42,18 @@ impl BenchShape {
         self.class.starts_with("cpu")
     }
 
-    /// What it computes: `C = A·B`, `C = A + B` or `C = A`.
+    /// What it computes.
     pub fn op(&self) -> Operation {
-        let (operation, ..) = self.shape.oxgemm_internal_fields();
-        operation
+        match self.shape.oxgemm_internal_fields().0 {
+            oxgemm_internal::Operation::Gemm | oxgemm_internal::Operation::Update => Operation::Gemm,
+            oxgemm_internal::Operation::Geam => Operation::Geam,
+            oxgemm_internal::Operation::Copy => Operation::Copy,
+        }
+    }
+
+    /// Whether it is a product with a beta of one.
+    pub fn is_update(&self) -> bool {
+        self.shape.oxgemm_internal_fields().0 == oxgemm_internal::Operation::Update
     }
 
     /// The inputs' type.
@@ -112,7 +129,7 @@ impl BenchShape {
         let inputs = if self.op() == Operation::Copy { 1 } else { 2 };
         let layout = (0..inputs).map(|input| if self.is_transposed(input) { 't' } else { 'n' }).collect();
         let [batch, m, n, k] = [self.batch(), self.m(), self.n(), self.k()].map(|size| size.to_string());
-        [format!("{:?}", self.op()).to_lowercase(), self.type_name(), layout, batch, m, n, k]
+        [format!("{:?}", self.shape.oxgemm_internal_fields().0).to_lowercase(), self.type_name(), layout, batch, m, n, k]
     }
 }
 
@@ -130,14 +147,10 @@ pub fn product(class: &str, type_name: &str, layout: &str, [m, n, k]: [usize; 3]
     BenchShape::parse(class, &format!("{type_name} {layout} {m}x{n}x{k}")).expect("generated shapes are valid")
 }
 
-/// Class `random`: 200 16-bit products in any layout, with each side log-uniform from 1 to 16,384.
-fn random(seed: u64) -> impl Iterator<Item = BenchShape> {
-    let mut rng = SmallRng::seed_from_u64(seed);
-    (0..200).map(move |_| {
-        let (type_name, layout) =
-            (["f16", "bf16"][rng.random_range(0..2)], ["nn", "nt", "tn", "tt"][rng.random_range(0..4)]);
-        product("random", type_name, layout, [(); 3].map(|()| rng.random_range(0.0..14.0f64).exp2().round() as usize))
-    })
+/// Class `tokens`: a Llama 3 8B model's output projection, for a growing number of tokens.
+fn tokens() -> impl Iterator<Item = BenchShape> {
+    let counts = (0..=12).flat_map(|power| [4, 5, 6, 7].map(|quarters| (quarters << power) / 4 + (1 << power) / 32));
+    BTreeSet::from_iter(counts).into_iter().map(|count| product("tokens", "bf16", "nt", [count, 4096, 4096]))
 }
 
 /// Class `sizes`: square `bf16` products up to 8192, each aligned one followed by the odd one below it.
@@ -153,7 +166,7 @@ fn accuracy() -> impl Iterator<Item = BenchShape> {
 }
 
 /// The shapes in `classes`, from `csv` or generated, or the rows of `csv` if no class is named.
-pub fn select(csv: &str, seed: u64, classes: &[String]) -> Result<Vec<BenchShape>> {
+pub fn select(csv: &str, classes: &[String]) -> Result<Vec<BenchShape>> {
     let rows = parse_classified(csv.trim_start_matches('\u{FEFF}'));
     let rows = rows.map_err(|fault| anyhow!("line {} of the shapes: {}", fault.line, fault.message))?;
     let mut shapes: Vec<BenchShape> = rows.into_iter().map(|(class, shape)| BenchShape { class, shape }).collect();
@@ -165,7 +178,7 @@ pub fn select(csv: &str, seed: u64, classes: &[String]) -> Result<Vec<BenchShape
     if classes.is_empty() {
         return Ok(shapes);
     }
-    shapes.extend(random(seed).chain(sizes()).chain(accuracy()));
+    shapes.extend(tokens().chain(sizes()).chain(accuracy()));
     let mut known: Vec<&str> = shapes.iter().map(|shape| shape.class.as_str()).collect();
     known.dedup();
     for class in classes {
@@ -192,19 +205,19 @@ mod tests {
     #[test]
     fn every_row_is_read_as_it_is_written() {
         let list = format!("{BUILT_IN}Mine,gemm,tf32,tn,2,3,4,5\n");
-        let shapes = select(&list, 1, &[]).unwrap();
+        let shapes = select(&list, &[]).unwrap();
         let rows = shapes.iter().map(|shape| format!("{},{}", shape.class, shape.columns().join(",")));
         assert_eq!(rows.collect::<Vec<_>>(), list.lines().skip(1).collect::<Vec<_>>());
     }
 
     #[test]
     fn selects_classes_and_refuses_what_it_cannot_run() {
-        let half = select(BUILT_IN, 1, &["half".into()]).unwrap();
+        let half = select(BUILT_IN, &["half".into()]).unwrap();
         assert!(half.iter().all(|shape| shape.class == "half"));
         assert_eq!(half[1].to_string(), "f16 nt 4096×4096×4096");
-        assert!(select(BUILT_IN, 1, &["halve".into()]).unwrap_err().to_string().contains("half, narrow"));
+        assert!(select(BUILT_IN, &["halve".into()]).unwrap_err().to_string().contains("half, narrow"));
         for row in ["x,gemm,f8,nn,1,1,1,1", "x,gemm,f32,n,1,1,1,1", "x,gemm,f32,nn,1,1,1,0", "x,trsm,f32,nn,1,1,1,1"] {
-            assert!(select(&format!("class,op,type,layout,batch,m,n,k\n{row}"), 1, &[]).is_err(), "{row}");
+            assert!(select(&format!("class,op,type,layout,batch,m,n,k\n{row}"), &[]).is_err(), "{row}");
         }
     }
 }

@@ -119,7 +119,7 @@ mod tests {
 
     #[test]
     fn a_class_shows_its_geometric_mean_and_its_worst() {
-        let shape = select(BUILT_IN, 1, &[]).unwrap().remove(0);
+        let shape = select(BUILT_IN, &[]).unwrap().remove(0);
         let plain = Row {
             shape,
             operations: 5e8,

@@ -59,7 +59,11 @@ impl<'a, T: Element, O: OutputOf<T>> Workload<'a, T, O> {
     /// Draws the data.
     pub fn new(shape: &'a BenchShape, beta: f64) -> Self {
         let [a, b, c] = shape.lens();
-        let beta = if shape.op() == Operation::Gemm { beta } else { 0.0 };
+        let beta = match shape.op() {
+            Operation::Gemm if shape.is_update() && beta == 0.0 => 1.0,
+            Operation::Gemm => beta,
+            Operation::Geam | Operation::Copy => 0.0,
+        };
         Self { shape, beta, inputs: [random(a, 1), random(b, 2)], old: random(c, 3), bias: None }
     }
 

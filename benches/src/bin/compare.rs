@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use oxgemm::oxgemm_internal::element_type;
-use oxgemm_benches::plot;
+use oxgemm_benches::{draw, plot};
 use oxgemm_benches::shapes::{self, BenchShape};
 use oxgemm_benches::table::{self, Row};
 use oxgemm_core::{ElementType, with_types};
@@ -17,7 +17,7 @@ use oxgemm_core::{ElementType, with_types};
 /// Every result is checked first. The CPU's Rust peers need feature `cpu-peers`.
 #[derive(Parser)]
 struct Options {
-    /// The classes to run: those of the list, `random`, `sizes` or `accuracy` [default: the whole list]
+    /// The classes to run: those of the list, `tokens`, `sizes` or `accuracy` [default: the whole list]
     classes: Vec<String>,
     /// A list with the columns of benches/shapes.csv, to use in its place
     #[arg(long)]
@@ -25,8 +25,11 @@ struct Options {
     /// Only the rows of these types, such as f16,bf16 [default: all]
     #[arg(long, value_delimiter = ',')]
     types: Vec<String>,
-    /// Draws another class `random`
-    #[arg(long, default_value_t = 1)]
+    /// Draws so many fresh shapes of each class: llm, layers, wild, update, narrow, deep, speech, random or round
+    #[arg(long, value_name = "COUNT", requires = "classes", conflicts_with = "shapes")]
+    draw: Option<usize>,
+    /// Gives another draw
+    #[arg(long, default_value_t = 1, requires = "draw")]
     seed: u64,
     /// Draws class `sizes` into this SVG file
     #[arg(long)]
@@ -142,7 +145,11 @@ fn main() -> Result<()> {
         Some(path) => fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?,
         None => shapes::BUILT_IN.to_owned(),
     };
-    let mut shapes = shapes::select(&csv, options.seed, &options.classes)?;
+    let drawn = |count| options.classes.iter().map(move |class| draw::shapes(class, count, options.seed));
+    let mut shapes = match options.draw {
+        Some(count) => drawn(count).collect::<Result<Vec<_>>>()?.concat(),
+        None => shapes::select(&csv, &options.classes)?,
+    };
     shapes.retain(|shape| options.types.is_empty() || options.types.contains(&shape.type_name()));
     ensure!(!shapes.is_empty(), "no shape is of those classes and types");
     if let Some(path) = &options.list {

@@ -19,6 +19,7 @@ use crate::lower::normalise::normalise;
 /// | `bf16 nt 128x4096x1024` | a product with m, n and k |
 /// | `f16->f32 nn 64 of 32x32x32` | a batch of 64 products with an `f32` result |
 /// | `tf32 tn 512x512x512` | `f32`, with [`Precision::Tf32`](crate::Precision::Tf32) |
+/// | `f64 nt 512x512x64 update` | `C = A·B + C` |
 /// | `f64 tn 300x200 sum` | `C = A + B`, with m and n |
 /// | `f32 t 300x200 copy` | `C = A` |
 ///
@@ -45,8 +46,17 @@ pub struct Shape {
 #[allow(missing_docs)]
 pub enum Operation {
     Gemm,
+    /// A product with a beta of one.
+    Update,
     Geam,
     Copy,
+}
+
+impl Operation {
+    /// Whether it multiplies, and so has a k.
+    pub fn is_product(self) -> bool {
+        matches!(self, Self::Gemm | Self::Update)
+    }
 }
 
 /// The parts of a shape as a person wrote them, in lower case. Those that are empty take their defaults.
@@ -87,9 +97,12 @@ impl Fields<'_> {
     pub fn parse(&self) -> Result<Shape, Error> {
         let operation = match self.operation {
             "" | "gemm" => Operation::Gemm,
+            "update" => Operation::Update,
             "geam" | "sum" => Operation::Geam,
             "copy" => Operation::Copy,
-            other => return Err(error!(InvalidArgument, "there is no operation `{other}`; choose gemm, geam or copy")),
+            other => {
+                return Err(error!(InvalidArgument, "there is no operation `{other}`; choose gemm, update, geam or copy"));
+            }
         };
         let input = element_type(self.types[0])?;
         let output = if self.types[1].is_empty() { input } else { element_type(self.types[1])? };
@@ -100,7 +113,7 @@ impl Fields<'_> {
         let is_layout = [0, inputs].contains(&layout.len()) && layout.chars().all(|letter| "nt".contains(letter));
         let remedy = "write an `n` or a `t` for each input";
         require!(is_layout, InvalidArgument, "the layout is `{layout}`; {remedy}, such as `{}`", &"tn"[..inputs]);
-        let ([entries, m, n, k], is_gemm) = (self.sizes, operation == Operation::Gemm);
+        let ([entries, m, n, k], is_gemm) = (self.sizes, operation.is_product());
         let entries = if entries.is_empty() { 1 } else { size("the batch", entries)? };
         let sizes = [entries, size("m", m)?, size("n", n)?, if is_gemm { size("k", k)? } else { 1 }];
         let work = sizes.into_iter().fold(1, u64::saturating_mul);
@@ -118,7 +131,7 @@ impl FromStr for Shape {
         let lower = text.to_lowercase();
         let words: Vec<&str> = lower.split_whitespace().collect();
         let (words, operation) = match &words[..] {
-            [rest @ .., last @ ("sum" | "copy")] => (rest, *last),
+            [rest @ .., last @ ("update" | "sum" | "copy")] => (rest, *last),
             all => (all, ""),
         };
         let unlike = || error!(InvalidArgument, "`{text}` is not a shape; write one like `bf16 nt 8 of 128x4096x1024`");
@@ -128,7 +141,7 @@ impl FromStr for Shape {
             _ => return Err(unlike()),
         };
         let sizes = match (&sizes.split(['x', '×']).collect::<Vec<_>>()[..], operation) {
-            (&[m, n, k], "") => [entries, m, n, k],
+            (&[m, n, k], "" | "update") => [entries, m, n, k],
             (&[m, n], "sum" | "copy") => [entries, m, n, ""],
             _ => return Err(unlike()),
         };
@@ -147,6 +160,7 @@ impl fmt::Display for Shape {
         write!(f, "{input_name}{output_name} {a}")?;
         match operation {
             Operation::Gemm => write!(f, "{b} {batch}{m}x{n}x{k}"),
+            Operation::Update => write!(f, "{b} {batch}{m}x{n}x{k} update"),
             Operation::Geam => write!(f, "{b} {batch}{m}x{n} sum"),
             Operation::Copy => write!(f, " {batch}{m}x{n} copy"),
         }
@@ -164,7 +178,7 @@ impl Shape {
     pub(crate) fn operands(&self) -> [Operand<'static>; 3] {
         let [entries, m, n, k] = self.sizes;
         let sizes = match self.operation {
-            Operation::Gemm => [[entries, m, k], [entries, k, n], [entries, m, n]],
+            Operation::Gemm | Operation::Update => [[entries, m, k], [entries, k, n], [entries, m, n]],
             Operation::Geam => [[entries, m, n]; 3],
             Operation::Copy => [[entries, m, n], [1; 3], [entries, m, n]],
         };
@@ -182,8 +196,9 @@ impl Shape {
     pub(crate) fn problem(&self, addresses: [u64; 3]) -> Problem<'static> {
         let [a, b, c] = [0, 1, 2].map(|role| Operand { address: addresses[role], ..self.operands()[role] });
         let problem = match self.operation {
-            Operation::Gemm => Problem {
+            Operation::Gemm | Operation::Update => Problem {
                 operation: problem::Operation::Gemm { permits_tf32: self.permits_tf32 },
+                beta: if self.operation == Operation::Update { ScalarArg::ONE } else { ScalarArg::ZERO },
                 ..Problem::gemm(a, b, c)
             },
             Operation::Geam => Problem { b: Some(b), beta: ScalarArg::ONE, ..Problem::copy(a, c) },

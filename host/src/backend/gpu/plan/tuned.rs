@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::num::NonZeroU32;
 
 use oxgemm_core::kernel::VARIANTS;
-use oxgemm_core::problem::{Operand, Problem, Role};
+use oxgemm_core::problem::{Operand, Problem, Role, ScalarArg};
 use oxgemm_core::{ElementType, Types};
 
 use super::candidate::{Candidate, KernelConfig};
@@ -38,6 +38,8 @@ impl Planner {
 struct Kind {
     types: (Types, ElementType),
     permits_tf32: bool,
+    /// Whether it is a product with a beta.
+    is_update: bool,
     extent: [u64; 3],
     depth: Option<u64>,
     /// Whether A, B and C lie column by column, and whether their lines are contiguous and aligned.
@@ -51,6 +53,7 @@ impl Kind {
         Self {
             types: (problem.types(), problem.c.element),
             permits_tf32: problem.permits_tf32(),
+            is_update: problem.depth().is_some() && problem.beta != ScalarArg::ZERO,
             extent: problem.extent(),
             depth: problem.depth(),
             layouts: [Role::A, Role::B, Role::C].map(|role| problem.get(role).map(layout)),
@@ -81,7 +84,9 @@ impl Table {
         if self.0.is_empty() || planner.overrides != Overrides::default() {
             return None;
         }
-        planner.follow(*self.0.get(&Kind::of(problem))?, problem)
+        // A plan for the plain product serves updates that have none of their own.
+        let kind = Kind::of(problem);
+        planner.follow(*self.0.get(&kind).or_else(|| self.0.get(&Kind { is_update: false, ..kind }))?, problem)
     }
 }
 

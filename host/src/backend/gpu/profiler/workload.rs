@@ -80,9 +80,11 @@ impl<'q> Workload<'q> {
         normalise(problem).map_or(Ok(()), |it| unsafe { self.gpu.compute(self.queue, &it) })
     }
 
-    /// Fills every set's inputs.
+    /// Fills every set's inputs, and clears its C.
     pub fn fill(&self, data: Data) -> Result<(), Error> {
-        let element = self.shape.types[0];
+        let [element, output] = self.shape.types;
+        let all = matrix(self.operands[2].address, output, Axis::UNIT, self.sets * self.pitches[2] / u64::from(output.size()));
+        self.compute(Problem { alpha: ScalarArg::ZERO, ..Problem::copy(all, all) })?;
         (0..2).try_for_each(|input| {
             let bytes: Vec<u8> =
                 (0..PERIODS[input]).flat_map(|index| stored(element, data.value(input, index))).collect();
@@ -99,7 +101,7 @@ impl<'q> Workload<'q> {
     pub fn compute_expected(&self) -> Result<(), Error> {
         let [a, b, c] = self.shape.operands();
         let problem = self.shape.problem([self.operands[0].address, self.operands[1].address, self.expected.address]);
-        self.compute(problem)?;
+        self.compute(if problem.depth().is_some() { Problem { beta: ScalarArg::ZERO, ..problem } } else { problem })?;
         let value = |input: usize, place: [u64; 3]| {
             let axes = [a, b].map(|it| [it.batch.axes[0], it.rows, it.cols])[input];
             let value = Data::Integers.value(input, (0..3).map(|i| place[i] * axes[i].stride as u64).sum());
@@ -125,10 +127,13 @@ impl<'q> Workload<'q> {
         let [found, expected] =
             [&self.operands[2], &self.expected].map(|at| matrix(at.address, element, Axis::UNIT, len));
         let times = |alpha: f64| Problem { alpha: ScalarArg::Fixed(alpha.into()), ..Problem::copy(expected, found) };
-        self.compute(times(f64::NAN))?;
+        // An update doubles the expected result, even one that was rounded.
+        let problem = self.problem(0);
+        let (before, after) = if problem.epilogue_scalars().beta == ScalarArg::ZERO { (f64::NAN, 1.0) } else { (1.0, 2.0) };
+        self.compute(times(before))?;
         work()?;
         // The differences are whole numbers, so the sum of their squares is zero only if all are.
-        self.compute(Problem { beta: ScalarArg::ONE, ..times(-1.0) })?;
+        self.compute(Problem { beta: ScalarArg::ONE, ..times(-after) })?;
         let (a, total) = (Operand { conjugate: element.is_complex(), ..found }, element.scalar());
         self.compute(Problem::gemm(a, found.transposed(), matrix(self.spare.address, total, Axis::UNIT, 1)))?;
         self.holds(self.spare.address, total, c64::ZERO)

@@ -1,0 +1,170 @@
+//! Draws a class of shapes afresh, from a seed. Sizes are uniform in their logarithm.
+
+use std::ops::RangeInclusive;
+
+use anyhow::{Context, Result};
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+
+use crate::shapes::BenchShape;
+
+const HALVES: [&str; 2] = ["f16", "bf16"];
+const TYPES: [&str; 7] = ["f16", "bf16", "tf32", "f32", "f64", "c32", "c64"];
+
+/// Public models: their width, that of their queries, that of their keys, and that of their feed-forward layers.
+const MODELS: [(&str, [u64; 4]); 14] = [
+    ("Llama 2 7B", [4096, 4096, 4096, 11008]),
+    ("Llama 2 13B", [5120, 5120, 5120, 13824]),
+    ("Llama 3 70B", [8192, 8192, 1024, 28672]),
+    ("Llama 3.2 1B", [2048, 2048, 512, 8192]),
+    ("Llama 3.2 3B", [3072, 3072, 1024, 8192]),
+    ("Qwen2.5 0.5B", [896, 896, 128, 4864]),
+    ("Qwen2.5 1.5B", [1536, 1536, 256, 8960]),
+    ("Qwen2.5 7B", [3584, 3584, 512, 18944]),
+    ("Qwen3 4B", [2560, 4096, 1024, 9728]),
+    ("Qwen3 32B", [5120, 8192, 1024, 25600]),
+    ("Gemma 2 2B", [2304, 2048, 1024, 9216]),
+    ("Gemma 2 9B", [3584, 4096, 2048, 14336]),
+    ("Mistral NeMo", [5120, 4096, 1024, 14336]),
+    ("Phi-3 mini", [3072, 3072, 3072, 8192]),
+];
+
+/// Each class that can be drawn, and what gives one of its shapes, or nothing if that came out too large or small.
+const CLASSES: [(&str, fn(&mut Draw) -> Option<String>); 9] = [
+    ("llm", Draw::llm),
+    ("layers", Draw::layers),
+    ("wild", Draw::wild),
+    ("update", Draw::update),
+    ("narrow", Draw::narrow),
+    ("deep", Draw::deep),
+    ("speech", Draw::speech),
+    ("random", Draw::random),
+    ("round", Draw::round),
+];
+
+/// The first `count` shapes that `seed` gives of that `class`.
+pub fn shapes(class: &str, count: usize, seed: u64) -> Result<Vec<BenchShape>> {
+    let names = CLASSES.map(|(name, _)| name);
+    let place = names.iter().position(|name| *name == class);
+    let place = place.with_context(|| format!("class `{class}` cannot be drawn; choose from {}", names.join(", ")))?;
+    let mut draw = Draw(Xoshiro256PlusPlus::seed_from_u64(seed.wrapping_mul(256).wrapping_add(place as u64)));
+    let texts = std::iter::repeat_with(|| CLASSES[place].1(&mut draw)).flatten();
+    texts.take(count).map(|text| BenchShape::parse(class, &text)).collect()
+}
+
+struct Draw(Xoshiro256PlusPlus);
+
+impl Draw {
+    fn one_of<X: Copy>(&mut self, choices: &[X]) -> X {
+        choices[self.0.random_range(0..choices.len() as u32) as usize]
+    }
+
+    fn size(&mut self, range: RangeInclusive<u64>, multiple: u64) -> u64 {
+        let size = self.0.random_range((*range.start() as f64).ln()..=(*range.end() as f64).ln()).exp();
+        ((size / multiple as f64).round() as u64).max(1) * multiple
+    }
+
+    /// Sizes in these `ranges`, all rounded to one of the `multiples`.
+    fn sizes(&mut self, ranges: [RangeInclusive<u64>; 3], multiples: &[u64]) -> [u64; 3] {
+        let multiple = self.one_of(multiples);
+        ranges.map(|range| self.size(range, multiple))
+    }
+
+    fn in_any_layout(&mut self, types: &[&str], entries: u64, [m, n, k]: [u64; 3]) -> String {
+        format!("{} {} {entries} of {m}x{n}x{k}", self.one_of(types), self.one_of(&["nn", "nt", "tn", "tt"]))
+    }
+
+    fn times_weights(&mut self, [n, k]: [u64; 2]) -> String {
+        let multiple = self.one_of(&[1, 8, 64]);
+        format!("bf16 nt {}x{n}x{k}", self.size(1..=8192, multiple))
+    }
+
+    /// One of the four products in a block of a public model.
+    fn llm(&mut self) -> Option<String> {
+        let (_, [width, queries, keys, inner]) = self.one_of(&MODELS);
+        let weights = self.one_of(&[[queries + 2 * keys, width], [width, queries], [2 * inner, width], [width, inner]]);
+        Some(self.times_weights(weights))
+    }
+
+    /// The like of no model, for fitting.
+    fn layers(&mut self) -> Option<String> {
+        let [n, k, _] = self.sizes([768..=60_000, 768..=30_000, 1..=1], &[128, 512, 1024]);
+        (n * k <= 400_000_000).then(|| self.times_weights([n, k]))
+    }
+
+    fn wild(&mut self) -> Option<String> {
+        let (entries, range, multiples) = match self.one_of(&[false, false, true]) {
+            true => (self.size(8..=20_000, 1), 4..=512, [1, 8, 8]),
+            false => (1, 8..=12_000, [1, 8, 64]),
+        };
+        let sizes = self.sizes([range.clone(), range.clone(), range], &multiples);
+        let work = entries * sizes.iter().product::<u64>();
+        (1_000_000..=100_000_000_000).contains(&work).then(|| self.in_any_layout(&TYPES, entries, sizes))
+    }
+
+    fn update(&mut self) -> Option<String> {
+        let sizes = self.sizes([256..=8192, 256..=8192, 32..=4096], &[1, 8, 64]);
+        Some(self.in_any_layout(&TYPES, 1, sizes) + " update")
+    }
+
+    fn narrow(&mut self) -> Option<String> {
+        let [m, n, k] = [(8192..=131_072, 1024), (32..=384, 32), (256..=4096, 256)].map(|(it, by)| self.size(it, by));
+        (m * k <= 1 << 27).then(|| self.in_any_layout(&HALVES, 1, [m, n, k]))
+    }
+
+    fn deep(&mut self) -> Option<String> {
+        let [m, n, k] = [(8..=256, 8), (8..=256, 8), (50_000..=4_000_000, 32)].map(|(it, by)| self.size(it, by));
+        ((m + n) * k <= 1 << 26).then(|| self.in_any_layout(&["f16", "bf16", "f32", "f32", "f64"], 1, [m, n, k]))
+    }
+
+    /// A recurrent layer's weights times a few dozen frames.
+    fn speech(&mut self) -> Option<String> {
+        let [m, n, k] = [(100..=1000, 4), (20..=100, 1), (1000..=8000, 8)].map(|(it, by)| self.size(it, by));
+        Some(format!("f32 nn {m}x{}x{k}", n | 1))
+    }
+
+    fn random(&mut self) -> Option<String> {
+        let sizes = self.sizes([1..=16_384, 1..=16_384, 1..=16_384], &[1]);
+        Some(self.in_any_layout(&HALVES, 1, sizes))
+    }
+
+    /// Sides of 2, 3, 5 or 7 times a power of two. Networks have such sides, and random ones rarely fill whole tiles.
+    fn round(&mut self) -> Option<String> {
+        let (entries, most) = match self.one_of(&[false, false, false, true]) {
+            true => (self.size(8..=20_000, 1), 8),
+            false => (1, 12),
+        };
+        let sizes = [(); 3].map(|()| self.one_of(&[2, 2, 3, 5, 7]) << self.0.random_range(2..=most));
+        let types = [&HALVES[..], &TYPES].concat();
+        let work = entries * sizes.iter().product::<u64>();
+        (work <= 100_000_000_000).then(|| self.in_any_layout(&types, entries, sizes))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn texts(class: &str, seed: u64) -> Vec<String> {
+        shapes(class, 300, seed).unwrap().iter().map(BenchShape::to_string).collect()
+    }
+
+    #[test]
+    fn a_seed_gives_one_draw_and_another_seed_another() {
+        for (class, _) in CLASSES {
+            assert_eq!(texts(class, 1), texts(class, 1));
+            assert_ne!(texts(class, 1), texts(class, 2));
+        }
+        assert!(shapes("half", 1, 1).unwrap_err().to_string().contains("llm, layers"));
+    }
+
+    #[test]
+    fn wild_shapes_have_every_type_and_keep_their_bounds() {
+        let wild = shapes("wild", 300, 1).unwrap();
+        assert!(TYPES.iter().all(|name| wild.iter().any(|shape| shape.type_name() == *name)));
+        let works = wild.iter().map(|it| it.batch() * it.m() * it.n() * it.k());
+        assert!(works.into_iter().all(|work| (1_000_000..=100_000_000_000).contains(&work)));
+        assert!((70..130).contains(&wild.iter().filter(|shape| shape.batch() > 1).count()));
+        assert!(shapes("update", 9, 1).unwrap().iter().all(BenchShape::is_update));
+    }
+}
