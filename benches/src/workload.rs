@@ -15,7 +15,7 @@ use crate::shapes::{BenchShape, Operation};
 /// Normally distributed elements. A GPU draws less power on zeros or small integers, and so runs faster on them.
 pub fn random<T: Element>(len: usize, seed: u64) -> Vec<T> {
     // Repeating after a large prime is much quicker than drawing every element, and lines up with no shape.
-    const PERIOD: usize = 1_048_573;
+    const PERIOD: usize = 262_139;
     let mut rng = SmallRng::seed_from_u64(seed);
     let mut draw =
         || T::round_from_scalar(Scalar::from_c64(c64::new(rng.sample(StandardNormal), rng.sample(StandardNormal))));

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use cudarc::driver::CudaContext;
 use cudarc::driver::sys::CUdevice_attribute;
 use oxgemm::oxgemm_internal::{DeviceProps, Graph, Overrides, force, impersonate};
-use oxgemm::{Element, Gpu, GpuBuffer, Layout, MatRef, OutputOf};
+use oxgemm::{Element, Geam, Gpu, GpuBuffer, Layout, MatMut, MatRef, OutputOf};
 use oxgemm_core::kernel::VARIANTS;
 
 use self::cublas::Cublas;
@@ -49,8 +49,9 @@ struct Sets<T, O> {
 impl<T: Element, O: OutputOf<T>> Sets<T, O> {
     fn new(bench: &Bench, workload: &Workload<'_, T, O>) -> Result<Self> {
         fn repeated<E: Element>(gpu: &Gpu, values: &[E], pitch: usize, count: usize) -> Result<GpuBuffer<E>> {
-            let mut buffer = gpu.zeros(pitch * count)?;
-            (0..count).try_for_each(|set| buffer.write(set * pitch, values))?;
+            let (first, mut buffer) = (gpu.upload(values)?, gpu.zeros(pitch * count)?);
+            let sets = |pitch: usize| Layout::row_major(1, values.len()).batch(count, pitch as isize);
+            Geam::copy(MatRef::new(&first, sets(0))?, MatMut::new(&mut buffer, sets(pitch))?).run(gpu)?;
             Ok(buffer)
         }
         let count = (4 * bench.cache_bytes).div_ceil(workload.bytes()).clamp(2, MOST_CALLS);
@@ -189,7 +190,7 @@ fn time<T: Element, O: OutputOf<T>>(
         let one_pass = capture(count)?;
         let passes = (REPLAY_SECONDS / replay(&one_pass).and_then(|_| replay(&one_pass))?).ceil() as usize;
         let calls = count * passes.clamp(1, MOST_CALLS / count);
-        let graph = capture(calls)?;
+        let graph = if calls == count { one_pass } else { capture(calls)? };
         replay(&graph)?;
         graphs.push((graph, calls as f64, Vec::new()));
     }
