@@ -70,7 +70,7 @@ mod tests {
 
     #[test]
     fn errors_below_the_precision_of_f64_are_seen() {
-        let shape = select("class,op,type,layout,batch,m,n,k\nx,gemm,f64,nn,1,1,1,2", 1, &[]).unwrap().remove(0);
+        let shape = select("class,op,type,layout,batch,m,n,k\nx,gemm,f64,nn,1,1,1,2", &[]).unwrap().remove(0);
         let tiny = 2f64.powi(-70);
         let workload = Workload {
             shape: &shape,

@@ -29,8 +29,11 @@ const MODELS: [(&str, [u64; 4]); 14] = [
     ("Phi-3 mini", [3072, 3072, 3072, 8192]),
 ];
 
-/// Each class that can be drawn, and what gives one of its shapes, or nothing if that came out too large or small.
-const CLASSES: [(&str, fn(&mut Draw) -> Option<String>); 9] = [
+/// Gives one shape, or nothing if that came out too large or small.
+type Attempt = fn(&mut Draw) -> Option<String>;
+
+/// The classes that can be drawn.
+const CLASSES: [(&str, Attempt); 9] = [
     ("llm", Draw::llm),
     ("layers", Draw::layers),
     ("wild", Draw::wild),

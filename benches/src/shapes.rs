@@ -129,7 +129,15 @@ impl BenchShape {
         let inputs = if self.op() == Operation::Copy { 1 } else { 2 };
         let layout = (0..inputs).map(|input| if self.is_transposed(input) { 't' } else { 'n' }).collect();
         let [batch, m, n, k] = [self.batch(), self.m(), self.n(), self.k()].map(|size| size.to_string());
-        [format!("{:?}", self.shape.oxgemm_internal_fields().0).to_lowercase(), self.type_name(), layout, batch, m, n, k]
+        [
+            format!("{:?}", self.shape.oxgemm_internal_fields().0).to_lowercase(),
+            self.type_name(),
+            layout,
+            batch,
+            m,
+            n,
+            k,
+        ]
     }
 }
 

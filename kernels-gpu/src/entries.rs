@@ -1,7 +1,7 @@
 //! One entry point for each row of the variant table.
 
 use oxgemm_core::kernel::{
-    BLOCK_THREADS, InputCopies, Multistage, PackedTile, Params, TensorMaps, fma, hmma, vector_len, wide,
+    BLOCK_THREADS, InputCopies, Multistage, PackedTile, Params, Sm90Params, fma, hmma, vector_len, wide,
 };
 use oxgemm_core::types::Half;
 use oxgemm_core::{Storable, c32, c64, variant_table};
@@ -14,7 +14,7 @@ use crate::gemm::{gemv, multistage, reduce, sm90, tiny, unaligned};
 /// Defines a family's entry point. The row's `Input`, `VECTOR_LEN`, tile, and any `Row` with its geometry are in scope.
 #[rustfmt::skip]
 macro_rules! entry {
-    (Sm90 $name:ident) => { entry!($name(maps: TensorMaps), |_, it| sm90::run::<Input, M, N, K>(param_address!($name, 0), it)); };
+    (Sm90 $name:ident) => { entry!($name(own: Sm90Params), |own: &Sm90Params, it| sm90::run::<Input, M, N, K>(param_address!($name, 0), &own.tiles, it)); };
     (Unaligned $name:ident) => { entry!($name(), unaligned::run::<Row, M, N, K, { Row::GEOMETRY.cols }>); };
     (Gemv $name:ident) => { entry!($name(), gemv::run::<Input, VECTOR_LEN, N, K, { (N * K / BLOCK_THREADS) as usize }>); };
     (Fma $name:ident) => { entry!($name: Fma<Row, { Row::GEOMETRY.block_config.vector() as usize }>); };

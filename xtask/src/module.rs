@@ -1,7 +1,7 @@
 //! Cuts one kernel out of rustc's output and makes it a module that the driver can load alone.
 
 use anyhow::{Context, Result, ensure};
-use oxgemm_core::kernel::{Family, TensorMaps, Variant};
+use oxgemm_core::kernel::{Family, Sm90Params, Variant};
 use oxgemm_core::ptx::{DEFINE, SM90_ONLY, TARGET};
 use regex_lite::Regex;
 
@@ -41,7 +41,7 @@ pub fn extract(all: &str, variant: &Variant) -> Result<String> {
 
     let mut signature = signature.to_owned();
     if variant.family == Family::Sm90 {
-        let maps = format!(".b8 {name}_param_0[{}]", size_of::<TensorMaps>());
+        let maps = format!(".b8 {name}_param_0[{}]", size_of::<Sm90Params>());
         ensure!(signature.contains(&format!(".align 8 {maps}")), "{name} does not start with its tensor maps");
         signature = signature.replace(&format!(".align 8 {maps}"), &format!(".align 64 {maps}"));
     }
@@ -69,8 +69,9 @@ mod tests {
     use super::*;
 
     fn listing(name: &str) -> String {
+        let bytes = size_of::<Sm90Params>();
         format!(
-            ".visible .entry other(\n)\n{{\n\ttrap;\n}}\n.visible .entry {name}(\n\t.param .align 8 .b8 {name}_param_0[384]\n)\n\
+            ".visible .entry other(\n)\n{{\n\ttrap;\n}}\n.visible .entry {name}(\n\t.param .align 8 .b8 {name}_param_0[{bytes}]\n)\n\
              {{\n\t// begin inline asm\n\t.reg .pred \t%p<2>;\n\t/* %r1 */\n$L__BB7_2:\n\t@%p1 bra \t$L__BB7_2;\n\n}}\n"
         )
     }

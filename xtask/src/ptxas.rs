@@ -6,14 +6,37 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use oxgemm_core::ElementType::Bf16;
-use oxgemm_core::Types;
-use oxgemm_core::kernel::{EpilogueConfig, Family, Target, Variant};
-use oxgemm_core::ptx::{Arch, EPILOGUE, KernelKey, specialise};
+use oxgemm_core::kernel::{Access, EpilogueConfig, Family, InputConfig, Target, Variant};
+use oxgemm_core::ptx::{Arch, KernelKey, specialise};
+use oxgemm_core::{ElementType, Types};
 
 use crate::pdl;
 
 /// What the richest epilogue may spill. Its steps come after the main loop, so that costs less than fewer resident blocks.
 const FUSED_STACK_BYTES: u32 = 128;
+
+/// The configurations that between them take every path through `variant`, each with a suffix for its files.
+fn configs(variant: &Variant, input: ElementType) -> Vec<(&'static str, InputConfig, EpilogueConfig)> {
+    let (usual, plain) = (InputConfig::default(), EpilogueConfig::plain(input));
+    let (swapped, transposed) =
+        (InputConfig::sm90(true, [true; 2]), InputConfig::sm90(true, [false, !input.is_half()]));
+    match variant.family {
+        Family::Sm90 if input.is_half() => vec![
+            ("", usual, plain.stored_by(Access::Tma)),
+            (".swapped", swapped, plain.stored_by(Access::Tma)),
+            (".fused", usual, plain.stored_by(Access::Peeled).richest(input)),
+            (".wide", transposed, EpilogueConfig::plain(ElementType::F32)),
+        ],
+        Family::Sm90 => {
+            vec![("", usual, plain), (".swapped", transposed, plain), (".fused", usual, plain.richest(input))]
+        }
+        Family::Realign => vec![("", usual, plain)],
+        Family::Tmma | Family::Dmma => {
+            vec![("", usual, plain), (".fused", InputConfig::multistage([false; 2]), plain.richest(input))]
+        }
+        _ => vec![("", usual, plain), (".fused", usual, plain.richest(input))],
+    }
+}
 
 /// Assembles `module` with the `library` of functions in `folder`, where it stays for `nvdisasm`, and returns a line about it.
 pub fn check(variant: &Variant, module: &str, library: &str, folder: &Path) -> Result<String> {
@@ -24,13 +47,11 @@ pub fn check(variant: &Variant, module: &str, library: &str, folder: &Path) -> R
     };
     // `bf16` takes every edit that `f16` does, and some more instructions.
     let input = if variant.serves(Types::of(Bf16)) { Bf16 } else { variant.types.a };
-    let richest = EpilogueConfig::richest(input, variant.family == Family::Sm90 && variant.serves(Types::of(Bf16)));
-    let epilogues =
-        [(EpilogueConfig::PLAIN, "")].into_iter().chain(module.contains(EPILOGUE).then_some((richest, ".fused")));
     let mut line = format!("{:<22}{:>7} bytes, registers:", variant.name, module.len());
-    for (arch, (epilogue, suffix)) in epilogues.flat_map(|epilogue| archs.iter().map(move |&arch| (arch, epilogue))) {
+    let configs = configs(variant, input).into_iter();
+    for (arch, (suffix, inputs, epilogue)) in configs.flat_map(|config| archs.iter().map(move |&arch| (arch, config))) {
         let gpu = arch.name(&variant.target);
-        let text = specialise(variant, module, library, KernelKey { types: Types::of(input), arch, epilogue })
+        let text = specialise(variant, module, library, KernelKey { types: Types::of(input), arch, inputs, epilogue })
             .map_err(|why| anyhow!("{} for {gpu}{suffix}: {why}", variant.name))?;
         if arch == Arch::Sm90 {
             pdl::check(variant.family, &text).with_context(|| format!("{}{suffix}", variant.name))?;

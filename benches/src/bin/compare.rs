@@ -7,9 +7,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use oxgemm::oxgemm_internal::element_type;
-use oxgemm_benches::{draw, plot};
 use oxgemm_benches::shapes::{self, BenchShape};
 use oxgemm_benches::table::{self, Row};
+use oxgemm_benches::{draw, plot};
 use oxgemm_core::{ElementType, with_types};
 
 /// Times classes of shapes on the GPU beside cuBLAS, and those named cpu* on the CPU beside its peers.
@@ -52,7 +52,7 @@ struct Options {
     /// Times PyTorch too, through `python3`, and takes the faster peer
     #[arg(long)]
     torch: bool,
-    /// Also shows the ratio with a plan forced, as [KERNEL][:CLUSTER[:PARTS]], such as hopper_128x192:1x1x2:4
+    /// Also shows the ratio with a plan forced, as [KERNEL][:CLUSTER[:PARTS[:swapped]]], such as hopper_128x192:1x1x2:4
     #[arg(long = "try", value_name = "TRIALS", value_delimiter = ',')]
     overrides: Vec<String>,
     /// Plans and loads our kernels as this GPU would: t4, a100, rtx4090, h100, b200 or rtx5090

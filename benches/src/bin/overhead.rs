@@ -3,9 +3,24 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use cudarc::driver::{CudaContext, result, sys};
+use cudarc::driver::{result, sys};
 use oxgemm::{Element, Gemm, Gpu, GpuBuffer, Layout, MatMut, MatRef, f16};
-use oxgemm_benches::median;
+use oxgemm_benches::gpu::{Bench, microseconds_each};
+use oxgemm_benches::shapes::BenchShape;
+use oxgemm_core::with_types;
+
+/// The last three take scratch and two launches.
+const SHAPES: [&str; 9] = [
+    "f16 nn 256x256x256",
+    "f16 nn 2048x2048x2048",
+    "bf16 nt 1x4096x4096",
+    "bf16 nt 272x4096x4096",
+    "f32 nn 1024x1024x1024",
+    "f64 nn 64 of 32x32x32",
+    "f16 nn 2047x2047x2047",
+    "f32 nn 64x64x65536",
+    "f16 tn 64x64x65536",
+];
 
 const EMPTY_KERNEL: &std::ffi::CStr =
     c".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry empty() { ret; }";
@@ -17,21 +32,10 @@ fn square<T: Element>(gpu: &Gpu, side: usize, a: &GpuBuffer<T>, c: &mut GpuBuffe
     Ok(Gemm::new(a, a, MatMut::new(c, layout)?).run(gpu)?)
 }
 
-/// The host's microseconds for one call, in bursts too short to fill the driver's queue.
-fn microseconds_each(gpu: &Gpu, mut call: impl FnMut() -> Result<()>) -> Result<f64> {
-    const BURST: u32 = 100;
-    let burst = |_| {
-        gpu.synchronize()?;
-        let start = Instant::now();
-        (0..BURST).try_for_each(|_| call())?;
-        Ok(start.elapsed().as_secs_f64() * 1e6 / f64::from(BURST))
-    };
-    Ok(median((0..101).map(burst).collect::<Result<_>>()?))
-}
-
-fn repeated_call<T: Element>(gpu: &Gpu, side: usize) -> Result<f64> {
-    let (a, mut c) = (gpu.zeros::<T>(side * side)?, gpu.zeros(side * side)?);
-    microseconds_each(gpu, || square(gpu, side, &a, &mut c))
+/// The microseconds of our call and of cuBLAS's, for the shape that `text` names.
+fn repeated_call(bench: &Bench, text: &str) -> Result<[f64; 2]> {
+    let shape = BenchShape::parse("", text)?;
+    with_types!(shape.input(), shape.input(), oxgemm_benches::gpu::host_times(bench, &shape))
 }
 
 fn main() -> Result<()> {
@@ -51,15 +55,7 @@ fn main() -> Result<()> {
     ensure!(first[0].to_f32() == side as f32, "the result is wrong: {}", first[0]);
     println!("{gpu}\n\nfirst result with a cold kernel cache: {total:.2} s, of which `Gpu::new` took {opened:.2} s");
 
-    // These come first, so that they include making the context current.
-    let calls = [
-        ("f16 256³", repeated_call::<f16>(&gpu, 256)?),
-        ("f16 2048³", repeated_call::<f16>(&gpu, 2048)?),
-        ("f32 1024³", repeated_call::<f32>(&gpu, 1024)?),
-        ("f32 2048³", repeated_call::<f32>(&gpu, 2048)?),
-        ("f16 2047³ (scratch and two launches)", repeated_call::<f16>(&gpu, 2047)?),
-    ];
-    let _context = CudaContext::new(0)?;
+    let bench = Bench::new(&[], false, None)?;
     // SAFETY: the text is a module, and its kernel takes no parameters and does nothing.
     let launch = unsafe {
         let kernel =
@@ -68,8 +64,10 @@ fn main() -> Result<()> {
         microseconds_each(&gpu, || Ok(result::launch_kernel(kernel, (1, 1, 1), (1, 1, 1), 0, stream, &mut [])?))?
     };
     println!("the driver's launch of an empty kernel: {launch:.2} µs");
-    for (name, each) in calls {
-        println!("a repeated call, {name}: {each:.2} µs, or {:.2} µs more than one launch", each - launch);
+    println!("\n| a repeated call | oxgemm, µs | cuBLAS, µs |\n|---|--:|--:|");
+    for shape in SHAPES {
+        let [ours, theirs] = repeated_call(&bench, shape)?;
+        println!("| {shape} | {ours:.2} | {theirs:.2} |");
     }
     Ok(())
 }

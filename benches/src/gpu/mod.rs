@@ -5,6 +5,7 @@ mod cublas_lt;
 mod torch;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use cudarc::driver::CudaContext;
@@ -66,7 +67,7 @@ impl<T: Element, O: OutputOf<T>> Sets<T, O> {
     }
 }
 
-/// Reads `[KERNEL][:CLUSTER[:PARTS]]`, such as `hopper_128x192:1x1x2:4`. The kernel's name leaves out its type.
+/// Reads `[KERNEL][:CLUSTER[:PARTS[:swapped]]]`, such as `hopper_128x192:1x1x2:4`. The kernel's name leaves out its type.
 fn parse_overrides(text: &str, input: oxgemm_core::ElementType) -> Result<Overrides> {
     let mut fields = text.split(':').map(|field| Some(field).filter(|field| !field.is_empty()));
     let mut next = || fields.next().flatten();
@@ -79,7 +80,17 @@ fn parse_overrides(text: &str, input: oxgemm_core::ElementType) -> Result<Overri
         lens.try_into().ok().context("a cluster is written like 2x1x1")
     });
     let split_k = next().map(str::parse).transpose()?;
-    Ok(Overrides { variant: variant.transpose()?, cluster: cluster.transpose()?, split_k, ..Overrides::default() })
+    let swaps = next()
+        .map(|word| (word == "swapped").then_some(true).context("the last field is `swapped`"))
+        .transpose()?
+        .or(variant.is_some().then_some(false));
+    Ok(Overrides {
+        variant: variant.transpose()?,
+        cluster: cluster.transpose()?,
+        split_k,
+        swaps,
+        ..Overrides::default()
+    })
 }
 
 /// The bytes a second, read and written, at which the fastest candidate adds two long `f32` vectors.
@@ -126,6 +137,29 @@ pub fn errors<T: Element, O: OutputOf<T>>(bench: &Bench, shape: &BenchShape) -> 
     workload.run(inputs.each_ref(), &mut ours, [0; 3], None, gpu)?;
     bench.cublas.run(&workload, &inputs, &mut theirs, [0; 3])?;
     Ok(accuracy::errors(&workload, &[ours.to_vec()?, theirs.to_vec()?]))
+}
+
+/// The host's microseconds for one call on `gpu`'s stream, in bursts too short to fill the driver's queue.
+pub fn microseconds_each(gpu: &Gpu, mut call: impl FnMut() -> Result<()>) -> Result<f64> {
+    const BURST: u32 = 100;
+    let burst = |_| {
+        gpu.synchronize()?;
+        let start = Instant::now();
+        (0..BURST).try_for_each(|_| call())?;
+        Ok(start.elapsed().as_secs_f64() * 1e6 / f64::from(BURST))
+    };
+    Ok(median((0..51).map(burst).collect::<Result<_>>()?))
+}
+
+/// Those of our call, which makes its views anew, and of cuBLAS's.
+pub fn host_times<T: Element, O: OutputOf<T>>(bench: &Bench, shape: &BenchShape) -> Result<[f64; 2]> {
+    let (workload, gpu) = (Workload::<T, O>::new(shape, 0.0), &bench.gpu);
+    let inputs = [gpu.upload(&workload.inputs[0])?, gpu.upload(&workload.inputs[1])?];
+    let mut c = gpu.upload(&workload.old)?;
+    Ok([
+        microseconds_each(gpu, || workload.run(inputs.each_ref(), &mut c, [0; 3], None, gpu))?,
+        microseconds_each(gpu, || bench.cublas.run(&workload, &inputs, &mut c, [0; 3]))?,
+    ])
 }
 
 /// Checks each candidate's result, then replays their graphs in turn `rounds` times and takes the medians.

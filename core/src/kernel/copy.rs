@@ -13,8 +13,6 @@ use super::smem_tile::SmemTile;
 pub struct CopyParams {
     /// Where the pieces go.
     pub layout: SmemTile,
-    /// Whether pieces are chunks.
-    pub is_wide: bool,
     /// The elements in a piece, and in a line, as powers of two.
     shifts: [u32; 2],
     /// The lines in a pass.
@@ -41,11 +39,12 @@ impl CopyParams {
         let bytes = |elements: u32, stride: i64| stride.wrapping_mul((elements * multistage.size).into());
         let lines = multistage.threads * piece / line;
         let global = bytes(lines, if along_k { matrix.col_stride } else { matrix.row_stride });
-        let passed = global.wrapping_mul((multistage.passes(input) - 1).into());
+        let passes = multistage.passes(input) * multistage.piece / piece;
+        let passed = global.wrapping_mul((passes - 1).into());
         let layout = multistage.layouts[input][usize::from(along_k)];
         let (shared, shifts) = (lines * layout.strides[usize::from(along_k)], [piece, line].map(u32::ilog2));
         let next_step = bytes(depth, matrix.row_stride).wrapping_sub(passed);
-        Self { layout, is_wide, shifts, lines, shared, global, next_step }
+        Self { layout, shifts, lines, shared, global, next_step }
     }
 
     /// The line of a thread's first piece, and its first element there.

@@ -1,58 +1,69 @@
 //! Which steps a kernel's epilogue has.
 
+use super::params::Access;
 use crate::ElementType;
 use crate::epilogue::{ACTIVATIONS, Activation};
 use crate::problem::{Operand, Problem, ScalarArg};
 
 /// The steps of a kernel's epilogue, as a word that the host writes into its module before the driver compiles it.
 ///
-/// The kernels branch on it like on any value, and the driver drops the arms that are not taken. So a plain call pays
-/// for no fused step, not even in registers.
+/// The kernels branch on it like on any value, and the driver drops the arms that are not taken. So a call pays for
+/// no step that it lacks: not in time, in registers, or while its kernel is compiled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct EpilogueConfig(pub u32);
 
 impl EpilogueConfig {
-    /// `C = alpha·accumulators + beta·C`, with C's type left to run time.
-    pub const PLAIN: Self = Self(0);
-
     const FUSED: u32 = 1;
     const USES_BETA: u32 = 1 << 1;
     const COLUMN_BIAS: u32 = 1 << 2;
     const OTHER_BIAS: u32 = 1 << 3;
     const STOCHASTIC: u32 = 1 << 4;
     const ASYNC_STORE: u32 = 1 << 5;
+    const PEELED_STORE: u32 = 1 << 6;
     const ACTIVATION_SHIFT: u32 = 8;
     const OUTPUT_SHIFT: u32 = 12;
 
-    /// The one for `problem`, on a kernel that `stores_async` or not.
-    pub fn of(problem: &Problem<'_>, stores_async: bool) -> Self {
+    /// `C = alpha·accumulators`, for a C of type `output`.
+    #[inline]
+    pub const fn plain(output: ElementType) -> Self {
+        Self((output as u32) << Self::OUTPUT_SHIFT)
+    }
+
+    /// The one for `problem`, whose C is written by that `access`.
+    pub fn of(problem: &Problem<'_>, access: Access) -> Self {
         let (post_ops, uses_beta) = (problem.post_ops, problem.epilogue_scalars().beta != ScalarArg::ZERO);
-        if !(problem.is_fused() || stores_async && uses_beta) {
-            return Self::PLAIN;
-        }
         let bias = |bias: Operand<'_>| if bias.rows.stride == 0 { Self::COLUMN_BIAS } else { Self::OTHER_BIAS };
         let flags = [
+            (Self::FUSED, problem.is_fused() || access >= Access::Peeled && uses_beta),
             (Self::USES_BETA, uses_beta),
             (Self::STOCHASTIC, post_ops.rng.is_some()),
-            (Self::ASYNC_STORE, stores_async),
         ];
+        let plain = Self::plain(problem.c.element).stored_by(access);
         Self(
-            flags.into_iter().fold(Self::FUSED, |word, (flag, is_set)| word | if is_set { flag } else { 0 })
+            flags.into_iter().fold(plain.0, |word, (flag, is_set)| word | if is_set { flag } else { 0 })
                 | problem.bias.map_or(0, bias)
-                | post_ops.activation.map_or(0, |activation| activation as u32 + 1) << Self::ACTIVATION_SHIFT
-                | (problem.c.element as u32) << Self::OUTPUT_SHIFT,
+                | post_ops.activation.map_or(0, |activation| activation as u32 + 1) << Self::ACTIVATION_SHIFT,
         )
     }
 
-    /// One that needs the most registers, for a C of type `output`.
-    pub fn richest(output: ElementType, stores_async: bool) -> Self {
-        let activation = if output.is_complex() { 0 } else { Activation::Gelu as u32 + 1 };
-        let store = if stores_async { Self::ASYNC_STORE } else { u32::from(output.is_half()) * Self::STOCHASTIC };
-        let flags = Self::FUSED | Self::USES_BETA | Self::COLUMN_BIAS | store;
-        Self(flags | activation << Self::ACTIVATION_SHIFT | (output as u32) << Self::OUTPUT_SHIFT)
+    /// The same, where C is written by that `access`.
+    pub fn stored_by(self, access: Access) -> Self {
+        match access {
+            Access::Tma => Self(self.0 | Self::ASYNC_STORE),
+            Access::Peeled => Self(self.0 | Self::ASYNC_STORE | Self::PEELED_STORE),
+            _ => self,
+        }
     }
 
-    /// Whether it is any but [`EpilogueConfig::PLAIN`], which answers no to every question.
+    /// The same, with the further steps that need the most registers. C's type must be `output`.
+    pub fn richest(self, output: ElementType) -> Self {
+        let activation = if output.is_complex() { 0 } else { Activation::Gelu as u32 + 1 };
+        let rounding = if output.is_half() && !self.stores_async() { Self::STOCHASTIC } else { 0 };
+        let flags = Self::FUSED | Self::USES_BETA | Self::COLUMN_BIAS | rounding;
+        Self(self.0 | flags | activation << Self::ACTIVATION_SHIFT)
+    }
+
+    /// Whether it does more than `C = alpha·accumulators + beta·C`, or has the async store read that C.
     #[inline]
     pub fn is_fused(self) -> bool {
         self.0 & Self::FUSED != 0
@@ -88,6 +99,12 @@ impl EpilogueConfig {
         self.0 & Self::ASYNC_STORE != 0
     }
 
+    /// Whether its warps then write peeled rows, in place of TMA.
+    #[inline]
+    pub fn peels_rows(self) -> bool {
+        self.0 & Self::PEELED_STORE != 0
+    }
+
     /// The activation.
     #[inline]
     pub fn activation(self) -> Option<Activation> {
@@ -96,7 +113,7 @@ impl EpilogueConfig {
         ACTIVATIONS.into_iter().find(|&activation| activation as u32 + 1 == number)
     }
 
-    /// Whether C has that `output` type, in a fused epilogue.
+    /// Whether C has that `output` type.
     #[inline]
     pub fn writes(self, output: ElementType) -> bool {
         self.0 >> Self::OUTPUT_SHIFT == output as u32

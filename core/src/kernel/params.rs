@@ -3,9 +3,9 @@
 use super::divisor::Divisor;
 use super::scheduler::Scheduler;
 use super::smem::SmemLayout;
+use crate::c64;
 use crate::epilogue::{Axpby, RngCounter};
 use crate::problem::{BATCH_AXES, Batch, ScalarArg};
-use crate::{ElementType, c64};
 
 /// How a kernel moves an operand's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -144,8 +144,6 @@ pub struct EpilogueParams {
     pub scalars: Axpby<ScalarParam>,
     /// C. Its vectors always go along the rows.
     pub c: Matrix,
-    /// C's element type.
-    pub output: ElementType,
     /// What beta multiplies in a fused epilogue, which may be C.
     pub addend: Matrix,
     /// The bias, if there is one.
@@ -155,6 +153,8 @@ pub struct EpilogueParams {
 }
 
 /// A kernel's parameters.
+///
+/// Where the inputs are [swapped](super::InputConfig::is_swapped), all but the `epilogue` describe the product `Cᵀ`.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Params {
@@ -179,18 +179,6 @@ pub struct Params {
     /// The epilogue's.
     pub epilogue: EpilogueParams,
 }
-
-/// The driver's opaque description of an operand for TMA.
-#[derive(Clone, Copy, Debug, Default)]
-#[repr(C)]
-pub struct TensorMap(pub [u64; 16]);
-
-/// The maps of A, B and C: the first parameter of an sm90 kernel.
-///
-/// They must be aligned to 64 bytes. Saying so here crashes rustc, so `cargo xtask ptx` patches the parameter instead.
-#[derive(Clone, Copy, Debug, Default)]
-#[repr(C)]
-pub struct TensorMaps(pub [TensorMap; 3]);
 
 #[cfg(test)]
 mod tests {

@@ -4,6 +4,54 @@ use super::block::{MMA_ROWS, SYSTEM_BYTES, WARP, accumulator_bytes, max, min, pa
 use super::smem::SmemLayout;
 use crate::ElementType;
 
+/// The driver's opaque description of an operand for TMA.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct TensorMap(pub [u64; 16]);
+
+/// How much of an input a step loads.
+///
+/// TMA takes twice as long over a line that it pads as over a real one, so the last tile loads no more than it has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct TileLoad {
+    /// The rows of A, or the columns of B.
+    pub len: u32,
+    /// Those of the last tile.
+    pub edge_len: u32,
+    /// The first of those.
+    pub edge_start: u32,
+}
+
+/// The tiles of one launch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Sm90Tiles {
+    /// The columns of each: the kernel's own, or where the inputs are swapped one of its [`Sm90::WIDTHS`].
+    pub cols: u32,
+    /// Those of A and of B.
+    pub loads: [TileLoad; 2],
+}
+
+/// The first parameter of an sm90 kernel.
+///
+/// It must be aligned to 64 bytes. Saying so here crashes rustc, so `cargo xtask ptx` patches the parameter instead.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Sm90Params {
+    /// Those of A, B and C, and those with the shorter boxes of any k-major A's and B's last tiles.
+    pub maps: [TensorMap; 5],
+    /// The tiles.
+    pub tiles: Sm90Tiles,
+}
+
+impl Sm90Params {
+    /// The index of C's map.
+    pub const C_MAP: usize = 2;
+    /// What to add to an input's index for that of its last tile's map.
+    pub const EDGE_MAPS: usize = 3;
+}
+
 /// The sm90 kernel: a [`SmemLayout`] of stages that two threads fill and the warpgroups multiply.
 #[derive(Clone, Copy, Debug)]
 pub struct Sm90 {
@@ -27,6 +75,10 @@ impl Sm90 {
     pub const SLICE_BYTES: u32 = 32;
     /// The rows of C that a warpgroup's `wgmma` computes.
     pub const GROUP_ROWS: u32 = 64;
+    /// What `wgmma`'s columns are a multiple of. So are the lines of a swizzle, on which every copy starts.
+    pub const COL_STEP: u32 = 8;
+    /// The widths that a kernel has: its own, and each a step narrower than the last.
+    pub const WIDTHS: u32 = 4;
     /// Bytes of a warp's staging area: a panel of `f32`, or two of 16-bit elements.
     pub const STAGING_BYTES: u32 = accumulator_bytes(64);
     /// The warps that load: one for each input.
@@ -48,23 +100,25 @@ impl Sm90 {
         Self { consumer_warps, borrows_registers, threads, resident_blocks, shared_bytes, cols: n }
     }
 
-    /// The longest pipeline that leaves `spare` bytes, for `a_rows` rows of A, and for blocks that fill no more than
-    /// `steps` stages.
-    pub const fn smem(&self, a_rows: u32, steps: u32, has_cluster_k: bool, spare: u32) -> SmemLayout {
+    /// The longest pipeline that leaves `spare` bytes, for so many rows of A and columns of B, and for blocks that fill
+    /// no more than `steps` stages.
+    pub const fn smem(&self, [a_rows, b_cols]: [u32; 2], steps: u32, has_cluster_k: bool, spare: u32) -> SmemLayout {
         let staging_bytes = max(Self::STAGING_BYTES, if has_cluster_k { accumulator_bytes(self.cols) } else { 0 });
-        let (stage_bytes, most_stages) = ((a_rows + self.cols) * Self::LINE_BYTES, min(steps, Self::MOST_STAGES));
+        let (stage_bytes, most_stages) = ((a_rows + b_cols) * Self::LINE_BYTES, min(steps, Self::MOST_STAGES));
         let smem =
             SmemLayout::new(stage_bytes, most_stages, [self.consumer_warps, staging_bytes], self.shared_bytes - spare);
         SmemLayout { a_rows, ..smem }
     }
 
-    /// The rows of A or columns of B that one copy moves, when `multicast` blocks split a tile's `len` of them.
-    pub const fn copy_len(len: u32, k_contiguous: bool, multicast: u32) -> u32 {
-        match (k_contiguous, multicast) {
-            (true, 1) => len,
-            (true, _) => len / 2,
-            (false, _) => panel(len),
-        }
+    /// Whether a thread has the registers to keep a tile of `m` by `n`'s rounded results while it starts on the next.
+    pub const fn overlaps_stores([m, n]: [u32; 2]) -> bool {
+        m <= 128 || n <= 160
+    }
+
+    /// The elements in a line of an input that is not k-major, for a tile's `len` rows of A or columns of B.
+    #[inline]
+    pub const fn panel(element: ElementType, len: u32) -> u32 {
+        min(panel(len), Self::LINE_BYTES / element.size())
     }
 }
 

@@ -20,6 +20,8 @@ use crate::{ElementType, Storable, Types, c32, c64};
 macro_rules! variant_table {
     ($then:ident) => {
         $then! {
+            hopper_half_192x192: Sm90<Half, 192, 192, 64>;
+            hopper_half_192x160: Sm90<Half, 192, 160, 64>;
             hopper_half_192x128: Sm90<Half, 192, 128, 64>;
             hopper_half_192x96: Sm90<Half, 192, 96, 64>;
             hopper_half_192x64: Sm90<Half, 192, 64, 64>;
@@ -36,9 +38,12 @@ macro_rules! variant_table {
             hopper_half_64x64: Sm90<Half, 64, 64, 64>;
             hopper_half_64x32: Sm90<Half, 64, 32, 64>;
             hopper_f32_128x256: Sm90<f32, 128, 256, 32>;
+            hopper_f32_128x192: Sm90<f32, 128, 192, 32>;
             hopper_f32_128x128: Sm90<f32, 128, 128, 32>;
             hopper_f32_128x64: Sm90<f32, 128, 64, 32>;
+            hopper_f32_64x128: Sm90<f32, 64, 128, 32>;
             hopper_f32_64x64: Sm90<f32, 64, 64, 32>;
+            hopper_f32_64x32: Sm90<f32, 64, 32, 32>;
 
             mma_half_64x64x64: Unaligned<Half, 64, 64, 64> = hmma([4, 2, 1], 2, 3);
             mma_half_64x64x32: Unaligned<Half, 64, 64, 32> = hmma([4, 2, 1], 2, 3);
@@ -65,6 +70,8 @@ macro_rules! variant_table {
 
             tmma_f32_128x128: Tmma<f32, 128, 128, 16> = wide([2, 2, 1], 3, 2, 8);
             tmma_f32_64x64: Tmma<f32, 64, 64, 32> = wide([2, 2, 1], 3, 4, 8);
+            tmma_f32_64x64x16: Tmma<f32, 64, 64, 16> = wide([2, 2, 1], 3, 5, 8);
+            tmma_f32_32x32: Tmma<f32, 32, 32, 64> = wide([1, 1, 4], 3, 4, 8);
 
             dmma_f32_64x64: Dmma<f32, 64, 64, 32> = wide([2, 2, 1], 3, 3, 8);
             dmma_f32_32x32x32: Dmma<f32, 32, 32, 32> = wide([1, 1, 1], 3, 12, 4);
@@ -74,15 +81,19 @@ macro_rules! variant_table {
             dmma_f32_32x8: Dmma<f32, 32, 8, 64> = wide([1, 1, 4], 5, 4, 4);
             dmma_f64_128x64: Dmma<f64, 128, 64, 16> = wide([2, 2, 1], 4, 2, 8);
             dmma_f64_64x64: Dmma<f64, 64, 64, 16> = wide([2, 2, 1], 4, 3, 8);
+            dmma_f64_64x32: Dmma<f64, 64, 32, 32> = wide([2, 1, 2], 3, 3, 4);
             dmma_f64_32x32: Dmma<f64, 32, 32, 32> = wide([2, 1, 1], 3, 8, 4);
+            dmma_f64_32x32x32: Dmma<f64, 32, 32, 32> = wide([2, 1, 2], 3, 4, 4);
             dmma_f64_16x32: Dmma<f64, 16, 32, 32> = wide([1, 1, 4], 5, 4, 4);
             dmma_f64_16x16: Dmma<f64, 16, 16, 64> = wide([1, 1, 4], 4, 4, 4);
             dmma_f64_32x8: Dmma<f64, 32, 8, 32> = wide([1, 1, 4], 5, 4, 4);
             dmma_c32_32x32: Dmma<c32, 32, 32, 16> = wide([2, 1, 1], 4, 6, 4);
+            dmma_c32_32x16: Dmma<c32, 32, 16, 32> = wide([2, 1, 2], 4, 4, 4);
             dmma_c32_16x16: Dmma<c32, 16, 16, 32> = wide([1, 1, 4], 5, 4, 4);
             dmma_c32_32x8: Dmma<c32, 32, 8, 32> = wide([1, 1, 4], 5, 4, 4);
             dmma_c64_64x64: Dmma<c64, 64, 64, 8> = wide([2, 2, 1], 4, 2, 4);
             dmma_c64_32x32: Dmma<c64, 32, 32, 16> = wide([2, 2, 1], 3, 4, 4);
+            dmma_c64_32x16: Dmma<c64, 32, 16, 16> = wide([2, 1, 2], 4, 4, 4);
             dmma_c64_16x16: Dmma<c64, 16, 16, 32> = wide([1, 1, 4], 3, 4, 4);
             dmma_c64_32x8: Dmma<c64, 32, 8, 16> = wide([1, 1, 4], 5, 4, 4);
 
@@ -90,11 +101,13 @@ macro_rules! variant_table {
             fma_half_32x32: Fma<Half, 32, 32, 32> = fma([1, 1, 4], 3, 4, 4, [8, 4]);
             fma_f32_128x128: Fma<f32, 128, 128, 8> = fma([2, 2, 1], 4, 2, 4, [16, 8]);
             fma_f32_64x64: Fma<f32, 64, 64, 16> = fma([1, 2, 2], 3, 3, 4, [8, 8]);
+            fma_f32_64x64x8: Fma<f32, 64, 64, 8> = fma([2, 2, 1], 4, 5, 4, [8, 4]);
             fma_f32_32x32: Fma<f32, 32, 32, 32> = fma([1, 1, 4], 3, 4, 4, [8, 4]);
             fma_f32_16x16: Fma<f32, 16, 16, 64> = fma([1, 1, 4], 4, 4, 2, [4, 2]);
             fma_f64_64x64: Fma<f64, 64, 64, 8> = fma([2, 2, 1], 3, 3, 2, [8, 4]);
             fma_f64_16x16: Fma<f64, 16, 16, 32> = fma([1, 1, 4], 4, 4, 2, [4, 2]);
             fma_c32_128x64: Fma<c32, 128, 64, 4> = fma([2, 2, 1], 4, 2, 2, [8, 8]);
+            fma_c32_32x32: Fma<c32, 32, 32, 8> = fma([2, 2, 1], 4, 6, 2, [4, 2]);
             fma_c32_16x16: Fma<c32, 16, 16, 32> = fma([1, 1, 4], 4, 4, 2, [4, 2]);
             fma_c64_32x32: Fma<c64, 32, 32, 8> = fma([2, 2, 1], 3, 4, 1, [4, 2]);
             fma_c64_16x16: Fma<c64, 16, 16, 16> = fma([1, 1, 4], 4, 4, 1, [4, 2]);

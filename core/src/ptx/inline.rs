@@ -12,7 +12,7 @@ use crate::kernel::EpilogueConfig;
 /// result and `#1` and so on for the arguments.
 pub const DEFINE: &str = "//define ";
 
-/// `module` with a block from `library` in place of each call. The plain epilogue reaches none, so it gets nothing.
+/// `module` with a block from `library` in place of each call. An unfused epilogue reaches none, so it gets nothing.
 pub fn expand(module: &str, library: &str, epilogue: EpilogueConfig) -> Result<String, String> {
     let block = |call: &str| {
         let (result, rest) = call.split_once("),")?;

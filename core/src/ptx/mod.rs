@@ -12,7 +12,7 @@ use alloc::string::String;
 pub use self::arch::Arch;
 pub use self::inline::DEFINE;
 use crate::Types;
-use crate::kernel::{EpilogueConfig, Family, Variant};
+use crate::kernel::{EpilogueConfig, Family, InputConfig, Variant};
 
 /// The line that stands for a module's `.version` and `.target`.
 pub const TARGET: &str = "#target";
@@ -20,6 +20,10 @@ pub const TARGET: &str = "#target";
 pub const HALF: &str = "#half";
 /// The word of the [`EpilogueConfig`].
 pub const EPILOGUE: &str = "#epilogue";
+/// The word of the [`InputConfig`].
+pub const INPUTS: &str = "#inputs";
+/// The two operands of `wgmma` that say whether A and B are other than k-major.
+pub const TRANSPOSES: &str = "#transposes";
 /// Starts a line that only [`Arch::Sm90`] runs.
 pub const SM90_ONLY: &str = "#sm90 ";
 
@@ -29,6 +33,7 @@ pub const SM90_ONLY: &str = "#sm90 ";
 pub struct KernelKey {
     pub types: Types,
     pub arch: Arch,
+    pub inputs: InputConfig,
     pub epilogue: EpilogueConfig,
 }
 
@@ -36,13 +41,15 @@ pub struct KernelKey {
 ///
 /// It is an error if the module has no place for something that the key sets, or a line that cannot be specialised.
 pub fn specialise(variant: &Variant, module: &str, library: &str, key: KernelKey) -> Result<String, String> {
-    let KernelKey { types, arch, epilogue } = key;
+    let KernelKey { types, arch, inputs, epilogue } = key;
     let mut module = inline::expand(module, library, epilogue)?;
     // `Realign` only moves bits.
     let has_half = variant.types.a.is_half() && variant.family != Family::Realign;
     for (placeholder, value, is_needed) in [
         (TARGET, arch.header(&variant.target), true),
         (HALF, format!("{}", types.a), has_half),
+        (INPUTS, format!("{}", inputs.0), inputs != InputConfig::default()),
+        (TRANSPOSES, format!("{},{}", u8::from(!inputs.is_k_major(0)), u8::from(!inputs.is_k_major(1))), false),
         (EPILOGUE, format!("{}", epilogue.0), epilogue.is_fused()),
     ] {
         if is_needed && !module.contains(placeholder) {

@@ -11,13 +11,13 @@ fn specialised(body: &str, input: ElementType, arch: Arch, epilogue: EpilogueCon
         variant,
         &format!("#target\n{body}"),
         library,
-        KernelKey { types: Types::of(input), arch, epilogue },
+        KernelKey { types: Types::of(input), arch, inputs: InputConfig::default(), epilogue },
     )?;
     Ok(text.splitn(3, '\n').last().unwrap().into())
 }
 
 fn plain(body: &str, input: ElementType, arch: Arch) -> String {
-    specialised(body, input, arch, EpilogueConfig::PLAIN).unwrap()
+    specialised(body, input, arch, EpilogueConfig::plain(F32)).unwrap()
 }
 
 #[test]
@@ -71,16 +71,21 @@ fn only_the_placeholder_takes_the_input_type() {
 fn an_edit_that_matches_nothing_is_an_error() {
     let fused = EpilogueConfig(1);
     for (body, input, arch, epilogue, words) in [
-        ("cvt.f32.f16 %r1,%rs1;", Bf16, Arch::Sm80, EpilogueConfig::PLAIN, "no #half"),
+        ("cvt.f32.f16 %r1,%rs1;", Bf16, Arch::Sm80, EpilogueConfig::plain(F32), "no #half"),
         ("mov.u32 r1,0;", F32, Arch::Sm80, fused, "no #epilogue"),
         ("#epilogue\n#call (c1),subtract,(c2);", F32, Arch::Sm80, fused, "subtract"),
         ("#epilogue\n#call (c1),add,(c2);", F32, Arch::Sm80, fused, "#2"),
-        ("mov.u32 r1,#unknown;", F32, Arch::Sm90, EpilogueConfig::PLAIN, "#unknown"),
-        ("cp.async.cg.shared.global [%r1];", F32, Arch::Sm75, EpilogueConfig::PLAIN, "on Sm75"),
-        ("cvt.rn.bf16x2.f32 %r3,%r2,%r1;", F32, Arch::Sm75, EpilogueConfig::PLAIN, "on Sm75"),
+        ("mov.u32 r1,#unknown;", F32, Arch::Sm90, EpilogueConfig::plain(F32), "#unknown"),
+        ("cp.async.cg.shared.global [%r1];", F32, Arch::Sm75, EpilogueConfig::plain(F32), "on Sm75"),
+        ("cvt.rn.bf16x2.f32 %r3,%r2,%r1;", F32, Arch::Sm75, EpilogueConfig::plain(F32), "on Sm75"),
     ] {
         assert!(specialised(body, input, arch, epilogue).unwrap_err().contains(words), "{body}");
     }
-    let key = KernelKey { types: Types::of(F32), arch: Arch::Sm90, epilogue: EpilogueConfig::PLAIN };
+    let key = KernelKey {
+        types: Types::of(F32),
+        arch: Arch::Sm90,
+        inputs: InputConfig::default(),
+        epilogue: EpilogueConfig::plain(F32),
+    };
     assert!(specialise(&VARIANTS[0], ".target sm_80\n", "", key).unwrap_err().contains("no #target"));
 }

@@ -122,6 +122,11 @@ impl<'a, T: Element, O, S> Geam<'a, T, O, S> {
         self.request()?.check(|call| device.run_call(call))
     }
 
+    /// As [`Gemm::prepare`](crate::Gemm::prepare): loads what [`run`](Self::run) would need, and computes nothing.
+    pub fn prepare<D: Device<S> + ?Sized>(&self, device: &D) -> Result<(), Error> {
+        self.request()?.check(|call| device.prepare_call(call))
+    }
+
     /// Says what [`run`](Self::run) would do, or why it would refuse, and does nothing.
     pub fn plan<D: Device<S> + ?Sized>(&self, device: &D) -> Result<Plan, Error> {
         self.request()?.check(|call| device.plan_call(call))

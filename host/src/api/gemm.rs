@@ -168,6 +168,25 @@ impl<'a, T: Element, O, S> Gemm<'a, T, O, S> {
         self.check(|call| device.run_call(call))
     }
 
+    /// Loads what [`run`](Self::run) would need, or says why it would refuse, and computes nothing.
+    ///
+    /// A GPU compiles each kernel on its first use, which takes some tenths of a second unless the driver has it in its
+    /// cache. After this, no call with the same shapes, layouts, alignments and settings waits for that. Alpha and beta
+    /// may differ, unless one is zero. On the CPU it only checks the call.
+    ///
+    /// ```
+    /// use oxgemm::{Auto, Gemm, Layout, MatMut, MatRef};
+    ///
+    /// let (a, mut c, square) = ([1.0f32; 4], [7.0; 4], Layout::row_major(2, 2));
+    /// let a = MatRef::new(&a, square)?;
+    /// Gemm::new(a, a, MatMut::new(&mut c, square)?).prepare(&Auto::new())?;
+    /// assert_eq!(c, [7.0; 4]);
+    /// # Ok::<(), oxgemm::Error>(())
+    /// ```
+    pub fn prepare<D: Device<S> + ?Sized>(&self, device: &D) -> Result<(), Error> {
+        self.check(|call| device.prepare_call(call))
+    }
+
     /// Says what [`run`](Self::run) would do, or why it would refuse, and does nothing.
     pub fn plan<D: Device<S> + ?Sized>(&self, device: &D) -> Result<Plan, Error> {
         self.check(|call| device.plan_call(call))

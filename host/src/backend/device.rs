@@ -29,6 +29,11 @@ pub(crate) mod sealed {
     pub trait Execute<S> {
         fn plan_call(&self, call: &Call<'_>) -> Result<Plan, Error>;
 
+        /// Loads what `run_call` would have to. The CPU has nothing to load.
+        fn prepare_call(&self, _call: &Call<'_>) -> Result<(), Error> {
+            Ok(())
+        }
+
         /// The views that `call` came from are in memory `S`, and are borrowed until this returns.
         fn run_call(&self, call: &Call<'_>) -> Result<(), Error>;
 
@@ -45,6 +50,10 @@ macro_rules! pointers {
         impl<S, D: sealed::Execute<S> + ?Sized> sealed::Execute<S> for $pointer {
             fn plan_call(&self, call: &Call<'_>) -> Result<Plan, Error> {
                 D::plan_call(self, call)
+            }
+
+            fn prepare_call(&self, call: &Call<'_>) -> Result<(), Error> {
+                D::prepare_call(self, call)
             }
 
             fn run_call(&self, call: &Call<'_>) -> Result<(), Error> {

@@ -52,6 +52,8 @@ pub struct Entry {
     pub cluster: [NonZeroU32; 3],
     #[serde(rename = "parts")]
     pub split_k: NonZeroU32,
+    #[serde(default, rename = "swapped")]
+    pub is_swapped: bool,
     #[serde(rename = "copies")]
     pub repacks: bool,
 }
@@ -83,10 +85,11 @@ pub fn print(sections: &[Section]) -> String {
         let name = Value::from(name.as_str());
         let _ = write!(text, "\n[[gpu]]\nname = {name}\ncapability = {capability}\n");
         let _ = write!(text, "multiprocessors = {multiprocessors}\nplans = [\n");
-        for Entry { shape, kernel, cluster, split_k, repacks } in plans {
+        for Entry { shape, kernel, cluster, split_k, is_swapped, repacks } in plans {
             let kernel = Value::from(kernel.as_str());
             let _ = write!(text, "  {{ shape = \"{shape}\", kernel = {kernel}, cluster = {cluster:?}, ");
-            let _ = writeln!(text, "parts = {split_k}, copies = {repacks} }},");
+            let swapped = if *is_swapped { ", swapped = true" } else { "" };
+            let _ = writeln!(text, "parts = {split_k}, copies = {repacks}{swapped} }},");
         }
         text += "]\n";
     }

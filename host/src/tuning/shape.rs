@@ -101,7 +101,10 @@ impl Fields<'_> {
             "geam" | "sum" => Operation::Geam,
             "copy" => Operation::Copy,
             other => {
-                return Err(error!(InvalidArgument, "there is no operation `{other}`; choose gemm, update, geam or copy"));
+                return Err(error!(
+                    InvalidArgument,
+                    "there is no operation `{other}`; choose gemm, update, geam or copy"
+                ));
             }
         };
         let input = element_type(self.types[0])?;

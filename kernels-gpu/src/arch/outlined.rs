@@ -4,7 +4,7 @@
 use core::arch::asm;
 
 use oxgemm_core::epilogue::{self, Elementary, Portable, Real, RngCounter};
-use oxgemm_core::kernel::EpilogueConfig;
+use oxgemm_core::kernel::{EpilogueConfig, InputConfig};
 use oxgemm_core::{ElementType, bf16, f16};
 
 use super::arithmetic::{DeviceElement, Fma};
@@ -16,6 +16,14 @@ pub fn epilogue_config() -> EpilogueConfig {
     // SAFETY: works on registers alone.
     unsafe { asm!("mov.u32 {}, #epilogue;", out(reg32) word, options(pure, nomem)) };
     EpilogueConfig(word)
+}
+
+/// The same for the inputs.
+pub fn input_config() -> InputConfig {
+    let word;
+    // SAFETY: works on registers alone.
+    unsafe { asm!("mov.u32 {}, #inputs;", out(reg32) word, options(pure, nomem)) };
+    InputConfig(word)
 }
 
 /// Defines functions that are called from `asm!`. Each result takes the same kind of register as the first argument.

@@ -63,6 +63,15 @@ pub unsafe fn sync_warp() {
     warp_barrier(WHOLE_WARP);
 }
 
+/// Meets the other warps of this one's group, where so many neighbouring `warps` make one.
+///
+/// # Safety
+/// The whole group must call this together. A block may have 15 groups.
+pub unsafe fn sync_warps(warps: u32) {
+    converge();
+    asm!("bar.sync {}, {};", in(reg32) 1 + thread_idx_x() / WARP / warps, in(reg32) warps * WARP);
+}
+
 /// The first lane's `value`, in every lane.
 ///
 /// # Safety

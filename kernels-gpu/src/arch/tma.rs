@@ -53,7 +53,7 @@ impl Map {
         );
     }
 
-    /// Starts to copy a box from shared address `from`.
+    /// Starts to copy a box from shared address `from`, in the group that [`commit_stores`] closes.
     ///
     /// # Safety
     /// The map must be encoded. The box's writers must have called [`fence_shared_writes`] and met this thread since,
@@ -61,7 +61,6 @@ impl Map {
     pub unsafe fn store(self, from: u32, [x, y, z, w]: [u32; 4]) {
         asm!(
             "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [{}, {{{}, {}, {}, {}}}], [{}];",
-            "cp.async.bulk.commit_group;",
             in(reg64) self.0, in(reg32) x, in(reg32) y, in(reg32) z, in(reg32) w, in(reg32) from,
         );
     }
@@ -73,7 +72,13 @@ pub fn fence_shared_writes() {
     unsafe { asm!("fence.proxy.async.shared::cta;") };
 }
 
-/// Waits until all but this thread's last `PENDING` stores have read their boxes.
+/// Closes a group of this thread's stores.
+pub fn commit_stores() {
+    // SAFETY: only groups.
+    unsafe { asm!("cp.async.bulk.commit_group;") };
+}
+
+/// Waits until all but this thread's last `PENDING` groups of stores have read their boxes.
 pub fn wait_for_stores<const PENDING: u32>() {
     // SAFETY: only waits.
     unsafe { asm!("cp.async.bulk.wait_group.read {};", const PENDING) };

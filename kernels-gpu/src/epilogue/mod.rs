@@ -11,22 +11,23 @@ pub mod warp;
 use core::mem::zeroed;
 
 use oxgemm_core::epilogue::Axpby;
-use oxgemm_core::kernel::{EpilogueParams, ScalarParam};
+use oxgemm_core::kernel::{EpilogueConfig, EpilogueParams, ScalarParam};
 use oxgemm_core::{Element, ElementType, Scalar, bf16, c64, f16};
 
 use self::post_ops::PostOps;
 use crate::arch::arithmetic::DeviceElement;
 use crate::arch::memory::global;
+use crate::arch::outlined::epilogue_config;
 use crate::tile::{Positions, Vectors};
 
 /// Multiplying so many results by one takes less time than a branch around that.
 const FEW_RESULTS: usize = 16;
 
-/// Calls `$vectors.$method` for C's type, `$output`. Only the types that `$input` may be written as are compiled in.
+/// Calls `$vectors.$method` for C's type, which `$config` has. Only the types that `$input` may be written as are compiled in.
 macro_rules! in_output_type {
-    ($input:ty, $output:expr, $vectors:ident.$method:ident $arguments:tt) => {{
+    ($input:ty, $config:expr, $vectors:ident.$method:ident $arguments:tt) => {{
         let input = <$input>::ELEMENT_TYPE;
-        let is = |output: ElementType| output != input && input.may_output(output) && $output == output;
+        let is = |output: ElementType| output != input && input.may_output(output) && $config.writes(output);
         if is(ElementType::F16) {
             $vectors.$method::<f16, _, _> $arguments
         } else if is(ElementType::Bf16) {
@@ -58,9 +59,9 @@ pub unsafe fn load_scalars<S: Scalar>(scalars: &Axpby<ScalarParam>, entry: impl 
 }
 
 /// The bytes in an element of C, for inputs of type `T`.
-pub fn output_size<T: Element>(params: &EpilogueParams) -> u32 {
+pub fn output_size<T: Element>() -> u32 {
     match T::ELEMENT_TYPE.scalar() {
-        ElementType::F32 if params.output != ElementType::F32 => ElementType::F16.size(),
+        ElementType::F32 if !epilogue_config().writes(ElementType::F32) => ElementType::F16.size(),
         scalar => scalar.size(),
     }
 }
@@ -85,8 +86,8 @@ pub trait Fragment<S> {
 pub struct Epilogue<T: Element> {
     pub scalars: Axpby<T::Scalar>,
     pub post_ops: PostOps,
-    /// C's type, and its size.
-    output: ElementType,
+    /// What has C's type, and its size.
+    output: EpilogueConfig,
     size: u32,
 }
 
@@ -94,8 +95,8 @@ impl<T: DeviceElement> Epilogue<T> {
     /// # Safety
     /// As for [`load_scalars`].
     pub unsafe fn new(params: &EpilogueParams, entry: impl Fn() -> u64) -> Self {
-        let (scalars, size) = (load_scalars(&params.scalars, &entry), output_size::<T>(params));
-        Self { scalars, post_ops: PostOps::new(params, entry, size), output: params.output, size }
+        let (scalars, size) = (load_scalars(&params.scalars, &entry), output_size::<T>());
+        Self { scalars, post_ops: PostOps::new(params, entry, size), output: epilogue_config(), size }
     }
 
     /// The same epilogue, for code that a fused call never reaches.
@@ -109,14 +110,15 @@ impl<T: DeviceElement> Epilogue<T> {
     /// They must be the `fragment`'s, which must be in this epilogue's entry.
     pub unsafe fn apply(&self, results: &mut [T::Scalar], fragment: &impl Fragment<T::Scalar>) {
         let scalars @ Axpby { alpha, beta } = self.scalars;
+        let uses_addend = epilogue_config().uses_beta() && scalars.uses_y();
         if !scalars.uses_x() {
             // Adding to -0 changes no bit.
-            let dropped = Scalar::from_c64(if scalars.uses_y() { -c64::ZERO } else { c64::ZERO });
+            let dropped = Scalar::from_c64(if uses_addend { -c64::ZERO } else { c64::ZERO });
             (0..results.len()).for_each(|i| results[i] = dropped);
         } else if results.len() <= FEW_RESULTS || alpha != T::scalar(1.0) {
             (0..results.len()).for_each(|i| results[i] = results[i].scaled_by(alpha));
         }
-        if scalars.uses_y() {
+        if uses_addend {
             fragment.read_addend(&self.post_ops, |i, addend| results[i] = results[i] + addend.scaled_by(beta));
         }
         if self.post_ops.config.has_bias() {

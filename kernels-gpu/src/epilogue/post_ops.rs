@@ -1,4 +1,4 @@
-//! The epilogue's fused steps. A module that was loaded with the plain [`EpilogueConfig`] has none of this left in it.
+//! The epilogue's fused steps. A module that was loaded with an unfused [`EpilogueConfig`] has none of this left in it.
 
 use core::array::from_fn;
 use core::mem::{transmute_copy, zeroed};
@@ -47,7 +47,7 @@ pub struct PostOps {
 }
 
 impl PostOps {
-    // SAFETY: every field may be zero, and that is the plain epilogue.
+    // SAFETY: every field may be zero, and then there is no step.
     pub const NONE: Self = unsafe { zeroed() };
 
     /// Those of an entry, which is asked for only if there are any, of a C with elements of `size`.

@@ -2,7 +2,7 @@
 
 use core::array::from_fn;
 
-use oxgemm_core::epilogue::Axpby;
+use oxgemm_core::kernel::EpilogueConfig;
 use oxgemm_core::{Element, ElementType, Scalar};
 
 use super::Epilogue;
@@ -77,24 +77,22 @@ impl<X: Source> Slab<X> {
         }
     }
 
-    /// [`Slab::store`], with its loop compiled again for the commonest call: no beta, nothing fused, a C of type `O`,
-    /// and most columns inside.
+    /// [`Slab::store`], with its loops compiled again for the commonest calls: nothing fused, and a C of type `O`.
     ///
     /// # Safety
     /// As for [`Slab::store`].
     pub unsafe fn store_unfused<T: DeviceElement, O: Element, const VECTOR_LEN: usize>(self, epilogue: Epilogue<T>) {
-        let (Epilogue { scalars, post_ops, .. }, output, [_, cols]) =
-            (epilogue, O::ELEMENT_TYPE, self.c.clip(0, self.cols));
+        let (config, output, [_, cols]) = (epilogue.output, O::ELEMENT_TYPE, self.c.clip(0, self.cols));
         // Only `f32` accumulators have a choice of C's type, and `Half` stands for both 16-bit ones.
-        let has_output =
-            output.scalar() != ElementType::F32 || (epilogue.output == ElementType::F32) != output.is_half();
-        let is_plain = scalars.uses_x() && !scalars.uses_y() && has_output && !post_ops.config.is_fused();
-        let scalars = Axpby { beta: Default::default(), ..scalars };
-        let plain = Epilogue::<T> { scalars, post_ops: PostOps::NONE, output, size: output.size() };
-        if !is_plain || 4 * cols <= self.cols {
+        let has_output = output.scalar() != ElementType::F32 || config.writes(ElementType::F32) != output.is_half();
+        let (output, size) = (EpilogueConfig::plain(output), output.size());
+        let plain = Epilogue::<T> { post_ops: PostOps::NONE, output, size, ..epilogue };
+        if config.is_fused() || !has_output {
             self.store::<T, VECTOR_LEN>(epilogue);
         } else if self.c.vectorised && cols.is_multiple_of(VECTOR_LEN as u32) {
             self.store_vectors::<T, VECTOR_LEN>(plain, true, self.cols);
+        } else if 4 * cols <= self.cols {
+            self.store_vectors::<T, 1>(plain, false, cols.max(1));
         } else if VECTOR_LEN > 2 && self.c.has_pairs::<O>() && cols.is_multiple_of(2) {
             // Each store leaves two sectors part written, and those cost the most. So make half as many.
             self.store_vectors::<T, 2>(plain, true, self.cols);

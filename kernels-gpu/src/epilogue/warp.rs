@@ -3,21 +3,28 @@
 use core::array::from_fn;
 use core::mem::zeroed;
 
-use oxgemm_core::kernel::{MMA_ROWS, Params, SmemLayout, WARP, accumulator_bytes, panel};
-use oxgemm_core::{Element, ElementType};
+use oxgemm_core::Element;
+use oxgemm_core::kernel::{MMA_ROWS, Params, Sm90, SmemLayout, WARP, accumulator_bytes, panel};
 
 use super::Epilogue;
 use super::slab::Slab;
 use crate::arch::arithmetic::DeviceElement;
 use crate::arch::cluster::{Barrier, elect_one};
-use crate::arch::memory::{global, shared, shared_base};
-use crate::arch::thread::{block_idx_x, lane, opaque, sync_warp};
+use crate::arch::memory::{shared, shared_base};
+use crate::arch::thread::{block_idx_x, lane, opaque, sync_warp, sync_warps, thread_idx_x};
 use crate::arch::wgmma::Accumulator;
 use crate::tile::{SharedTile, Window};
 
 /// This block's number among those that share its tile's values of k.
 pub fn k_rank(params: &Params) -> u32 {
     block_idx_x() & (params.cluster[2] - 1)
+}
+
+/// A warp's place among the neighbours with which it transposes panels of `width` columns.
+///
+/// Their panels make a square. Each warp sends its `i`th 16 columns to neighbour number `i`, for which they are rows.
+pub fn transposing_rank(width: u32) -> u32 {
+    thread_idx_x() / WARP % (width / MMA_ROWS)
 }
 
 /// A warp's own shared memory, through which its accumulators leave.
@@ -54,36 +61,38 @@ impl StagingArea {
     }
 
     /// Sends a warp's accumulators, which belong in window `c`, through the shared epilogue, which is quickest for a C
-    /// of type `O`.
+    /// of type `O`. If they `are_transposed`, the window is where the warp's first panel belongs after that.
     ///
     /// # Safety
-    /// The whole warp must call this together, with its accumulators finished. If blocks share k, the constant
-    /// `allows_cluster_k` must be true, and each peer must call this too, once.
+    /// The whole warp must call this together, with its accumulators finished. So must its neighbours if they are
+    /// transposed, which they may not be if blocks share k. There the constant `allows_cluster_k` must be true, and each
+    /// peer must call this too, once.
     pub unsafe fn store<T: DeviceElement, O: Element, const N: u32>(
         self,
         acc: &Accumulator<N>,
         params: &Params,
         allows_cluster_k: bool,
+        are_transposed: bool,
         c: Window,
         epilogue: Epilogue<T>,
     ) {
-        let (cluster_k, width) = (if allows_cluster_k { params.cluster[2] } else { 1 }, const { panel(N) });
-        if c.is_empty() {
+        let cluster_k = if allows_cluster_k && !are_transposed { params.cluster[2] } else { 1 };
+        let width = const { panel(N) };
+        if c.is_empty() && !are_transposed {
             return;
         }
         let (rank, own_rows) = (block_idx_x() & (cluster_k - 1), MMA_ROWS >> cluster_k.trailing_zeros());
         let mut c = c.skip(rank * own_rows, 0);
-        c = c.with_rows(c.clip(own_rows, 0)[0]);
-        if N > width && epilogue.scalars.uses_y() {
-            prefetch(c, N, params.epilogue.output);
-        }
         if cluster_k > 1 {
+            c = c.with_rows(c.clip(own_rows, 0)[0]);
             self.scatter_rows(acc, rank, own_rows);
         }
         let tile = SharedTile { base: self.address, cols: width };
         for panel in 0..if N == width { 1 } else { opaque(N / width) } {
             if cluster_k > 1 {
                 self.reduce_rows(panel, own_rows, tile);
+            } else if are_transposed {
+                self.transpose_panel(acc, panel);
             } else {
                 let lane = lane();
                 unroll!(P in [0 1 2 3 4 5 6] {
@@ -98,15 +107,30 @@ impl StagingArea {
             }
             sync_warp();
             let slab = Slab { source: tile, rows: MMA_ROWS, cols: width, c, thread: lane(), threads: WARP };
-            // The widest tile has no registers to spare.
-            if N < 256 || !T::ELEMENT_TYPE.is_half() {
-                slab.store_unfused::<T, O, 4>(epilogue)
-            } else {
-                slab.store::<T, 4>(epilogue)
-            }
+            slab.store_unfused::<T, O, 4>(epilogue);
             sync_warp();
-            c = c.skip(0, width);
+            c = if are_transposed { c.skip(width, 0) } else { c.skip(0, width) };
         }
+    }
+
+    /// Trades squares of panel number `index` with the neighbours.
+    ///
+    /// # Safety
+    /// All the neighbours must call this together, in the sm90 kernel.
+    unsafe fn transpose_panel<const N: u32>(self, acc: &Accumulator<N>, index: u32) {
+        let (width, pitch, lane) = (const { panel(N) }, Sm90::STAGING_BYTES, lane());
+        let rank = transposing_rank(width);
+        sync_warps(width / MMA_ROWS);
+        unroll!(P in [0 1 2 3 4 5 6] {
+            if index == P && P < N / width {
+                for i in 0..width / 2 {
+                    let tile = SharedTile { base: self.address - rank * pitch + i / 8 * pitch, cols: width };
+                    let (row, col) = (i / 4 % 2 * 8 + lane % 4 * 2 + i % 2, rank * MMA_ROWS + i / 2 % 2 * 8 + lane / 4);
+                    tile.store(row, col, [acc.0[(P * width / 2 + i) as usize]]);
+                }
+            }
+        });
+        sync_warps(width / MMA_ROWS);
     }
 
     /// Where a cluster reduce keeps the four accumulators that a quad's `member` holds of a row, in one `square` of 16
@@ -168,19 +192,5 @@ impl StagingArea {
                 total.store(row, col, [pieces[i / 2][i % 2 * 2], pieces[i / 2][i % 2 * 2 + 1]]);
             }
         }
-    }
-}
-
-/// Asks for the first `cols` of a warp's rows of C at once, or each panel would wait for memory in its turn.
-///
-/// # Safety
-/// The window must hold `output`, which is `f32` or a 16-bit type.
-unsafe fn prefetch(c: Window, cols: u32, output: ElementType) {
-    let ([rows, cols], row, is_wide) = (c.clip(MMA_ROWS, cols), lane() / 2, output == ElementType::F32);
-    let piece = if is_wide { 16 } else { 32 };
-    let mut col = lane() % 2 * piece;
-    while row < rows && col < cols {
-        global::prefetch_if(true, if is_wide { c.address::<f32>(row, col) } else { c.address::<u16>(row, col) });
-        col += 2 * piece;
     }
 }

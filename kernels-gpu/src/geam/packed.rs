@@ -3,8 +3,8 @@
 use core::marker::PhantomData;
 use core::mem::zeroed;
 
+use oxgemm_core::Scalar;
 use oxgemm_core::kernel::{Coord, Matrix, PackedTile, Params, scatter};
-use oxgemm_core::{ElementType, Scalar};
 
 use super::add_inputs;
 use crate::arch::arithmetic::DeviceElement;
@@ -69,10 +69,10 @@ pub unsafe fn run<T: DeviceElement, const VECTOR_LEN: usize>(tile: &PackedTile, 
     }
     shared::wait_for_copies();
     sync_threads();
-    let c = operand(&operands[2], &epilogue.c, output_size::<T>(epilogue));
+    let c = operand(&operands[2], &epilogue.c, output_size::<T>());
     let source = InputSum::<T> { tile, params, element: PhantomData };
-    // The narrowest and the widest type lack the registers for four slabs at a time.
-    if T::ELEMENT_TYPE.is_half() || T::ELEMENT_TYPE == ElementType::C64 {
+    // 16-bit and complex types lack the registers for four slabs at a time.
+    if T::ELEMENT_TYPE.is_half() || T::ELEMENT_TYPE.is_complex() {
         store::<T, VECTOR_LEN, 2>(&c, epilogue, source);
     } else {
         store::<T, VECTOR_LEN, IN_FLIGHT>(&c, epilogue, source);

@@ -109,7 +109,6 @@ pub unsafe fn run<T: DeviceElement, const VECTOR_LEN: usize, const M: usize, con
     }
     sync_threads();
 
-    let c =
-        OperandIterator::new(&operands[2], &epilogue.c, output_size::<T>(epilogue), group, [row, col], [rows, cols]);
+    let c = OperandIterator::new(&operands[2], &epilogue.c, output_size::<T>(), group, [row, col], [rows, cols]);
     store::<T, VECTOR_LEN, IN_FLIGHT>(&c, epilogue, Stored(operands[2].offset));
 }

@@ -5,6 +5,7 @@ use oxgemm_core::kernel::{Access, Coord, Matrix};
 use super::vectors::{IN_FLIGHT, Iteration, Positions, Vectors};
 use crate::arch::memory::global;
 use crate::arch::pdl::wait_for_previous_kernel;
+use crate::arch::thread::opaque;
 
 /// The address of one of `matrix`'s entries. A kernel may ask before it has waited for its predecessor.
 ///
@@ -64,6 +65,12 @@ impl Window {
         }
     }
 
+    /// The same elements with rows and columns swapped.
+    pub fn transposed(self) -> Self {
+        let Self { corner: [row, col], row_stride, col_stride, rows, cols, .. } = self;
+        Self { corner: [col, row], row_stride: col_stride, col_stride: row_stride, rows: cols, cols: rows, ..self }
+    }
+
     /// The window with that many `rows`.
     pub fn with_rows(self, rows: u32) -> Self {
         Self { rows, ..self }
@@ -94,6 +101,24 @@ impl Window {
     pub fn address<T>(&self, row: u32, col: u32) -> u64 {
         let bytes = |elements: i64| (elements * size_of::<T>() as i64) as u64;
         self.address + bytes(self.offset) + bytes(i64::from(row) * self.row_stride + i64::from(col) * self.col_stride)
+    }
+
+    /// Has `threads`, a multiple of 4, ask the L2 cache for the first `rows` and `cols`, of elements of `size` bytes.
+    /// It helps only if the rows are contiguous.
+    ///
+    /// # Safety
+    /// The window must be on a matrix.
+    pub unsafe fn prefetch(&self, [rows, cols]: [u32; 2], size: u32, thread: u32, threads: u32) {
+        const REQUEST_BYTES: u32 = 64;
+        let ([rows, cols], piece, mut row) = (self.clip(rows, cols), REQUEST_BYTES / size, thread / 4);
+        while row < opaque(rows) {
+            let mut col = thread % 4 * piece;
+            while col < opaque(cols) {
+                global::prefetch_if(true, self.address_of_size([row, col], size));
+                col += 4 * piece;
+            }
+            row += threads / 4;
+        }
     }
 
     /// Where an iteration's vectors lie in the entry.

@@ -95,10 +95,9 @@ pub fn load() -> Result<Vec<Case>> {
 fn plans(shape: &Shape, props: DeviceProps, timings: Option<&Timings>) -> Vec<Plan> {
     let times = timings.map(|timings| timings.get(&shape.to_string()));
     let plans = estimators(shape, props).into_iter().map(|(config, estimate)| {
-        let candidate = config.candidate;
-        let key = (candidate.variant.name.to_owned(), candidate.cluster, candidate.split_k, config.repacks);
-        let clocks = times.map_or_else(|| Some(estimate(Constants::FITTED)), |times| times?.get(&key).copied());
-        Plan { variant: candidate.variant, estimate: Box::new(estimate), clocks }
+        let clocks =
+            times.map_or_else(|| Some(estimate(Constants::FITTED)), |times| times?.get(&config.to_string()).copied());
+        Plan { variant: config.candidate.variant, estimate: Box::new(estimate), clocks }
     });
     plans.collect()
 }

@@ -42,8 +42,7 @@ fn a_log_gives_each_plan_its_last_time() {
     let log = "[DEBUG oxgemm] screening of f16 nn 2 of 8x8x9: hopper_half_64x32:1x2x1:3 on copies took 2.500 µs\n\
                [DEBUG oxgemm] screening of f16 nn 2 of 8x8x9: dot_half_1x8:1x1x1:1 took 2.250 µs\n\
                [DEBUG oxgemm] final of f16 nn 2 of 8x8x9: dot_half_1x8:1x1x1:1 took 2.000 µs\n";
-    let plans =
-        [(("hopper_half_64x32".into(), [1, 2, 1], 3, true), 2.5), (("dot_half_1x8".into(), [1; 3], 1, false), 2.0)];
+    let plans = [("hopper_half_64x32:1x2x1:3 on copies".into(), 2.5), ("dot_half_1x8:1x1x1:1".into(), 2.0)];
     assert_eq!(timings::parse_log(log).unwrap(), [("f16 nn 2 of 8x8x9".into(), plans.into())].into());
     assert!(timings::parse_log("gain: mean 1.000").is_err());
 }

@@ -11,21 +11,13 @@ use oxgemm::oxgemm_internal::DeviceProps;
 use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 
-/// A plan, in the terms of a tuning file: its kernel, cluster, parts and copies.
-pub type PlanKey = (String, [u32; 3], u32, bool);
-
-/// The microseconds of each plan of each shape.
-pub type Timings = HashMap<String, BTreeMap<PlanKey, f64>>;
+/// The microseconds of each plan of each shape, both as the tuner prints them.
+pub type Timings = HashMap<String, BTreeMap<String, f64>>;
 
 #[derive(Deserialize, Serialize)]
 struct Row {
     shape: String,
-    kernel: String,
-    cluster_m: u32,
-    cluster_n: u32,
-    cluster_k: u32,
-    split_k: u32,
-    repacks: bool,
+    plan: String,
     microseconds: f64,
 }
 
@@ -43,20 +35,17 @@ pub fn read(gpu: &str) -> Result<Option<Timings>> {
     let reader = csv::ReaderBuilder::new().comment(Some(b'#')).from_reader(GzDecoder::new(File::open(&path)?));
     for row in reader.into_deserialize() {
         let row: Row = row.with_context(|| format!("cannot read {}", path.display()))?;
-        let plan = (row.kernel, [row.cluster_m, row.cluster_n, row.cluster_k], row.split_k, row.repacks);
-        timings.entry(row.shape).or_default().insert(plan, row.microseconds);
+        timings.entry(row.shape).or_default().insert(row.plan, row.microseconds);
     }
     Ok(Some(timings))
 }
 
 /// The timings in the tuner's `log`. A finalist is timed twice, and its later time is the more precise.
 pub fn parse_log(log: &str) -> Result<Timings> {
-    let line = Regex::new(r"\] \w+ of (.+): (\w+):(\d+)x(\d+)x(\d+):(\d+)( .+)? took ([\d.]+) µs")?;
+    let line = Regex::new(r"\] \w+ of (.+): (\S+:.+) took ([\d.]+) µs")?;
     let mut timings = Timings::new();
     for fields in log.lines().filter_map(|text| line.captures(text)) {
-        let cluster = [fields[3].parse()?, fields[4].parse()?, fields[5].parse()?];
-        let plan = (fields[2].to_owned(), cluster, fields[6].parse()?, fields.get(7).is_some());
-        timings.entry(fields[1].to_owned()).or_default().insert(plan, fields[8].parse()?);
+        timings.entry(fields[1].to_owned()).or_default().insert(fields[2].to_owned(), fields[3].parse()?);
     }
     ensure!(!timings.is_empty(), "the log has no timings; run the tuner with RUST_LOG=debug, and keep standard error");
     Ok(timings)
@@ -76,9 +65,8 @@ pub fn import(gpu: &str, log: &Path) -> Result<()> {
     writeln!(file, "# {description}")?;
     let mut table = csv::Writer::from_writer(file);
     for (shape, plans) in &timings {
-        for ((kernel, [cluster_m, cluster_n, cluster_k], split_k, repacks), microseconds) in plans.clone() {
-            let shape = shape.clone();
-            table.serialize(Row { shape, kernel, cluster_m, cluster_n, cluster_k, split_k, repacks, microseconds })?;
+        for (plan, microseconds) in plans.clone() {
+            table.serialize(Row { shape: shape.clone(), plan, microseconds })?;
         }
     }
     table.into_inner()?.finish()?;

@@ -61,6 +61,8 @@ enum Choice {
 enum Intent {
     Plan,
     Run,
+    /// To pay now for all that a later run would have to start.
+    Prepare,
 }
 
 /// Where a call goes.
@@ -147,6 +149,14 @@ impl Execute<Host> for Auto {
         match self.decide(call, Intent::Plan)?.gpu.map(|gpu| gpu.plan_call(call)) {
             Some(outcome) if outcome.is_ok() || self.choice == Ok(Choice::Gpu) => outcome,
             _ => self.cpu.plan_call(call),
+        }
+    }
+
+    fn prepare_call(&self, call: &Call<'_>) -> Result<(), Error> {
+        match self.decide(call, Intent::Prepare)?.gpu.map(|gpu| gpu.prepare_call(call)) {
+            Some(outcome) if self.choice == Ok(Choice::Gpu) => outcome,
+            // Where the GPU fails, the CPU will take the call over.
+            _ => Ok(()),
         }
     }
 

@@ -42,7 +42,7 @@ pub fn select(problem: &Problem<'_>, cpu: &Cpu, intent: Intent) -> Result<Decisi
         return stay(format_args!("copies to a GPU and back would take {:.3} ms", copying * 1e3));
     }
     // The driver starts once waiting has cost as much as that does, so no program loses more than twice the least.
-    if !is_started() {
+    if !is_started() && intent != Intent::Prepare {
         let saving = ((on_cpu - copying).min(START) * 1e6).ceil() as u64;
         let forgone = saving + FORGONE.fetch_add(if intent == Intent::Run { saving } else { 0 }, Ordering::Relaxed);
         if (forgone as f64) < START * 1e6 {
@@ -58,8 +58,10 @@ pub fn select(problem: &Problem<'_>, cpu: &Cpu, intent: Intent) -> Result<Decisi
     };
     let on_gpu = copying + estimate::multiplying(problem, gpu.props());
     Ok(match calibrated(problem.types().a, [on_cpu, on_gpu], intent) {
-        Estimate::Open(round) => Decision { gpu: round.is_on_gpu().then_some(gpu), round: Some(round) }
-            .since(problem, format_args!("both take about {:.3} ms, so each is timed", on_cpu * 1e3)),
+        Estimate::Open(round) => {
+            Decision { gpu: (round.is_on_gpu() || intent == Intent::Prepare).then_some(gpu), round: Some(round) }
+                .since(problem, format_args!("both take about {:.3} ms, so each is timed", on_cpu * 1e3))
+        }
         Estimate::Settled([on_cpu, on_gpu]) => {
             let [there, other] = [on_cpu.min(on_gpu), on_cpu.max(on_gpu)].map(|seconds| seconds * 1e3);
             Decision { gpu: (on_gpu < on_cpu).then_some(gpu), round: None }.since(

@@ -16,6 +16,8 @@ use crate::view::storage::{Host, OnGpu};
 
 /// A GPU that cannot spare this much for copies of host views counts as full.
 const LEAST_STAGING_BYTES: u64 = 1 << 20;
+/// Stands for the address of scratch, in steps that are never run. Only its alignment matters.
+const STAND_IN: u64 = 1 << 32;
 
 impl Execute<OnGpu> for Gpu {
     fn plan_call(&self, call: &Call<'_>) -> Result<Plan, Error> {
@@ -23,6 +25,12 @@ impl Execute<OnGpu> for Gpu {
         call.check_stream(self.stream.id())?;
         let Some(problem) = &call.problem else { return Ok(Plan::default()) };
         Ok(Plan { steps: self.describe(problem)? })
+    }
+
+    fn prepare_call(&self, call: &Call<'_>) -> Result<(), Error> {
+        check_not_inherited()?;
+        call.check_stream(self.stream.id())?;
+        call.problem.iter().try_for_each(|problem| self.load(&self.stream.enter()?, problem))
     }
 
     fn run_call(&self, call: &Call<'_>) -> Result<(), Error> {
@@ -47,6 +55,14 @@ impl Execute<Host> for Gpu {
         }
         steps.push(format!("copy {back} bytes back"));
         Ok(Plan { steps })
+    }
+
+    fn prepare_call(&self, call: &Call<'_>) -> Result<(), Error> {
+        check_not_inherited()?;
+        let Some(problem) = &call.problem else { return Ok(()) };
+        let (queue, staging) = (self.stream.enter()?, Staging::new(problem, self.staging_limit)?);
+        let mut problems = staging.tiling.distinct_panels().flat_map(|panel| staging.problems(panel, STAND_IN));
+        problems.try_for_each(|problem| self.load(&queue, &problem))
     }
 
     fn run_call(&self, call: &Call<'_>) -> Result<(), Error> {
@@ -119,6 +135,11 @@ impl Gpu {
         Ok(lines)
     }
 
+    /// Loads the kernels for a problem in the GPU's memory.
+    fn load(&self, queue: &Queue<'_>, problem: &Problem<'_>) -> Result<(), Error> {
+        self.with_fallbacks(|planner| launch::prepare(queue, &self.plan(planner, problem)?.steps(STAND_IN)?).map(drop))
+    }
+
     /// Plans a problem in the GPU's memory, takes its scratch, and queues it.
     ///
     /// # Safety
@@ -126,8 +147,8 @@ impl Gpu {
     pub(super) unsafe fn compute(&self, queue: &Queue<'_>, problem: &Problem<'_>) -> Result<(), Error> {
         self.with_fallbacks(|planner| {
             let plan = self.plan(planner, problem)?;
-            let scratch = queue.scratch(plan.scratch_bytes() as usize)?;
-            // SAFETY: the caller's. The scratch is freed in stream order, after the work.
+            let scratch = queue.reused_scratch(plan.scratch_bytes() as usize)?;
+            // SAFETY: the caller's. The scratch is freed or reused in stream order, after the work.
             unsafe { launch::run(queue, &plan, scratch.address) }?;
             scratch.free()
         })

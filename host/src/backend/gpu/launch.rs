@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ptr;
 
 use oxgemm_core::ElementType;
-use oxgemm_core::kernel::{TensorMap, TensorMaps};
+use oxgemm_core::kernel::{Sm90Params, TensorMap};
 use oxgemm_core::ptx::Arch;
 
 use super::driver::stream::Queue;
@@ -18,20 +18,21 @@ use crate::error::Error;
 pub struct Prepared<'s> {
     step: &'s Step<'s>,
     kernel: Kernel,
-    maps: TensorMaps,
+    sm90: Sm90Params,
 }
 
 /// Does all that can fail of running `steps`, but for the launches themselves.
 pub fn prepare<'s>(queue: &Queue<'_>, steps: &'s [Step<'s>]) -> Result<Vec<Prepared<'s>>, Error> {
     let prepare = |step: &'s Step<'s>| {
-        let mut maps = TensorMaps::default();
-        if let FamilyParams::Tensors(tensors) = &step.family_params {
-            for (map, tensor) in maps.0.iter_mut().zip(tensors) {
+        let mut sm90 = Sm90Params::default();
+        if let FamilyParams::Sm90(tiles, tensors) = &step.family_params {
+            sm90.tiles = *tiles;
+            for (map, tensor) in sm90.maps.iter_mut().zip(tensors) {
                 let Some((tensor, box_lens)) = tensor else { continue };
                 *map = encode_tensor_map(tensor, step.key.types.a, *box_lens)?;
             }
         }
-        Ok(Prepared { step, kernel: Kernel::get(step.variant, step.key, &queue.current)?, maps })
+        Ok(Prepared { step, kernel: Kernel::get(step.variant, step.key, &queue.current)?, sm90 })
     };
     steps.iter().map(prepare).collect()
 }
@@ -67,7 +68,7 @@ impl Prepared<'_> {
         let first = match family_params {
             // The driver reads as many as the kernel takes. No block of a lone copy gets to its second.
             FamilyParams::None => address(params),
-            FamilyParams::Tensors(_) => address(&self.maps),
+            FamilyParams::Sm90(..) => address(&self.sm90),
             FamilyParams::Packed(packed) => address(packed),
             FamilyParams::Copies(copies) => address(copies),
             FamilyParams::SecondCopy(second) => address(&**second),

@@ -1,13 +1,14 @@
 //! The tile loaders, which copy steps of A and B into the stages, past the registers.
 //!
-//! The host's [`CopyParams`] says who copies what. A step with all its values of k, in whole pieces of the kernel's own
-//! size, is *regular*. Its copies have no branch, so they hide among the multiplications.
+//! The host's [`CopyParams`] says who copies what. A step with all its values of k, in whole pieces, is *regular*.
+//! Its copies have no branch, so they hide among the multiplications.
 
 use core::marker::PhantomData;
 
 use oxgemm_core::kernel::{CHUNK, Coord, CopyParams, MmaAtom, Params, SmemTile, WorkTile};
 
 use crate::arch::memory::shared::{self, Extent};
+use crate::arch::outlined::input_config;
 use crate::arch::thread::{opaque, opaque_address, opaque_each_time, thread_idx_x};
 use crate::gemm::atom::Variant;
 use crate::tile::Window;
@@ -39,46 +40,68 @@ impl<'a, V: Variant, const INPUT: usize> TileLoader<'a, V, INPUT> {
     } else {
         8
     };
-    /// Whether any strides are regular, in a padded tile.
+    /// Whether pieces are always elements, in a padded tile.
     const IS_FMA: bool = V::GEOMETRY.block_config.atom.is_fma();
 
     /// The tiles from the corner of `window` on, which has k down its rows.
     fn new(copy: &'a CopyParams, window: Window) -> Self {
         let (layout, [_, len]) = (&copy.layout, window.clip(0, Self::LEN));
         let [k, across] = copy.by_line(copy.place(thread_idx_x()));
-        let is_regular = Self::IS_FMA || (Self::is_wide(copy) && (layout.along_k || len.is_multiple_of(Self::PIECE)));
-        let passes = match len.saturating_sub(across) {
+        let is_regular = !Self::is_wide() || layout.along_k || len.is_multiple_of(Self::PIECE);
+        let passes = |all: u32| match len.saturating_sub(across) {
             _ if !is_regular => 0,
-            lines if layout.along_k => lines.div_ceil(Self::LEN / Self::PASSES),
-            elements => elements.min(1) * Self::PASSES,
+            lines if layout.along_k => lines.div_ceil(Self::LEN / all),
+            elements => elements.min(1) * all,
         };
+        let passes = if Self::is_wide() { passes(Self::PASSES) } else { passes(Self::PASSES * Self::PIECE) };
         let address = opaque_address(window.address::<V::Input>(k, across));
         let offset = opaque(layout.swizzle(layout.plain([k, across])));
         Self { copy, across: len, address, offset, is_regular, passes: opaque(passes), variant: PhantomData }
     }
 
     /// Whether pieces are chunks, as a constant where the atom leaves no choice.
-    fn is_wide(copy: &CopyParams) -> bool {
-        V::GEOMETRY.block_config.atom == MmaAtom::Hmma || (copy.is_wide && !Self::IS_FMA)
+    fn is_wide() -> bool {
+        V::GEOMETRY.block_config.atom == MmaAtom::Hmma || (!Self::IS_FMA && input_config().has_chunks(INPUT))
     }
 
     /// Starts those of a regular step's copies that belong to `part` of `parts`, if it is `wanted`, and moves on.
     ///
     /// # Safety
     /// The window must be on the matrix, and nobody may be reading the stage at shared address `stage`.
-    unsafe fn copy_regular(&mut self, stage: u32, layout: &SmemTile, wanted: bool, [part, parts]: [u32; 2]) {
-        let (passes, tile) = (opaque(if wanted { self.passes } else { 0 }), V::GEOMETRY.offsets[INPUT]);
-        let mut to = stage + self.offset;
-        for pass in part * Self::PASSES / parts..(part + 1) * Self::PASSES / parts {
-            let extent = Extent::If(pass < passes);
-            if Self::IS_FMA {
+    unsafe fn copy_regular(&mut self, stage: u32, layout: &SmemTile, wanted: bool, part: [u32; 2]) {
+        let wanted = opaque(if wanted { self.passes } else { 0 });
+        if Self::is_wide() {
+            self.copy_pieces::<true>(stage, layout, wanted, part);
+        } else {
+            self.copy_pieces::<false>(stage, layout, wanted, part);
+        }
+    }
+
+    /// The same, for the first `wanted` passes, where pieces are chunks if `WIDE`.
+    ///
+    /// # Safety
+    /// As for [`TileLoader::copy_regular`].
+    unsafe fn copy_pieces<const WIDE: bool>(
+        &mut self,
+        stage: u32,
+        layout: &SmemTile,
+        wanted: u32,
+        [part, parts]: [u32; 2],
+    ) {
+        let (passes, bytes) = if WIDE { (Self::PASSES, CHUNK) } else { (Self::PASSES * Self::PIECE, V::GEOMETRY.size) };
+        let (tile, mut to) = (V::GEOMETRY.offsets[INPUT], stage + self.offset);
+        for pass in part * passes / parts..(part + 1) * passes / parts {
+            let (extent, swizzled) =
+                (Extent::If(pass < wanted), || layout.beyond(to, pass * V::GEOMETRY.threads * bytes));
+            if WIDE {
+                shared::start_copy(tile + swizzled(), self.address, CHUNK, extent);
+            } else if Self::IS_FMA {
                 shared::start_element_copy::<V::Input>(tile + to, self.address, extent);
                 to = opaque_each_time(to + self.copy.shared);
             } else {
-                let plain = pass * V::GEOMETRY.threads * CHUNK;
-                shared::start_copy(tile + layout.beyond(to, plain), self.address, CHUNK, extent);
+                shared::start_element_copy::<V::Input>(tile + swizzled(), self.address, extent);
             }
-            let ahead = if pass + 1 == Self::PASSES { self.copy.next_step } else { self.copy.global };
+            let ahead = if pass + 1 == passes { self.copy.next_step } else { self.copy.global };
             self.address = opaque_address(self.address.wrapping_add_signed(ahead));
         }
     }
@@ -89,7 +112,7 @@ impl<'a, V: Variant, const INPUT: usize> TileLoader<'a, V, INPUT> {
     /// # Safety
     /// As for [`TileLoader::copy_regular`].
     unsafe fn copy_irregular(&self, stage: u32, depth: u32, is_last: bool) {
-        let (copy @ CopyParams { layout, .. }, is_wide) = (self.copy, Self::is_wide(self.copy));
+        let (copy @ CopyParams { layout, .. }, is_wide) = (self.copy, Self::is_wide());
         if depth == Self::DEPTH && self.is_regular {
             return;
         }

@@ -7,31 +7,35 @@
 //! An activation takes as long as several steps, and needs the accumulators unrounded. So only the first half of them
 //! is activated between two tiles. The same registers keep the second half, which is activated and leaves a square at a
 //! time.
+//!
+//! Where the inputs are swapped, neighbouring warps stage each other's squares, transposed. Each panel then lies below
+//! the last in C, and not beside it.
 
 use core::array::from_fn;
 use core::mem::zeroed;
 use core::ops::Range;
 
-use oxgemm_core::kernel::{Access, EntryAxes, Params, Sm90, half_line_offset, panel};
+use oxgemm_core::kernel::{EntryAxes, MMA_ROWS, Params, Sm90, Sm90Params, half_line_offset, panel};
 
+use super::Block;
 use super::pipeline::Corner;
 use crate::arch::cluster::elect_one;
 use crate::arch::memory::{global, shared};
-use crate::arch::outlined::{activate_quickly, epilogue_config};
-use crate::arch::thread::{lane, opaque, opaque_each_time, sync_warp};
-use crate::arch::tma::{Map, fence_shared_writes, wait_for_stores};
-use crate::arch::wgmma::{Accumulator, round_pair, store_matrix};
+use crate::arch::outlined::{activate_quickly, epilogue_config, input_config};
+use crate::arch::thread::{lane, opaque, opaque_each_time, sync_warp, sync_warps};
+use crate::arch::tma::{commit_stores, fence_shared_writes, wait_for_stores};
+use crate::arch::wgmma::{Accumulator, round_pair, store_matrix, store_transposed_matrix};
+use crate::epilogue::warp::transposing_rank;
 use crate::tile::span::{SPAN, Span};
 
 /// A warp's 16×`N` results.
 pub struct AsyncStore<'a, const N: u32> {
-    params: &'a Params,
+    block: &'a Block<'a>,
     /// Pairs of results, or half of the accumulators that await an activation.
     words: [u32; 64],
     /// The squares of 16 columns that have been staged.
     sent: u32,
     corner: Corner,
-    map: Map,
     staging: u32,
     /// The offset of the half of the staging area to use next.
     half: u32,
@@ -45,17 +49,22 @@ impl<'a, const N: u32> AsyncStore<'a, N> {
     const EARLY: u32 = (N / Self::PANEL).div_ceil(2) * Self::PANEL_SQUARES;
 
     /// One with nothing to store.
-    pub fn new(params: &'a Params, map: Map, staging: u32) -> Self {
+    pub fn new(block: &'a Block<'a>, staging: u32) -> Self {
         // SAFETY: zero is a valid `u32`.
         let words = unsafe { zeroed() };
-        Self { params, words, sent: Self::SQUARES, corner: Corner::default(), map, staging, half: 0 }
+        Self { block, words, sent: Self::SQUARES, corner: Corner::default(), staging, half: 0 }
+    }
+
+    /// One with nothing to store, that goes on where this one stopped.
+    pub fn emptied(self) -> Self {
+        Self { half: self.half, ..Self::new(self.block, self.staging) }
     }
 
     pub fn is_empty(&self) -> bool {
         self.sent == Self::SQUARES
     }
 
-    /// Takes `acc`, whose first belongs at `corner`, and which lack only their activation and rounding.
+    /// Takes `acc`, whose first is at `corner` of the product, and which lack only their activation and rounding.
     ///
     /// # Safety
     /// The whole warp must call this together, with nothing left to store. C must be planned for the async store.
@@ -92,9 +101,27 @@ impl<'a, const N: u32> AsyncStore<'a, N> {
         }
     }
 
-    /// Where this lane stores a square of the panel that is being staged.
-    fn slot(&self, square: u32, lane: u32) -> u32 {
-        self.staging + self.half + half_line_offset(lane % 16, square * 16 + lane / 16 * 8, Self::PANEL)
+    /// Meets the warps that stage this one's panels.
+    ///
+    /// # Safety
+    /// They must all call this together.
+    unsafe fn meet(&self) {
+        if input_config().is_swapped() { sync_warps(Self::PANEL_SQUARES) } else { sync_warp() }
+    }
+
+    /// Writes the `pairs` of a square of the panel that is being staged.
+    ///
+    /// # Safety
+    /// The whole warp must call this together, with the current half free.
+    unsafe fn stage(&self, square: u32, lane: u32, pairs: [u32; 4]) {
+        let own = self.staging + self.half;
+        if input_config().is_swapped() {
+            let rank = transposing_rank(Self::PANEL);
+            let place = half_line_offset(lane % 8 + lane / 16 * 8, rank * 16 + (lane & 8), Self::PANEL);
+            store_transposed_matrix(own - rank * Sm90::STAGING_BYTES + place + square * Sm90::STAGING_BYTES, pairs);
+        } else {
+            store_matrix(own + half_line_offset(lane % 16, square * 16 + lane / 16 * 8, Self::PANEL), pairs);
+        }
     }
 
     /// Stages the next panel, of the first so many `squares`, which must be rounded, and returns `true`.
@@ -104,12 +131,12 @@ impl<'a, const N: u32> AsyncStore<'a, N> {
     unsafe fn stage_panel(&mut self, squares: u32) -> bool {
         let lane = lane();
         wait_for_stores::<1>();
-        sync_warp();
+        self.meet();
         unroll!(P in [0 1 2 3 4 5 6] {
             if self.sent == P * Self::PANEL_SQUARES && P * Self::PANEL_SQUARES < squares {
                 for square in 0..Self::PANEL_SQUARES {
                     let first = 4 * (P * Self::PANEL_SQUARES + square) as usize;
-                    store_matrix(self.slot(square, lane), from_fn(|i| self.words[first + i]));
+                    self.stage(square, lane, from_fn(|i| self.words[first + i]));
                 }
             }
         });
@@ -132,9 +159,9 @@ impl<'a, const N: u32> AsyncStore<'a, N> {
         let square = self.sent % Self::PANEL_SQUARES;
         if square == 0 {
             wait_for_stores::<1>();
-            sync_warp();
+            self.meet();
         }
-        store_matrix(self.slot(square, lane()), from_fn(|i| round_pair(results[2 * i], results[2 * i + 1])));
+        self.stage(square, lane(), from_fn(|i| round_pair(results[2 * i], results[2 * i + 1])));
         self.sent += 1;
         square + 1 == Self::PANEL_SQUARES
     }
@@ -144,18 +171,32 @@ impl<'a, const N: u32> AsyncStore<'a, N> {
     /// # Safety
     /// The whole warp must call this together.
     unsafe fn dispatch(&mut self) {
-        let slot = self.staging + self.half;
-        let (c, row, col) = (&self.params.epilogue.c, self.corner.row, self.corner.col + 16 * self.sent - Self::PANEL);
-        if c.access == Access::Peeled {
+        let (Corner { entry, row, col }, before) = (self.corner, 16 * self.sent - Self::PANEL);
+        if epilogue_config().peels_rows() {
             sync_warp();
-            self.write_peeled(row, col);
+            self.write_peeled(row, col + before);
         } else {
             // Not on the other branch too, where it would wait for the last panel's writes to reach the cache.
             fence_shared_writes();
-            sync_warp();
+            self.meet();
             if elect_one() {
-                let [near, far] = EntryAxes::coordinates(self.corner.entry.wrapping_sub(c.mapped));
-                self.map.store(slot, [col, row, near, far]);
+                let (map, slot) = (self.block.map(Sm90Params::C_MAP), self.staging + self.half);
+                let [near, far] = EntryAxes::coordinates(entry.wrapping_sub(self.block.params.epilogue.c.mapped));
+                if input_config().is_swapped() {
+                    // The tile can end halfway down the panel.
+                    let shift = transposing_rank(Self::PANEL) * MMA_ROWS;
+                    for line in [0, Sm90::COL_STEP] {
+                        if before + shift + line < self.block.cols() {
+                            map.store(
+                                slot + line * 2 * Self::PANEL,
+                                [row - shift, col + before + shift + line, near, far],
+                            );
+                        }
+                    }
+                } else {
+                    map.store(slot, [col + before, row, near, far]);
+                }
+                commit_stores();
             }
         }
         self.half ^= Sm90::STAGING_BYTES / 2;
@@ -168,9 +209,10 @@ impl<'a, const N: u32> AsyncStore<'a, N> {
     ///
     /// # Safety
     /// The whole warp must call this together, with the panel in the current half and the one before in the other.
+    /// The inputs must not be swapped.
     unsafe fn write_peeled(&self, row: u32, col: u32) {
         const SECTOR: u32 = 16;
-        let (Params { m, n, epilogue, .. }, lane) = (self.params, lane());
+        let (Params { m, n, epilogue, .. }, lane) = (self.block.params, lane());
         let cols = (*n as u32).saturating_sub(col).min(Self::PANEL);
         let (line, own) = (lane / 2, lane % 2);
         if cols == 0 || row + line >= *m as u32 {

@@ -2,15 +2,17 @@
 
 use core::mem::zeroed;
 
-use oxgemm_core::kernel::{Coord, MMA_ROWS, Params};
 use oxgemm_core::types::Half;
 
+use super::Block;
 use super::pipeline::Corner;
 use crate::arch::arithmetic::DeviceElement;
 use crate::arch::memory::global;
-use crate::arch::thread::lane;
+use crate::arch::outlined::input_config;
+use crate::arch::thread::{lane, opaque_address};
+use crate::arch::wgmma::transpose_matrix;
 use crate::epilogue::Fragment;
-use crate::epilogue::post_ops::{AffineMap, PostOps};
+use crate::epilogue::post_ops::PostOps;
 
 fn widen_pair(pair: u32) -> [f32; 2] {
     [Half(pair as u16).widen(), Half((pair >> 16) as u16).widen()]
@@ -18,63 +20,79 @@ fn widen_pair(pair: u32) -> [f32; 2] {
 
 /// A lane's part of a warp's 16×`N` results.
 pub struct MmaFragment<const N: u32> {
-    /// Its first row and column, and those of C from there on.
+    /// The row and column in C of the first pair that it loads, and the rows and columns from there on.
     place: [u64; 2],
     left: [u32; 2],
-    /// The bias: a pair for each eight columns, or else the values of its two rows.
+    /// The bias: a pair for each eight columns of the product, or else the values of its two rows.
     pairs: [u32; 32],
     rows: [u16; 2],
 }
 
-impl<const N: u32> MmaFragment<N> {
-    /// Starts to bring the addend of a warp's strip of `tile` into the L2 cache.
-    ///
-    /// # Safety
-    /// The tile's entry must exist.
-    pub unsafe fn prefetch_addend(params: &Params, tile: Coord, warp: u32) {
-        let (addend, lane) = (AffineMap::of(&params.epilogue.addend, tile.entry, 2), lane());
-        let row = tile.row + u64::from(warp * MMA_ROWS + lane / 2);
-        for line in 0..N.div_ceil(128) {
-            let col = tile.col + u64::from(128 * line + 64 * (lane % 2));
-            global::prefetch_if(row < params.m && col < params.n, addend.at([row, col]));
-        }
-    }
+/// Whether the bias has a value for each column of the product.
+fn has_pairs(post_ops: &PostOps) -> bool {
+    post_ops.config.has_column_bias() && !input_config().is_swapped()
+}
 
-    /// Starts to load the bias of the strip at `corner`.
+impl<const N: u32> MmaFragment<N> {
+    /// Starts to load the bias of the strip at `corner` of the product.
     ///
     /// # Safety
-    /// C must be planned for the async store, so the addend and any bias for each column lie in aligned pairs.
-    pub unsafe fn new(params: &Params, post_ops: &PostOps, corner: Corner) -> Self {
-        let (row, col) = (corner.row + lane() / 4, corner.col + lane() % 4 * 2);
-        let left = [(params.m as u32).saturating_sub(row), (params.n as u32).saturating_sub(col)];
+    /// C must be planned for the async store, so the addend and any bias for each column lie in aligned pairs. If the
+    /// inputs are swapped there is no other bias.
+    pub unsafe fn new(block: &Block<'_>, post_ops: &PostOps, corner: Corner) -> Self {
+        let (is_swapped, [m, n]) = (input_config().is_swapped(), [block.params.m as u32, block.params.n as u32]);
+        let ([row, col], [rows, cols]) = match is_swapped {
+            true => ([corner.col, corner.row], [n.min(corner.col + block.cols()), m]),
+            false => ([corner.row, corner.col], [m, n]),
+        };
+        let (row, col) = (row + lane() / 4, col + lane() % 4 * 2);
+        let left = [rows.saturating_sub(row), cols.saturating_sub(col)];
         let mut fragment = Self { place: [row.into(), col.into()], left, pairs: zeroed(), rows: [0; 2] };
-        let first = post_ops.bias.at(fragment.place);
-        if post_ops.config.has_column_bias() {
+        if has_pairs(post_ops) {
+            let first = post_ops.bias.at(fragment.place);
             for j in 0..N / 8 {
                 fragment.pairs[j as usize] = global::load_if(8 * j < left[1], first + u64::from(16 * j));
             }
-        }
-        let has_rows = post_ops.config.has_bias() && !post_ops.config.has_column_bias();
-        for half in 0..2 {
-            let address = first + u64::from(8 * half) * post_ops.bias.steps[0];
-            fragment.rows[half as usize] = global::load_if(has_rows && 8 * half < left[0], address);
+        } else if post_ops.config.has_bias() {
+            for half in 0..2 {
+                let row = corner.row + lane() / 4 + 8 * half;
+                let address = post_ops.bias.at(if is_swapped { [0, row.into()] } else { [row.into(), 0] });
+                fragment.rows[half as usize] = global::load_if(row < m, address);
+            }
         }
         fragment
+    }
+
+    /// The addend's pairs in one `half` of the product's rows.
+    ///
+    /// # Safety
+    /// As for [`Fragment::read_addend`].
+    unsafe fn load_addend(&self, post_ops: &PostOps, half: u32) -> [u32; 32] {
+        let (first, down, mut pairs) =
+            (post_ops.addend.at(self.place), 8 * post_ops.addend.steps[0], zeroed::<[u32; 32]>());
+        if input_config().is_swapped() {
+            let (rows, mut address) =
+                (if 8 * half < self.left[1] { self.left[0] } else { 0 }, first + u64::from(16 * half));
+            for j in 0..N / 8 {
+                pairs[j as usize] = global::load_if(8 * j < rows, address);
+                address = opaque_address(address + down);
+            }
+            (0..N as usize / 8).for_each(|j| pairs[j] = transpose_matrix(pairs[j]));
+        } else {
+            let (cols, address) =
+                (if 8 * half < self.left[0] { self.left[1] } else { 0 }, first + u64::from(half) * down);
+            for j in 0..N / 8 {
+                pairs[j as usize] = global::load_if(8 * j < cols, address + u64::from(16 * j));
+            }
+        }
+        pairs
     }
 }
 
 impl<const N: u32> Fragment<f32> for MmaFragment<N> {
     unsafe fn read_addend(&self, post_ops: &PostOps, mut add: impl FnMut(usize, f32)) {
-        // A module for calls with no beta has no registers for these loads.
-        if !post_ops.config.uses_beta() {
-            return;
-        }
         for half in 0..2 {
-            let first = post_ops.addend.at(self.place) + u64::from(8 * half) * post_ops.addend.steps[0];
-            let (cols, mut pairs) = (if 8 * half < self.left[0] { self.left[1] } else { 0 }, zeroed::<[u32; 32]>());
-            for j in 0..N / 8 {
-                pairs[j as usize] = global::load_if(8 * j < cols, first + u64::from(16 * j));
-            }
+            let pairs = self.load_addend(post_ops, half);
             for i in 0..N as usize / 4 {
                 add(i / 2 * 4 + half as usize * 2 + i % 2, widen_pair(pairs[i / 2])[i % 2]);
             }
@@ -82,7 +100,7 @@ impl<const N: u32> Fragment<f32> for MmaFragment<N> {
     }
 
     unsafe fn read_bias(&self, post_ops: &PostOps, mut add: impl FnMut(usize, f32)) {
-        if post_ops.config.has_column_bias() {
+        if has_pairs(post_ops) {
             (0..N as usize / 2).for_each(|i| add(i, widen_pair(self.pairs[i / 4])[i % 2]));
         } else {
             (0..N as usize / 2).for_each(|i| add(i, Half(self.rows[i / 2 % 2]).widen()));

@@ -2,7 +2,10 @@
 //!
 //! Blocks are persistent. Two threads fill a pipeline of shared-memory stages by TMA, and each warpgroup
 //! multiplies 64 rows of the tile. TMA pads ragged edges with zeros, and rounds `f32` to TF32. `wgmma`
-//! reads 16-bit inputs in either orientation, and TF32 ones along k alone.
+//! reads 16-bit inputs in either orientation, and TF32 ones along k alone: any other A goes through registers.
+//!
+//! With its inputs [swapped](oxgemm_core::kernel::InputConfig::is_swapped), a tile is as narrow as the launch says,
+//! and is transposed on its way to C. Only the stores know of that.
 //!
 //! A cluster is either a pair of blocks on neighbouring tiles, each loading half of the input that they share, or some
 //! blocks that share one tile's values of k. Wherever k is split a block takes just one tile, so it has one number of
@@ -13,33 +16,45 @@ mod consumer;
 mod fragment;
 mod pipeline;
 mod producer;
+mod tf32;
 
 use oxgemm_core::ElementType;
-use oxgemm_core::kernel::{Access, Coord, Params, Sm90, TensorMap, WorkTile};
+use oxgemm_core::kernel::{Coord, Params, Sm90, Sm90Params, Sm90Tiles, TensorMap, WorkTile};
 
 use self::pipeline::PipelineState;
 use self::producer::ProducerTile;
 use crate::arch::arithmetic::DeviceElement;
 use crate::arch::cluster::{claim_registers, elect_one, publish_barriers, release_registers};
+use crate::arch::outlined::{epilogue_config, input_config};
 use crate::arch::pdl::launch_dependents;
 use crate::arch::thread::{block_idx_x, grid_dim_x, opaque_each_time, warp_idx};
 use crate::arch::tma::Map;
-use crate::arch::wgmma::{Accumulator, Wgmma};
 use crate::epilogue::warp::{StagingArea, k_rank};
 
 /// What a block knows of itself. After inlining, `tile`, `input` and `depth` are constants.
 #[derive(Clone, Copy)]
 struct Block<'a> {
     params: &'a Params,
+    tiles: &'a Sm90Tiles,
+    /// The largest tile.
     tile: [u32; 2],
     /// The inputs' type, and the values of k in a step.
     input: ElementType,
     depth: u32,
-    /// The tensor maps of A, B and C.
-    maps: [Map; 3],
+    /// The address of the tensor maps.
+    maps: u64,
 }
 
 impl Block<'_> {
+    fn map(&self, index: usize) -> Map {
+        Map(self.maps + (index * size_of::<TensorMap>()) as u64)
+    }
+
+    /// The columns of this launch's tiles.
+    fn cols(&self) -> u32 {
+        if input_config().is_swapped() { self.tiles.cols } else { self.tile[1] }
+    }
+
     /// The blocks that share each other's loads: this one, and its partner if it has one.
     fn partners(&self) -> u32 {
         self.params.cluster[0] * self.params.cluster[1]
@@ -71,20 +86,23 @@ impl Block<'_> {
     fn work_tile(&self, index: u64) -> WorkTile {
         let work @ WorkTile { corner: Coord { entry, row, col }, .. } =
             self.params.scheduler.work_tile(index, k_rank(self.params));
-        let shift = |axis: usize| u64::from((self.params.cluster[axis] - 1) * self.pair_rank() * self.tile[axis]);
-        WorkTile { corner: Coord { entry, row: row + shift(0), col: col + shift(1) }, ..work }
+        let shift = |axis: usize, len: u32| u64::from((self.params.cluster[axis] - 1) * self.pair_rank() * len);
+        WorkTile {
+            corner: Coord { entry, row: row + shift(0, self.tile[0]), col: col + shift(1, self.cols()) },
+            ..work
+        }
     }
 }
 
 /// # Safety
 /// The launch and the parameters must be the planner's for this variant, and `maps` the address of its tensor maps.
-pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: u32, const N: u32, const K: u32>(maps: u64, params: &Params)
-where
-    Accumulator<N>: Wgmma,
-{
+pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: u32, const N: u32, const K: u32>(
+    maps: u64,
+    tiles: &Sm90Tiles,
+    params: &Params,
+) {
     let geometry = const { Sm90::new(T::ELEMENT_TYPE, [M, N, K]) };
-    let maps = [0, 1, 2].map(|i| Map(maps + i * size_of::<TensorMap>() as u64));
-    let block = Block { params, tile: [M, N], input: T::ELEMENT_TYPE, depth: K, maps };
+    let block = Block { params, tiles, tile: [M, N], input: T::ELEMENT_TYPE, depth: K, maps };
 
     let warp = warp_idx();
     // A warp sets up its barriers one after another, so they all take some.
@@ -99,10 +117,14 @@ where
         StagingArea::of(&params.smem, warp).init_cluster_reduce(N, params.cluster[2]);
     }
     if warp == geometry.consumer_warps && elect_one() {
-        maps[0].prefetch_map();
-        maps[1].prefetch_map();
-        if params.epilogue.c.access == Access::Tma {
-            maps[2].prefetch_map();
+        for input in 0..2 {
+            block.map(input).prefetch_map();
+            if input_config().is_k_major(input) && tiles.loads[input].edge_len != tiles.loads[input].len {
+                block.map(Sm90Params::EDGE_MAPS + input).prefetch_map();
+            }
+        }
+        if epilogue_config().stores_async() && !epilogue_config().peels_rows() {
+            block.map(Sm90Params::C_MAP).prefetch_map();
         }
     }
     // Otherwise a producer does, near the end.

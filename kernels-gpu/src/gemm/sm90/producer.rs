@@ -3,10 +3,11 @@
 //! A lone thread takes some five clocks an instruction, and a small tile's step lasts under 200. So each has its own
 //! warp, and each way of copying its own short loop.
 
-use oxgemm_core::kernel::{EntryAxes, Matrix, Sm90, WorkTile};
+use oxgemm_core::kernel::{EntryAxes, Matrix, Sm90, Sm90Params, WorkTile};
 
 use super::Block;
 use super::pipeline::{Corner, PipelineState};
+use crate::arch::outlined::input_config;
 use crate::arch::pdl::{launch_dependents, wait_for_previous_kernel};
 use crate::arch::thread::opaque;
 use crate::tile::entry_address;
@@ -55,16 +56,19 @@ impl ProducerTile {
         is_first: bool,
         is_last: bool,
     ) {
-        let (smem, map) = (&block.params.smem, block.maps[INPUT]);
-        let len = if INPUT == 0 && K_CONTIGUOUS { smem.a_rows } else { block.tile[INPUT] };
-        let box_len = Sm90::copy_len(len, K_CONTIGUOUS, MULTICAST);
+        let (smem, load) = (&block.params.smem, &block.tiles.loads[INPUT]);
+        // A block past C's edge loads the last tile again, which is quicker than padding.
+        let start = if INPUT == 0 { self.corner.row } else { self.corner.col }.min(load.edge_start);
+        let len = if start == load.edge_start { load.edge_len } else { load.len };
+        let map = block.map(if K_CONTIGUOUS && len != load.len { Sm90Params::EDGE_MAPS + INPUT } else { INPUT });
+        let box_len = if K_CONTIGUOUS { len / MULTICAST } else { Sm90::panel(block.input, block.tile[INPUT]) };
         let own = (MULTICAST - 1) * block.pair_rank() * box_len;
-        let across = if INPUT == 0 { self.corner.row } else { self.corner.col } + own;
+        let across = start + own;
         // Calls `copy` with each of this block's boxes: its offset in the input's part of a stage, and its coordinates.
         let for_each_box = |k: u32, copy: &dyn Fn(u32, [u32; 4])| {
-            for turn in 0..if K_CONTIGUOUS { 1 } else { len.div_ceil(MULTICAST * box_len) } {
+            for turn in 0..if K_CONTIGUOUS { 1 } else { block.tile[INPUT].div_ceil(MULTICAST * box_len) } {
                 let line = turn * MULTICAST * box_len;
-                if K_CONTIGUOUS || line + MULTICAST * box_len <= len || own == 0 {
+                if K_CONTIGUOUS || own + line < len {
                     let at = if K_CONTIGUOUS {
                         [k, across + line, self.plane[0], self.plane[1]]
                     } else {
@@ -114,7 +118,7 @@ pub unsafe fn run<const INPUT: usize>(block: &Block<'_>, mut tile: ProducerTile)
     let (mut stage, mut is_first) = (PipelineState::at(&params.smem, 0), 1);
     loop {
         let (first, last) = (opaque(is_first) == 1, block.tile_after(tile.index).is_none());
-        match (!block.input.is_half() || input::<INPUT>(block).column_major, params.cluster[1 - INPUT]) {
+        match (input_config().is_k_major(INPUT), params.cluster[1 - INPUT]) {
             (true, 1) => tile.copy::<INPUT, true, 1>(block, &mut stage, first, last),
             (true, _) => tile.copy::<INPUT, true, 2>(block, &mut stage, first, last),
             (false, 1) => tile.copy::<INPUT, false, 1>(block, &mut stage, first, last),

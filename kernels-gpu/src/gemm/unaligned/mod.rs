@@ -11,10 +11,11 @@ use self::loader::TileLoader;
 use super::atom::{Atom, Hmma, Mode, Variant, warp_place};
 use crate::arch::cluster::publish_barriers;
 use crate::arch::memory::shared_base;
+use crate::arch::outlined::epilogue_config;
 use crate::arch::pdl::{launch_dependents, wait_for_previous_kernel};
-use crate::arch::thread::{block_idx_x, opaque, opaque_each_time, sync_threads, warp_idx};
-use crate::epilogue::Epilogue;
+use crate::arch::thread::{block_idx_x, opaque, opaque_each_time, sync_threads, thread_idx_x, warp_idx};
 use crate::epilogue::warp::{StagingArea, k_rank};
+use crate::epilogue::{Epilogue, output_size};
 use crate::tile::Window;
 
 /// Adds the products of the stage at shared address `stage`.
@@ -45,6 +46,10 @@ pub unsafe fn run<V: Variant, const M: u32, const N: u32, const K: u32, const CO
     // Registers are too few to keep it until the end.
     let index = || opaque_each_time(block_idx_x() >> params.cluster[2].trailing_zeros()).into();
     let WorkTile { corner, input_entry: entry, k_steps } = params.scheduler.work_tile(index(), k_rank(params));
+    if epilogue_config().uses_beta() {
+        let addend = Window::new(&params.epilogue.addend, [params.m, params.n], corner);
+        addend.prefetch([M, N], output_size::<V::Input>(), thread_idx_x(), V::GEOMETRY.threads);
+    }
     let first = k_steps.start * u64::from(K);
     let depth = (params.k.min(k_steps.end * u64::from(K)) - first) as u32;
     let (a, b) = (&params.a.transposed(), &params.b);
@@ -97,5 +102,12 @@ pub unsafe fn run<V: Variant, const M: u32, const N: u32, const K: u32, const CO
         (stage, left) = (stage ^ smem.stage_bytes, left - K as i32);
     }
     let epilogue = Epilogue::new(&params.epilogue, || params.scheduler.entry(index()));
-    StagingArea::of(smem, warp_idx()).store::<V::Input, V::Input, COLS>(&atom.first_strip(), params, true, c, epilogue);
+    StagingArea::of(smem, warp_idx()).store::<V::Input, V::Input, COLS>(
+        &atom.first_strip(),
+        params,
+        true,
+        false,
+        c,
+        epilogue,
+    );
 }

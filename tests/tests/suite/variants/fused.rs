@@ -1,4 +1,4 @@
-//! The post-ops in every kernel. Each `EpilogueConfig` is compiled anew, so the kernels are spread over several tests.
+//! The post-ops in every kernel.
 
 use oxgemm::Rounding;
 use oxgemm_core::epilogue::ACTIVATIONS;
@@ -42,7 +42,9 @@ fn applies_every_post_op(variant: &'static Variant) {
     if variant.family == Family::Reduce {
         (split_k, space.least_depth) = (3, 800);
     }
-    let target = Target::Resident(force(&gpu(), Overrides { variant: Some(variant), ..schedule([1; 3], split_k, 2) }));
+    let swaps = Some(variant.family == Family::Sm90 && variant.index() % 4 < 2);
+    let overrides = Overrides { variant: Some(variant), swaps, ..schedule([1; 3], split_k, 2) };
+    let target = Target::Resident(force(&gpu(), overrides));
     let [all, stochastic] = settings(variant);
     // A sum has no more than rounding, but the same kernels run the epilogue of a product with no k.
     let products = Space { operations: vec![Operation::Gemm], ..space.clone() }
@@ -57,7 +59,8 @@ fn applies_them_in_async_stores_and_cluster_reduces(variant: &'static Variant) {
     let types = [[ElementType::F16, ElementType::Bf16][variant.index() % 2]; 2];
     let target = |overrides| Target::Resident(force(&gpu(), Overrides { variant: Some(variant), ..overrides }));
     let [all, stochastic] = settings(variant);
-    for (like, cluster) in [(all, [2, 1, 1]), (Fused { rounding: Rounding::Nearest, ..stochastic }, [1; 3])] {
+    let column_bias = Fused { rounding: Rounding::Nearest, ..stochastic };
+    for (like, cluster, swaps) in [(all, [2, 1, 1], false), (column_bias, [1; 3], false), (all, [1; 3], true)] {
         let in_pairs = space(variant).cases_like(types, like).prop_map(|mut case| {
             let (column_major, is_aligned) = (case.placements[2].column_major, case.seed % 2 == 0);
             let (multiple, margin) = if is_aligned { (8, 8) } else { (2, 2) };
@@ -68,8 +71,8 @@ fn applies_them_in_async_stores_and_cluster_reduces(variant: &'static Variant) {
             case.fused.bias.iter_mut().for_each(|(_, at)| in_lines(at));
             Case { m: case.m.next_multiple_of(multiple), n: case.n.next_multiple_of(multiple), ..case }
         });
-        let checked = check_each(in_pairs, 40, &target(schedule(cluster, 1, 2)));
-        assert_applied(variant, &checked, &["C by TMA", "C in peeled rows"]);
+        let checked = check_each(in_pairs, 40, &target(Overrides { swaps: Some(swaps), ..schedule(cluster, 1, 2) }));
+        assert_applied(variant, &checked, &["C by TMA", "C in peeled rows"][..if swaps { 1 } else { 2 }]);
     }
     if allows_cluster_k([variant.tile[0], variant.tile[1]]) {
         let checked = check_each(space(variant).cases_like(types, all), 20, &target(schedule([1, 1, 2], 1, 2)));
@@ -77,23 +80,13 @@ fn applies_them_in_async_stores_and_cluster_reduces(variant: &'static Variant) {
     }
 }
 
-macro_rules! shards {
-    ($($name:ident)*) => {
-        const SHARDS: &[&str] = &[$(stringify!($name)),*];
-        $(
-            #[test]
-            #[ignore = "needs a Hopper GPU"]
-            fn $name() {
-                for variant in VARIANTS.iter().filter(|it| SHARDS[it.index() % SHARDS.len()] == stringify!($name)) {
-                    if variant.family != Family::Realign {
-                        applies_every_post_op(variant);
-                    }
-                    if variant.family == Family::Sm90 && !variant.rounds_to_tf32() {
-                        applies_them_in_async_stores_and_cluster_reduces(variant);
-                    }
-                }
-            }
-        )*
-    };
+fn applies_them_everywhere(variant: &'static Variant) {
+    if variant.family != Family::Realign {
+        applies_every_post_op(variant);
+    }
+    if variant.family == Family::Sm90 && !variant.rounds_to_tf32() {
+        applies_them_in_async_stores_and_cluster_reduces(variant);
+    }
 }
-shards!(first second third fourth fifth sixth seventh eighth);
+
+sharded!(in_every_kernel, "needs a Hopper GPU", _, applies_them_everywhere);

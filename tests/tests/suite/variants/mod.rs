@@ -1,5 +1,27 @@
 //! Forces every kernel in the variant table, and every path, through random cases, and fails if one did not run them.
 
+/// Defines a module of tests, which between them call `$test` on each variant of some families.
+///
+/// Each configuration of a kernel is compiled anew, and the driver compiles one at a time in each process.
+macro_rules! sharded {
+    ($name:ident, $needs:literal, $families:pat, $test:ident) => {
+        sharded!($name, $needs, $families, $test, first 0 second 1 third 2 fourth 3 fifth 4 sixth 5 seventh 6 eighth 7);
+    };
+    ($name:ident, $needs:literal, $families:pat, $test:ident, $($shard:ident $index:literal)*) => {
+        mod $name {
+            use super::*;
+            $(
+                #[test]
+                #[ignore = $needs]
+                fn $shard() {
+                    let variants = VARIANTS.iter().filter(|variant| matches!(variant.family, $families));
+                    variants.skip($index).step_by(8).for_each($test);
+                }
+            )*
+        }
+    };
+}
+
 mod fused;
 
 use std::num::NonZeroU32;
@@ -121,22 +143,13 @@ fn split_k(variant: &'static Variant) {
     }
 }
 
-#[test]
-#[ignore = "needs a GPU"]
-fn every_fma_gemm() {
-    each_of(Family::Fma, portable);
-}
-
-#[test]
-#[ignore = "needs a GPU with fast f64 tensor cores"]
-fn every_dmma_gemm() {
-    each_of(Family::Dmma, portable);
-}
+sharded!(every_fma_gemm, "needs a GPU", Family::Fma, portable);
+sharded!(every_dmma_gemm, "needs a GPU with fast f64 tensor cores", Family::Dmma, portable);
+sharded!(every_tmma_gemm, "needs an Ampere or later GPU", Family::Tmma, portable);
 
 #[test]
 #[ignore = "needs an Ampere or later GPU"]
-fn every_hmma_and_tmma_gemm() {
-    each_of(Family::Tmma, portable);
+fn every_hmma_gemm() {
     each_of(Family::Hmma, |variant| {
         let plans = exercise_variant(variant, space(variant), schedule([1; 3], 1, 0), 100);
         assert_some_plan_has(&plans, &["C vectorised", "C scalar"]);
@@ -223,39 +236,48 @@ fn every_reduction() {
     });
 }
 
-#[test]
-#[ignore = "needs a Hopper GPU"]
-fn every_sm90_gemm() {
-    each_of(Family::Sm90, |variant| {
-        // With one or two clusters, each takes many tiles, so stores are still in flight when the next tile starts.
-        for (cluster, most_clusters) in [([1, 1, 1], 2), ([2, 1, 1], 1), ([1, 2, 1], 2), ([2, 1, 1], 0)] {
-            let overrides = schedule(cluster, 1, most_clusters);
-            assert_some_plan_has(
-                &exercise_variant(variant, space(variant), overrides, 40),
-                &["C vectorised", "C scalar"],
-            );
-            if variant.rounds_to_tf32() {
-                continue;
-            }
-            // Few random cases have a C that the async store can write.
-            let plain = space(variant).cases().prop_map(|case| {
-                let [a, b, c] = case.placements;
-                let placements = [a, b, Placement { step: 1, backward: false, ..c }];
-                let (types, given) = ([case.types[0]; 2], [case.given[0], Given::Plain]);
-                let aligned = Placement { pitch: Pitch::Aligned, margin: 8, ..placements[2] };
-                let case = Case { types, given, beta: c64::ZERO, placements, ..case };
-                let [m, n] = [case.m, case.n].map(|len| len.next_multiple_of(8));
-                if case.seed.is_multiple_of(2) { Case { m, n, placements: [a, b, aligned], ..case } } else { case }
-            });
-            let plans = check_all(
-                plain,
-                30,
-                &Target::Resident(force(&gpu(), Overrides { variant: Some(variant), ..overrides })),
-            );
-            assert_some_plan_has(&plans, &["C by TMA", "C in peeled rows"]);
+sharded!(every_sm90_gemm, "needs a Hopper GPU", Family::Sm90, sm90);
+sharded!(every_sm90_width, "needs a Hopper GPU", Family::Sm90, sm90_widths);
+
+fn sm90(variant: &'static Variant) {
+    // With one or two clusters, each takes many tiles, so stores are still in flight when the next tile starts.
+    let schedules = [([1, 1, 1], 2), ([2, 1, 1], 1), ([1, 2, 1], 2), ([2, 1, 1], 0)];
+    for ((cluster, most_clusters), swaps) in schedules.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        let overrides = Overrides { swaps: Some(swaps), ..schedule(cluster, 1, most_clusters) };
+        let plans = exercise_variant(variant, space(variant), overrides, 40);
+        assert_some_plan_has(&plans, &["C vectorised", "C scalar"]);
+        if variant.rounds_to_tf32() {
+            continue;
         }
-        split_k(variant);
-    });
+        // Few random cases have a C that the async store can write.
+        let plain = space(variant).cases().prop_map(|case| {
+            let [a, b, c] = case.placements;
+            let placements = [a, b, Placement { step: 1, backward: false, ..c }];
+            let (types, given) = ([case.types[0]; 2], [case.given[0], Given::Plain]);
+            let aligned = Placement { pitch: Pitch::Aligned, margin: 8, ..placements[2] };
+            let case = Case { types, given, beta: c64::ZERO, placements, ..case };
+            let [m, n] = [case.m, case.n].map(|len| len.next_multiple_of(8));
+            if case.seed.is_multiple_of(2) { Case { m, n, placements: [a, b, aligned], ..case } } else { case }
+        });
+        let plans =
+            check_all(plain, 30, &Target::Resident(force(&gpu(), Overrides { variant: Some(variant), ..overrides })));
+        assert_some_plan_has(&plans, &["C by TMA", if swaps { "swapped" } else { "C in peeled rows" }]);
+    }
+    split_k(variant);
+    let any_strides = Space { inputs_are: Inputs::Anything, ..space(variant) };
+    assert_some_plan_has(&exercise_variant(variant, any_strides, Overrides::default(), 20), &["scratch\nadd"]);
+}
+
+fn sm90_widths(variant: &'static Variant) {
+    let overrides = Overrides { variant: Some(variant), swaps: Some(true), ..schedule([1; 3], 1, 0) };
+    let (target, [m, n, k]) = (Target::Resident(force(&gpu(), overrides)), variant.tile.map(|len| len as usize));
+    let (precision, placements) = (space(variant).precision, Placement::LAYOUTS[2]);
+    for width in [n, n - 8, n - 16, n - 24] {
+        // So wide a C has no idle multiprocessor for a second, narrower row of tiles.
+        let case = Case { precision, placements, ..Case::gemm(variant.types.a, [width - 3, 300 * m - 8, 2 * k]) };
+        let plan = check(&case, &target);
+        assert!(plan.contains(&format!("swapped inputs, {width} rows")), "{plan}");
+    }
 }
 
 #[test]
@@ -273,11 +295,7 @@ fn every_unaligned_gemm() {
 
 #[test]
 #[ignore = "needs a Hopper GPU"]
-fn repacking_whole_and_in_panels() {
-    each_of(Family::Sm90, |variant| {
-        let any_strides = Space { inputs_are: Inputs::Anything, ..space(variant) };
-        assert_some_plan_has(&exercise_variant(variant, any_strides, Overrides::default(), 20), &["scratch\nadd"]);
-    });
+fn repacking_in_panels() {
     let in_panels = |family: Family, input: ElementType| {
         let variant = VARIANTS.iter().find(|variant| variant.family == family && variant.types.a == input).unwrap();
         let most = [700, 700, 140 / input.size() as usize];

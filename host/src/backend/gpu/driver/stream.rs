@@ -18,6 +18,9 @@ const PER_THREAD: usize = 2;
 /// mapping it again would cost milliseconds.
 pub const DEFAULT_SCRATCH_BYTES: u64 = 1 << 30;
 
+/// The most scratch that a stream holds on to between calls. A call that needs more hides the time to take it.
+const MOST_KEPT_BYTES: usize = 64 << 20;
+
 #[derive(Debug)]
 pub struct Stream {
     pub context: &'static Context,
@@ -25,6 +28,14 @@ pub struct Stream {
     /// Whether it is ours to destroy, and not the caller's.
     is_owned: bool,
     memory: Mutex<Memory>,
+    kept: Mutex<KeptScratch>,
+}
+
+/// Scratch that one call after another uses. Its address is zero if there is none.
+#[derive(Debug, Default)]
+struct KeptScratch {
+    address: u64,
+    bytes: usize,
 }
 
 #[derive(Debug, Default)]
@@ -50,7 +61,7 @@ impl Stream {
             if waits_for_legacy { CUstream_flags::CU_STREAM_DEFAULT } else { CUstream_flags::CU_STREAM_NON_BLOCKING };
         // SAFETY: the driver writes one handle.
         unsafe { call!(cuStreamCreate(&mut raw, flags as u32)) }?;
-        Ok(Self { context, raw, is_owned: true, memory: Mutex::default() })
+        Ok(Self { context, raw, is_owned: true, memory: Mutex::default(), kept: Mutex::default() })
     }
 
     /// # Safety
@@ -71,7 +82,7 @@ impl Stream {
             "stream {raw:p} is not in the primary context of GPU {}; pass its own GPU's number, or create it there",
             context.ordinal
         );
-        Ok(Self { context, raw, is_owned: false, memory: Mutex::default() })
+        Ok(Self { context, raw, is_owned: false, memory: Mutex::default(), kept: Mutex::default() })
     }
 
     fn memory(&self) -> MutexGuard<'_, Memory> {
@@ -121,6 +132,8 @@ impl Drop for Stream {
         if check_not_inherited().is_err() {
             return;
         }
+        let kept = self.kept.get_mut().unwrap_or_else(PoisonError::into_inner).address;
+        self.memory().deferred.extend((kept != 0).then_some(kept));
         self.enter_uncaptured("freeing").iter().for_each(Queue::free_deferred);
         let _current = self.context.enter();
         // SAFETY: the driver keeps the pool, and the stream, until the queued work is done with them.
@@ -183,16 +196,30 @@ impl Queue<'_> {
     /// Uninitialised memory for one call, aligned to 256 bytes.
     pub fn scratch(&self, bytes: usize) -> Result<Scratch<'_>, Error> {
         if bytes == 0 {
-            return Ok(Scratch { queue: self, address: 0 });
+            return Ok(Scratch { queue: self, address: 0, kept: None });
         }
         // A graph's memory is its own, and needs no pool.
         if self.capture()?.is_some() {
-            return self.allocate(bytes).map(|address| Scratch { queue: self, address });
+            return self.allocate(bytes).map(|address| Scratch { queue: self, address, kept: None });
         }
         let (mut address, pool) = (0, self.scratch_pool()?);
         // SAFETY: the driver writes one address.
         self.ask_for(bytes, || unsafe { call!(cuMemAllocFromPoolAsync(&mut address, bytes, pool, self.stream.raw)) })?;
-        Ok(Scratch { queue: self, address })
+        Ok(Scratch { queue: self, address, kept: None })
+    }
+
+    /// The same, for a call that queues all its work at once. It is the last such call's where that is safe: the stream
+    /// orders the two, unless another thread is still queueing its own, or a graph is to run it at some other time.
+    pub fn reused_scratch(&self, bytes: usize) -> Result<Scratch<'_>, Error> {
+        let may_reuse = (1..=MOST_KEPT_BYTES).contains(&bytes) && self.capture()?.is_none();
+        let Some(mut kept) = may_reuse.then(|| self.stream.kept.try_lock().ok()).flatten() else {
+            return self.scratch(bytes);
+        };
+        if kept.bytes < bytes {
+            drop(Scratch { queue: self, address: mem::take(&mut *kept).address, kept: None });
+            *kept = KeptScratch { address: mem::take(&mut self.scratch(bytes)?.address), bytes };
+        }
+        Ok(Scratch { queue: self, address: kept.address, kept: Some(kept) })
     }
 
     fn scratch_pool(&self) -> Result<CUmemoryPool, Error> {
@@ -253,16 +280,17 @@ impl Queue<'_> {
     }
 }
 
-/// Memory that is freed, in stream order, when this is dropped. Its address is zero if there is none.
+/// Memory that is freed in stream order, or left to the next call, when this is dropped. Its address is zero if there is none.
 pub struct Scratch<'a> {
     queue: &'a Queue<'a>,
     pub address: u64,
+    kept: Option<MutexGuard<'a, KeptScratch>>,
 }
 
 impl Scratch<'_> {
     /// Frees it after C is written, and reports a failure at once. A graph that kept it could only be launched once.
     pub fn free(mut self) -> Result<(), Error> {
-        let address @ 1.. = mem::take(&mut self.address) else { return Ok(()) };
+        let (address @ 1.., None) = (mem::take(&mut self.address), &self.kept) else { return Ok(()) };
         // SAFETY: the memory was allocated on this stream.
         unsafe { call!(cuMemFreeAsync(address, self.queue.stream.raw)) }.map_err(|why| why.with_wrote_c(true))
     }
@@ -270,7 +298,7 @@ impl Scratch<'_> {
 
 impl Drop for Scratch<'_> {
     fn drop(&mut self) {
-        if self.address != 0 {
+        if self.address != 0 && self.kept.is_none() {
             // SAFETY: the memory was allocated on this stream.
             unsafe { self.queue.free_in_drop(self.address) };
         }

@@ -3,6 +3,7 @@
 use oxgemm_core::kernel::{Access, CHUNK, Entries, Family, Matrix, vector_len};
 use oxgemm_core::problem::{Batch, Operand, Problem, Role, ScalarArg};
 
+use super::candidate::Candidate;
 use super::tensor::Tensor;
 
 /// `operand` as a kernel takes it, to be reached by `access`. Any list of offsets is at address `list` on the GPU.
@@ -50,11 +51,13 @@ pub fn is_realignment(problem: &Problem<'_>) -> bool {
         && rows_are_aligned(c, CHUNK / c.element.size())
 }
 
-/// Whether the sm90 kernel's async store can take the addend and the bias: it loads aligned pairs of columns.
-fn adds_in_pairs(problem: &Problem<'_>) -> bool {
+/// Whether the sm90 kernel's async store can take the addend and the bias: it loads aligned pairs of columns, and a
+/// bias for each row only if its inputs are not swapped.
+fn adds_in_pairs(problem: &Problem<'_>, is_swapped: bool) -> bool {
     let has_pairs =
         |term: &Operand<'_>| term.cols.stride == 1 && term.cols.len.is_multiple_of(2) && rows_are_aligned(term, 2);
-    let suits_bias = |bias: Operand<'_>| if bias.rows.stride == 0 { has_pairs(&bias) } else { bias.cols.stride == 0 };
+    let suits_bias =
+        |bias: Operand<'_>| if bias.rows.stride == 0 { has_pairs(&bias) } else { bias.cols.stride == 0 && !is_swapped };
     (problem.beta == ScalarArg::ZERO || has_pairs(problem.addend())) && problem.bias.is_none_or(suits_bias)
 }
 
@@ -63,7 +66,7 @@ pub fn of_input(family: Family, role: Role, input: &Operand<'_>, widest: Access)
     let vector_if = |is_possible| if is_possible && widest >= Access::Vector { Access::Vector } else { Access::Scalar };
     let lines = input.in_memory_order();
     let access = match family {
-        Family::Sm90 => return Some((Access::Tma, Some(Tensor::of_input(input, role, !input.element.is_half())?))),
+        Family::Sm90 => return Some((Access::Tma, Some(Tensor::of_sm90_input(input, role)?))),
         Family::Hmma => return Some((Access::Vector, Some(Tensor::of_input(input, role, false)?))),
         Family::Tmma | Family::Dmma => vector_if(has_chunks(&lines)),
         Family::Unaligned if !lines.cols.is_contiguous() || widest == Access::Scalar => Access::Scalar,
@@ -76,18 +79,20 @@ pub fn of_input(family: Family, role: Role, input: &Operand<'_>, widest: Access)
     Some((access, None))
 }
 
-/// How a kernel of `family`, in clusters of that shape, writes C.
-pub fn of_output(family: Family, problem: &Problem<'_>, cluster: [u32; 3], widest: Access) -> (Access, Option<Tensor>) {
-    let c = &problem.c;
+/// How a `candidate` writes C.
+pub fn of_output(candidate: &Candidate, problem: &Problem<'_>, widest: Access) -> (Access, Option<Tensor>) {
+    let (&Candidate { variant, cluster, is_swapped, .. }, c) = (candidate, &problem.c);
     // The async store takes 16-bit results that are rounded to the nearest, in contiguous rows, from blocks that have
     // all of k.
     let is_plain = c.element.is_half() && c.element == problem.types().a && problem.post_ops.rng.is_none();
-    let may_store_async = family == Family::Sm90 && widest >= Access::Peeled && cluster[2] == 1;
-    if may_store_async && is_plain && c.cols.is_contiguous() && adds_in_pairs(problem) {
+    let may_store_async = variant.family == Family::Sm90 && widest >= Access::Peeled && cluster[2] == 1;
+    if may_store_async && is_plain && c.cols.is_contiguous() && adds_in_pairs(problem, is_swapped) {
         // A TMA store can write on to the next multiple of 16 bytes, so rows must end on one.
         let whole_rows = (c.cols.len * u64::from(c.element.size())).is_multiple_of(Tensor::ALIGNMENT);
         let tensor = (widest == Access::Tma && whole_rows).then(|| Tensor::new(c, false)).flatten();
-        return (if tensor.is_some() { Access::Tma } else { Access::Peeled }, tensor);
+        if tensor.is_some() || !is_swapped {
+            return (if tensor.is_some() { Access::Tma } else { Access::Peeled }, tensor);
+        }
     }
     // The addend is read in the vectors that C is written in.
     let is_vector = widest >= Access::Vector

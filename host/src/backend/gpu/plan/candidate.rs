@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use oxgemm_core::kernel::{Family, Scheduler, Variant, allows_cluster_k};
+use oxgemm_core::kernel::{Family, Scheduler, Sm90, Variant, allows_cluster_k};
 use oxgemm_core::problem::{Axis, Batch, Operand, Problem};
 use oxgemm_core::ptx::Arch;
 
@@ -18,7 +18,8 @@ const MOST_LAYERS: u64 = u16::MAX as u64;
 
 const NO_CLUSTER: [u32; 3] = [1, 1, 1];
 
-/// A variant, the shape of its clusters, and how k is split.
+/// A variant, the shape of its clusters, and how k is split. Its tiles are those of the product, which is `Cᵀ` if the
+/// inputs are swapped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Candidate {
     pub variant: &'static Variant,
@@ -26,17 +27,32 @@ pub struct Candidate {
     pub cluster: [u32; 3],
     /// The splits of k, whose accumulators go to scratch if there are several.
     pub split_k: u32,
+    /// Whether the sm90 kernel takes B for A, and A for B.
+    pub is_swapped: bool,
+    /// The columns that it then leaves out of its tile.
+    pub trim: u32,
 }
 
 impl Candidate {
     /// Single blocks that each take all of k.
     pub fn plain(variant: &'static Variant) -> Self {
-        Self { variant, cluster: NO_CLUSTER, split_k: 1 }
+        Self { variant, cluster: NO_CLUSTER, split_k: 1, is_swapped: false, trim: 0 }
     }
 
-    /// The rows and columns of C that a cluster covers.
+    /// A block's rows and columns, and its step along k.
+    pub fn tile(&self) -> [u32; 3] {
+        let [m, n, k] = self.variant.tile;
+        [m, n - self.trim, k]
+    }
+
+    /// The product's entries, rows and columns, for a C of that `extent`.
+    pub fn product_extent(&self, extent @ [entries, rows, cols]: [u64; 3]) -> [u64; 3] {
+        if self.is_swapped { [entries, cols, rows] } else { extent }
+    }
+
+    /// The rows and columns that a cluster covers.
     pub fn footprint(&self) -> [u32; 2] {
-        [0, 1].map(|axis| self.variant.tile[axis] * self.cluster[axis])
+        [0, 1].map(|axis| self.tile()[axis] * self.cluster[axis])
     }
 
     /// The blocks in a cluster.
@@ -44,9 +60,9 @@ impl Candidate {
         self.cluster.iter().product()
     }
 
-    /// The footprints that cover `entries` matrices of `rows` by `cols`.
-    pub fn tiles(&self, [entries, rows, cols]: [u64; 3]) -> u64 {
-        let [height, width] = self.footprint();
+    /// The footprints that cover a C of that `extent`.
+    pub fn tiles(&self, extent: [u64; 3]) -> u64 {
+        let ([entries, rows, cols], [height, width]) = (self.product_extent(extent), self.footprint());
         entries * rows.div_ceil(height.into()) * cols.div_ceil(width.into())
     }
 
@@ -72,21 +88,33 @@ impl Candidate {
         self.tiles([1, extent[1], extent[2]]) <= Scheduler::MOST_PER_ENTRY && (self.loops_over_tiles() || has_blocks)
     }
 
-    /// Calls `consider` with each valid use of `variant` for a product. It splits k only to fill idle multiprocessors.
-    pub fn for_each(
-        planner: &Planner,
-        problem: &Problem<'_>,
-        variant: &'static Variant,
-        repack: &Repack,
-        mut consider: impl FnMut(Self),
-    ) {
+    /// The same with the width that soonest finishes a C of that `extent`: a narrow one that still fills whole waves.
+    fn fitted(self, extent: [u64; 3], multiprocessors: u32) -> Self {
+        /// What a tile costs apart from its columns, in columns.
+        const OVERHEAD: u32 = 32;
+        let wave = u64::from((multiprocessors * self.variant.resident_blocks / self.cluster_len()).max(1));
+        let time = |it: &Self| it.tiles(extent).div_ceil(wave).saturating_mul((it.tile()[1] + OVERHEAD).into());
+        let widths = (0..Sm90::WIDTHS).map(|steps| Self { trim: steps * Sm90::COL_STEP, ..self });
+        widths.min_by_key(time).filter(|_| self.is_swapped).unwrap_or(self)
+    }
+
+    /// Whether a narrower tile, or a cluster with no idle block, must do better on a C of that `extent`.
+    fn is_wasteful(&self, extent: [u64; 3]) -> bool {
+        let ([_, rows, cols], [m, n, _]) = (self.product_extent(extent), self.tile().map(u64::from));
+        (self.cluster[0] > 1 && rows <= m) || (self.cluster[1] > 1 && cols <= n) || (self.is_swapped && cols + 64 <= n)
+    }
+
+    /// Calls `consider` with each valid use of this [plain](Candidate::plain) or swapped candidate's variant for a
+    /// product. It splits k only to fill idle multiprocessors.
+    pub fn for_each(self, planner: &Planner, problem: &Problem<'_>, repack: &Repack, mut consider: impl FnMut(Self)) {
+        let Self { variant, is_swapped, .. } = self;
         let clusters: &[_] = match variant.family {
+            Family::Sm90 if is_swapped => &[NO_CLUSTER, [2, 1, 1], [1, 2, 1]],
             Family::Sm90 => &[NO_CLUSTER, [2, 1, 1], [1, 2, 1], [1, 1, 2], [1, 1, 4], [1, 1, 8]],
             Family::Unaligned if planner.props.arch() == Arch::Sm90 => &[NO_CLUSTER, [1, 1, 2], [1, 1, 4], [1, 1, 8]],
             _ => &[NO_CLUSTER],
         };
-        let plain = Self::plain(variant);
-        let (tiles, steps) = (plain.tiles(repack.panel()), plain.steps(problem.depth().unwrap_or(1)));
+        let (tiles, steps) = (self.tiles(repack.panel()), self.steps(problem.depth().unwrap_or(1)));
         // The splits of k that give each multiprocessor so many `blocks`, or as many as it holds.
         let room = |blocks: u32| {
             (u64::from(planner.props.multiprocessors * blocks.min(variant.resident_blocks)) / tiles).max(1)
@@ -96,8 +124,9 @@ impl Candidate {
 
         for &cluster in clusters.iter().filter(|cluster| cluster.iter().product::<u32>() <= planner.largest_cluster) {
             let cluster_k = u64::from(cluster[2]);
-            let is_wanted = cluster_k <= room(u32::MAX) || planner.overrides.cluster == Some(cluster);
-            let whole = Self { variant, cluster, split_k: 1 };
+            let whole = Self { cluster, ..self }.fitted(repack.panel(), planner.props.multiprocessors);
+            let is_forced = planner.overrides.cluster.map_or(planner.overrides.swaps == Some(true), |it| it == cluster);
+            let is_wanted = is_forced || (cluster_k <= room(u32::MAX) && !whole.is_wasteful(repack.panel()));
             let can_share =
                 cluster_k == 1 || (cluster_k <= steps && allows_cluster_k([variant.tile[0], variant.tile[1]]));
             if !is_wanted || !can_share || !whole.fits_grid(repack.panel()) {
@@ -109,7 +138,8 @@ impl Candidate {
             for blocks in [1, 2, u32::MAX] {
                 let wanted = planner.overrides.split_k.map_or(room(blocks) / cluster_k, |split_k| split_k.get().into());
                 let split_k = wanted.min(steps / cluster_k);
-                let split = Self { split_k: split_k as u32, ..whole };
+                // Narrower tiles would leave no room for the splits.
+                let split = Self { split_k: split_k as u32, cluster, ..self };
                 let fits_scratch = || partials(problem, split.split_k).is_some_and(|(_, bytes)| bytes <= spare_scratch);
                 if split_k >= fewest && split.fits_grid(repack.panel()) && fits_scratch() {
                     consider(split);
@@ -130,14 +160,17 @@ pub struct KernelConfig {
 
 impl KernelConfig {
     pub(super) fn new(candidate: Candidate, repack: &Repack) -> Self {
-        Self { candidate, repacks: repack.bytes() > 0 }
+        // The width follows from the rest.
+        Self { candidate: Candidate { trim: 0, ..candidate }, repacks: repack.bytes() > 0 }
     }
 }
 
 impl fmt::Display for KernelConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Candidate { variant, cluster: [down, across, deep], split_k } = self.candidate;
-        write!(f, "{}:{down}x{across}x{deep}:{split_k}{}", variant.name, if self.repacks { " on copies" } else { "" })
+        let Candidate { variant, cluster: [down, across, deep], split_k, is_swapped, .. } = self.candidate;
+        let (swapped, copies) =
+            (if is_swapped { " swapped" } else { "" }, if self.repacks { " on copies" } else { "" });
+        write!(f, "{}:{down}x{across}x{deep}:{split_k}{swapped}{copies}", variant.name)
     }
 }
 

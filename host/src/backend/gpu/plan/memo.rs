@@ -3,7 +3,8 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 
-use oxgemm_core::problem::{Batch, Operand, Problem};
+use oxgemm_core::kernel::{Access, EpilogueConfig};
+use oxgemm_core::problem::{Batch, Offsets, Operand, Problem};
 
 use super::Planner;
 use super::candidate::Candidate;
@@ -12,9 +13,19 @@ use crate::backend::gpu::scratch_layout::ALIGNMENT;
 
 const CAPACITY: usize = 64;
 
-/// All that a choice depends on: A, B and C with no more of each address than its alignment, whether TF32 is
-/// permitted and anything fused, and the planner.
-type Key = ([Operand<'static>; 3], [bool; 2], Planner);
+/// All that a choice depends on.
+#[derive(PartialEq)]
+struct Key {
+    /// A, B and C, with no more of each address than its alignment, and without their lists.
+    operands: [Operand<'static>; 3],
+    /// For each that has a list: its length, the alignment of its entries, and whether the GPU holds it.
+    lists: [Option<(u64, u32, bool)>; 3],
+    epilogue: EpilogueConfig,
+    /// Uneven entries of a fused operand rule out some panels.
+    has_uneven_terms: bool,
+    permits_tf32: bool,
+    planner: Planner,
+}
 
 pub type Choice = (Candidate, Repack);
 
@@ -22,17 +33,26 @@ thread_local! {
     static RECENT: RefCell<VecDeque<(Key, Choice)>> = const { RefCell::new(VecDeque::new()) };
 }
 
-/// `None` for listed offsets, which would take as long to compare as to plan.
+/// `None` unless it is a product.
 fn key(planner: &Planner, problem: &Problem<'_>) -> Option<Key> {
     let [a, b] = problem.factors()?;
     let detached = |&Operand { address, element, rows, cols, batch, conjugate }| {
-        let (address, Batch { axes, list }) = (address % ALIGNMENT, batch);
-        list.is_none().then_some(Operand { address, element, rows, cols, batch: Batch { axes, list: None }, conjugate })
+        let (address, batch) = (address % ALIGNMENT, Batch { axes: batch.axes, list: None });
+        Operand { address, element, rows, cols, batch, conjugate }
     };
-    // Uneven entries of a fused operand rule out some panels.
-    problem.addend.iter().chain(&problem.bias).try_for_each(|fused| fused.batch.stride().map(drop))?;
-    let flags = [problem.permits_tf32(), !problem.is_fused()];
-    Some(([detached(a)?, detached(b)?, detached(&problem.c)?], flags, *planner))
+    let list = |operand: &Operand<'_>| {
+        let list = operand.batch.list?;
+        let zeros = operand.entry_zeros().min(ALIGNMENT.ilog2());
+        Some((list.count(), zeros, matches!(list.offsets, Offsets::OnGpu { .. })))
+    };
+    Some(Key {
+        operands: [a, b, &problem.c].map(detached),
+        lists: [a, b, &problem.c].map(list),
+        epilogue: EpilogueConfig::of(problem, Access::Scalar),
+        has_uneven_terms: problem.addend.iter().chain(&problem.bias).any(|term| term.batch.stride().is_none()),
+        permits_tf32: problem.permits_tf32(),
+        planner: *planner,
+    })
 }
 
 /// What `choose` gives for a product, without calling it if this thread has lately planned the same one.

@@ -10,6 +10,7 @@ mod lists;
 mod memo;
 mod packed;
 mod repack;
+mod sm90;
 mod smem;
 mod step;
 mod steps;
@@ -50,6 +51,8 @@ pub struct Overrides {
     pub most_clusters: Option<NonZeroU32>,
     /// Whether inputs are copied to scratch.
     pub repacks: Option<bool>,
+    /// Whether the sm90 kernel swaps its inputs.
+    pub swaps: Option<bool>,
 }
 
 /// Everything but the problem that a plan depends on.
@@ -109,32 +112,43 @@ impl Planner {
 
     /// Calls `consider` with each candidate for a product, its repacking, and its clocks.
     fn each_product(&self, problem: &Problem<'_>, mut consider: impl FnMut(Candidate, &Repack, f64)) {
-        let to_tensors = |along_k: bool| Repack::to_tensors(problem, along_k, self.scratch_limit);
-        let (in_place, aligned) = (Repack::none(problem), to_tensors(false));
-        let for_tf32 = problem.permits_tf32().then(|| to_tensors(true)).flatten();
+        let to_tensors = |along_k| Repack::to_tensors(problem, along_k, self.scratch_limit);
+        let (in_place, aligned) = (Repack::none(problem), to_tensors([false; 2]));
+        // For TF32, `wgmma`'s B must lie along k. Its A is quicker so, which may repay a copy if nothing else has one.
+        let [for_tf32, for_swapped_tf32, k_major] = [[false, true], [true, false], [true; 2]]
+            .map(|along_k| problem.permits_tf32().then(|| to_tensors(along_k)).flatten());
+        let k_major = k_major.filter(|both| both.bytes() > 0 && for_tf32.is_some_and(|one| one.bytes() == 0));
+        // The repacks for each variant as it is, and with its inputs swapped.
         let repacks = |variant: &Variant| match variant.family {
-            _ if variant.rounds_to_tf32() && !problem.permits_tf32() => [None; 2],
-            Family::Sm90 if !self.permits_tma => [None; 2],
-            Family::Sm90 if variant.rounds_to_tf32() => [for_tf32.as_ref(), None],
-            Family::Hmma if self.is_outclassed(variant) => [None; 2],
-            Family::Sm90 | Family::Hmma => [aligned.as_ref(), None],
+            _ if variant.rounds_to_tf32() && !problem.permits_tf32() => [None; 3],
+            Family::Sm90 if !self.permits_tma => [None; 3],
+            Family::Sm90 if variant.rounds_to_tf32() => {
+                [for_tf32.as_ref(), k_major.as_ref(), for_swapped_tf32.as_ref()]
+            }
+            Family::Sm90 => [aligned.as_ref(), None, aligned.as_ref()],
+            Family::Hmma if self.is_outclassed(variant) => [None; 3],
+            Family::Hmma => [aligned.as_ref(), None, None],
             // It counts the values of k in 32 bits.
-            Family::Unaligned if problem.depth() < Some(1 << 30) => [Some(&in_place), None],
-            Family::Dmma if !self.props.has_fast_f64() => [None; 2],
-            Family::Tmma | Family::Dmma => [Some(&in_place), aligned.as_ref().filter(|repack| repack.bytes() > 0)],
-            Family::Gemv | Family::Fma | Family::Tiny => [Some(&in_place), None],
-            _ => [None; 2],
+            Family::Unaligned if problem.depth() < Some(1 << 30) => [Some(&in_place), None, None],
+            Family::Dmma if !self.props.has_fast_f64() => [None; 3],
+            Family::Tmma | Family::Dmma => [Some(&in_place), aligned.as_ref().filter(|it| it.bytes() > 0), None],
+            Family::Gemv | Family::Fma | Family::Tiny => [Some(&in_place), None, None],
+            _ => [None; 3],
         };
         let model = cost::Model::new(problem, &self.props);
-        let ways = |variant: &'static Variant| repacks(variant).into_iter().flatten().map(move |it| (variant, it));
-        for (variant, repack) in self.variants(problem).flat_map(ways) {
-            if variant.family != Family::Tiny {
-                let copying = model.copying(repack);
-                Candidate::for_each(self, problem, variant, repack, |candidate| {
-                    consider(candidate, repack, copying + model.multiplying(&candidate, repack));
-                });
-            } else if let Some(packed) = Packed::new(problem, variant, self) {
-                consider(Candidate::plain(variant), repack, model.packing(variant, &packed));
+        for variant in self.variants(problem) {
+            for (repack, is_swapped) in repacks(variant).into_iter().zip([false, false, true]) {
+                let (Some(repack), plain) = (repack, Candidate { is_swapped, ..Candidate::plain(variant) }) else {
+                    continue;
+                };
+                if variant.family != Family::Tiny {
+                    let copying = model.copying(repack);
+                    plain.for_each(self, problem, repack, |candidate| {
+                        consider(candidate, repack, copying + model.multiplying(&candidate, repack));
+                    });
+                } else if let Some(packed) = Packed::new(problem, variant, self) {
+                    consider(plain, repack, model.packing(variant, &packed));
+                }
             }
         }
     }
@@ -174,9 +188,10 @@ impl Planner {
     }
 
     /// A sort key that puts candidates that follow the overrides first.
-    fn mismatches(&self, candidate: &Candidate) -> [bool; 3] {
+    fn mismatches(&self, candidate: &Candidate) -> [bool; 4] {
         [
             self.overrides.variant.is_some_and(|variant| !std::ptr::eq(variant, candidate.variant)),
+            self.overrides.swaps.is_some_and(|swaps| swaps != candidate.is_swapped),
             self.overrides.cluster.is_some_and(|cluster| cluster != candidate.cluster),
             self.overrides.split_k.is_some_and(|split_k| split_k.get() != candidate.split_k),
         ]

@@ -16,8 +16,8 @@ const MOST_PANELS: u64 = 4096;
 pub struct Repack {
     /// The bytes of scratch for A's copy and for B's, or zero for an input that is read where it lies.
     pub copy_bytes: [u64; 2],
-    /// Whether the copies' lines run along k, as TF32 needs, whichever way the inputs' do.
-    pub along_k: bool,
+    /// Whether each one's lines must run along k, as TF32 needs, whichever way the input's do.
+    pub along_k: [bool; 2],
     /// It never cuts k, since C could not hold the accumulators in between.
     pub tiling: Tiling,
 }
@@ -30,17 +30,17 @@ pub fn copy_of<'a>(operand: &Operand<'a>, role: Role, along_k: bool) -> Option<(
 impl Repack {
     /// No copies, and all of C at once.
     pub fn none(problem: &Problem<'_>) -> Self {
-        Self { copy_bytes: [0; 2], along_k: false, tiling: Tiling::whole(problem, Order::ColumnMajor) }
+        Self { copy_bytes: [0; 2], along_k: [false; 2], tiling: Tiling::whole(problem, Order::ColumnMajor) }
     }
 
     /// The copies that make both inputs [`Tensor`]s, in the largest panels that take at most `limit` bytes.
-    pub fn to_tensors(problem: &Problem<'_>, along_k: bool, limit: u64) -> Option<Self> {
+    pub fn to_tensors(problem: &Problem<'_>, along_k: [bool; 2], limit: u64) -> Option<Self> {
         let ([a, b], mut tiling) = (problem.factors()?, Self::none(problem).tiling);
-        let copied = [(Role::A, a), (Role::B, b)]
-            .map(|(role, input)| Tensor::of_input(input, role, along_k).is_none().then_some((role, input)));
+        let copied = [(Role::A, a, along_k[0]), (Role::B, b, along_k[1])]
+            .map(|it @ (role, input, along_k)| Tensor::of_input(input, role, along_k).is_none().then_some(it));
         let entries_divide = problem.operands().all(|(_, operand)| operand.batch.stride().is_some());
         while tiling.count() <= MOST_PANELS {
-            let bytes = |(role, input): (Role, &Operand<'_>)| {
+            let bytes = |(role, input, along_k): (Role, &Operand<'_>, bool)| {
                 let (copy, bytes) = copy_of(&tiling.panel(0).narrow(*input, problem.dims(role)), role, along_k)?;
                 Tensor::of_input(&copy, role, along_k).map(|_| bytes.next_multiple_of(ALIGNMENT))
             };

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use oxgemm_core::kernel::{
-    Access, CopyParams, EpilogueConfig, EpilogueParams, Family, InputCopies, MMA_ROWS, PackedTile, Params, Scheduler,
-    Sm90, SmemLayout, Variant, panel,
+    Access, CopyParams, EpilogueConfig, EpilogueParams, Family, InputConfig, InputCopies, PackedTile, Params,
+    Scheduler, Sm90Tiles, SmemLayout, Variant,
 };
 use oxgemm_core::problem::{Problem, Role};
 use oxgemm_core::ptx::KernelKey;
@@ -12,17 +12,16 @@ use oxgemm_core::ptx::KernelKey;
 use super::candidate::{Candidate, MOST_BLOCKS};
 use super::lists::Lists;
 use super::packed::Packed;
+use super::sm90::{MapSpec, Sm90Launch};
 use super::tensor::Tensor;
 use super::{Planner, access, no_kernel, smem};
 use crate::error::Error;
 
 /// What a family's kernel takes before its [`Params`].
 #[derive(Clone, Debug)]
-#[expect(clippy::large_enum_variant, reason = "a box would cost each call an allocation")]
 pub enum FamilyParams {
     None,
-    /// For A, B and C: what a tensor map describes, and the box that it copies.
-    Tensors([Option<(Tensor, [u32; 2])>; 3]),
+    Sm90(Sm90Tiles, [Option<MapSpec>; 5]),
     Packed(PackedTile),
     Copies(InputCopies),
     /// A further copy, which the same launch makes.
@@ -51,52 +50,58 @@ impl<'a> Step<'a> {
         candidate: Candidate,
         lists: &Lists<'_>,
     ) -> Result<Self, Error> {
-        let (Candidate { variant, cluster, .. }, widest) =
+        let (Candidate { variant, cluster, is_swapped, .. }, widest) =
             (candidate, planner.overrides.widest_access.unwrap_or(Access::Tma));
         let is_packed = matches!(variant.family, Family::Tiny | Family::Packed);
         let packed =
             is_packed.then(|| Packed::new(problem, variant, planner).ok_or_else(|| no_kernel(problem))).transpose()?;
-        let input = |role: Role| match problem.get(role) {
+        let product = &if is_swapped { problem.transposed() } else { *problem };
+        let input = |role: Role| match product.get(role) {
             Some(input) => access::of_input(variant.family, role, input, widest).ok_or_else(|| no_kernel(problem)),
             None => Ok((Access::Scalar, None)),
         };
-        let mut accesses =
-            [input(Role::A)?, input(Role::B)?, access::of_output(variant.family, problem, cluster, widest)];
+        let mut accesses = [input(Role::A)?, input(Role::B)?, access::of_output(&candidate, problem, widest)];
         for ((access, _), (_, is_wide)) in accesses.iter_mut().zip(packed.iter().flat_map(Packed::units)) {
             *access = if is_wide { Access::Vector } else { Access::Scalar };
         }
         // An operand that is absent is never read, so C can fill its place.
         let matrix = |role: Role, (access, tensor): &(Access, Option<Tensor>)| {
-            let operand = problem.get(role).unwrap_or(&problem.c);
+            let operand =
+                if matches!(role, Role::A | Role::B) { product } else { problem }.get(role).unwrap_or(&problem.c);
             access::matrix(operand, *access, tensor.as_ref(), lists.address_of(operand))
         };
         let (a, b, c) = (matrix(Role::A, &accesses[0]), matrix(Role::B, &accesses[1]), matrix(Role::C, &accesses[2]));
         let [addend, bias] = [Role::Addend, Role::Bias]
             .map(|role| problem.get(role).map_or(c, |_| matrix(role, &(Access::Scalar, None))));
 
-        let (scheduler, grid, steps) = schedule(planner, problem, &candidate, packed.as_ref());
-        let smem = match packed {
-            Some(Packed { shared_bytes, .. }) => SmemLayout { shared_bytes, ..SmemLayout::default() },
-            None => smem::layout(&planner.props, candidate, problem, &a, grid[0], steps),
-        };
-        let family_params = match (variant.family, packed, variant.multistage()) {
+        let (scheduler, grid, steps) = schedule(planner, product, &candidate, packed.as_ref());
+        let tiled = || smem::layout(&planner.props, candidate, problem, grid[0], steps);
+        let (smem, family_params, inputs) = match (variant.family, packed, variant.multistage()) {
             (Family::Sm90, ..) => {
-                let boxes = tma_boxes(variant, cluster, smem.a_rows, [!a.column_major, b.column_major]);
-                FamilyParams::Tensors([0, 1, 2].map(|i| accesses[i].1.map(|tensor| (tensor, boxes[i]))))
+                let is_k_major = [!a.column_major, b.column_major];
+                let launch = Sm90Launch::new(candidate, product.c.shape(), is_k_major);
+                let own = FamilyParams::Sm90(launch.tiles, launch.maps(accesses.map(|(_, tensor)| tensor)));
+                (launch.smem(&planner.props, grid[0], steps), own, InputConfig::sm90(is_swapped, is_k_major))
             }
-            (_, Some(packed), _) => FamilyParams::Packed(packed.packing),
-            (.., Some(it)) => {
-                FamilyParams::Copies(InputCopies([CopyParams::new(it, 0, &a.transposed()), CopyParams::new(it, 1, &b)]))
+            (_, Some(Packed { shared_bytes, packing, .. }), _) => (
+                SmemLayout { shared_bytes, ..SmemLayout::default() },
+                FamilyParams::Packed(packing),
+                InputConfig::default(),
+            ),
+            (family, _, Some(it)) => {
+                let copies = InputCopies([CopyParams::new(it, 0, &a.transposed()), CopyParams::new(it, 1, &b)]);
+                let has_chunks = [a, b].map(|input| family == Family::Fma || input.access == Access::Vector);
+                (tiled(), FamilyParams::Copies(copies), InputConfig::multistage(has_chunks))
             }
-            _ => FamilyParams::None,
+            _ => (tiled(), FamilyParams::None, InputConfig::default()),
         };
         let (scalars, rng) = (problem.epilogue_scalars().map(Into::into), problem.post_ops.rng.unwrap_or_default());
-        let epilogue = EpilogueParams { scalars, c, output: problem.c.element, addend, bias, rng };
+        let epilogue = EpilogueParams { scalars, c, addend, bias, rng };
         let ([m, n], k, input_scalars) =
-            (problem.c.shape(), problem.depth().unwrap_or(0), problem.input_scalars().map(Into::into));
+            (product.c.shape(), problem.depth().unwrap_or(0), problem.input_scalars().map(Into::into));
         let params = Params { m, n, k, scheduler, cluster, smem, a, b, input_scalars, epilogue };
-        let epilogue = EpilogueConfig::of(problem, c.access >= Access::Peeled);
-        let key = KernelKey { types: problem.types(), arch: planner.props.arch(), epilogue };
+        let epilogue = EpilogueConfig::of(problem, c.access);
+        let key = KernelKey { types: problem.types(), arch: planner.props.arch(), inputs, epilogue };
         Ok(Self { problem: *problem, variant, key, grid, family_params, params, writes_c: false })
     }
 
@@ -118,7 +123,7 @@ fn schedule(
     candidate: &Candidate,
     packed: Option<&Packed>,
 ) -> (Scheduler, [u32; 2], u32) {
-    let Candidate { variant, cluster: [.., cluster_k], split_k } = *candidate;
+    let Candidate { variant, cluster: [.., cluster_k], split_k, .. } = *candidate;
     let wave = (planner.props.multiprocessors * variant.resident_blocks / candidate.cluster_len()).max(1);
     // A wave of products reads the least when it is about square. A GEAM's tiles share nothing, and go row by row.
     let [rows, cols] = candidate.footprint();
@@ -142,20 +147,15 @@ fn schedule(
     (scheduler, [clusters as u32 * candidate.cluster_len(), layers as u32], block_steps.min(u32::MAX.into()) as u32)
 }
 
-/// What the sm90 kernel copies at a time of A, B and C: the elements of a line, and the lines.
-fn tma_boxes(variant: &Variant, cluster: [u32; 3], a_rows: u32, along_k: [bool; 2]) -> [[u32; 2]; 3] {
-    let [_, n, k] = variant.tile;
-    let input = |len: u32, along_k: bool, multicast: u32| {
-        let across = Sm90::copy_len(len, along_k, multicast);
-        if along_k { [k, across] } else { [across, k] }
-    };
-    [input(a_rows, along_k[0], cluster[1]), input(n, along_k[1], cluster[0]), [panel(n), MMA_ROWS]]
-}
-
 impl fmt::Display for Step<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Params { cluster, scheduler, a, b, epilogue, .. } = &self.params;
         write!(f, "GPU kernel {}, {} blocks", self.variant.name, u64::from(self.grid[0]) * u64::from(self.grid[1]))?;
+        let mut shared = ["B", "A"];
+        if let (FamilyParams::Sm90(tiles, _), true) = (&self.family_params, self.key.inputs.is_swapped()) {
+            write!(f, " on swapped inputs, {} rows of C each", tiles.cols)?;
+            shared.reverse();
+        }
         match (cluster, &self.family_params) {
             (_, FamilyParams::SecondCopy(_)) => f.write_str(" that copy the other input too")?,
             (_, FamilyParams::Packed(packed)) => {
@@ -163,8 +163,8 @@ impl fmt::Display for Step<'_> {
                 write!(f, " that each take {entries} of {rows}×{cols}")?;
             }
             ([1, 1, 1], _) => {}
-            ([_, 1, 1], _) => f.write_str(" in pairs that share B")?,
-            ([1, _, 1], _) => f.write_str(" in pairs that share A")?,
+            ([_, 1, 1], _) => write!(f, " in pairs that share {}", shared[0])?,
+            ([1, _, 1], _) => write!(f, " in pairs that share {}", shared[1])?,
             ([.., cluster_k], _) => write!(f, " in clusters of {cluster_k} that share k")?,
         }
         if scheduler.split_k() > 1 {

@@ -57,8 +57,8 @@ impl<'a> KernelPlan<'a> {
         let mut steps: Vec<Step<'a>> = Vec::new();
         for panel in tiling.panels() {
             let (mut product, mut free) = (panel.cut(&self.problem), scratch);
-            let inputs = [(Role::A, &mut product.a, copy_bytes[0]), (Role::B, &mut product.b, copy_bytes[1])];
-            for (role, input, bytes) in inputs {
+            let inputs = [(Role::A, &mut product.a), (Role::B, &mut product.b)];
+            for (((role, input), bytes), along_k) in inputs.into_iter().zip(copy_bytes).zip(along_k) {
                 let Some(input) = input.as_mut().filter(|_| bytes > 0) else { continue };
                 // A copy stays good for as long as the panels need the same part of its input.
                 let [_, row, col, _] = panel.place;

@@ -68,4 +68,11 @@ impl Tensor {
     pub fn of_input(operand: &Operand<'_>, role: Role, along_k: bool) -> Option<Self> {
         Self::orientations(operand, role, along_k).into_iter().find_map(|column_major| Self::new(operand, column_major))
     }
+
+    /// The same for the sm90 kernel, whose TF32 B must lie along k, and whose TF32 A had better.
+    pub fn of_sm90_input(operand: &Operand<'_>, role: Role) -> Option<Self> {
+        let is_tf32 = !operand.element.is_half();
+        let any = || Self::of_input(operand, role, false).filter(|_| role == Role::A);
+        Self::of_input(operand, role, is_tf32).or_else(any)
+    }
 }

@@ -16,19 +16,21 @@ use crate::tuning::{Entry, Model, Shape, Tuning};
 impl KernelConfig {
     /// As a tuning file holds it for `shape`.
     pub fn entry(self, shape: Shape) -> Entry {
-        let Self { candidate: Candidate { variant, cluster, split_k }, repacks } = self;
+        let Self { candidate: Candidate { variant, cluster, split_k, is_swapped, .. }, repacks } = self;
         let count = |it| NonZeroU32::new(it).unwrap_or(NonZeroU32::MIN);
-        Entry { shape, kernel: variant.name.into(), cluster: cluster.map(count), split_k: count(split_k), repacks }
+        let (kernel, cluster, split_k) = (variant.name.into(), cluster.map(count), count(split_k));
+        Entry { shape, kernel, cluster, split_k, is_swapped, repacks }
     }
 }
 
 impl Planner {
     /// The plan with the choices of `config`, if that is valid for `problem`.
     pub fn follow<'a>(&self, config: KernelConfig, problem: &Problem<'a>) -> Option<KernelPlan<'a>> {
-        let Candidate { variant, cluster, split_k } = config.candidate;
-        let (variant, cluster, split_k, repacks) =
-            (Some(variant), Some(cluster), NonZeroU32::new(split_k), Some(config.repacks));
-        let planner = Self { overrides: Overrides { variant, cluster, split_k, repacks, ..self.overrides }, ..*self };
+        let Candidate { variant, cluster, split_k, is_swapped, .. } = config.candidate;
+        let (variant, cluster, split_k) = (Some(variant), Some(cluster), NonZeroU32::new(split_k));
+        let (swaps, repacks) = (Some(is_swapped), Some(config.repacks));
+        let overrides = Overrides { variant, cluster, split_k, swaps, repacks, ..self.overrides };
+        let planner = Self { overrides, ..*self };
         planner.plan(problem).ok().filter(|plan| plan.config() == config)
     }
 }
@@ -68,12 +70,13 @@ pub struct Table(HashMap<Kind, KernelConfig>);
 impl Table {
     /// Those that `tuning` has for `model`, and whose kernels exist.
     pub fn new(tuning: &Tuning, model: &Model) -> Self {
-        let plan = |Entry { shape, kernel, cluster, split_k, repacks }: &Entry| {
+        let plan = |Entry { shape, kernel, cluster, split_k, is_swapped, repacks }: &Entry| {
             let Some(variant) = VARIANTS.iter().find(|variant| variant.name == kernel) else {
                 log::info!("the tuned plan for {shape} is skipped: this release has no kernel {kernel}");
                 return None;
             };
-            let candidate = Candidate { variant, cluster: cluster.map(u32::from), split_k: split_k.get() };
+            let (cluster, split_k, is_swapped) = (cluster.map(u32::from), split_k.get(), *is_swapped);
+            let candidate = Candidate { cluster, split_k, is_swapped, ..Candidate::plain(variant) };
             Some((Kind::of(&shape.problem([0; 3])), KernelConfig { candidate, repacks: *repacks }))
         };
         Self(tuning.entries(model).filter_map(plan).collect())

@@ -83,7 +83,12 @@ impl<'q> Workload<'q> {
     /// Fills every set's inputs, and clears its C.
     pub fn fill(&self, data: Data) -> Result<(), Error> {
         let [element, output] = self.shape.types;
-        let all = matrix(self.operands[2].address, output, Axis::UNIT, self.sets * self.pitches[2] / u64::from(output.size()));
+        let all = matrix(
+            self.operands[2].address,
+            output,
+            Axis::UNIT,
+            self.sets * self.pitches[2] / u64::from(output.size()),
+        );
         self.compute(Problem { alpha: ScalarArg::ZERO, ..Problem::copy(all, all) })?;
         (0..2).try_for_each(|input| {
             let bytes: Vec<u8> =
@@ -129,7 +134,8 @@ impl<'q> Workload<'q> {
         let times = |alpha: f64| Problem { alpha: ScalarArg::Fixed(alpha.into()), ..Problem::copy(expected, found) };
         // An update doubles the expected result, even one that was rounded.
         let problem = self.problem(0);
-        let (before, after) = if problem.epilogue_scalars().beta == ScalarArg::ZERO { (f64::NAN, 1.0) } else { (1.0, 2.0) };
+        let (before, after) =
+            if problem.epilogue_scalars().beta == ScalarArg::ZERO { (f64::NAN, 1.0) } else { (1.0, 2.0) };
         self.compute(times(before))?;
         work()?;
         // The differences are whole numbers, so the sum of their squares is zero only if all are.

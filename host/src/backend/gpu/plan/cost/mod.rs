@@ -37,6 +37,9 @@ struct Grid<'a> {
     model: &'a Model<'a>,
     candidate: &'a Candidate,
     repack: &'a Repack,
+    /// The entries, rows and columns of the product in a panel, and whether each of its inputs is a copy.
+    panel: [u64; 3],
+    is_copied: [bool; 2],
     /// The kernel's own constants.
     own: [f64; 4],
     /// A block's tile, the rows and columns of it that exist, and its steps along k.
@@ -93,6 +96,12 @@ impl Model<'_> {
         }
     }
 
+    /// That of the product with its inputs swapped.
+    fn swapped(&self) -> Self {
+        let Self { extent: [entries, rows, cols], alignments: [a, b, c], k_major, .. } = *self;
+        Self { extent: [entries, cols, rows], alignments: [b, a, c], k_major: [k_major[1], k_major[0]], ..*self }
+    }
+
     /// The blocks with this `smem` that fit in a multiprocessor's shared memory.
     fn occupancy(&self, smem: SmemLayout) -> f64 {
         ((self.props.shared_bytes + SYSTEM_BYTES) / (smem.shared_bytes + SYSTEM_BYTES)).into()
@@ -111,25 +120,30 @@ impl Model<'_> {
 
     /// The product itself, and the reduction of a split k.
     pub fn multiplying(&self, candidate: &Candidate, repack: &Repack) -> f64 {
-        let (Candidate { variant, cluster: [.., cluster_k], split_k }, panel) = (*candidate, repack.panel());
-        let in_scratch = [repack.copy_bytes[0] > 0, repack.copy_bytes[1] > 0, split_k > 1];
-        let blocks = candidate.tiles(panel) as f64 * f64::from(split_k * candidate.cluster_len());
+        let Candidate { variant, cluster: [.., cluster_k], split_k, is_swapped, .. } = *candidate;
+        let (model, panel) =
+            (if is_swapped { &self.swapped() } else { self }, candidate.product_extent(repack.panel()));
+        let is_copied = [0, 1].map(|input| repack.copy_bytes[input ^ usize::from(is_swapped)] > 0);
+        let in_scratch = [is_copied[0], is_copied[1], split_k > 1];
+        let blocks = candidate.tiles(repack.panel()) as f64 * f64::from(split_k * candidate.cluster_len());
         let sms = f64::from(self.props.multiprocessors);
         let usable_sms = if cluster_k > 2 { sms * self.constants.cluster.usable } else { sms };
         let grid = Grid {
-            model: self,
+            model,
             candidate,
             repack,
+            panel,
+            is_copied,
             own: self.constants.kernels[variant.index()],
-            tile: variant.tile.map(f64::from),
-            lens: [0, 1].map(|axis| panel[axis + 1].min(variant.tile[axis].into()) as f64),
+            tile: candidate.tile().map(f64::from),
+            lens: [0, 1].map(|axis| panel[axis + 1].min(candidate.tile()[axis].into()) as f64),
             steps: (self.depth / f64::from(variant.tile[2] * cluster_k * split_k)).ceil(),
             blocks,
             usable_sms,
             per_sm: (blocks / usable_sms).ceil(),
             resident: variant.resident_blocks.into(),
-            is_aligned: [0, 1, 2].map(|i| in_scratch[i] || self.alignments[i] >= 4),
-            straddles: [0, 1].map(|i| !in_scratch[i] && self.alignments[i] < 7),
+            is_aligned: [0, 1, 2].map(|i| in_scratch[i] || model.alignments[i] >= 4),
+            straddles: [0, 1].map(|i| !in_scratch[i] && model.alignments[i] < 7),
         };
         let product = match (variant.multistage(), variant.family) {
             (Some(multistage), _) => grid.multistage(multistage),
@@ -164,7 +178,7 @@ impl Grid<'_> {
     /// The kernel's time, where the busiest multiprocessor takes `clocks` beside the traffic to memory and `serial`
     /// ones apart from it, a step loads `bytes`, and a share is `prefetched` while the previous kernel ends.
     fn with_traffic(&self, clocks: f64, serial: f64, bytes: [f64; 2], prefetched: f64) -> f64 {
-        let dram = self.dram(self.repack.panel(), self.model.bytes / self.repack.tiling.count() as f64);
+        let dram = self.dram(self.panel, self.model.bytes / self.repack.tiling.count() as f64);
         (norm2(clocks, norm4(dram * (1.0 - prefetched), self.l2(bytes))) + serial).max(dram)
     }
 
@@ -199,7 +213,7 @@ impl Grid<'_> {
 
     /// The time that the L2 cache takes, where each step loads so many bytes of A and of B.
     fn l2(&self, [a, b]: [f64; 2]) -> f64 {
-        let (c, &Candidate { variant, cluster, split_k }) = (&self.model.constants.l2, self.candidate);
+        let (c, &Candidate { variant, cluster, split_k, .. }) = (&self.model.constants.l2, self.candidate);
         // Simultaneous requests for a line are often merged, so multicast saves little where many clusters read it.
         // That holds less once blocks are out of step, and for lines that straddle cache lines.
         let each = |i: usize, merge: f64| {

@@ -3,23 +3,27 @@
 //! A wide tile loads less for each multiply-add. A narrow one wastes less at ragged edges, leaves fewer multiprocessors
 //! idle, and has less left to store at the very end.
 
-use super::{super::smem::sm90_layout, Candidate, Grid, norm2, norm4};
+use oxgemm_core::kernel::TileLoad;
+
+use super::{super::sm90::Sm90Launch, Candidate, Grid, norm2, norm4};
 
 impl Grid<'_> {
     pub(super) fn sm90(&self) -> f64 {
         let Self { model, candidate, own: [scale, ..], tile: [m, n, k], lens, per_sm, resident, .. } = *self;
         let c = &model.constants.sm90;
         let [sms, cluster_k] = [model.props.multiprocessors, candidate.cluster[2]].map(f64::from);
-        let k_major = model.k_major.map(|is_k_major| is_k_major || candidate.variant.rounds_to_tf32());
+        let k_major = [0, 1].map(|i| {
+            model.k_major[i] || (self.is_copied[i] && self.repack.along_k[i ^ usize::from(candidate.is_swapped)])
+        });
         // The blocks that are launched, the steps of each over all its tiles, and their share of the multiprocessors.
         let (waves, is_persistent) = ((per_sm / resident).ceil(), candidate.loops_over_tiles());
         let blocks = if is_persistent { self.blocks.min(resident * sms) } else { self.blocks };
         let (steps, fill) = (self.steps * if is_persistent { waves } else { 1.0 }, (blocks / sms).min(1.0));
-        let rows = k_major[0].then_some(model.extent[1]);
-        let smem = sm90_layout(&model.props, candidate, rows, blocks as u32, steps as u32);
+        let launch = Sm90Launch::new(*candidate, [self.panel[1], self.panel[2]], k_major);
+        let smem = launch.smem(&model.props, blocks as u32, steps as u32);
 
         let bytes @ [a, b] = self.step_bytes(k_major, c.min_line, c.straddle);
-        let padding = self.padding(0, k_major[0]) + self.padding(1, false);
+        let padding = [0, 1].map(|i| self.padding(i, launch.tiles.loads[i])).iter().sum::<f64>();
         let queue = self.contention(0, k_major[0], blocks).max(self.contention(1, k_major[1], blocks));
         // Narrow tiles are bound by reading their stages.
         let mma = (m * n * k * model.sizes[0] / c.mma_rate).max(m / 64.0 * (64.0 + n) * c.smem_read);
@@ -48,14 +52,10 @@ impl Grid<'_> {
         self.with_traffic(norm4(busy, latency), serial, bytes, prefetched)
     }
 
-    /// The clocks that a step loses on `input`'s ragged edge. TMA takes longer over lines that it pads than over real
-    /// ones, but a box that `shrinks` has only the rows that exist if they fit one tile.
-    fn padding(&self, input: usize, shrinks: bool) -> f64 {
-        match (self.model.extent[input + 1], u64::from(self.candidate.footprint()[input])) {
-            (len, side) if len > side => self.model.constants.sm90.pad_edge * (len.next_multiple_of(side) - len) as f64,
-            (len, _) if shrinks && len as f64 <= self.tile[0] => 0.0,
-            (len, side) => self.model.constants.sm90.pad * (side - len) as f64,
-        }
+    /// The clocks that a step loses on `input`'s ragged edge. TMA takes longer over lines that it pads than over real ones.
+    fn padding(&self, input: usize, TileLoad { edge_start, edge_len, .. }: TileLoad) -> f64 {
+        let (c, lines) = (&self.model.constants.sm90, f64::from(edge_start + edge_len) - self.panel[input + 1] as f64);
+        lines * if edge_start > 0 { c.pad_edge } else { c.pad }
     }
 
     /// The clocks that a step waits where many `blocks` read the same few cache lines of `input`.

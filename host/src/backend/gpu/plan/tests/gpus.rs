@@ -1,7 +1,7 @@
 //! What each generation of GPU is asked to run.
 
 use oxgemm_core::epilogue::RngCounter;
-use oxgemm_core::kernel::{EpilogueConfig, SYSTEM_BYTES};
+use oxgemm_core::kernel::{EpilogueConfig, InputConfig, SYSTEM_BYTES};
 use oxgemm_core::ptx::{Arch, KernelKey};
 use proptest::prelude::{ProptestConfig, Strategy as _, prop, prop_assert, proptest};
 
@@ -56,16 +56,10 @@ fn no_gpu_is_offered_an_instruction_that_it_lacks() {
         let lacking: Vec<_> = newer.chain(HOPPER_ALONE.iter().filter(|_| props.capability != 90)).collect();
         for variant in VARIANTS.iter().filter(|variant| props.supports(variant)) {
             let input = if variant.serves(Types::of(Bf16)) { Bf16 } else { variant.types.a };
-            let key = KernelKey {
-                types: Types::of(input),
-                arch: props.arch(),
-                epilogue: EpilogueConfig::richest(input, false),
-            };
-            let key = if variant.family == Family::Realign {
-                KernelKey { epilogue: EpilogueConfig::PLAIN, ..key }
-            } else {
-                key
-            };
+            let plain = EpilogueConfig::plain(input);
+            let epilogue = if variant.family == Family::Realign { plain } else { plain.richest(input) };
+            let key =
+                KernelKey { types: Types::of(input), arch: props.arch(), inputs: InputConfig::default(), epilogue };
             let module = jit::ptx(variant, key).unwrap();
             let code = module.lines().filter(|line| !line.starts_with("//")).collect::<Vec<_>>().join("\n");
             let target = code.split_once(".target sm_").unwrap().1[..2].parse::<u32>().unwrap();

@@ -1,0 +1,47 @@
+//! How a kernel takes its inputs.
+
+/// How a kernel takes its inputs, as a word that the host writes into its module like an
+/// [`EpilogueConfig`](super::EpilogueConfig). The default suits every kernel that does not ask.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct InputConfig(pub u32);
+
+impl InputConfig {
+    const SWAPPED: u32 = 1;
+    const MN_MAJOR_SHIFT: u32 = 1;
+    const SINGLY_SHIFT: u32 = 3;
+
+    /// That of the sm90 kernel.
+    pub fn sm90(is_swapped: bool, is_k_major: [bool; 2]) -> Self {
+        Self(u32::from(is_swapped) | cleared(is_k_major) << Self::MN_MAJOR_SHIFT)
+    }
+
+    /// That of a multistage kernel.
+    pub fn multistage(has_chunks: [bool; 2]) -> Self {
+        Self(cleared(has_chunks) << Self::SINGLY_SHIFT)
+    }
+
+    /// Whether the sm90 kernel computes `Cᵀ = Bᵀ·Aᵀ`, and transposes that as it stores it.
+    ///
+    /// `wgmma` takes rows 64 at a time and columns 8 at a time, so this fits a tile to the rows that C has.
+    #[inline]
+    pub fn is_swapped(self) -> bool {
+        self.0 & Self::SWAPPED != 0
+    }
+
+    /// Whether the lines of the sm90 kernel's `input`, 0 or 1, run along k.
+    #[inline]
+    pub fn is_k_major(self, input: usize) -> bool {
+        self.0 >> Self::MN_MAJOR_SHIFT & 1 << input == 0
+    }
+
+    /// Whether a multistage kernel copies that `input` in chunks, and not element by element.
+    #[inline]
+    pub fn has_chunks(self, input: usize) -> bool {
+        self.0 >> Self::SINGLY_SHIFT & 1 << input == 0
+    }
+}
+
+/// A bit for each of two flags that is not set.
+fn cleared([first, second]: [bool; 2]) -> u32 {
+    u32::from(!first) | u32::from(!second) << 1
+}

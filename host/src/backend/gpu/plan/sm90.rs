@@ -1,0 +1,72 @@
+//! What a launch of the sm90 kernel loads, and how.
+
+use oxgemm_core::kernel::{MMA_ROWS, REDUCE_BYTES, SYSTEM_BYTES, Sm90, Sm90Tiles, SmemLayout, TileLoad, panel};
+
+use super::candidate::Candidate;
+use super::smem::launches_dependents_early;
+use super::tensor::Tensor;
+use crate::backend::gpu::props::DeviceProps;
+
+/// What a tensor map describes, and the box that it copies: the elements of a line, and the lines.
+pub type MapSpec = (Tensor, [u32; 2]);
+
+/// A candidate on a product, whose inputs each lie along k or not.
+#[derive(Clone, Copy, Debug)]
+pub struct Sm90Launch {
+    candidate: Candidate,
+    is_k_major: [bool; 2],
+    pub tiles: Sm90Tiles,
+}
+
+impl Sm90Launch {
+    /// For a product of that `shape`.
+    pub fn new(candidate: Candidate, shape: [u64; 2], is_k_major: [bool; 2]) -> Self {
+        let (Candidate { variant, cluster, .. }, tile) = (candidate, candidate.tile());
+        let loads = [0, 1].map(|input| {
+            // A pair splits a k-major box between them, and each half starts on a whole swizzle.
+            let unit = match is_k_major[input] {
+                true => Sm90::COL_STEP * cluster[1 - input],
+                false => Sm90::panel(variant.types.a, variant.tile[input]),
+            };
+            // TMA takes no longer matrices than this counts.
+            let (all, stride) = (shape[input] as u32, tile[input]);
+            let edge_start = all.saturating_sub(1) / stride * stride;
+            let [len, edge_len] = [all.min(stride), all - edge_start].map(|len| len.next_multiple_of(unit));
+            TileLoad { len, edge_len, edge_start }
+        });
+        Self { candidate, is_k_major, tiles: Sm90Tiles { cols: tile[1], loads } }
+    }
+
+    /// The shared memory for `blocks` that each take up to `steps`.
+    pub fn smem(&self, props: &DeviceProps, blocks: u32, steps: u32) -> SmemLayout {
+        let (Candidate { variant, cluster, split_k, .. }, [a, b]) = (self.candidate, self.tiles.loads);
+        // With room for one of its blocks, the reduce kernel is ready when the partial accumulators are.
+        let spare = if split_k > 1 { REDUCE_BYTES + SYSTEM_BYTES } else { 0 };
+        // `wgmma` reads on past a short A, but past a short B it could leave the block's memory.
+        let lens = [a.len, b.len.max(self.tiles.cols)];
+        let smem = Sm90::new(variant.types.a, variant.tile).smem(lens, steps, cluster[2] > 1, spare);
+        // Prefetching delays the first loads, so it pays only if there is room to start beside a kernel like this one.
+        let is_small = steps <= Sm90::OVERLAP && 2 * smem.shared_bytes < props.shared_bytes;
+        let prefetches = is_small || blocks <= props.multiprocessors * variant.resident_blocks / 2;
+        let prefetch_steps = if prefetches { steps.min(Sm90::OVERLAP) } else { 0 };
+        SmemLayout {
+            prefetch_steps,
+            launches_dependents_early: launches_dependents_early(props, blocks, steps),
+            ..smem
+        }
+    }
+
+    /// The maps of [`Sm90Params`](oxgemm_core::kernel::Sm90Params) that are used, given the tensors of A, B and C.
+    pub fn maps(&self, tensors: [Option<Tensor>; 3]) -> [Option<MapSpec>; 5] {
+        let Candidate { variant, cluster, is_swapped, .. } = self.candidate;
+        let ([_, n, k], loads) = (variant.tile, self.tiles.loads);
+        let input = |input: usize, len: u32| {
+            let across = [Sm90::panel(variant.types.a, variant.tile[input]), k];
+            Some((tensors[input]?, if self.is_k_major[input] { [k, len / cluster[1 - input]] } else { across }))
+        };
+        let edge =
+            |i: usize| input(i, loads[i].edge_len).filter(|_| self.is_k_major[i] && loads[i].edge_len != loads[i].len);
+        let c = tensors[2].map(|tensor| (tensor, [panel(n), if is_swapped { Sm90::COL_STEP } else { MMA_ROWS }]));
+        [input(0, loads[0].len), input(1, loads[1].len), c, edge(0), edge(1)]
+    }
+}
