@@ -80,7 +80,7 @@ pub use crate::view::storage::{Host, OnGpu, Storage, StorageMut};
 pub mod oxgemm_internal {
     pub use crate::backend::cpu::force_instruction_set;
     #[cfg(feature = "gpu")]
-    pub use crate::backend::gpu::hook::{Constants, estimators};
+    pub use crate::backend::gpu::hook as cost;
     #[cfg(feature = "gpu")]
     pub use crate::backend::gpu::{DeviceProps, Graph, Overrides, force, impersonate};
     #[cfg(all(feature = "_shapes", not(any(test, doctest))))]

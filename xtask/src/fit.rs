@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 /// Builds `xtask/fit` and runs it with these `arguments`.
 pub fn run(arguments: &[OsString]) -> Result<()> {
-    let cargo = ["run", "--quiet", "--package", "oxgemm-fit", "--features", "gpu", "--"];
+    let cargo = ["run", "--quiet", "--release", "--package", "oxgemm-fit", "--features", "gpu", "--"];
     let status = Command::new(env!("CARGO")).args(cargo).args(arguments).status()?;
     ensure!(status.success(), "the fit failed ({status})");
     Ok(())

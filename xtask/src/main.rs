@@ -35,7 +35,7 @@ enum Task {
     ClippyKernels,
     /// Builds the tests, benchmarks and examples into bundle/, for a GPU machine without Rust.
     Bundle,
-    /// Fits the constants of the GPU planner's cost model to the recorded timings.
+    /// Fits the GPU planner's cost model to the recorded timings.
     #[command(disable_help_flag = true)]
     Fit {
         #[arg(allow_hyphen_values = true)]

@@ -4,20 +4,19 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
 use oxgemm::Shape;
-use oxgemm::oxgemm_internal::{Constants, DeviceProps, estimators};
+use oxgemm::oxgemm_internal::DeviceProps;
+use oxgemm::oxgemm_internal::cost::{Constants, Estimator};
 use oxgemm_core::kernel::{VARIANTS, Variant};
 use serde::Deserialize;
 
 use crate::timings::{self, Timings};
 
-/// One in so many of the shapes of weight 1 is held out.
-const HOLD_OUT_EVERY: usize = 3;
+/// One in so many of the shapes is held out.
+const HOLD_OUT_EVERY: usize = 7;
 
 /// What a case is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Set {
-    /// Timed and fitted, with a weight above 1.
-    Weighted,
     /// Timed and fitted.
     Fitted,
     /// Timed, and only used to judge the fit.
@@ -29,8 +28,7 @@ pub enum Set {
 /// One way to run a shape.
 pub struct Plan {
     pub variant: &'static Variant,
-    /// The library's estimate, in clocks.
-    pub estimate: Box<dyn Fn(&Constants) -> f64 + Send + Sync>,
+    pub estimator: Estimator,
     /// Its time, unless the tuner left it out.
     pub clocks: Option<f64>,
 }
@@ -40,7 +38,6 @@ pub struct Case {
     pub gpu: &'static str,
     pub class: String,
     pub set: Set,
-    pub weight: f64,
     /// In the planner's order, which settles ties.
     pub plans: Vec<Plan>,
 }
@@ -57,11 +54,10 @@ impl Case {
     }
 }
 
-/// The columns of `shapes.csv` that the library's reader passes over.
+/// The column of `shapes.csv` that the library's reader passes over.
 #[derive(Deserialize)]
 struct Row {
     class: String,
-    weight: f64,
 }
 
 /// Every timed shape on every GPU with timings, and a share of the shapes on each of the other named GPUs.
@@ -75,14 +71,13 @@ pub fn load() -> Result<Vec<Case>> {
         let (timings, first) = (timings::read(gpu)?, cases.len());
         for (index, (row, shape)) in rows.iter().zip(&shapes).enumerate() {
             let set = match timings {
-                None if row.weight > 1.0 || index % DeviceProps::NAMED.len() == place => Set::Prior,
+                None if index % DeviceProps::NAMED.len() == place => Set::Prior,
                 None => continue,
-                Some(_) if row.weight > 1.0 => Set::Weighted,
                 Some(_) if index % HOLD_OUT_EVERY == 0 => Set::HeldOut,
                 Some(_) => Set::Fitted,
             };
-            let (class, weight) = if set == Set::Prior { ("all".into(), 1.0) } else { (row.class.clone(), row.weight) };
-            let case = Case { gpu, class, set, weight, plans: plans(shape, props, timings.as_ref()) };
+            let class = if set == Set::Prior { "all".into() } else { row.class.clone() };
+            let case = Case { gpu, class, set, plans: plans(shape, props, timings.as_ref()) };
             cases.extend(case.best().is_finite().then_some(case));
         }
         scale_to_clocks(&mut cases[first..]);
@@ -94,10 +89,10 @@ pub fn load() -> Result<Vec<Case>> {
 /// The plans for a shape, with their microseconds or, if the GPU has no `timings`, their present estimates.
 fn plans(shape: &Shape, props: DeviceProps, timings: Option<&Timings>) -> Vec<Plan> {
     let times = timings.map(|timings| timings.get(&shape.to_string()));
-    let plans = estimators(shape, props).into_iter().map(|(config, estimate)| {
-        let clocks =
-            times.map_or_else(|| Some(estimate(Constants::FITTED)), |times| times?.get(&config.to_string()).copied());
-        Plan { variant: config.candidate.variant, estimate: Box::new(estimate), clocks }
+    let plans = Estimator::all(shape, props).into_iter().map(|estimator| {
+        let (config, estimate) = (estimator.config, || Some(estimator.clocks(Constants::FITTED)));
+        let clocks = times.map_or_else(estimate, |times| times?.get(&config.to_string()).copied());
+        Plan { variant: config.candidate.variant, estimator, clocks }
     });
     plans.collect()
 }
@@ -105,7 +100,8 @@ fn plans(shape: &Shape, props: DeviceProps, timings: Option<&Timings>) -> Vec<Pl
 /// Converts one GPU's times to clocks, at the rate that suits the present estimates: its real clock varies with load.
 fn scale_to_clocks(cases: &mut [Case]) {
     let timed = cases.iter().flat_map(Case::timed);
-    let rate = crate::quality::geometric_mean(timed.map(|(plan, time)| (plan.estimate)(Constants::FITTED) / time));
+    let rate =
+        crate::quality::geometric_mean(timed.map(|(plan, time)| plan.estimator.clocks(Constants::FITTED) / time));
     cases.iter_mut().flat_map(|case| &mut case.plans).flat_map(|plan| &mut plan.clocks).for_each(|time| *time *= rate);
 }
 

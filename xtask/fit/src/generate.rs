@@ -1,6 +1,6 @@
 //! Writes constants as the source that the library includes.
 
-use oxgemm::oxgemm_internal::Constants;
+use oxgemm::oxgemm_internal::cost::Constants;
 
 use crate::cases::{Case, modelled_kernels};
 use crate::quality::geometric_mean;

@@ -1,4 +1,4 @@
-//! Fits the constants of the GPU planner's cost model: `cargo xtask fit --help`.
+//! Fits the GPU planner's cost model: `cargo xtask fit --help`.
 //!
 //! This crate is internal: it is exempt from oxgemm's compatibility promise.
 
@@ -9,31 +9,37 @@ mod quality;
 #[cfg(test)]
 mod tests;
 mod timings;
+mod train;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use oxgemm::oxgemm_internal::Constants;
-use oxgemm_core::kernel::VARIANTS;
+use oxgemm::oxgemm_internal::cost::{Constants, TRAINED};
 
-use crate::optimise::Parameter;
+use crate::cases::Set;
+use crate::quality::{Model, Quality};
 
 const GENERATED: &str = "host/src/backend/gpu/plan/cost/fitted.rs";
+const NETWORK: &str = "host/src/backend/gpu/plan/cost/network.f32le";
 
-/// Fits the cost model's constants to the timings in xtask/fit/timings, and writes them into the library.
+/// Fits the cost model's constants and network to the timings in xtask/fit/timings, and writes them into the library.
 ///
-/// It starts from the present constants, and keeps them if the new ones pick slower plans for some class of shapes.
+/// It starts from the present constants, and keeps the present model if the new one picks slower plans for the
+/// shapes that are held out.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask fit", args_conflicts_with_subcommands = true)]
 struct Options {
     #[command(subcommand)]
     command: Option<Command>,
-    /// The rounds of optimisation; 0 writes the present constants, with a row for each kernel
+    /// The rounds of optimisation of the constants
     #[arg(long, default_value_t = 5)]
     rounds: u32,
-    /// Writes the new constants even if a class gets slower
+    /// The passes over the shapes that train the network
+    #[arg(long, default_value_t = 150)]
+    epochs: usize,
+    /// Writes the new model even if it is worse
     #[arg(long)]
     force: bool,
     /// Prints the quality, and writes nothing
@@ -67,24 +73,27 @@ fn main() -> Result<()> {
     if !untimed.is_empty() {
         println!("These have no timings, and keep their constants or, if new, take their family's: {untimed}\n");
     }
-    let (path, timed) = (in_repository(GENERATED), cases::timed_kernels(&cases));
-    let source = fs::read_to_string(&path)?;
-    let fit = |start: &Constants, parameters: &[Parameter]| {
-        optimise::fit(&cases, start, parameters, options.rounds).map(generate::rounded)
-    };
+    let parameters = [optimise::shared(), optimise::of_kernels(cases::timed_kernels(&cases))].concat();
+    let constants = generate::rounded(optimise::fit(&cases, Constants::FITTED, &parameters, options.rounds)?);
+    let network = train::train(&cases, &constants, options.epochs);
+    // A network for other layers than the library now has cannot be run.
+    let present = Model(Constants::FITTED, Some(&*TRAINED).filter(|it| it.0.len() == network.0.len()));
+    let new = Model(&constants, Some(&network));
+    quality::print(&cases, present, new);
 
-    // New kernels are fitted first and alone, so that they get their constants even if the rest are kept.
-    let is_new = |&row: &usize| !source.split([' ', ':', '\n']).any(|word| word == VARIANTS[row].name);
-    let present = fit(Constants::FITTED, &optimise::of_kernels(timed.iter().copied().filter(is_new)))?;
-    let fitted = fit(&present, &[optimise::shared(), optimise::of_kernels(timed)].concat())?;
-    let losers = quality::compare(&cases, &present, &fitted).join(", ");
-    let keeps_present = !losers.is_empty() && !options.force;
+    let held_out = Vec::from_iter(cases.iter().filter(|case| case.set == Set::HeldOut));
+    let [before, after] = [present, new].map(|model| Quality::of(&held_out, model).mean_regret);
+    let keeps_present = after > before && !options.force;
     if keeps_present {
-        println!("\nThe present constants stay (--force replaces them), since the new ones lose on: {losers}");
+        println!("\nThe present model stays, since it is better on the shapes that are held out; --force replaces it.");
     }
     if !options.dry_run {
-        fs::write(path, generate::source(if keeps_present { &present } else { &fitted }, &cases))?;
-        println!("\nwrote {GENERATED}");
+        // Even the present constants may lack a row for a new kernel.
+        fs::write(in_repository(GENERATED), generate::source(if keeps_present { present.0 } else { new.0 }, &cases))?;
+        if !keeps_present {
+            fs::write(in_repository(NETWORK), Vec::from_iter(network.0.iter().flat_map(|it| it.to_le_bytes())))?;
+            println!("\nwrote {GENERATED} and {NETWORK}");
+        }
     }
     Ok(())
 }

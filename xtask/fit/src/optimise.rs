@@ -6,17 +6,17 @@
 use anyhow::{Context, Result};
 use argmin::core::{CostFunction, Executor, Gradient};
 use argmin::solver::{linesearch::MoreThuenteLineSearch, quasinewton::LBFGS};
-use oxgemm::oxgemm_internal::Constants;
+use oxgemm::oxgemm_internal::cost::Constants;
 use rayon::prelude::*;
 
 use crate::cases::{Case, Plan, Set};
 
 /// A plan whose estimate's logarithm is higher by this much counts as e times less likely to be picked.
-const TEMPERATURE: f64 = 0.02;
+const TEMPERATURE: f64 = 0.05;
 /// The weight of a shape's mean squared error, beside the logarithm of its expected regret.
-const ERROR_WEIGHT: f64 = 0.3;
-/// That of a constant's squared distance from its start, beside the loss of a shape of weight 1. The constants know
-/// of things that the timings lack, such as beta and fused epilogues.
+const ERROR_WEIGHT: f64 = 1.0;
+/// That of a constant's squared distance from its start, beside a shape's loss. It holds those that few timings bear
+/// on.
 const PRIOR_WEIGHT: f64 = 1.0;
 const FINITE_STEP: f64 = 0.02;
 const ITERATIONS: u64 = 60;
@@ -45,8 +45,8 @@ pub fn shifted(constants: &Constants, shifts: impl IntoIterator<Item = (Paramete
 
 /// The cases that are fitted. Vectors of logarithms have an element for each of their timed plans.
 struct Objective<'a> {
-    /// Each one's weight, the logarithm of its best time, and its plans.
-    cases: Vec<(f64, f64, std::ops::Range<usize>)>,
+    /// The logarithm of each one's best time, and its plans.
+    cases: Vec<(f64, std::ops::Range<usize>)>,
     plans: Vec<&'a Plan>,
     log_times: Vec<f64>,
 }
@@ -58,13 +58,13 @@ impl<'a> Objective<'a> {
             let first = plans.len();
             plans.extend(case.timed().map(|(plan, _)| plan));
             log_times.extend(case.timed().map(|(_, clocks)| clocks.ln()));
-            cases.push((case.weight, case.best().ln(), first..plans.len()));
+            cases.push((case.best().ln(), first..plans.len()));
         }
         Self { cases, plans, log_times }
     }
 
     fn log_estimates(&self, constants: &Constants) -> Vec<f64> {
-        self.plans.iter().map(|plan| (plan.estimate)(constants).ln()).collect()
+        self.plans.iter().map(|plan| plan.estimator.clocks(constants).ln()).collect()
     }
 
     /// The derivatives by `parameter` that are not zero, where `constants` give these `log_estimates`.
@@ -73,7 +73,7 @@ impl<'a> Objective<'a> {
         let may_depend =
             |plan: &Plan| !matches!(parameter, Parameter::Kernel { row, .. } if row != plan.variant.index());
         let plans = self.plans.iter().enumerate().filter(|(_, plan)| may_depend(plan));
-        let slopes = plans.map(|(i, plan)| (i, ((plan.estimate)(&moved).ln() - log_estimates[i]) / FINITE_STEP));
+        let slopes = plans.map(|(i, plan)| (i, (plan.estimator.clocks(&moved).ln() - log_estimates[i]) / FINITE_STEP));
         slopes.filter(|(_, slope)| *slope != 0.0).map(|(i, slope)| (i as u32, slope as f32)).collect()
     }
 
@@ -81,16 +81,16 @@ impl<'a> Objective<'a> {
     fn loss(&self, shifts: &[f64], log_estimates: &[f64]) -> (f64, Vec<f64>) {
         let mut loss = PRIOR_WEIGHT * shifts.iter().map(|shift| shift * shift).sum::<f64>();
         let mut slopes = Vec::with_capacity(log_estimates.len());
-        for (weight, best, plans) in &self.cases {
+        for (best, plans) in &self.cases {
             let (estimates, times) = (&log_estimates[plans.clone()], &self.log_times[plans.clone()]);
             let lowest = estimates.iter().copied().fold(f64::INFINITY, f64::min);
             let odds: Vec<f64> = estimates.iter().map(|estimate| ((lowest - estimate) / TEMPERATURE).exp()).collect();
             let (total, each) = (odds.iter().sum::<f64>(), ERROR_WEIGHT / times.len() as f64);
             let expected = odds.iter().zip(times).map(|(odds, time)| odds * time).sum::<f64>() / total;
-            loss += weight * (expected - best);
+            loss += expected - best;
             for ((estimate, time), odds) in estimates.iter().zip(times).zip(odds) {
-                loss += weight * each * (estimate - time).powi(2);
-                slopes.push(weight * (2.0 * each * (estimate - time) - odds / total * (time - expected) / TEMPERATURE));
+                loss += each * (estimate - time).powi(2);
+                slopes.push(2.0 * each * (estimate - time) - odds / total * (time - expected) / TEMPERATURE);
             }
         }
         (loss, slopes)

@@ -1,19 +1,30 @@
-//! How well constants estimate times and pick plans.
+//! How well a model estimates times and picks plans.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use oxgemm::oxgemm_internal::Constants;
+use oxgemm::oxgemm_internal::cost::{self, Constants, Network};
 
 use crate::cases::{Case, Plan, Set};
 
-/// A class loses if its mean regret grows by more than this factor.
-const TOLERANCE: f64 = 1.002;
+/// The formulas' constants, and any network that corrects them.
+#[derive(Clone, Copy)]
+pub struct Model<'a>(pub &'a Constants, pub Option<&'a Network>);
 
-/// The quality of some constants on some cases. Regret is the time of the picked plan over that of the fastest.
+impl Model<'_> {
+    fn factor(self, plan: &Plan) -> f64 {
+        self.1.and_then(|network| Some(network.factor(&plan.estimator.features(self.0)?))).unwrap_or(1.0)
+    }
+
+    /// The one of `plans` that the planner takes.
+    fn pick<'a>(self, plans: impl IntoIterator<Item = &'a Plan>) -> &'a Plan {
+        let estimated = plans.into_iter().map(|plan| (plan, plan.estimator.clocks(self.0))).collect();
+        cost::pick(estimated, |plan, _| self.factor(plan)).expect("a case has a timed plan")
+    }
+}
+
+/// The quality of a model on some cases. Regret is the time of the picked plan over that of the fastest.
 #[derive(Debug)]
 pub struct Quality {
-    /// The root mean square of ln(estimate / time).
-    pub error: f64,
     pub mean_regret: f64,
     pub worst_regret: f64,
     /// The cases whose pick has no time. Their regret is that of the best estimate that has one.
@@ -26,24 +37,15 @@ pub fn geometric_mean(values: impl Iterator<Item = f64>) -> f64 {
     (sum / count).exp()
 }
 
-/// The first of `plans` with the lowest estimate, as the planner takes it.
-fn pick<'a>(plans: impl IntoIterator<Item = &'a Plan>, constants: &Constants) -> &'a Plan {
-    let estimated = plans.into_iter().map(|plan| (plan, (plan.estimate)(constants)));
-    estimated.min_by(|one, other| one.1.total_cmp(&other.1)).expect("a case has a timed plan").0
-}
-
 impl Quality {
-    /// That of `constants` on `cases`.
-    pub fn of(cases: &[&Case], constants: &Constants) -> Self {
-        let regret = |case: &&Case| Some(pick(case.timed().map(|(plan, _)| plan), constants).clocks? / case.best());
+    /// That of `model` on `cases`.
+    pub fn of(cases: &[&Case], model: Model<'_>) -> Self {
+        let regret = |case: &&Case| Some(model.pick(case.timed().map(|(plan, _)| plan)).clocks? / case.best());
         let regrets: Vec<f64> = cases.iter().filter_map(regret).collect();
-        let timed = cases.iter().flat_map(|case| case.timed());
-        let squares: Vec<f64> = timed.map(|(plan, time)| ((plan.estimate)(constants) / time).ln().powi(2)).collect();
         Self {
-            error: (squares.iter().sum::<f64>() / squares.len() as f64).sqrt(),
             mean_regret: geometric_mean(regrets.iter().copied()),
             worst_regret: regrets.into_iter().fold(1.0, f64::max),
-            untimed_picks: cases.iter().filter(|case| pick(&case.plans, constants).clocks.is_none()).count(),
+            untimed_picks: cases.iter().filter(|case| model.pick(&case.plans).clocks.is_none()).count(),
         }
     }
 }
@@ -59,20 +61,15 @@ pub fn groups(cases: &[Case]) -> BTreeMap<(Set, &str, &str), Vec<&Case>> {
     groups
 }
 
-/// Prints the quality of the `old` and `new` constants, and returns the groups that lose by the new.
-pub fn compare(cases: &[Case], old: &Constants, new: &Constants) -> Vec<String> {
-    println!("set      GPU      class       shapes   new picks   untimed   log error      mean regret    worst regret");
-    let mut losers = Vec::new();
+/// Prints the mean and the worst regret of each group of cases, for the `old` model, the `new` one's formulas, and all
+/// of it.
+pub fn print(cases: &[Case], old: Model<'_>, new: Model<'_>) {
+    println!("set      GPU      class       shapes       present  new formulas  with network  untimed picks");
     for ((set, gpu, class), cases) in groups(cases) {
-        let [before, after] = [old, new].map(|constants| Quality::of(&cases, constants));
-        let changed = cases.iter().filter(|case| !std::ptr::eq(pick(&case.plans, old), pick(&case.plans, new))).count();
-        let pair = |field: fn(&Quality) -> f64| format!("{:.3} → {:.3}", field(&before), field(&after));
-        let (set, untimed) = (format!("{set:?}"), format!("{} → {}", before.untimed_picks, after.untimed_picks));
-        let [error, mean, worst] = [pair(|it| it.error), pair(|it| it.mean_regret), pair(|it| it.worst_regret)];
-        println!("{set:8} {gpu:8} {class:11} {:6} {changed:11} {untimed:>9}   {error}  {mean}  {worst}", cases.len());
-        if after.mean_regret > TOLERANCE * before.mean_regret || after.untimed_picks > before.untimed_picks {
-            losers.push(format!("{class} ({set}, {gpu})"));
-        }
+        let qualities = [old, Model(new.0, None), new].map(|model| Quality::of(&cases, model));
+        let regrets =
+            qualities.each_ref().map(|it| format!("    {:.3}/{:.2}", it.mean_regret, it.worst_regret)).concat();
+        let (set, untimed) = (format!("{set:?}"), qualities[2].untimed_picks);
+        println!("{set:8} {gpu:8} {class:11} {:6}{regrets} {untimed:14}", cases.len());
     }
-    losers
 }

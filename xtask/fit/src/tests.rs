@@ -1,21 +1,18 @@
 use std::sync::LazyLock;
 
+use oxgemm_core::kernel::VARIANTS;
+
 use super::*;
-use crate::cases::{Case, Set};
-use crate::quality::Quality;
+use crate::cases::Case;
+use crate::optimise::Parameter;
 
 static CASES: LazyLock<Vec<Case>> = LazyLock::new(|| cases::load().unwrap());
 
 #[test]
-fn the_committed_constants_pick_fast_plans() {
+fn the_committed_model_picks_fast_plans() {
     for ((set, gpu, class), cases) in quality::groups(&CASES) {
-        let quality = Quality::of(&cases, Constants::FITTED);
-        let [mean, worst] = match (set, class) {
-            (Set::Weighted, "all") => [1.01, 1.15],
-            (Set::Weighted, _) => [1.04, 1.15],
-            (_, "all") => [1.04, 1.8],
-            _ => [1.09, 1.8],
-        };
+        let quality = Quality::of(&cases, Model(Constants::FITTED, Some(&TRAINED)));
+        let [mean, worst] = if class == "all" { [1.025, 1.5] } else { [1.04, 1.5] };
         let is_good = quality.mean_regret < mean && quality.worst_regret < worst && quality.untimed_picks == 0;
         assert!(is_good, "{class} ({set:?}, {gpu}): {quality:?}; record timings and refit, as docs/tuning.md says");
     }
@@ -33,8 +30,17 @@ fn the_fit_repairs_a_kernel_with_wrong_constants() {
     let wrong = optimise::shifted(Constants::FITTED, [(Parameter::Kernel { row, slot: 0 }, -0.7)]);
     let fitted = optimise::fit(&CASES, &wrong, &optimise::of_kernels([row]), 2).unwrap();
     let held_out = Vec::from_iter(CASES.iter().filter(|case| case.set == Set::HeldOut));
-    let [right, wrong, fitted] = [Constants::FITTED, &wrong, &fitted].map(|it| Quality::of(&held_out, it).mean_regret);
+    let [right, wrong, fitted] =
+        [Constants::FITTED, &wrong, &fitted].map(|it| Quality::of(&held_out, Model(it, None)).mean_regret);
     assert!(wrong > 1.005 * right && fitted < 1.002 * right, "{right} {wrong} {fitted}");
+}
+
+#[test]
+fn a_briefly_trained_network_improves_on_the_formulas() {
+    let network = train::train(&CASES, Constants::FITTED, 5);
+    let held_out = Vec::from_iter(CASES.iter().filter(|case| case.set == Set::HeldOut));
+    let [alone, corrected] = [None, Some(&network)].map(|it| Quality::of(&held_out, Model(Constants::FITTED, it)));
+    assert!(corrected.mean_regret < alone.mean_regret, "{alone:?} {corrected:?}");
 }
 
 #[test]

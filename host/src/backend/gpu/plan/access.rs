@@ -53,7 +53,7 @@ pub fn is_realignment(problem: &Problem<'_>) -> bool {
 
 /// Whether the sm90 kernel's async store can take the addend and the bias: it loads aligned pairs of columns, and a
 /// bias for each row only if its inputs are not swapped.
-fn adds_in_pairs(problem: &Problem<'_>, is_swapped: bool) -> bool {
+pub fn adds_in_pairs(problem: &Problem<'_>, is_swapped: bool) -> bool {
     let has_pairs =
         |term: &Operand<'_>| term.cols.stride == 1 && term.cols.len.is_multiple_of(2) && rows_are_aligned(term, 2);
     let suits_bias =
@@ -79,20 +79,28 @@ pub fn of_input(family: Family, role: Role, input: &Operand<'_>, widest: Access)
     Some((access, None))
 }
 
+/// How the sm90 kernel's async store would write C, if it can: 16-bit results that are rounded to the nearest, in
+/// contiguous rows.
+pub fn async_store(problem: &Problem<'_>, is_swapped: bool, widest: Access) -> Option<(Access, Option<Tensor>)> {
+    let c = &problem.c;
+    let is_plain = c.element.is_half() && c.element == problem.types().a && problem.post_ops.rng.is_none();
+    if widest < Access::Peeled || !is_plain || !c.cols.is_contiguous() || !adds_in_pairs(problem, is_swapped) {
+        return None;
+    }
+    // A TMA store can write on to the next multiple of 16 bytes, so rows must end on one.
+    let whole_rows = (c.cols.len * u64::from(c.element.size())).is_multiple_of(Tensor::ALIGNMENT);
+    match (widest == Access::Tma && whole_rows).then(|| Tensor::new(c, false)).flatten() {
+        None => (!is_swapped).then_some((Access::Peeled, None)),
+        tensor => Some((Access::Tma, tensor)),
+    }
+}
+
 /// How a `candidate` writes C.
 pub fn of_output(candidate: &Candidate, problem: &Problem<'_>, widest: Access) -> (Access, Option<Tensor>) {
     let (&Candidate { variant, cluster, is_swapped, .. }, c) = (candidate, &problem.c);
-    // The async store takes 16-bit results that are rounded to the nearest, in contiguous rows, from blocks that have
-    // all of k.
-    let is_plain = c.element.is_half() && c.element == problem.types().a && problem.post_ops.rng.is_none();
-    let may_store_async = variant.family == Family::Sm90 && widest >= Access::Peeled && cluster[2] == 1;
-    if may_store_async && is_plain && c.cols.is_contiguous() && adds_in_pairs(problem, is_swapped) {
-        // A TMA store can write on to the next multiple of 16 bytes, so rows must end on one.
-        let whole_rows = (c.cols.len * u64::from(c.element.size())).is_multiple_of(Tensor::ALIGNMENT);
-        let tensor = (widest == Access::Tma && whole_rows).then(|| Tensor::new(c, false)).flatten();
-        if tensor.is_some() || !is_swapped {
-            return (if tensor.is_some() { Access::Tma } else { Access::Peeled }, tensor);
-        }
+    let may_store_async = variant.family == Family::Sm90 && cluster[2] == 1;
+    if let Some(access) = may_store_async.then(|| async_store(problem, is_swapped, widest)).flatten() {
+        return access;
     }
     // The addend is read in the vectors that C is written in.
     let is_vector = widest >= Access::Vector

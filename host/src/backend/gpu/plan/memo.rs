@@ -7,6 +7,7 @@ use oxgemm_core::kernel::{Access, EpilogueConfig};
 use oxgemm_core::problem::{Batch, Offsets, Operand, Problem};
 
 use super::Planner;
+use super::access::adds_in_pairs;
 use super::candidate::Candidate;
 use super::repack::Repack;
 use crate::backend::gpu::scratch_layout::ALIGNMENT;
@@ -23,6 +24,7 @@ struct Key {
     epilogue: EpilogueConfig,
     /// Uneven entries of a fused operand rule out some panels.
     has_uneven_terms: bool,
+    adds_in_pairs: bool,
     permits_tf32: bool,
     planner: Planner,
 }
@@ -50,6 +52,7 @@ fn key(planner: &Planner, problem: &Problem<'_>) -> Option<Key> {
         lists: [a, b, &problem.c].map(list),
         epilogue: EpilogueConfig::of(problem, Access::Scalar),
         has_uneven_terms: problem.addend.iter().chain(&problem.bias).any(|term| term.batch.stride().is_none()),
+        adds_in_pairs: adds_in_pairs(problem, false),
         permits_tf32: problem.permits_tf32(),
         planner: *planner,
     })

@@ -99,15 +99,17 @@ impl Planner {
     }
 
     fn for_product(&self, problem: &Problem<'_>) -> Option<memo::Choice> {
-        let mut best = None;
+        // Of those that differ least from the overrides.
+        let (mut choices, mut least) = (Vec::new(), ([true; 4], true));
         self.each_product(problem, |candidate, repack, clocks| {
             let repack_differs = self.overrides.repacks.is_some_and(|repacks| repacks != (repack.bytes() > 0));
-            let rank = (self.mismatches(&candidate), repack_differs, clocks);
-            if best.as_ref().is_none_or(|(best_rank, _)| rank < *best_rank) {
-                best = Some((rank, (candidate, *repack)));
+            let rank = (self.mismatches(&candidate), repack_differs);
+            if rank < least {
+                (choices, least) = (Vec::new(), rank);
             }
+            choices.extend((rank == least).then_some(((candidate, *repack), clocks)));
         });
-        best.map(|(_, choice)| choice)
+        cost::Model::new(problem, &self.props).pick(choices)
     }
 
     /// Calls `consider` with each candidate for a product, its repacking, and its clocks.

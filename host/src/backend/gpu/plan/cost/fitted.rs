@@ -14,15 +14,15 @@ gemv { launch: 520.0, wait: 314.0, pdl_wait: 411.0, min_line: 11.2, straddle: 0.
 unaligned { launch: 2620.0, pdl_launch: 1540.0, min_line: 8.1, straddle: 0.99, mma: 0.388, realign: 1.53,
   load_rate: 56.2, reduce: 22.3, reduce_row: 5.41, reduce_tail: 0.448, store: 0.0193, scalar_store: 0.045,
   odd_store: 0.42, warp: 65.4, step_latency: 804.0, k_latency: 4.14, byte_latency: 0.0102, row_latency: 6.08,
-  epilogue: 5490.0, exposed: 1.1 }
+  epilogue: 5490.0, addend: 0.5, exposed: 1.1 }
 multistage { launch: 2540.0, wait: 253.0, prologue: 0.151, min_line: 75.5, straddle: 1.36, copy_rate: 72.3,
   complex_copy: 1.69, barrier: 337.0, exposed: 0.333, store_rate: 41.0, scalar_store: 0.0464, reduce_rate: 97.0,
-  warp: 185.0, full_warps: 4.89, load_latency: 1340.0, widen: 3100.0, copy_issue: 0.882, epilogue: 13.1, wave: 668.0 }
+  warp: 185.0, full_warps: 4.89, load_latency: 1340.0, widen: 3100.0, copy_issue: 0.882, epilogue: 13.1, addend: 0.5, wave: 668.0 }
 sm90 { launch: 4060.0, pdl_launch: 3240.0, vain_prefetch: 6130.0, launch_row: 1.49, prefetch: 0.448, doubled: 0.245,
   doubled_wait: 2530.0, min_line: 126.0, straddle: 1.05, mma_rate: 4390.0, smem_read: 0.945, load_rate: 814.0,
   pad: 1.33, pad_edge: 0.515, pad_latency: 2.93, tile: 72.8, tile_col: 2.76, short_k: 3.13, tiny_k: 17.5,
   refill: 1670.0, refill_busy: 0.221, min_step: 124.0, cold_queue: 6.73, reduce: 238.0, reduce_block: 186.0,
-  reduce_row: 6.71, store_rate: 31.0, peeled_rate: 14.9, peeled_row: 7.03, epilogue: 1.29, unaligned_tile: 1500.0 };
+  reduce_row: 6.71, store_rate: 31.0, peeled_rate: 14.9, peeled_row: 7.03, epilogue: 1.29, slab_epilogue: 1.29, addend: 0.5, register_a: 100.0, unaligned_tile: 1500.0 };
 Sm90 [1.0, 0.158] { hopper_half_192x128 | hopper_half_192x96: [1.0, 0.0294], hopper_half_192x64: [1.0, 0.314],
   hopper_half_128x256 | hopper_half_128x224 | hopper_half_128x192 | hopper_half_128x160: [1.0, 0.0294],
   hopper_half_128x128 | hopper_half_128x96: [1.0, 0.314], hopper_half_128x64: [], hopper_half_128x32 |

@@ -7,7 +7,7 @@ use super::{super::smem::launches_dependents_early, Constants, Grid, Model};
 impl Grid<'_> {
     pub(super) fn gemv(&self) -> f64 {
         let Self { model, own: [scale, ..], tile: [_, n, k], steps, blocks, per_sm, resident, .. } = *self;
-        let Model { constants: Constants { gemv: c, .. }, k_major, depth, extent, .. } = *model;
+        let Model { constants: Constants { gemv: c, .. }, k_major, depth, extent, .. } = model;
         let (groups, k, warp) = (f64::from(BLOCK_THREADS) / n, k.min(depth), f64::from(WARP));
         // The values of k, and the columns, that a warp loads at once, and the cache lines that a step touches.
         let [depths, cols] = if k_major[1] { [groups, warp / groups] } else { [(warp / n).max(1.0), n.min(warp)] };

@@ -1,20 +1,44 @@
-//! Lets `cargo xtask fit` evaluate the model with other constants.
+//! Lets `cargo xtask fit` evaluate the model with other constants, and another network.
 
 pub use super::constants::Constants;
-use super::{DeviceProps, Family, Model, Packed, Planner};
+pub use super::features::Features;
+pub use super::network::{LAYERS, Network, REACH, TRAINED, pick};
+use super::{Candidate, DeviceProps, Family, Model, Packed, Planner, Repack};
 use crate::backend::gpu::{driver::stream::DEFAULT_SCRATCH_BYTES, plan::KernelConfig};
 
-/// Every plan for a product of that `shape`, in the planner's order, with its clocks as a function of the constants.
-pub fn estimators(shape: &crate::Shape, props: DeviceProps) -> Vec<(KernelConfig, impl Fn(&Constants) -> f64 + use<>)> {
-    let (planner, problem, mut plans) = (Planner::new(props, DEFAULT_SCRATCH_BYTES), shape.problem([0; 3]), Vec::new());
-    planner.each_product(&problem, |candidate, &repack, _| {
-        let (model, variant) = (Model::new(&problem, &props), candidate.variant);
-        let packed = (variant.family == Family::Tiny).then(|| Packed::new(&problem, variant, &planner)).flatten();
-        plans.push((KernelConfig::new(candidate, &repack), move |constants: &Constants| {
-            let model = Model { constants, ..model };
-            let tiled = || model.copying(&repack) + model.multiplying(&candidate, &repack);
-            packed.as_ref().map_or_else(tiled, |packed| model.packing(variant, packed))
-        }));
-    });
-    plans
+/// One plan for a product, whose estimate is a function of the constants.
+pub struct Estimator {
+    /// The plan.
+    pub config: KernelConfig,
+    model: Model<'static>,
+    candidate: Candidate,
+    repack: Repack,
+    packed: Option<Box<Packed>>,
+}
+
+impl Estimator {
+    /// Those of every plan for a product of that `shape`, in the planner's order.
+    pub fn all(shape: &crate::Shape, props: DeviceProps) -> Vec<Self> {
+        let (planner, problem) = (Planner::new(props, DEFAULT_SCRATCH_BYTES), shape.problem([0; 3]));
+        let (model, mut all) = (Model::new(&problem, &props), Vec::new());
+        planner.each_product(&problem, |candidate @ Candidate { variant, .. }, &repack, _| {
+            let packed = (variant.family == Family::Tiny).then(|| Packed::new(&problem, variant, &planner)).flatten();
+            let (config, packed) = (KernelConfig::new(candidate, &repack), packed.map(Box::new));
+            all.push(Self { config, model, candidate, repack, packed });
+        });
+        all
+    }
+
+    /// The formulas' estimate.
+    pub fn clocks(&self, constants: &Constants) -> f64 {
+        let model = Model { constants, ..self.model };
+        let tiled = || model.copying(&self.repack) + model.multiplying(&self.candidate, &self.repack);
+        self.packed.as_ref().map_or_else(tiled, |packed| model.packing(self.candidate.variant, packed))
+    }
+
+    /// What the network corrects that by, if it does on this GPU.
+    pub fn features(&self, constants: &Constants) -> Option<Features> {
+        let model = Model { constants, ..self.model };
+        model.is_corrected().then(|| model.features(&self.candidate, &self.repack, self.clocks(constants)))
+    }
 }

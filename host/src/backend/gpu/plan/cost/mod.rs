@@ -1,18 +1,26 @@
 //! Estimates how long a candidate takes, in clocks. The estimates only have to rank candidates.
 
 mod constants;
+mod features;
 mod gemv;
 pub mod hook;
 mod multistage;
+mod network;
 mod sm90;
 mod unaligned;
 
-use oxgemm_core::kernel::{BLOCK_THREADS, Family, REDUCE_TOGETHER, SYSTEM_BYTES, SmemLayout, Variant, reduce_groups};
-use oxgemm_core::problem::{Operand, Problem};
+use oxgemm_core::kernel::{
+    Access, BLOCK_THREADS, Family, REDUCE_TOGETHER, SYSTEM_BYTES, SmemLayout, Variant, reduce_groups,
+};
+use oxgemm_core::problem::{Operand, Problem, ScalarArg};
+use oxgemm_core::ptx::Arch;
 use oxgemm_core::{ElementType, Types};
 
 use self::constants::Constants;
-use super::{Candidate, DeviceProps, Packed, Planner, Repack};
+use super::{Candidate, DeviceProps, Packed, Planner, Repack, access};
+
+/// The fewest multiprocessors of a GPU that is like the one that was timed. A slice of one is not.
+const WHOLE_HOPPER: u32 = 100;
 
 /// What the estimates for one product share.
 #[derive(Clone, Copy)]
@@ -30,11 +38,16 @@ pub struct Model<'a> {
     /// The most that the lines of A, B and C are all aligned to, as a power of two, or zero if they have gaps.
     alignments: [u32; 3],
     k_major: [bool; 2],
+    uses_beta: bool,
+    /// Whether the sm90 kernel can store asynchronously: as it is, and with its inputs swapped.
+    stores_async: [bool; 2],
+    /// The instructions that activate and round a result, if it is stored so and if not.
+    post_ops: [f64; 2],
 }
 
 /// What a candidate asks of its blocks.
 struct Grid<'a> {
-    model: &'a Model<'a>,
+    model: Model<'a>,
     candidate: &'a Candidate,
     repack: &'a Repack,
     /// The entries, rows and columns of the product in a panel, and whether each of its inputs is a copy.
@@ -82,6 +95,11 @@ impl Model<'_> {
         let [a, b] = [&problem.a, &problem.b].map(|input| input.as_ref().unwrap_or(c));
         let ratio = if matches!(types.a, ElementType::F64 | ElementType::C64) { props.f64_ratio.max(1) } else { 1 };
         let fma_cost = ratio * if props.capability <= 80 { 2 } else { 1 } * if types.a.is_complex() { 4 } else { 1 };
+        let (uses_beta, bytes) =
+            (problem.beta != ScalarArg::ZERO, |it: &Operand<'_>| it.elements() as f64 * f64::from(it.element.size()));
+        // These are counted, not fitted. A multiply-add in `f64` takes longer.
+        let activation = if problem.post_ops.activation.is_some() { [12.0, 36.0 * f64::from(ratio)] } else { [0.0; 2] };
+        let rounding = if problem.post_ops.rng.is_some() { 30.0 } else { 0.0 };
         Self {
             constants: Constants::FITTED,
             props,
@@ -89,11 +107,28 @@ impl Model<'_> {
             depth: a.cols.len as f64,
             types,
             sizes: [types.a, c.element, types.accumulator].map(|element| element.size().into()),
-            bytes: [a, b, c].iter().map(|it| it.elements() as f64 * f64::from(it.element.size())).sum(),
+            bytes: bytes(a) + bytes(b) + bytes(c) * if uses_beta { 2.0 } else { 1.0 },
             fma_cost: fma_cost.into(),
             alignments: [a, b, c].map(alignment),
             k_major: [!a.is_column_major(), b.is_column_major()],
+            uses_beta,
+            stores_async: [false, true]
+                .map(|is_swapped| access::async_store(problem, is_swapped, Access::Tma).is_some()),
+            post_ops: activation.map(|instructions| instructions + rounding),
         }
+    }
+
+    /// The best of some `choices`, each with its estimate.
+    pub fn pick(&self, choices: Vec<((Candidate, Repack), f64)>) -> Option<(Candidate, Repack)> {
+        let factor =
+            |(candidate, repack): &_, clocks| network::TRAINED.factor(&self.features(candidate, repack, clocks));
+        let is_corrected = self.is_corrected() && choices.len() > 1;
+        network::pick(choices, |choice, clocks| if is_corrected { factor(choice, clocks) } else { 1.0 })
+    }
+
+    /// Whether the network knows this kind of GPU.
+    fn is_corrected(&self) -> bool {
+        self.props.capability == 90 && self.props.arch() == Arch::Sm90 && self.props.multiprocessors >= WHOLE_HOPPER
     }
 
     /// That of the product with its inputs swapped.
@@ -118,17 +153,16 @@ impl Model<'_> {
         if bytes == 0.0 { 0.0 } else { launches + 2.0 * bytes / f64::from(self.props.memory_bytes) }
     }
 
-    /// The product itself, and the reduction of a split k.
-    pub fn multiplying(&self, candidate: &Candidate, repack: &Repack) -> f64 {
+    fn grid<'g>(&'g self, candidate: &'g Candidate, repack: &'g Repack) -> Grid<'g> {
         let Candidate { variant, cluster: [.., cluster_k], split_k, is_swapped, .. } = *candidate;
         let (model, panel) =
-            (if is_swapped { &self.swapped() } else { self }, candidate.product_extent(repack.panel()));
+            (if is_swapped { self.swapped() } else { *self }, candidate.product_extent(repack.panel()));
         let is_copied = [0, 1].map(|input| repack.copy_bytes[input ^ usize::from(is_swapped)] > 0);
         let in_scratch = [is_copied[0], is_copied[1], split_k > 1];
         let blocks = candidate.tiles(repack.panel()) as f64 * f64::from(split_k * candidate.cluster_len());
         let sms = f64::from(self.props.multiprocessors);
         let usable_sms = if cluster_k > 2 { sms * self.constants.cluster.usable } else { sms };
-        let grid = Grid {
+        Grid {
             model,
             candidate,
             repack,
@@ -144,7 +178,13 @@ impl Model<'_> {
             resident: variant.resident_blocks.into(),
             is_aligned: [0, 1, 2].map(|i| in_scratch[i] || model.alignments[i] >= 4),
             straddles: [0, 1].map(|i| !in_scratch[i] && model.alignments[i] < 7),
-        };
+        }
+    }
+
+    /// The product itself, and the reduction of a split k.
+    pub fn multiplying(&self, candidate: &Candidate, repack: &Repack) -> f64 {
+        let (Candidate { variant, split_k, .. }, grid) = (*candidate, self.grid(candidate, repack));
+        let (panel, sms) = (grid.panel, f64::from(self.props.multiprocessors));
         let product = match (variant.multistage(), variant.family) {
             (Some(multistage), _) => grid.multistage(multistage),
             (_, Family::Sm90) => grid.sm90(),
@@ -155,7 +195,12 @@ impl Model<'_> {
         let (c, elements) = (&self.constants.reduce, panel.map(|len| len as f64).iter().product::<f64>() / sms);
         let store = if self.types.accumulator == ElementType::F32 { c.store_f32 } else { c.store };
         let reduction = |splits: f64| elements * self.sizes[2] * (splits / c.load_rate + store) + c.split * splits;
-        repack.tiling.count() as f64 * (product + if split_k > 1 { c.launch + reduction(split_k.into()) } else { 0.0 })
+        let post_ops = |elements: f64| elements * self.post_ops[usize::from(!grid.stores_async())] / 128.0;
+        let epilogue = match split_k {
+            1 => post_ops(grid.per_sm * grid.lens[0] * grid.lens[1] / f64::from(candidate.cluster[2])),
+            _ => c.launch + reduction(split_k.into()) + post_ops(elements),
+        };
+        repack.tiling.count() as f64 * (product + epilogue)
     }
 
     /// A product on the kernel for tiny matrices.
@@ -175,6 +220,17 @@ impl Model<'_> {
 }
 
 impl Grid<'_> {
+    /// Whether its results leave while the next tile is multiplied.
+    fn stores_async(&self) -> bool {
+        let Candidate { variant, cluster, split_k, is_swapped, .. } = *self.candidate;
+        variant.family == Family::Sm90 && cluster[2] * split_k == 1 && self.model.stores_async[usize::from(is_swapped)]
+    }
+
+    /// What reading C's old value multiplies the time to store it by, where it `costs` so much.
+    fn addend(&self, costs: f64) -> f64 {
+        if self.model.uses_beta && self.candidate.split_k == 1 { 1.0 + costs } else { 1.0 }
+    }
+
     /// The kernel's time, where the busiest multiprocessor takes `clocks` beside the traffic to memory and `serial`
     /// ones apart from it, a step loads `bytes`, and a share is `prefetched` while the previous kernel ends.
     fn with_traffic(&self, clocks: f64, serial: f64, bytes: [f64; 2], prefetched: f64) -> f64 {
@@ -198,7 +254,7 @@ impl Grid<'_> {
 
     /// The time that DRAM takes over a `panel` of so many `bytes`.
     fn dram(&self, panel: [u64; 3], bytes: f64) -> f64 {
-        let Model { depth, k_major, sizes, constants: Constants { dram: c, .. }, .. } = *self.model;
+        let Model { depth, k_major, sizes, constants: Constants { dram: c, .. }, .. } = self.model;
         // Some of what several clusters read comes twice, and short pieces of long lines come slowly.
         let wasted = |i: usize| {
             let (side, is_shared) = (panel[1 + i] as f64, panel[2 - i] > self.candidate.footprint()[1 - i].into());

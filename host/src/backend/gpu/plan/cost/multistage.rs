@@ -31,7 +31,10 @@ impl Grid<'_> {
         let loads = (m * across + n * down) * k * input / 4.0 * smem_read + copies;
         // Few stages and few blocks leave little to do at a step's barrier.
         let step = c.barrier / (stages * self.resident) + overlap(m * n * k / peak * mma, loads, c.exposed);
-        let stores = rows * cols * (output / c.store_rate + if is_aligned[2] { 0.0 } else { c.scalar_store });
+        let stores = self.addend(c.addend)
+            * rows
+            * cols
+            * (output / c.store_rate + if is_aligned[2] { 0.0 } else { c.scalar_store });
         let epilogue = m * n * deep * accumulator / c.reduce_rate + stores;
         let busy = per_sm * (steps * step + warps * c.warp + epilogue);
 

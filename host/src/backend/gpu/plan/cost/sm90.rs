@@ -27,6 +27,7 @@ impl Grid<'_> {
         let queue = self.contention(0, k_major[0], blocks).max(self.contention(1, k_major[1], blocks));
         // Narrow tiles are bound by reading their stages.
         let mma = (m * n * k * model.sizes[0] / c.mma_rate).max(m / 64.0 * (64.0 + n) * c.smem_read);
+        let mma = if candidate.variant.rounds_to_tf32() && !k_major[0] { mma + c.register_a } else { mma };
         let step = norm2(scale * mma, (a + b) / c.load_rate + padding);
 
         // Blocks that start early go wherever there is room. So if a multiprocessor can hold several, some double up.
@@ -36,7 +37,8 @@ impl Grid<'_> {
         let lines: f64 = [0, 1].map(|i| if k_major[i] { lens[i] } else { 0.0 }).iter().sum();
         let short_k = (1.0 - model.depth / k).max(0.0) * lines * if model.depth < 8.0 { c.tiny_k } else { c.short_k };
         let (prologue, stores) = (c.tile + c.tile_col * n + short_k, self.stores() / cluster_k);
-        let between_tiles = c.epilogue * stores + if self.is_aligned[2] { 0.0 } else { c.unaligned_tile };
+        let exposed = if self.stores_async() { c.epilogue } else { c.slab_epilogue };
+        let between_tiles = exposed * stores + if self.is_aligned[2] { 0.0 } else { c.unaligned_tile };
         let busy = (per_sm + doubled) * (self.steps * step + prologue) + (per_sm - 1.0) * between_tiles;
         // A stage takes longer to refill when all multiprocessors are loading.
         let refill = c.refill * (1.0 + c.refill_busy * fill) * (1.0 / f64::from(smem.stages) - 1.0 / steps).max(0.0);
@@ -88,6 +90,8 @@ impl Grid<'_> {
         // From tile to tile, wide unaligned rows take as long as whole runs of 64 columns.
         let cols = if !is_aligned && self.per_sm > 1.0 && cols > 64.0 { (cols / 64.0).ceil() * 64.0 } else { cols };
         let bytes = cols * self.model.sizes[if self.candidate.split_k > 1 { 2 } else { 1 }];
-        rows.max(64.0) * if is_aligned { bytes / c.store_rate } else { bytes / c.peeled_rate + c.peeled_row }
+        self.addend(c.addend)
+            * rows.max(64.0)
+            * if is_aligned { bytes / c.store_rate } else { bytes / c.peeled_rate + c.peeled_row }
     }
 }

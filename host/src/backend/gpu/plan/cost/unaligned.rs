@@ -16,7 +16,7 @@ impl Grid<'_> {
         let realigned = self.is_aligned[..2].iter().filter(|&&is_aligned| !is_aligned).count() as f64;
         let step = k * (c.mma + c.realign * realigned) + (a + b) / c.load_rate;
         let reduce = if cluster_k > 1.0 { c.reduce + c.reduce_row * rows } else { 0.0 };
-        let stores = rows * cols * if self.is_aligned[2] { c.store } else { c.scalar_store };
+        let stores = self.addend(c.addend) * rows * cols * if self.is_aligned[2] { c.store } else { c.scalar_store };
         let busy = per_sm * (steps * scale * step + stores + reduce + c.warp * warps);
         // Few warps start sooner, but take longer to store a tile.
         let step_latency = c.step_latency + c.k_latency * k + c.byte_latency * (a + b);
