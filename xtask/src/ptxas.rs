@@ -25,14 +25,18 @@ fn configs(variant: &Variant, input: ElementType) -> Vec<(&'static str, InputCon
             ("", usual, plain.stored_by(Access::Tma)),
             (".swapped", swapped, plain.stored_by(Access::Tma)),
             (".fused", usual, plain.stored_by(Access::Peeled).richest(input)),
+            (".swapped.fused", swapped, plain.stored_by(Access::Tma).richest(input)),
             (".wide", transposed, EpilogueConfig::plain(ElementType::F32)),
         ],
         Family::Sm90 => {
             vec![("", usual, plain), (".swapped", transposed, plain), (".fused", usual, plain.richest(input))]
         }
         Family::Realign => vec![("", usual, plain)],
-        Family::Tmma | Family::Dmma => {
-            vec![("", usual, plain), (".fused", InputConfig::multistage([false; 2]), plain.richest(input))]
+        Family::Hmma | Family::Tmma | Family::Dmma => {
+            vec![
+                ("", usual, plain),
+                (".fused", InputConfig::multistage([false; 2], input.is_complex()), plain.richest(input)),
+            ]
         }
         _ => vec![("", usual, plain), (".fused", usual, plain.richest(input))],
     }

@@ -7,7 +7,8 @@ use super::smem_tile::SmemTile;
 /// How a block's threads copy one input's tiles. The host works it out, since a parameter takes no register.
 ///
 /// Threads lie along whichever axis is nearer in memory, and pass over a tile's lines. Each copies a *piece* in a pass:
-/// a chunk where the input allows, and otherwise one element, which suits any strides and can transpose.
+/// a chunk where the input allows, and otherwise one element, which suits any strides and can transpose, or for
+/// 16-bit tensor cores a pair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct CopyParams {
@@ -34,8 +35,10 @@ impl CopyParams {
     /// Those of input number `input`, given with k down its rows.
     pub fn new(multistage: &Multistage, input: usize, matrix: &Matrix) -> Self {
         let (along_k, is_wide, depth) = (matrix.column_major, matrix.access == Access::Vector, multistage.tile[2]);
-        let (piece, line) =
-            (if is_wide { multistage.piece } else { 1 }, if along_k { depth } else { multistage.tile[input] });
+        let (piece, line) = (
+            if is_wide { multistage.piece } else { multistage.narrow_piece },
+            if along_k { depth } else { multistage.tile[input] },
+        );
         let bytes = |elements: u32, stride: i64| stride.wrapping_mul((elements * multistage.size).into());
         let lines = multistage.threads * piece / line;
         let global = bytes(lines, if along_k { matrix.col_stride } else { matrix.row_stride });

@@ -8,7 +8,8 @@ pub struct InputConfig(pub u32);
 impl InputConfig {
     const SWAPPED: u32 = 1;
     const MN_MAJOR_SHIFT: u32 = 1;
-    const SINGLY_SHIFT: u32 = 3;
+    const NARROW_SHIFT: u32 = 3;
+    const IN_HALVES: u32 = 1 << 5;
 
     /// That of the sm90 kernel.
     pub fn sm90(is_swapped: bool, is_k_major: [bool; 2]) -> Self {
@@ -16,8 +17,8 @@ impl InputConfig {
     }
 
     /// That of a multistage kernel.
-    pub fn multistage(has_chunks: [bool; 2]) -> Self {
-        Self(cleared(has_chunks) << Self::SINGLY_SHIFT)
+    pub fn multistage(has_chunks: [bool; 2], copies_halves: bool) -> Self {
+        Self(cleared(has_chunks) << Self::NARROW_SHIFT | if copies_halves { Self::IN_HALVES } else { 0 })
     }
 
     /// Whether the sm90 kernel computes `Cᵀ = Bᵀ·Aᵀ`, and transposes that as it stores it.
@@ -34,10 +35,16 @@ impl InputConfig {
         self.0 >> Self::MN_MAJOR_SHIFT & 1 << input == 0
     }
 
-    /// Whether a multistage kernel copies that `input` in chunks, and not element by element.
+    /// Whether a multistage kernel copies that `input` in chunks, and not in narrow pieces.
     #[inline]
     pub fn has_chunks(self, input: usize) -> bool {
-        self.0 >> Self::SINGLY_SHIFT & 1 << input == 0
+        self.0 >> Self::NARROW_SHIFT & 1 << input == 0
+    }
+
+    /// Whether it copies a single complex element in halves, since some are not aligned to their whole size.
+    #[inline]
+    pub fn copies_halves(self) -> bool {
+        self.0 & Self::IN_HALVES != 0
     }
 }
 

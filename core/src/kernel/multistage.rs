@@ -36,6 +36,8 @@ pub struct Multistage {
     pub copying_slices: u32,
     /// The elements in a regular copy. `Fma` transposes its inputs on their way, so it copies them singly.
     pub piece: u32,
+    /// Those of an input whose lines do not start on 16 bytes. No asynchronous copy is shorter than 4.
+    pub narrow_piece: u32,
     /// The layouts of A and of B, for lines in global memory that run across the tile and that run along k.
     pub layouts: [[SmemTile; 2]; 2],
     /// The offsets of A and of B in a stage.
@@ -76,14 +78,12 @@ impl Multistage {
         };
         assert!((m * n * k * threads).is_power_of_two(), "sizes are powers of two");
         assert!(m >= down * strip_rows && cols >= least_cols && k >= deep * depth, "warps must tile the block");
-        assert!(
-            matches!(block_config.atom, MmaAtom::Hmma) || threads >= max(max(m, n), k),
-            "threads must cover a line"
-        );
         assert!(block_config.stages >= 2, "one stage is filled while another is multiplied");
 
         let slices = k / deep / depth;
         let piece = if block_config.atom.is_fma() { 1 } else { CHUNK / size };
+        let narrow_piece = if matches!(block_config.atom, MmaAtom::Hmma) { 2 } else { 1 };
+        assert!(threads * narrow_piece >= max(max(m, n), k), "threads must cover a line");
         assert!(min(m, n) * k >= threads * piece, "every thread needs a piece to copy");
         let layouts =
             [SmemTile::both(block_config.atom, size, [m, k]), SmemTile::both(block_config.atom, size, [n, k])];
@@ -106,6 +106,7 @@ impl Multistage {
                 _ => slices.div_ceil(2),
             },
             piece,
+            narrow_piece,
             layouts,
             offsets: [0, bytes[0]],
             stage_bytes: bytes[0] + bytes[1],

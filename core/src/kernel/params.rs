@@ -13,6 +13,8 @@ use crate::problem::{BATCH_AXES, Batch, ScalarArg};
 pub enum Access {
     /// One element at a time, which suits any address and strides.
     Scalar,
+    /// Contiguous lines of 16-bit inputs, in pairs of elements that are aligned to 4 bytes.
+    Pairs,
     /// Vectors of [`crate::kernel::vector_len`] contiguous elements, each aligned to its size.
     Vector,
     /// Contiguous lines of 16-bit inputs at any address, read as aligned 16 bytes and shifted into place.

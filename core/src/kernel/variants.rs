@@ -64,13 +64,16 @@ macro_rules! variant_table {
             hmma_half_128x256: Hmma<Half, 128, 256, 64> = hmma([2, 4, 1], 3, 1);
             hmma_half_128x128x64: Hmma<Half, 128, 128, 64> = hmma([2, 2, 1], 3, 2);
             hmma_half_128x128x32: Hmma<Half, 128, 128, 32> = hmma([2, 2, 1], 3, 2);
+            hmma_half_64x128: Hmma<Half, 64, 128, 32> = hmma([2, 2, 1], 4, 3);
             hmma_half_64x64: Hmma<Half, 64, 64, 64> = hmma([2, 2, 1], 3, 4);
+            hmma_half_64x64x32: Hmma<Half, 64, 64, 32> = hmma([2, 2, 1], 4, 5);
             hmma_half_16x32: Hmma<Half, 16, 32, 128> = hmma([1, 1, 4], 4, 4);
             hmma_half_16x16: Hmma<Half, 16, 16, 256> = hmma([1, 1, 4], 4, 3);
 
             tmma_f32_128x128: Tmma<f32, 128, 128, 16> = wide([2, 2, 1], 3, 2, 8);
             tmma_f32_64x64: Tmma<f32, 64, 64, 32> = wide([2, 2, 1], 3, 4, 8);
             tmma_f32_64x64x16: Tmma<f32, 64, 64, 16> = wide([2, 2, 1], 3, 5, 8);
+            tmma_f32_32x64: Tmma<f32, 32, 64, 32> = wide([1, 2, 2], 3, 6, 8);
             tmma_f32_32x32: Tmma<f32, 32, 32, 64> = wide([1, 1, 4], 3, 4, 8);
 
             dmma_f32_64x64: Dmma<f32, 64, 64, 32> = wide([2, 2, 1], 3, 3, 8);
@@ -81,12 +84,14 @@ macro_rules! variant_table {
             dmma_f32_32x8: Dmma<f32, 32, 8, 64> = wide([1, 1, 4], 5, 4, 4);
             dmma_f64_128x64: Dmma<f64, 128, 64, 16> = wide([2, 2, 1], 4, 2, 8);
             dmma_f64_64x64: Dmma<f64, 64, 64, 16> = wide([2, 2, 1], 4, 3, 8);
+            dmma_f64_64x64x32: Dmma<f64, 64, 64, 32> = wide([2, 2, 2], 3, 2, 8);
             dmma_f64_64x32: Dmma<f64, 64, 32, 32> = wide([2, 1, 2], 3, 3, 4);
             dmma_f64_32x32: Dmma<f64, 32, 32, 32> = wide([2, 1, 1], 3, 8, 4);
             dmma_f64_32x32x32: Dmma<f64, 32, 32, 32> = wide([2, 1, 2], 3, 4, 4);
             dmma_f64_16x32: Dmma<f64, 16, 32, 32> = wide([1, 1, 4], 5, 4, 4);
             dmma_f64_16x16: Dmma<f64, 16, 16, 64> = wide([1, 1, 4], 4, 4, 4);
             dmma_f64_32x8: Dmma<f64, 32, 8, 32> = wide([1, 1, 4], 5, 4, 4);
+            dmma_c32_32x64: Dmma<c32, 32, 64, 8> = wide([2, 2, 1], 4, 4, 4);
             dmma_c32_32x32: Dmma<c32, 32, 32, 16> = wide([2, 1, 1], 4, 6, 4);
             dmma_c32_32x16: Dmma<c32, 32, 16, 32> = wide([2, 1, 2], 4, 4, 4);
             dmma_c32_16x16: Dmma<c32, 16, 16, 32> = wide([1, 1, 4], 5, 4, 4);
@@ -107,6 +112,7 @@ macro_rules! variant_table {
             fma_f64_64x64: Fma<f64, 64, 64, 8> = fma([2, 2, 1], 3, 3, 2, [8, 4]);
             fma_f64_16x16: Fma<f64, 16, 16, 32> = fma([1, 1, 4], 4, 4, 2, [4, 2]);
             fma_c32_128x64: Fma<c32, 128, 64, 4> = fma([2, 2, 1], 4, 2, 2, [8, 8]);
+            fma_c32_16x128: Fma<c32, 16, 128, 8> = fma([1, 4, 1], 3, 5, 2, [4, 4]);
             fma_c32_32x32: Fma<c32, 32, 32, 8> = fma([2, 2, 1], 4, 6, 2, [4, 2]);
             fma_c32_16x16: Fma<c32, 16, 16, 32> = fma([1, 1, 4], 4, 4, 2, [4, 2]);
             fma_c64_32x32: Fma<c64, 32, 32, 8> = fma([2, 2, 1], 3, 4, 1, [4, 2]);
@@ -166,7 +172,7 @@ pub enum Family {
     Unaligned,
     /// GEMM as plain dot products, for any strides on any GPU.
     Gemv,
-    /// Multistage 16-bit GEMM on the tensor cores of Ampere and later, for inputs whose lines start on 16 bytes.
+    /// Multistage 16-bit GEMM on the tensor cores of Ampere and later, for inputs whose lines start on 4 bytes.
     Hmma,
     /// Multistage TF32 GEMM on the tensor cores of Ampere and later, for any strides.
     Tmma,

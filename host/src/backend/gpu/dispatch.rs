@@ -92,6 +92,8 @@ impl Gpu {
         let context = self.stream.context;
         let largest_cluster = match context.largest_cluster.get() {
             _ if self.planner.props.arch() != Arch::Sm90 => 1,
+            // Asking compiles a kernel.
+            _ if context.props.is_whole_hopper() => self.planner.largest_cluster,
             Some(&known) => known,
             None => {
                 let asked = jit::largest_cluster(&context.enter()?)?;

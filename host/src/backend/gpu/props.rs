@@ -54,6 +54,11 @@ impl DeviceProps {
         self.f64_ratio <= 2
     }
 
+    /// Whether it is a Hopper that runs its own kernels, and no slice of one.
+    pub fn is_whole_hopper(&self) -> bool {
+        self.runs(&Target::HOPPER) && self.multiprocessors >= 100
+    }
+
     /// Whether this GPU and its driver run PTX for `target`.
     pub fn runs(&self, target: &Target) -> bool {
         let [lowest, highest] = target.capabilities;

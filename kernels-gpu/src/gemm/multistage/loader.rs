@@ -5,7 +5,8 @@
 
 use core::marker::PhantomData;
 
-use oxgemm_core::kernel::{CHUNK, Coord, CopyParams, MmaAtom, Params, SmemTile, WorkTile};
+use oxgemm_core::Storable;
+use oxgemm_core::kernel::{CHUNK, Coord, CopyParams, Params, SmemTile, WorkTile};
 
 use crate::arch::memory::shared::{self, Extent};
 use crate::arch::outlined::input_config;
@@ -32,11 +33,12 @@ impl<'a, V: Variant, const INPUT: usize> TileLoader<'a, V, INPUT> {
     const DEPTH: u32 = V::GEOMETRY.tile[2];
     const PIECE: u32 = V::GEOMETRY.piece;
     const PASSES: u32 = V::GEOMETRY.passes(INPUT);
-    /// The passes of single elements that an irregular step makes in one turn of its loop.
+    const NARROW_PASSES: u32 = Self::PASSES * Self::PIECE / V::GEOMETRY.narrow_piece;
+    /// Those of them that an irregular step makes in one turn of its loop.
     const TOGETHER: u32 = if Self::IS_FMA {
         1
-    } else if Self::PASSES * Self::PIECE < 8 {
-        Self::PASSES * Self::PIECE
+    } else if Self::NARROW_PASSES < 8 {
+        Self::NARROW_PASSES
     } else {
         8
     };
@@ -53,7 +55,7 @@ impl<'a, V: Variant, const INPUT: usize> TileLoader<'a, V, INPUT> {
             lines if layout.along_k => lines.div_ceil(Self::LEN / all),
             elements => elements.min(1) * all,
         };
-        let passes = if Self::is_wide() { passes(Self::PASSES) } else { passes(Self::PASSES * Self::PIECE) };
+        let passes = if Self::is_wide() { passes(Self::PASSES) } else { passes(Self::NARROW_PASSES) };
         let address = opaque_address(window.address::<V::Input>(k, across));
         let offset = opaque(layout.swizzle(layout.plain([k, across])));
         Self { copy, across: len, address, offset, is_regular, passes: opaque(passes), variant: PhantomData }
@@ -61,7 +63,21 @@ impl<'a, V: Variant, const INPUT: usize> TileLoader<'a, V, INPUT> {
 
     /// Whether pieces are chunks, as a constant where the atom leaves no choice.
     fn is_wide() -> bool {
-        V::GEOMETRY.block_config.atom == MmaAtom::Hmma || (!Self::IS_FMA && input_config().has_chunks(INPUT))
+        !Self::IS_FMA && input_config().has_chunks(INPUT)
+    }
+
+    /// Starts to copy a piece that is no chunk.
+    ///
+    /// # Safety
+    /// As for [`shared::start_element_copy`].
+    unsafe fn copy_narrow(to: u32, from: u64, extent: Extent) {
+        if V::GEOMETRY.narrow_piece == 2 {
+            shared::start_element_copy::<u32>(to, from, extent);
+        } else if V::Input::ELEMENT_TYPE.is_complex() && !input_config().copies_halves() {
+            shared::start_copy(to, from, V::GEOMETRY.size, extent);
+        } else {
+            shared::start_element_copy::<V::Input>(to, from, extent);
+        }
     }
 
     /// Starts those of a regular step's copies that belong to `part` of `parts`, if it is `wanted`, and moves on.
@@ -88,7 +104,11 @@ impl<'a, V: Variant, const INPUT: usize> TileLoader<'a, V, INPUT> {
         wanted: u32,
         [part, parts]: [u32; 2],
     ) {
-        let (passes, bytes) = if WIDE { (Self::PASSES, CHUNK) } else { (Self::PASSES * Self::PIECE, V::GEOMETRY.size) };
+        let (passes, bytes) = if WIDE {
+            (Self::PASSES, CHUNK)
+        } else {
+            (Self::NARROW_PASSES, V::GEOMETRY.narrow_piece * V::GEOMETRY.size)
+        };
         let (tile, mut to) = (V::GEOMETRY.offsets[INPUT], stage + self.offset);
         for pass in part * passes / parts..(part + 1) * passes / parts {
             let (extent, swizzled) =
@@ -96,10 +116,10 @@ impl<'a, V: Variant, const INPUT: usize> TileLoader<'a, V, INPUT> {
             if WIDE {
                 shared::start_copy(tile + swizzled(), self.address, CHUNK, extent);
             } else if Self::IS_FMA {
-                shared::start_element_copy::<V::Input>(tile + to, self.address, extent);
+                Self::copy_narrow(tile + to, self.address, extent);
                 to = opaque_each_time(to + self.copy.shared);
             } else {
-                shared::start_element_copy::<V::Input>(tile + swizzled(), self.address, extent);
+                Self::copy_narrow(tile + swizzled(), self.address, extent);
             }
             let ahead = if pass + 1 == passes { self.copy.next_step } else { self.copy.global };
             self.address = opaque_address(self.address.wrapping_add_signed(ahead));
@@ -143,7 +163,7 @@ impl<'a, V: Variant, const INPUT: usize> TileLoader<'a, V, INPUT> {
             let left = if elements > 0 { lines.saturating_sub(line) } else { 0 };
             for pass in 0..Self::TOGETHER {
                 let (to, from) = next();
-                shared::start_element_copy::<V::Input>(to, from, Extent::OrZeros(pass * copy.lines < left));
+                Self::copy_narrow(to, from, Extent::OrZeros(pass * copy.lines < left));
             }
             line += Self::TOGETHER * copy.lines;
         }

@@ -2,7 +2,7 @@
 
 use core::mem::zeroed;
 
-use oxgemm_core::kernel::{Coord, MMA_ROWS, Matrix, Sm90, WARP, WgmmaLayout, allows_cluster_k, panel};
+use oxgemm_core::kernel::{MMA_ROWS, Matrix, Sm90, WARP, WgmmaLayout, allows_cluster_k, panel};
 
 use super::Block;
 use super::async_store::AsyncStore;
@@ -138,12 +138,15 @@ fn window(block: &Block<'_>, matrix: &Matrix, strip: Corner) -> Window {
     }
 }
 
-/// Starts to bring a warp's share of the addend of the tile at `corner` into the L2 cache.
+/// Starts to bring a warp's share of any addend of tile number `index` into the L2 cache.
 ///
 /// # Safety
-/// The tile's entry must exist.
-unsafe fn prefetch_addend<T: DeviceElement>(block: &Block<'_>, corner: Coord, warp: u32) {
-    let (addend, [rows, _]) = (&block.params.epilogue.addend, block.tile);
+/// The tile must exist.
+unsafe fn prefetch_addend<T: DeviceElement>(block: &Block<'_>, index: u64, warp: u32) {
+    if !epilogue_config().uses_beta() {
+        return;
+    }
+    let (addend, [rows, _], corner) = (&block.params.epilogue.addend, block.tile, block.work_tile(index).corner);
     let corner = Corner { entry: entry_address(addend, corner.entry), row: corner.row as u32, col: corner.col as u32 };
     let lens = if input_config().is_swapped() { [block.cols(), rows] } else { block.tile };
     window(block, addend, corner).prefetch(lens, output_size::<T>(), warp * WARP + lane(), rows / MMA_ROWS * WARP);
@@ -164,11 +167,8 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const N: u32>(block: &Block<'_
     let reader = FragmentReader::new(warp);
     let mut consumer = Consumer { stage, previous: stage, step: 0, first, reader, producer, signals };
     let stores_async = block.input.is_half() && epilogue_config().stores_async();
-    let mut next = block.first_tile();
+    prefetch_addend::<T>(block, block.first_tile(), warp);
     loop {
-        if epilogue_config().uses_beta() {
-            prefetch_addend::<T>(block, block.work_tile(next).corner, warp);
-        }
         consumer.step = 0;
         loop {
             // Once the tensor cores are busy, the last tile's results leave at no cost.
@@ -189,6 +189,7 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const N: u32>(block: &Block<'_
         consumer.release_last(block);
 
         let following = block.tile_after(index);
+        following.into_iter().for_each(|index| prefetch_addend::<T>(block, index, warp));
         if stores_async {
             epilogue.apply(&mut acc.0[..N as usize / 2], &fragment);
             async_store.fill(&acc, corner);
@@ -203,8 +204,9 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const N: u32>(block: &Block<'_
             let c = window(block, &params.epilogue.c, Corner { row: corner.row - shift, ..corner }).skip(shift, 0);
             staging.store::<T, f32, N>(&acc, params, allows_cluster_k(block.tile), is_swapped, c, epilogue);
         }
-        let Some(index) = following else { break };
-        next = index;
+        if following.is_none() {
+            break;
+        }
     }
     async_store.close();
 }

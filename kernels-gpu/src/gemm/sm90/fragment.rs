@@ -26,6 +26,8 @@ pub struct MmaFragment<const N: u32> {
     /// The bias: a pair for each eight columns of the product, or else the values of its two rows.
     pairs: [u32; 32],
     rows: [u16; 2],
+    /// The addend's pairs in each half of the product's rows, if they are loaded early.
+    addend: [[u32; 32]; 2],
 }
 
 /// Whether the bias has a value for each column of the product.
@@ -34,7 +36,12 @@ fn has_pairs(post_ops: &PostOps) -> bool {
 }
 
 impl<const N: u32> MmaFragment<N> {
-    /// Starts to load the bias of the strip at `corner` of the product.
+    /// Whether the addend can wait in the registers that the async store has just left. A wide tile's bias needs them.
+    fn loads_early(post_ops: &PostOps) -> bool {
+        post_ops.config.uses_beta() && (N <= 96 || !has_pairs(post_ops))
+    }
+
+    /// Starts to load the addend and the bias of the strip at `corner` of the product.
     ///
     /// # Safety
     /// C must be planned for the async store, so the addend and any bias for each column lie in aligned pairs. If the
@@ -47,7 +54,11 @@ impl<const N: u32> MmaFragment<N> {
         };
         let (row, col) = (row + lane() / 4, col + lane() % 4 * 2);
         let left = [rows.saturating_sub(row), cols.saturating_sub(col)];
-        let mut fragment = Self { place: [row.into(), col.into()], left, pairs: zeroed(), rows: [0; 2] };
+        let mut fragment =
+            Self { place: [row.into(), col.into()], left, pairs: zeroed(), rows: [0; 2], addend: zeroed() };
+        if Self::loads_early(post_ops) {
+            fragment.addend = [fragment.load_addend(post_ops, 0), fragment.load_addend(post_ops, 1)];
+        }
         if has_pairs(post_ops) {
             let first = post_ops.bias.at(fragment.place);
             for j in 0..N / 8 {
@@ -63,7 +74,7 @@ impl<const N: u32> MmaFragment<N> {
         fragment
     }
 
-    /// The addend's pairs in one `half` of the product's rows.
+    /// The addend's pairs in one `half` of the product's rows, each still to be transposed if the inputs are swapped.
     ///
     /// # Safety
     /// As for [`Fragment::read_addend`].
@@ -77,7 +88,6 @@ impl<const N: u32> MmaFragment<N> {
                 pairs[j as usize] = global::load_if(8 * j < rows, address);
                 address = opaque_address(address + down);
             }
-            (0..N as usize / 8).for_each(|j| pairs[j] = transpose_matrix(pairs[j]));
         } else {
             let (cols, address) =
                 (if 8 * half < self.left[0] { self.left[1] } else { 0 }, first + u64::from(half) * down);
@@ -92,7 +102,11 @@ impl<const N: u32> MmaFragment<N> {
 impl<const N: u32> Fragment<f32> for MmaFragment<N> {
     unsafe fn read_addend(&self, post_ops: &PostOps, mut add: impl FnMut(usize, f32)) {
         for half in 0..2 {
-            let pairs = self.load_addend(post_ops, half);
+            let mut pairs =
+                if Self::loads_early(post_ops) { self.addend[half as usize] } else { self.load_addend(post_ops, half) };
+            if input_config().is_swapped() {
+                (0..N as usize / 8).for_each(|j| pairs[j] = transpose_matrix(pairs[j]));
+            }
             for i in 0..N as usize / 4 {
                 add(i / 2 * 4 + half as usize * 2 + i % 2, widen_pair(pairs[i / 2])[i % 2]);
             }

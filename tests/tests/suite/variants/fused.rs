@@ -14,6 +14,16 @@ pub fn settings(variant: &'static Variant) -> [Fused; 2] {
     [Fused { addend, bias: row, activation, ..Fused::default() }, Fused { bias: column, rounding, ..Fused::default() }]
 }
 
+/// `case`, with inputs that the sm90 kernel takes in one orientation even where C is column-major. Each orientation
+/// would be compiled anew for each epilogue.
+fn oriented(variant: &'static Variant, mut case: Case) -> Case {
+    if variant.family == Family::Sm90 {
+        let is_k_major = variant.index() % 3 > 0 || variant.rounds_to_tf32();
+        (case.placements[0].column_major, case.placements[1].column_major) = (!is_k_major, is_k_major);
+    }
+    case
+}
+
 /// Fails unless `variant` wrote C in nearly all of these checked cases, and on each of the `paths` applied each of
 /// their post-ops in a case that would fail without it.
 fn assert_applied(variant: &Variant, checked: &[(Case, String)], paths: &[&str]) {
@@ -49,10 +59,11 @@ fn applies_every_post_op(variant: &'static Variant) {
     // A sum has no more than rounding, but the same kernels run the epilogue of a product with no k.
     let products = Space { operations: vec![Operation::Gemm], ..space.clone() }
         .cases_like([input, if is_sum { input } else { wide }], all);
-    let products = products.prop_map(|case| Case { k: if is_sum { 0 } else { case.k }, ..case });
+    let products = products.prop_map(|case| oriented(variant, Case { k: if is_sum { 0 } else { case.k }, ..case }));
     assert_applied(variant, &check_each(products, 40, &target), &[", C "]);
     space.operations.retain(|&operation| operation != Operation::Scale);
-    assert_applied(variant, &check_each(space.cases_like([input, narrow], stochastic), 40, &target), &[", C "]);
+    let rounded = space.cases_like([input, narrow], stochastic).prop_map(|case| oriented(variant, case));
+    assert_applied(variant, &check_each(rounded, 40, &target), &[", C "]);
 }
 
 fn applies_them_in_async_stores_and_cluster_reduces(variant: &'static Variant) {
@@ -69,13 +80,17 @@ fn applies_them_in_async_stores_and_cluster_reduces(variant: &'static Variant) {
             };
             case.fused.addend.iter_mut().chain([&mut case.placements[2]]).for_each(in_lines);
             case.fused.bias.iter_mut().for_each(|(_, at)| in_lines(at));
-            Case { m: case.m.next_multiple_of(multiple), n: case.n.next_multiple_of(multiple), ..case }
+            oriented(
+                variant,
+                Case { m: case.m.next_multiple_of(multiple), n: case.n.next_multiple_of(multiple), ..case },
+            )
         });
         let checked = check_each(in_pairs, 40, &target(Overrides { swaps: Some(swaps), ..schedule(cluster, 1, 2) }));
         assert_applied(variant, &checked, &["C by TMA", "C in peeled rows"][..if swaps { 1 } else { 2 }]);
     }
     if allows_cluster_k([variant.tile[0], variant.tile[1]]) {
-        let checked = check_each(space(variant).cases_like(types, all), 20, &target(schedule([1, 1, 2], 1, 2)));
+        let cases = space(variant).cases_like(types, all).prop_map(|case| oriented(variant, case));
+        let checked = check_each(cases, 20, &target(schedule([1, 1, 2], 1, 2)));
         assert_applied(variant, &checked, &["of 2 that"]);
     }
 }

@@ -34,7 +34,7 @@ use oxgemm_tests::strategies::{Inputs, Space};
 use oxgemm_tests::{Case, Data, Fused, Given, Operation, Pitch, Placement, Target, check, check_all, gpu};
 use proptest::strategy::Strategy;
 
-pub fn space(variant: &Variant) -> Space {
+pub fn space(variant: &'static Variant) -> Space {
     let [m, n, k] = variant.tile.map(|len| len as usize);
     let space = match variant.family {
         // Several tiles each way, and more steps than the pipeline has stages.
@@ -49,8 +49,13 @@ pub fn space(variant: &Variant) -> Space {
         Family::Packed => Space::geam().tiny(),
         Family::Reduce => Space { most: [20, 70, 2000], ..Space::gemm() },
     };
+    let mut inputs = Vec::from_iter(ElementType::ALL.into_iter().filter(|&input| variant.serves(Types::of(input))));
+    // Its many configurations each take a compilation, so neighbouring tiles share the 16-bit types between them.
+    if variant.family == Family::Sm90 {
+        inputs = vec![inputs[variant.index() % inputs.len()]];
+    }
     Space {
-        inputs: ElementType::ALL.into_iter().filter(|&input| variant.serves(Types::of(input))).collect(),
+        inputs,
         degenerate: false,
         precision: if variant.rounds_to_tf32() { Precision::Tf32 } else { Precision::Full },
         ..space
@@ -147,18 +152,27 @@ sharded!(every_fma_gemm, "needs a GPU", Family::Fma, portable);
 sharded!(every_dmma_gemm, "needs a GPU with fast f64 tensor cores", Family::Dmma, portable);
 sharded!(every_tmma_gemm, "needs an Ampere or later GPU", Family::Tmma, portable);
 
-#[test]
-#[ignore = "needs an Ampere or later GPU"]
-fn every_hmma_gemm() {
-    each_of(Family::Hmma, |variant| {
-        let plans = exercise_variant(variant, space(variant), schedule([1; 3], 1, 0), 100);
-        assert_some_plan_has(&plans, &["C vectorised", "C scalar"]);
-        let any_strides = Space { inputs_are: Inputs::Anything, ..space(variant) };
-        assert_some_plan_has(
-            &exercise_variant(variant, any_strides, schedule([1; 3], 3, 0), 30),
-            &["scratch\nadd", "3 parts"],
-        );
+sharded!(every_hmma_gemm, "needs an Ampere or later GPU", Family::Hmma, hmma);
+
+fn hmma(variant: &'static Variant) {
+    let plans = exercise_variant(variant, space(variant), schedule([1; 3], 1, 0), 100);
+    assert_some_plan_has(&plans, &["C vectorised", "C scalar"]);
+    let any_strides = Space { inputs_are: Inputs::Anything, ..space(variant) };
+    assert_some_plan_has(
+        &exercise_variant(variant, any_strides, schedule([1; 3], 3, 0), 30),
+        &["scratch\nadd", "3 parts"],
+    );
+    let even = space(variant).cases().prop_map(|case| {
+        let [a, b, c] = case.placements;
+        let in_pairs = |at: Placement| Placement { column_major: at.column_major, margin: 2, ..Placement::DENSE };
+        let [m, n, k] = [case.m, case.n, case.k].map(|len| len.next_multiple_of(2));
+        Case { m, n, k, placements: [in_pairs(a), if case.seed % 3 == 0 { b } else { in_pairs(b) }, c], ..case }
     });
+    let overrides = Overrides { variant: Some(variant), repacks: Some(false), ..schedule([1; 3], 1, 0) };
+    assert_some_plan_has(
+        &check_all(even, 60, &Target::Resident(force(&gpu(), overrides))),
+        &["A in pairs", "B in pairs"],
+    );
 }
 
 #[test]

@@ -41,6 +41,17 @@ fn has_chunks(lines: &Operand<'_>) -> bool {
     lines.cols.is_contiguous() && rows_are_aligned(lines, chunk) && ends_well
 }
 
+/// Whether the rows of `lines` are whole pairs of contiguous elements, all aligned.
+fn has_pairs(lines: &Operand<'_>) -> bool {
+    lines.cols.stride == 1 && lines.cols.len.is_multiple_of(2) && rows_are_aligned(lines, 2)
+}
+
+/// Whether a kernel of that `family` can read both inputs of a product where they lie.
+pub fn reads_in_place(family: Family, problem: &Problem<'_>) -> bool {
+    let reads = |role| problem.get(role).is_some_and(|input| of_input(family, role, input, Access::Tma).is_some());
+    reads(Role::A) && reads(Role::B)
+}
+
 /// Whether a GEAM is a plain copy of contiguous rows into ones that start on 16 bytes.
 pub fn is_realignment(problem: &Problem<'_>) -> bool {
     let (Some(a), c) = (&problem.a, &problem.c) else { return false };
@@ -54,8 +65,6 @@ pub fn is_realignment(problem: &Problem<'_>) -> bool {
 /// Whether the sm90 kernel's async store can take the addend and the bias: it loads aligned pairs of columns, and a
 /// bias for each row only if its inputs are not swapped.
 pub fn adds_in_pairs(problem: &Problem<'_>, is_swapped: bool) -> bool {
-    let has_pairs =
-        |term: &Operand<'_>| term.cols.stride == 1 && term.cols.len.is_multiple_of(2) && rows_are_aligned(term, 2);
     let suits_bias =
         |bias: Operand<'_>| if bias.rows.stride == 0 { has_pairs(&bias) } else { bias.cols.stride == 0 && !is_swapped };
     (problem.beta == ScalarArg::ZERO || has_pairs(problem.addend())) && problem.bias.is_none_or(suits_bias)
@@ -67,8 +76,14 @@ pub fn of_input(family: Family, role: Role, input: &Operand<'_>, widest: Access)
     let lines = input.in_memory_order();
     let access = match family {
         Family::Sm90 => return Some((Access::Tma, Some(Tensor::of_sm90_input(input, role)?))),
-        Family::Hmma => return Some((Access::Vector, Some(Tensor::of_input(input, role, false)?))),
-        Family::Tmma | Family::Dmma => vector_if(has_chunks(&lines)),
+        Family::Hmma => match Tensor::of_input(input, role, false) {
+            None => has_pairs(&lines).then_some(Access::Pairs)?,
+            tensor => return Some((Access::Vector, tensor)),
+        },
+        Family::Tmma | Family::Dmma => vector_if(
+            has_chunks(&lines)
+                && !(std::env::var_os("OXSC").is_some() && !rows_are_aligned(&lines, 32 / input.element.size())),
+        ),
         Family::Unaligned if !lines.cols.is_contiguous() || widest == Access::Scalar => Access::Scalar,
         Family::Unaligned if rows_are_aligned(&lines, CHUNK / input.element.size()) => Access::Vector,
         Family::Unaligned | Family::Realign => Access::Realigned,

@@ -92,10 +92,13 @@ impl Candidate {
     fn fitted(self, extent: [u64; 3], multiprocessors: u32) -> Self {
         /// What a tile costs apart from its columns, in columns.
         const OVERHEAD: u32 = 32;
+        if !self.is_swapped {
+            return self;
+        }
         let wave = u64::from((multiprocessors * self.variant.resident_blocks / self.cluster_len()).max(1));
         let time = |it: &Self| it.tiles(extent).div_ceil(wave).saturating_mul((it.tile()[1] + OVERHEAD).into());
         let widths = (0..Sm90::WIDTHS).map(|steps| Self { trim: steps * Sm90::COL_STEP, ..self });
-        widths.min_by_key(time).filter(|_| self.is_swapped).unwrap_or(self)
+        widths.min_by_key(time).unwrap_or(self)
     }
 
     /// Whether a narrower tile, or a cluster with no idle block, must do better on a C of that `extent`.
@@ -115,10 +118,12 @@ impl Candidate {
             _ => &[NO_CLUSTER],
         };
         let (tiles, steps) = (self.tiles(repack.panel()), self.steps(problem.depth().unwrap_or(1)));
-        // The splits of k that give each multiprocessor so many `blocks`, or as many as it holds.
-        let room = |blocks: u32| {
-            (u64::from(planner.props.multiprocessors * blocks.min(variant.resident_blocks)) / tiles).max(1)
-        };
+        // The splits of k that give each multiprocessor so many `blocks`.
+        let room = |blocks: u32| (u64::from(planner.props.multiprocessors * blocks) / tiles).max(1);
+        // A second wave of blocks evens out a first that would leave some multiprocessors with far less.
+        let resident = variant.resident_blocks;
+        let loads =
+            [1, resident.min(2), resident, if variant.multistage().is_some() { 2 * resident } else { resident }];
         // Split-K is for a whole product, not for panels.
         let spare_scratch = if repack.tiling.count() == 1 { planner.scratch_limit - repack.bytes() } else { 0 };
 
@@ -126,7 +131,7 @@ impl Candidate {
             let cluster_k = u64::from(cluster[2]);
             let whole = Self { cluster, ..self }.fitted(repack.panel(), planner.props.multiprocessors);
             let is_forced = planner.overrides.cluster.map_or(planner.overrides.swaps == Some(true), |it| it == cluster);
-            let is_wanted = is_forced || (cluster_k <= room(u32::MAX) && !whole.is_wasteful(repack.panel()));
+            let is_wanted = is_forced || (cluster_k <= room(resident) && !whole.is_wasteful(repack.panel()));
             let can_share =
                 cluster_k == 1 || (cluster_k <= steps && allows_cluster_k([variant.tile[0], variant.tile[1]]));
             if !is_wanted || !can_share || !whole.fits_grid(repack.panel()) {
@@ -135,7 +140,7 @@ impl Candidate {
             consider(whole);
             // Where k is split, pairs are slower than single blocks.
             let mut fewest = if cluster[0] * cluster[1] > 1 { u64::MAX } else { 2 };
-            for blocks in [1, 2, u32::MAX] {
+            for blocks in loads {
                 let wanted = planner.overrides.split_k.map_or(room(blocks) / cluster_k, |split_k| split_k.get().into());
                 let split_k = wanted.min(steps / cluster_k);
                 // Narrower tiles would leave no room for the splits.

@@ -120,6 +120,8 @@ impl Planner {
         let [for_tf32, for_swapped_tf32, k_major] = [[false, true], [true, false], [true; 2]]
             .map(|along_k| problem.permits_tf32().then(|| to_tensors(along_k)).flatten());
         let k_major = k_major.filter(|both| both.bytes() > 0 && for_tf32.is_some_and(|one| one.bytes() == 0));
+        let lacks_chunks = problem.types().a.is_half() && aligned.is_none_or(|repack| repack.bytes() > 0);
+        let in_pairs = (lacks_chunks && access::reads_in_place(Family::Hmma, problem)).then_some(&in_place);
         // The repacks for each variant as it is, and with its inputs swapped.
         let repacks = |variant: &Variant| match variant.family {
             _ if variant.rounds_to_tf32() && !problem.permits_tf32() => [None; 3],
@@ -128,8 +130,7 @@ impl Planner {
                 [for_tf32.as_ref(), k_major.as_ref(), for_swapped_tf32.as_ref()]
             }
             Family::Sm90 => [aligned.as_ref(), None, aligned.as_ref()],
-            Family::Hmma if self.is_outclassed(variant) => [None; 3],
-            Family::Hmma => [aligned.as_ref(), None, None],
+            Family::Hmma => [in_pairs, aligned.as_ref().filter(|_| !self.is_outclassed(variant)), None],
             // It counts the values of k in 32 bits.
             Family::Unaligned if problem.depth() < Some(1 << 30) => [Some(&in_place), None, None],
             Family::Dmma if !self.props.has_fast_f64() => [None; 3],
@@ -181,7 +182,7 @@ impl Planner {
         VARIANTS.iter().filter(move |variant| variant.serves(types) && self.props.supports(variant))
     }
 
-    /// Whether `variant` is always slower than the sm90 kernel, if that runs here. Lower tiles than its own may not be.
+    /// Whether `variant` is always slower on aligned inputs than the sm90 kernel, if that runs here. Lower tiles than its own may not be.
     fn is_outclassed(&self, variant: &Variant) -> bool {
         self.permits_tma
             && self.props.runs(&Target::HOPPER)

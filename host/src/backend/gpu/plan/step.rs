@@ -91,7 +91,9 @@ impl<'a> Step<'a> {
             (family, _, Some(it)) => {
                 let copies = InputCopies([CopyParams::new(it, 0, &a.transposed()), CopyParams::new(it, 1, &b)]);
                 let has_chunks = [a, b].map(|input| family == Family::Fma || input.access == Access::Vector);
-                (tiled(), FamilyParams::Copies(copies), InputConfig::multistage(has_chunks))
+                let mut factors = problem.a.iter().chain(&problem.b);
+                let copies_halves = factors.any(|input| input.entry_zeros() < input.element.size().ilog2());
+                (tiled(), FamilyParams::Copies(copies), InputConfig::multistage(has_chunks, copies_halves))
             }
             _ => (tiled(), FamilyParams::None, InputConfig::default()),
         };
@@ -177,6 +179,7 @@ impl fmt::Display for Step<'_> {
         operands.filter(|(role, _)| self.problem.get(*role).is_some()).try_for_each(|(role, matrix)| {
             let how = match matrix.access {
                 Access::Scalar => "scalar",
+                Access::Pairs => "in pairs",
                 Access::Vector => "vectorised",
                 Access::Realigned => "realigned",
                 Access::Peeled => "in peeled rows",

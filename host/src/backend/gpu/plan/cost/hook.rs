@@ -39,6 +39,6 @@ impl Estimator {
     /// What the network corrects that by, if it does on this GPU.
     pub fn features(&self, constants: &Constants) -> Option<Features> {
         let model = Model { constants, ..self.model };
-        model.is_corrected().then(|| model.features(&self.candidate, &self.repack, self.clocks(constants)))
+        model.props.is_whole_hopper().then(|| model.features(&self.candidate, &self.repack, self.clocks(constants)))
     }
 }

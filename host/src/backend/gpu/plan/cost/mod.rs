@@ -13,14 +13,10 @@ use oxgemm_core::kernel::{
     Access, BLOCK_THREADS, Family, REDUCE_TOGETHER, SYSTEM_BYTES, SmemLayout, Variant, reduce_groups,
 };
 use oxgemm_core::problem::{Operand, Problem, ScalarArg};
-use oxgemm_core::ptx::Arch;
 use oxgemm_core::{ElementType, Types};
 
 use self::constants::Constants;
 use super::{Candidate, DeviceProps, Packed, Planner, Repack, access};
-
-/// The fewest multiprocessors of a GPU that is like the one that was timed. A slice of one is not.
-const WHOLE_HOPPER: u32 = 100;
 
 /// What the estimates for one product share.
 #[derive(Clone, Copy)]
@@ -122,13 +118,8 @@ impl Model<'_> {
     pub fn pick(&self, choices: Vec<((Candidate, Repack), f64)>) -> Option<(Candidate, Repack)> {
         let factor =
             |(candidate, repack): &_, clocks| network::TRAINED.factor(&self.features(candidate, repack, clocks));
-        let is_corrected = self.is_corrected() && choices.len() > 1;
+        let is_corrected = self.props.is_whole_hopper() && choices.len() > 1;
         network::pick(choices, |choice, clocks| if is_corrected { factor(choice, clocks) } else { 1.0 })
-    }
-
-    /// Whether the network knows this kind of GPU.
-    fn is_corrected(&self) -> bool {
-        self.props.capability == 90 && self.props.arch() == Arch::Sm90 && self.props.multiprocessors >= WHOLE_HOPPER
     }
 
     /// That of the product with its inputs swapped.

@@ -99,7 +99,7 @@ fn a_memoised_choice_serves_the_same_layout_alone() {
         // A dense matrix is copied as one line, which suits the flat tile.
         assert_families(moved(2), GIB, &[Family::Stream, Family::Sm90]);
         assert_families(moved(2), 0, &[Family::Unaligned]);
-        let FamilyParams::Tensors([Some((tensor, _)), ..]) = planned(moved(1 << 30), &H100).family_params else {
+        let FamilyParams::Sm90(_, [Some((tensor, _)), ..]) = planned(moved(1 << 30), &H100).family_params else {
             panic!("A is aligned")
         };
         assert_eq!(tensor.address, a.address + (1 << 30));
@@ -335,7 +335,7 @@ fn tiny_and_thin_matrices_are_packed_on_every_gpu() {
 fn a_step_with_no_kernel_is_an_error() {
     let problem = product(dense(F16, [4095; 3]));
     let chosen = planner(&H100, GIB).plan(&problem).unwrap().config().candidate;
-    let copies = Repack::to_tensors(&problem, false, GIB).unwrap();
+    let copies = Repack::to_tensors(&problem, [false; 2], GIB).unwrap();
     // No kernel runs on this GPU, so none makes the copies. Without them, the product's cannot read the inputs.
     for (capability, repack) in [(70, copies), (90, Repack::none(&problem))] {
         let plan = KernelPlan {
