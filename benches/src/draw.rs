@@ -33,7 +33,7 @@ const MODELS: [(&str, [u64; 4]); 14] = [
 type Attempt = fn(&mut Draw) -> Option<String>;
 
 /// The classes that can be drawn.
-const CLASSES: [(&str, Attempt); 9] = [
+const CLASSES: [(&str, Attempt); 10] = [
     ("llm", Draw::llm),
     ("layers", Draw::layers),
     ("wild", Draw::wild),
@@ -43,6 +43,7 @@ const CLASSES: [(&str, Attempt); 9] = [
     ("speech", Draw::speech),
     ("random", Draw::random),
     ("round", Draw::round),
+    ("any", Draw::any),
 ];
 
 /// The first `count` shapes that `seed` gives of that `class`.
@@ -129,6 +130,17 @@ impl Draw {
     fn random(&mut self) -> Option<String> {
         let sizes = self.sizes([1..=16_384, 1..=16_384, 1..=16_384], &[1]);
         Some(self.in_any_layout(&HALVES, 1, sizes))
+    }
+
+    /// What the other classes leave out, for fitting: every type with sides down to one, and batches of tiny matrices.
+    fn any(&mut self) -> Option<String> {
+        let (entries, most) = match self.one_of(&[false, false, true]) {
+            true => (self.size(100..=500_000, 1), 48),
+            false => (1, 100_000),
+        };
+        let sizes @ [m, n, k] = self.sizes([1..=most, 1..=most, 1..=most], &[1, 1, 4]);
+        let is_modest = entries * (m * n + n * k + k * m) <= 100_000_000 && entries * m * n * k <= 20_000_000_000;
+        is_modest.then(|| self.in_any_layout(&TYPES, entries, sizes))
     }
 
     /// Sides of 2, 3, 5 or 7 times a power of two. Networks have such sides, and random ones rarely fill whole tiles.

@@ -144,8 +144,13 @@ fn fail_each_call(scenario: &str, version: &str, history: usize, ends: fn(&str) 
     let clean = run(&[]);
     assert_rounds(&clean, &["done"]);
     assert!(!clean.live.iter().any(|kind| ["memory", "graph", "object", "executable"].contains(&&kind[..])));
-    // A call that gets no scratch is planned again, in smaller steps, and may load other kernels.
-    let most = |kind: &String| count(&clean.live, kind) + if kind == "module" { 2 } else { 0 };
+    // A call that runs out of memory is planned again. It may load other kernels, and send its lists once more.
+    let more = |kind: &str| match kind {
+        "module" => 4,
+        "pinned" | "event" => 1,
+        _ => 0,
+    };
+    let most = |kind: &String| count(&clean.live, kind) + more(kind);
     // The second round makes fewer calls than the first, which starts the driver.
     let (mut numbers, mut seen) = (Vec::from_iter(0..clean.calls.len() / 2 + 40), HashSet::new());
     numbers.retain(|&number| seen.insert(&clean.calls[number.saturating_sub(history)..=number]));
@@ -227,12 +232,27 @@ fn lists_go_through_pinned_memory_that_is_reused_and_bounded() {
 }
 
 #[test]
+fn preparing_loads_every_kernel_and_launches_none() {
+    let [prepared, used] = ["prepared:0", "prepared:1"].map(|scenario| run(scenario, &[]));
+    assert_rounds(&prepared, &["done"]);
+    assert!(prepared.launches.is_empty() && used.launches.len() >= 2 * 3, "{:?}", used.launches);
+    assert_eq!(count(&prepared.calls, "cuModuleLoadData"), count(&used.calls, "cuModuleLoadData"));
+}
+
+#[test]
+fn later_calls_keep_the_scratch_of_the_first() {
+    let [once, often] = ["prepared:1", "prepared:9"].map(|scenario| run(scenario, &[]));
+    assert_eq!(often.live, once.live);
+    assert_eq!(count(&often.calls, "cuMemAllocFromPoolAsync"), count(&once.calls, "cuMemAllocFromPoolAsync"));
+}
+
+#[test]
 fn clusters_are_no_larger_than_the_driver_says() {
-    for (most, words) in [("8", "clusters of 8"), ("7", "clusters of 4"), ("2", "clusters of 2"), ("1", " blocks, A ")]
-    {
+    for (most, words) in [("8", "clusters of 8"), ("7", "clusters of 4"), ("2", "clusters of 2"), ("1", " blocks")] {
         let report = run("deep", &[("FAKE_CLUSTER", most)]);
         assert_rounds(&report, &["done"]);
-        assert!(report.plans[0].contains(words), "{:?}", report.plans);
+        let plan = &report.plans[0];
+        assert!(plan.contains(words) && (most != "1" || !plan.contains("that share")), "{plan}");
     }
 }
 

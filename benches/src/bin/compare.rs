@@ -25,13 +25,13 @@ struct Options {
     /// Only the rows of these types, such as f16,bf16 [default: all]
     #[arg(long, value_delimiter = ',')]
     types: Vec<String>,
-    /// Draws so many fresh shapes of each class: llm, layers, wild, update, narrow, deep, speech, random or round
+    /// Draws so many fresh shapes of each class: llm, layers, wild, update, narrow, deep, speech, random, round or any
     #[arg(long, value_name = "COUNT", requires = "classes", conflicts_with = "shapes")]
     draw: Option<usize>,
     /// Gives another draw
     #[arg(long, default_value_t = 1, requires = "draw")]
     seed: u64,
-    /// Draws class `sizes` into this SVG file
+    /// Draws class `sizes`, or else `tokens`, into this SVG file
     #[arg(long)]
     plot: Option<PathBuf>,
     /// Writes the tables to this file too

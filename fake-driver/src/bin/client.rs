@@ -154,6 +154,21 @@ fn late_start(driver: &Library) -> Result<(), Error> {
     })
 }
 
+/// Prepares a product that takes scratch and a sum on host views, and then makes the product so many `times`, and the sum.
+fn prepared(times: usize) -> Result<(), Error> {
+    let gpu = Gpu::new(0)?;
+    let (a, mut c, mut on_host) = (gpu.zeros::<f16>(4096)?, gpu.zeros::<f16>(1 << 20)?, [7.0f64; 4]);
+    let odd = MatRef::new(&a, Layout::strided(1023, 2047, 1, 1))?;
+    let (mut c, mut on_host) =
+        (MatMut::new(&mut c, Layout::row_major(1023, 1023))?, MatMut::new(&mut on_host, Layout::row_major(2, 2))?);
+    Gemm::new(odd, odd.t(), c.reborrow()).prepare(&gpu)?;
+    Geam::scale(on_host.reborrow()).beta(2.0).prepare(&gpu)?;
+    for _ in 0..times {
+        Gemm::new(odd, odd.t(), c.reborrow()).run(&gpu)?;
+    }
+    (0..times.min(1)).try_for_each(|_| Geam::scale(on_host.reborrow()).beta(3.0).run(&gpu))
+}
+
 /// Many calls with a list of 8 MB.
 fn long_lists() -> Result<(), Error> {
     let (gpu, offsets) = (Gpu::new(0)?, Vec::from_iter(0..1 << 20));
@@ -214,6 +229,7 @@ fn main() {
             (("dropped", _), _) => {
                 Gpu::new(0).and_then(|gpu| gpu.zeros::<u8>(1).map(drop).and_then(|()| gpu.synchronize()))
             }
+            (("prepared", times), _) => prepared(times.parse().expect("a number")),
             (("lists", _), _) => long_lists(),
             (("panels", place), _) => panels(place == "gpu"),
             (("deep", _), _) => {

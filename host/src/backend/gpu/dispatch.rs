@@ -5,6 +5,7 @@ use oxgemm_core::ptx::Arch;
 
 use super::driver::library::check_not_inherited;
 use super::driver::stream::Queue;
+use super::jit::Kernel;
 use super::plan::{KernelPlan, Planner};
 use super::staging::{Staging, execute};
 use super::{Gpu, jit, launch};
@@ -92,8 +93,6 @@ impl Gpu {
         let context = self.stream.context;
         let largest_cluster = match context.largest_cluster.get() {
             _ if self.planner.props.arch() != Arch::Sm90 => 1,
-            // Asking compiles a kernel.
-            _ if context.props.is_whole_hopper() => self.planner.largest_cluster,
             Some(&known) => known,
             None => {
                 let asked = jit::largest_cluster(&context.enter()?)?;
@@ -139,7 +138,8 @@ impl Gpu {
 
     /// Loads the kernels for a problem in the GPU's memory.
     fn load(&self, queue: &Queue<'_>, problem: &Problem<'_>) -> Result<(), Error> {
-        self.with_fallbacks(|planner| launch::prepare(queue, &self.plan(planner, problem)?.steps(STAND_IN)?).map(drop))
+        let steps = self.plan(&self.planner()?, problem)?.steps(STAND_IN)?;
+        steps.iter().try_for_each(|step| Kernel::get(step.variant, step.key, &queue.current).map(drop))
     }
 
     /// Plans a problem in the GPU's memory, takes its scratch, and queues it.

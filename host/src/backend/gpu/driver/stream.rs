@@ -97,6 +97,14 @@ impl Stream {
         StreamId { ordinal: self.context.ordinal, handle: self.raw.addr() }
     }
 
+    fn capture(&self) -> Result<Option<CUgraph>, Error> {
+        let (mut status, mut graph) = (CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE, ptr::null_mut());
+        let (id, nodes, count) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
+        // SAFETY: the driver writes the two outputs that are not null.
+        unsafe { call!(cuStreamGetCaptureInfo_v2(self.raw, &mut status, id, &mut graph, nodes, count)) }?;
+        Ok((status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE).then_some(graph))
+    }
+
     /// Gets ready to queue work from this thread.
     pub fn enter(&self) -> Result<Queue<'_>, Error> {
         Ok(Queue { stream: self, current: self.context.enter()? })
@@ -132,12 +140,15 @@ impl Drop for Stream {
         if check_not_inherited().is_err() {
             return;
         }
-        let kept = self.kept.get_mut().unwrap_or_else(PoisonError::into_inner).address;
-        self.memory().deferred.extend((kept != 0).then_some(kept));
         self.enter_uncaptured("freeing").iter().for_each(Queue::free_deferred);
-        let _current = self.context.enter();
-        // SAFETY: the driver keeps the pool, and the stream, until the queued work is done with them.
+        let (_current, kept) =
+            (self.context.enter(), self.kept.get_mut().unwrap_or_else(PoisonError::into_inner).address);
+        // SAFETY: the driver keeps the scratch, the pool and the stream until the queued work is done with them.
         unsafe {
+            // A graph may free none but its own memory.
+            if kept != 0 && !matches!(self.capture(), Ok(Some(_))) {
+                drop(call!(cuMemFreeAsync(kept, self.raw)));
+            }
             drop(self.memory().scratch_pool.map(|pool| call!(cuMemPoolDestroy(pool))));
             drop(self.is_owned.then(|| call!(cuStreamDestroy_v2(self.raw))));
         }
@@ -153,11 +164,7 @@ pub struct Queue<'a> {
 impl Queue<'_> {
     /// The graph that the stream is capturing, if any.
     pub fn capture(&self) -> Result<Option<CUgraph>, Error> {
-        let (mut status, mut graph) = (CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE, ptr::null_mut());
-        let (id, nodes, count) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
-        // SAFETY: the driver writes the two outputs that are not null.
-        unsafe { call!(cuStreamGetCaptureInfo_v2(self.stream.raw, &mut status, id, &mut graph, nodes, count)) }?;
-        Ok((status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE).then_some(graph))
+        self.stream.capture()
     }
 
     /// Waits for the queued work. The stream must not be capturing.

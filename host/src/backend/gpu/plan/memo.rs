@@ -74,3 +74,32 @@ pub fn recall(planner: &Planner, problem: &Problem<'_>, choose: impl Fn() -> Opt
     // A call from another thread-local's destructor may find the memory gone.
     remembered.unwrap_or_else(|_| choose())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use oxgemm_core::problem::{List, ScalarArg};
+
+    use super::*;
+    use crate::Shape;
+    use crate::backend::gpu::props::DeviceProps;
+
+    #[test]
+    fn pointer_arrays_are_planned_once_for_each_length_and_alignment() {
+        let (planner, planned) = (Planner::new(DeviceProps::H100, 0), Cell::new(0));
+        let plain = "f16 nn 64x64x64".parse::<Shape>().unwrap().problem([0; 3]);
+        let plans_anew = |address, len, alignment, beta| {
+            let mut problem = Problem { beta, ..plain };
+            problem.c.batch.list = Some(List::on_gpu(address, len, alignment));
+            planned.set(0);
+            recall(&planner, &problem, || (planned.set(1), planner.for_product(&problem)).1).unwrap();
+            planned.get() == 1
+        };
+        assert!(plans_anew(4096, 9, 16, ScalarArg::ZERO));
+        assert!(!plans_anew(8192, 9, 16, ScalarArg::ZERO));
+        assert!(plans_anew(4096, 10, 16, ScalarArg::ZERO));
+        assert!(plans_anew(4096, 9, 2, ScalarArg::ZERO));
+        assert!(plans_anew(4096, 9, 16, ScalarArg::ONE));
+    }
+}

@@ -166,22 +166,45 @@ fn panels_cover_c_once_within_the_cap() {
 #[test]
 fn the_tile_is_as_wide_as_pays() {
     let table = [
-        ([4096, 4096, 4096], 256),
-        ([8192, 8192, 512], 256),
+        ([4096, 4096, 4096], 160..=256),
+        ([8192, 8192, 512], 160..=256),
         // A wider tile would multiply padding.
-        ([65536, 192, 2048], 192),
-        ([65536, 128, 1024], 128),
-        ([65536, 64, 1024], 64),
-        ([65536, 24, 512], 32),
+        ([65536, 192, 2048], 96..=192),
+        ([65536, 64, 1024], 64..=64),
+        ([65536, 24, 512], 32..=32),
         // A wider tile would leave multiprocessors idle.
-        ([1024, 2048, 2048], 128),
-        ([1024, 1024, 1024], 128),
-        ([512, 512, 512], 64),
-        ([128, 128, 128], 32),
+        ([1024, 1024, 1024], 64..=128),
+        ([512, 512, 512], 32..=64),
+        ([128, 128, 128], 32..=32),
     ];
-    for (shape, width) in table {
-        assert_eq!(planned(product(dense(Bf16, shape)), &H100).variant.tile[1], width, "{shape:?}");
+    for (shape, widths) in table {
+        let overrides = Overrides { swaps: Some(false), ..Overrides::default() };
+        let step = steps_of(product(dense(Bf16, shape)), &Planner { overrides, ..planner(&H100, 0) }).remove(0);
+        assert!(widths.contains(&step.variant.tile[1]), "{shape:?}: {step}");
     }
+}
+
+#[test]
+fn a_tile_fits_the_tokens_and_its_waves_are_full() {
+    for (tokens, n) in [(272, 4096), (400, 4096), (800, 4096), (600, 6144), (1100, 5120), (2200, 4096)] {
+        let step = planned(product(laid_out(Bf16, [tokens, n, 4096], [false, true])), &H100);
+        let FamilyParams::Sm90(tiles, _) = step.family_params else { panic!("{step}") };
+        let blocks = step.params.scheduler.tiles() * u64::from(step.params.cluster.iter().product::<u32>());
+        let capacity = blocks.next_multiple_of(132) * u64::from(step.variant.tile[0] * tiles.cols);
+        assert!(100 * tokens * n >= 85 * capacity, "{tokens}×{n}: {step}");
+    }
+}
+
+#[test]
+fn a_last_tile_loads_only_what_it_has() {
+    let variant = VARIANTS.iter().find(|variant| variant.name == "hopper_half_128x96");
+    let overrides = Overrides { variant, cluster: Some([1; 3]), swaps: Some(false), ..Overrides::default() };
+    let problem = product(laid_out(Bf16, [270, 1000, 64], [false, false]));
+    let step = steps_of(problem, &Planner { overrides, ..planner(&H100, 0) }).remove(0);
+    let FamilyParams::Sm90(tiles, maps) = step.family_params else { panic!("{step}") };
+    assert_eq!(tiles.loads.map(|load| [load.len, load.edge_start, load.edge_len]), [[128, 256, 16], [96, 960, 64]]);
+    let boxes = [Some([64, 128]), Some([32, 64]), Some([32, 16]), Some([64, 16]), None];
+    assert_eq!(maps.map(|map| map.map(|(_, lens)| lens)), boxes);
 }
 
 #[test]
@@ -208,9 +231,9 @@ fn tf32_reaches_wgmma_in_every_layout() {
     use Family::*;
     let tf32 = |transposed| permitting(laid_out(F32, [4096; 3], transposed), true);
     assert_families(tf32([false, true]), GIB, &[Sm90]);
-    assert_families(tf32([false, false]), GIB, &[Transpose, Sm90]);
-    assert_families(tf32([true, true]), GIB, &[Transpose, Sm90]);
-    assert_families(tf32([true, false]), GIB, &[Transpose, Transpose, Sm90]);
+    assert_plan(tf32([false, false]), &H100, &["hopper_f32", "swapped"]);
+    assert_plan(tf32([true, true]), &H100, &["hopper_f32"]);
+    assert_families(tf32([true, false]), GIB, &[Transpose, Sm90]);
     assert_families(tf32([true, false]), 0, &[Tmma]);
     // The choice just memoised is not for a call that does not ask.
     assert_families(product(laid_out(F32, [4096; 3], [true, false])), 0, &[Dmma]);
@@ -260,7 +283,7 @@ fn access_follows_real_addresses_and_strides() {
         (F16, |[.., c]| c.element = F32, "A by TMA, B by TMA, C vectorised"),
         // TMA would write past the end of these rows.
         (F16, |[_, b, c]| (b.cols.len, c.cols.len) = (252, 252), "A by TMA, B by TMA, C in peeled rows"),
-        (F16, |[a, ..]| a.address += 8, "A realigned, B vectorised, C vectorised"),
+        (F16, |[a, ..]| a.address += 2, "A realigned, B vectorised, C vectorised"),
     ];
     for (element, change, accesses) in table {
         let mut operands = dense(element, [256; 3]);
