@@ -8,6 +8,8 @@ use rand::{RngExt, SeedableRng};
 
 use crate::shapes::BenchShape;
 
+/// A shape whose A, B and C take more is drawn again.
+const MOST_BYTES: usize = 2 << 30;
 const HALVES: [&str; 2] = ["f16", "bf16"];
 const TYPES: [&str; 7] = ["f16", "bf16", "tf32", "f32", "f64", "c32", "c64"];
 
@@ -53,7 +55,8 @@ pub fn shapes(class: &str, count: usize, seed: u64) -> Result<Vec<BenchShape>> {
     let place = place.with_context(|| format!("class `{class}` cannot be drawn; choose from {}", names.join(", ")))?;
     let mut draw = Draw(Xoshiro256PlusPlus::seed_from_u64(seed.wrapping_mul(256).wrapping_add(place as u64)));
     let texts = std::iter::repeat_with(|| CLASSES[place].1(&mut draw)).flatten();
-    texts.take(count).map(|text| BenchShape::parse(class, &text)).collect()
+    let fits = |shape: &BenchShape| shape.lens().iter().sum::<usize>() * shape.input().size() as usize <= MOST_BYTES;
+    texts.map(|text| BenchShape::parse(class, &text)).filter(|it| it.as_ref().map_or(true, fits)).take(count).collect()
 }
 
 struct Draw(Xoshiro256PlusPlus);

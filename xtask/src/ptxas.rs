@@ -13,7 +13,7 @@ use oxgemm_core::{ElementType, Types};
 use crate::pdl;
 
 /// What the richest epilogue may spill. Its steps come after the main loop, so that costs less than fewer resident blocks.
-const FUSED_STACK_BYTES: u32 = 128;
+const FUSED_STACK_BYTES: u32 = 192;
 
 /// The configurations that between them take every path through `variant`, each with a suffix for its files.
 fn configs(variant: &Variant, input: ElementType) -> Vec<(&'static str, InputConfig, EpilogueConfig)> {

@@ -167,8 +167,11 @@ fn main() -> Result<()> {
     }
     let (start_line, end_line) = if stderr().is_terminal() { ("\r\x1b[K", "") } else { ("", "\n") };
     let outcome: Result<()> = shapes.iter().try_for_each(|shape| {
-        eprint!("{start_line}[{}/{}] {}: {shape}{end_line}", rows.len() + 1, shapes.len(), shape.class);
-        rows.push(devices.measure(shape, &options).with_context(|| shape.to_string())?);
+        eprint!("{start_line}[{}/{}] {}: {shape}", rows.len() + 1, shapes.len(), shape.class);
+        let row = devices.measure(shape, &options).with_context(|| shape.to_string())?;
+        // A log keeps what was measured, even if the run is stopped.
+        eprint!("{}{end_line}", row.peer.map_or(String::new(), |(_, time)| format!(": {:.3}", time / row.ours)));
+        rows.push(row);
         Ok(())
     });
     eprint!("{start_line}");

@@ -5,6 +5,7 @@
 
 mod arch;
 mod inline;
+mod prune;
 
 use alloc::format;
 use alloc::string::String;
@@ -42,7 +43,8 @@ pub struct KernelKey {
 /// It is an error if the module has no place for something that the key sets, or a line that cannot be specialised.
 pub fn specialise(variant: &Variant, module: &str, library: &str, key: KernelKey) -> Result<String, String> {
     let KernelKey { types, arch, inputs, epilogue } = key;
-    let mut module = inline::expand(module, library, epilogue)?;
+    let pruned = prune::prune(module, &[(INPUTS, inputs.0), (EPILOGUE, epilogue.0)]);
+    let mut text = inline::expand(&pruned, library, epilogue)?;
     // `Realign` only moves bits.
     let has_half = variant.types.a.is_half() && variant.family != Family::Realign;
     for (placeholder, value, is_needed) in [
@@ -55,15 +57,15 @@ pub fn specialise(variant: &Variant, module: &str, library: &str, key: KernelKey
         if is_needed && !module.contains(placeholder) {
             return Err(format!("the module has no {placeholder}"));
         }
-        module = module.replace(placeholder, &value);
+        text = text.replace(placeholder, &value);
     }
-    let mut text = String::with_capacity(module.len());
-    for line in module.lines() {
+    let mut ptx = String::with_capacity(text.len());
+    for line in text.lines() {
         let lowered = arch.lower(line).filter(|lowered| !lowered.contains('#'));
-        text += &lowered.ok_or_else(|| format!("nothing does the work of `{line}` on {arch:?}"))?;
-        text.push('\n');
+        ptx += &lowered.ok_or_else(|| format!("nothing does the work of `{line}` on {arch:?}"))?;
+        ptx.push('\n');
     }
-    Ok(text)
+    Ok(ptx)
 }
 
 #[cfg(test)]

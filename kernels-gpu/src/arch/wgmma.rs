@@ -169,13 +169,3 @@ pub unsafe fn store_transposed_matrix(to: u32, pairs: [u32; 4]) {
         in(reg32) to, in(reg32) pairs[0], in(reg32) pairs[1], in(reg32) pairs[2], in(reg32) pairs[3],
     );
 }
-
-/// Transposes a warp's 8×8 elements of 16 bits, of which a lane holds a `pair` in row `lane / 4`.
-///
-/// # Safety
-/// The whole warp must call this together.
-pub unsafe fn transpose_matrix(mut pair: u32) -> u32 {
-    converge();
-    asm!("movmatrix.sync.aligned.m8n8.trans.b16 {0}, {0};", inout(reg32) pair, options(nomem));
-    pair
-}

@@ -65,12 +65,6 @@ impl Window {
         }
     }
 
-    /// The same elements with rows and columns swapped.
-    pub fn transposed(self) -> Self {
-        let Self { corner: [row, col], row_stride, col_stride, rows, cols, .. } = self;
-        Self { corner: [col, row], row_stride: col_stride, col_stride: row_stride, rows: cols, cols: rows, ..self }
-    }
-
     /// The window with that many `rows`.
     pub fn with_rows(self, rows: u32) -> Self {
         Self { rows, ..self }

@@ -6,7 +6,7 @@ mod loader;
 mod main_loop;
 mod store;
 
-use oxgemm_core::kernel::{Coord, InputCopies, Matrix, Multistage, Params, WorkTile};
+use oxgemm_core::kernel::{Coord, InputCopies, Multistage, Params};
 
 use super::atom::{Atom, Variant};
 use crate::arch::outlined::epilogue_config;
@@ -15,29 +15,14 @@ use crate::arch::thread::{block_idx_x, block_idx_y, grid_dim_x, opaque_each_time
 use crate::epilogue::output_size;
 use crate::tile::Window;
 
-/// Asks the L2 cache for what tile number `index` needs first and last, which need not wait for the previous kernel: the
-/// steps that the plan says, and any addend.
+/// Asks the L2 cache for the addend of the tile at `corner`, which need not wait for the previous kernel.
 ///
 /// # Safety
 /// The whole block must call this, and the tile exist.
-unsafe fn prefetch<V: Variant>(params: &Params, index: u64) {
-    let Multistage { tile: [m, n, k], threads, size, .. } = V::GEOMETRY;
-    if params.smem.prefetch_steps > 0 {
-        let WorkTile { corner, input_entry: entry, k_steps } = params.scheduler.work_tile(index, 0);
-        let input = |matrix: &Matrix, len: u64, col: u64, cols: u32| {
-            let window = Window::new(matrix, [params.k, len], Coord { entry, row: k_steps.start * u64::from(k), col });
-            let rows = params.smem.prefetch_steps * k;
-            let (lines, lens) =
-                if matrix.column_major { (window.transposed(), [cols, rows]) } else { (window, [rows, cols]) };
-            lines.prefetch(lens, size, thread_idx_x(), threads);
-        };
-        input(&params.a.transposed(), params.m, corner.row, m);
-        input(&params.b, params.n, corner.col, n);
-    }
-    if epilogue_config().uses_beta() {
-        let addend = Window::new(&params.epilogue.addend, [params.m, params.n], params.scheduler.corner(index));
-        addend.prefetch([m, n], output_size::<V::Input>(), thread_idx_x(), threads);
-    }
+unsafe fn prefetch_addend<V: Variant>(params: &Params, corner: Coord) {
+    let Multistage { tile: [m, n, _], threads, .. } = V::GEOMETRY;
+    let addend = Window::new(&params.epilogue.addend, [params.m, params.n], corner);
+    addend.prefetch([m, n], output_size::<V::Input>(), thread_idx_x(), threads);
 }
 
 /// # Safety
@@ -49,7 +34,9 @@ pub unsafe fn run<V: Variant, A: Atom<V>, const VECTOR_LEN: usize>(InputCopies(c
     // Registers are too few to keep it until the end.
     let index = || u64::from(opaque_each_time(block_idx_y())) * u64::from(grid_dim_x()) + u64::from(block_idx_x());
     if index() < params.scheduler.tiles() {
-        prefetch::<V>(params, index());
+        if epilogue_config().uses_beta() {
+            prefetch_addend::<V>(params, params.scheduler.corner(index()));
+        }
         let atom = main_loop::multiply::<V, A>(copies, params, params.scheduler.work_tile(index(), 0));
         store::store::<V, VECTOR_LEN>(&atom, params, params.scheduler.corner(index()));
     }

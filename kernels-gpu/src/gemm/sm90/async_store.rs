@@ -7,9 +7,6 @@
 //! An activation takes as long as several steps, and needs the accumulators unrounded. So only the first half of them
 //! is activated between two tiles. The same registers keep the second half, which is activated and leaves a square at a
 //! time.
-//!
-//! Where the inputs are swapped, neighbouring warps stage each other's squares, transposed. Each panel then lies below
-//! the last in C, and not beside it.
 
 use core::array::from_fn;
 use core::mem::zeroed;
@@ -19,10 +16,11 @@ use oxgemm_core::kernel::{EntryAxes, MMA_ROWS, Params, Sm90, Sm90Params, half_li
 
 use super::Block;
 use super::pipeline::Corner;
+use super::staging::{HALF, meet, square_address};
 use crate::arch::cluster::elect_one;
 use crate::arch::memory::{global, shared};
 use crate::arch::outlined::{activate_quickly, epilogue_config, input_config};
-use crate::arch::thread::{lane, opaque, opaque_each_time, sync_warp, sync_warps};
+use crate::arch::thread::{lane, opaque, opaque_each_time, sync_warp};
 use crate::arch::tma::{commit_stores, fence_shared_writes, wait_for_stores};
 use crate::arch::wgmma::{Accumulator, round_pair, store_matrix, store_transposed_matrix};
 use crate::epilogue::warp::transposing_rank;
@@ -101,27 +99,13 @@ impl<'a, const N: u32> AsyncStore<'a, N> {
         }
     }
 
-    /// Meets the warps that stage this one's panels.
-    ///
-    /// # Safety
-    /// They must all call this together.
-    unsafe fn meet(&self) {
-        if input_config().is_swapped() { sync_warps(Self::PANEL_SQUARES) } else { sync_warp() }
-    }
-
     /// Writes the `pairs` of a square of the panel that is being staged.
     ///
     /// # Safety
     /// The whole warp must call this together, with the current half free.
     unsafe fn stage(&self, square: u32, lane: u32, pairs: [u32; 4]) {
-        let own = self.staging + self.half;
-        if input_config().is_swapped() {
-            let rank = transposing_rank(Self::PANEL);
-            let place = half_line_offset(lane % 8 + lane / 16 * 8, rank * 16 + (lane & 8), Self::PANEL);
-            store_transposed_matrix(own - rank * Sm90::STAGING_BYTES + place + square * Sm90::STAGING_BYTES, pairs);
-        } else {
-            store_matrix(own + half_line_offset(lane % 16, square * 16 + lane / 16 * 8, Self::PANEL), pairs);
-        }
+        let to = square_address(self.staging + self.half, Self::PANEL, square, lane);
+        if input_config().is_swapped() { store_transposed_matrix(to, pairs) } else { store_matrix(to, pairs) }
     }
 
     /// Stages the next panel, of the first so many `squares`, which must be rounded, and returns `true`.
@@ -131,7 +115,7 @@ impl<'a, const N: u32> AsyncStore<'a, N> {
     unsafe fn stage_panel(&mut self, squares: u32) -> bool {
         let lane = lane();
         wait_for_stores::<1>();
-        self.meet();
+        meet(Self::PANEL);
         unroll!(P in [0 1 2 3 4 5 6] {
             if self.sent == P * Self::PANEL_SQUARES && P * Self::PANEL_SQUARES < squares {
                 for square in 0..Self::PANEL_SQUARES {
@@ -159,7 +143,7 @@ impl<'a, const N: u32> AsyncStore<'a, N> {
         let square = self.sent % Self::PANEL_SQUARES;
         if square == 0 {
             wait_for_stores::<1>();
-            self.meet();
+            meet(Self::PANEL);
         }
         self.stage(square, lane(), from_fn(|i| round_pair(results[2 * i], results[2 * i + 1])));
         self.sent += 1;
@@ -178,7 +162,7 @@ impl<'a, const N: u32> AsyncStore<'a, N> {
         } else {
             // Not on the other branch too, where it would wait for the last panel's writes to reach the cache.
             fence_shared_writes();
-            self.meet();
+            meet(Self::PANEL);
             if elect_one() {
                 let (map, slot) = (self.block.map(Sm90Params::C_MAP), self.staging + self.half);
                 let [near, far] = EntryAxes::coordinates(entry.wrapping_sub(self.block.params.epilogue.c.mapped));
@@ -199,7 +183,7 @@ impl<'a, const N: u32> AsyncStore<'a, N> {
                 commit_stores();
             }
         }
-        self.half ^= Sm90::STAGING_BYTES / 2;
+        self.half ^= HALF;
     }
 
     /// Writes the newest panel to C from `row` and `col` on, with two lanes to a row.
@@ -225,7 +209,7 @@ impl<'a, const N: u32> AsyncStore<'a, N> {
         let origin = self.corner.entry.wrapping_add_signed(2 * (offset - i64::from(SECTOR)));
         let to = |place: u32| origin + u64::from(2 * place);
         let from = |place: u32| {
-            let half = if place < SECTOR { self.half ^ (Sm90::STAGING_BYTES / 2) } else { self.half };
+            let half = if place < SECTOR { self.half ^ HALF } else { self.half };
             self.staging + half + half_line_offset(line, (place + Self::PANEL - SECTOR) % Self::PANEL, Self::PANEL)
         };
 

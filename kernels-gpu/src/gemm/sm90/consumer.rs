@@ -183,7 +183,11 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const N: u32>(block: &Block<'_
         let (index, corner) = consumer.previous.read_tile_info();
         let corner = Corner { row: corner.row + warp * MMA_ROWS, ..corner };
         let epilogue = Epilogue::<T>::new(&params.epilogue, || params.scheduler.entry(index));
-        let fragment = if stores_async { MmaFragment::<N>::new(block, &epilogue.post_ops, corner) } else { zeroed() };
+        let fragment = if stores_async {
+            MmaFragment::<N>::new(block, &epilogue.post_ops, corner, staging.address)
+        } else {
+            zeroed()
+        };
         acc.finish();
         sync_warp();
         consumer.release_last(block);

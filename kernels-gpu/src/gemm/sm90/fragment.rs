@@ -1,33 +1,28 @@
 //! The addend and the bias of results that are stored asynchronously, read as `wgmma` lays out its accumulators.
+//!
+//! The addend waits in the registers that the async store has just left. If C goes by TMA, it comes in chunks and
+//! through the staging area: pairs that a lane reads for itself take four times as many requests.
 
 use core::mem::zeroed;
 
+use oxgemm_core::kernel::{MMA_ROWS, WARP, half_line_offset, panel};
 use oxgemm_core::types::Half;
 
 use super::Block;
 use super::pipeline::Corner;
+use super::staging::{HALF, meet, square_address};
 use crate::arch::arithmetic::DeviceElement;
-use crate::arch::memory::global;
+use crate::arch::memory::{global, shared};
+use crate::arch::mma::load_matrix;
 use crate::arch::outlined::input_config;
 use crate::arch::thread::{lane, opaque_address};
-use crate::arch::wgmma::transpose_matrix;
+use crate::arch::tma::wait_for_stores;
 use crate::epilogue::Fragment;
 use crate::epilogue::post_ops::PostOps;
+use crate::epilogue::warp::transposing_rank;
 
 fn widen_pair(pair: u32) -> [f32; 2] {
     [Half(pair as u16).widen(), Half((pair >> 16) as u16).widen()]
-}
-
-/// A lane's part of a warp's 16×`N` results.
-pub struct MmaFragment<const N: u32> {
-    /// The row and column in C of the first pair that it loads, and the rows and columns from there on.
-    place: [u64; 2],
-    left: [u32; 2],
-    /// The bias: a pair for each eight columns of the product, or else the values of its two rows.
-    pairs: [u32; 32],
-    rows: [u16; 2],
-    /// The addend's pairs in each half of the product's rows, if they are loaded early.
-    addend: [[u32; 32]; 2],
 }
 
 /// Whether the bias has a value for each column of the product.
@@ -35,87 +30,139 @@ fn has_pairs(post_ops: &PostOps) -> bool {
     post_ops.config.has_column_bias() && !input_config().is_swapped()
 }
 
+/// A lane's part of a warp's 16×`N` results.
+pub struct MmaFragment<const N: u32> {
+    /// The product's column of its first pair, and the columns from there on.
+    col: u32,
+    cols: u32,
+    /// The bias: a pair for each eight columns of the product, or else the values of its two rows.
+    pairs: [u32; 32],
+    rows: [u16; 2],
+    /// For each square of 16 columns: its four pairs of the addend, or else a chunk of a row of C's panel.
+    addend: [[u32; 4]; 16],
+    staging: u32,
+}
+
 impl<const N: u32> MmaFragment<N> {
-    /// Whether the addend can wait in the registers that the async store has just left. A wide tile's bias needs them.
-    fn loads_early(post_ops: &PostOps) -> bool {
-        post_ops.config.uses_beta() && (N <= 96 || !has_pairs(post_ops))
-    }
+    const PANEL: u32 = panel(N);
+    const PANEL_SQUARES: u32 = Self::PANEL / 16;
 
     /// Starts to load the addend and the bias of the strip at `corner` of the product.
     ///
     /// # Safety
-    /// C must be planned for the async store, so the addend and any bias for each column lie in aligned pairs. If the
-    /// inputs are swapped there is no other bias.
-    pub unsafe fn new(block: &Block<'_>, post_ops: &PostOps, corner: Corner) -> Self {
-        let (is_swapped, [m, n]) = (input_config().is_swapped(), [block.params.m as u32, block.params.n as u32]);
-        let ([row, col], [rows, cols]) = match is_swapped {
-            true => ([corner.col, corner.row], [n.min(corner.col + block.cols()), m]),
-            false => ([corner.row, corner.col], [m, n]),
-        };
-        let (row, col) = (row + lane() / 4, col + lane() % 4 * 2);
-        let left = [rows.saturating_sub(row), cols.saturating_sub(col)];
-        let mut fragment =
-            Self { place: [row.into(), col.into()], left, pairs: zeroed(), rows: [0; 2], addend: zeroed() };
-        if Self::loads_early(post_ops) {
-            fragment.addend = [fragment.load_addend(post_ops, 0), fragment.load_addend(post_ops, 1)];
+    /// C must be planned for the async store. So any bias for each column lies in aligned pairs, and there is no other
+    /// if the inputs are swapped. The addend lies in aligned chunks if C goes by TMA, and otherwise in pairs.
+    pub unsafe fn new(block: &Block<'_>, post_ops: &PostOps, corner: Corner, staging: u32) -> Self {
+        let (col, config) = (corner.col + lane() % 4 * 2, post_ops.config);
+        let mut fragment = Self { col, cols: (block.params.n as u32).saturating_sub(col), staging, ..zeroed() };
+        if config.uses_beta() && config.peels_rows() {
+            fragment.load_addend_pairs(block, post_ops, corner.row + lane() / 4);
+        } else if config.uses_beta() {
+            fragment.load_addend_chunks(block, post_ops, corner);
         }
-        if has_pairs(post_ops) {
-            let first = post_ops.bias.at(fragment.place);
-            for j in 0..N / 8 {
-                fragment.pairs[j as usize] = global::load_if(8 * j < left[1], first + u64::from(16 * j));
-            }
-        } else if post_ops.config.has_bias() {
+        if has_pairs(post_ops) && Self::loads_pairs_early(post_ops) {
+            fragment.pairs = fragment.load_bias_pairs(post_ops);
+        } else if config.has_bias() && !has_pairs(post_ops) {
             for half in 0..2 {
                 let row = corner.row + lane() / 4 + 8 * half;
-                let address = post_ops.bias.at(if is_swapped { [0, row.into()] } else { [row.into(), 0] });
-                fragment.rows[half as usize] = global::load_if(row < m, address);
+                let place = if input_config().is_swapped() { [0, row.into()] } else { [row.into(), 0] };
+                fragment.rows[half as usize] = global::load_if(row < block.params.m as u32, post_ops.bias.at(place));
             }
         }
         fragment
     }
 
-    /// The addend's pairs in one `half` of the product's rows, each still to be transposed if the inputs are swapped.
-    ///
+    /// Whether there are registers for the bias beside the addend.
+    fn loads_pairs_early(post_ops: &PostOps) -> bool {
+        N <= 96 || !post_ops.config.uses_beta()
+    }
+
     /// # Safety
-    /// As for [`Fragment::read_addend`].
-    unsafe fn load_addend(&self, post_ops: &PostOps, half: u32) -> [u32; 32] {
-        let (first, down, mut pairs) =
-            (post_ops.addend.at(self.place), 8 * post_ops.addend.steps[0], zeroed::<[u32; 32]>());
-        if input_config().is_swapped() {
-            let (rows, mut address) =
-                (if 8 * half < self.left[1] { self.left[0] } else { 0 }, first + u64::from(16 * half));
-            for j in 0..N / 8 {
-                pairs[j as usize] = global::load_if(8 * j < rows, address);
-                address = opaque_address(address + down);
-            }
-        } else {
-            let (cols, address) =
-                (if 8 * half < self.left[0] { self.left[1] } else { 0 }, first + u64::from(half) * down);
-            for j in 0..N / 8 {
-                pairs[j as usize] = global::load_if(8 * j < cols, address + u64::from(16 * j));
-            }
+    /// As for [`MmaFragment::new`].
+    unsafe fn load_bias_pairs(&self, post_ops: &PostOps) -> [u32; 32] {
+        let (first, mut pairs) = (post_ops.bias.at([0, self.col.into()]), zeroed::<[u32; 32]>());
+        for j in 0..N / 8 {
+            pairs[j as usize] = global::load_if(8 * j < self.cols, first + u64::from(16 * j));
         }
         pairs
+    }
+
+    /// # Safety
+    /// As for [`MmaFragment::new`].
+    unsafe fn load_addend_pairs(&mut self, block: &Block<'_>, post_ops: &PostOps, row: u32) {
+        for half in 0..2 {
+            let cols = if row + 8 * half < block.params.m as u32 { self.cols } else { 0 };
+            let first = post_ops.addend.at([row + 8 * half, self.col].map(u64::from));
+            for j in 0..N / 8 {
+                let pair = global::load_if(8 * j < cols, first + u64::from(16 * j));
+                self.addend[j as usize / 2][(j % 2 * 2 + half) as usize] = pair;
+            }
+        }
+    }
+
+    /// The row and column in a panel of a lane's chunk for a `square`.
+    fn chunk_place(square: u32, lane: u32) -> [u32; 2] {
+        let in_row = Self::PANEL / 8;
+        [square * (WARP / in_row) + lane / in_row, lane % in_row * 8]
+    }
+
+    /// # Safety
+    /// As for [`MmaFragment::new`].
+    unsafe fn load_addend_chunks(&mut self, block: &Block<'_>, post_ops: &PostOps, corner: Corner) {
+        let ([m, n], [down, along]) = ([block.params.m as u32, block.params.n as u32], Self::chunk_place(0, lane()));
+        let shift = transposing_rank(Self::PANEL) * MMA_ROWS;
+        // In C: the lane's first chunk, the step to the next panel, and the ends of the tile's rows and of the columns.
+        let ([row, col], next, ends) = match input_config().is_swapped() {
+            true => ([corner.col + shift, corner.row - shift], [Self::PANEL, 0], [n.min(corner.col + block.cols()), m]),
+            false => ([corner.row, corner.col], [0, Self::PANEL], [m, n]),
+        };
+        let (row, col, rows_apart) = (row + down, col + along, Self::chunk_place(1, 0)[0]);
+        for panel in 0..N / Self::PANEL {
+            let (row, col) = (row + panel * next[0], col + panel * next[1]);
+            let (mut address, rows) =
+                (post_ops.addend.at([row.into(), col.into()]), if col < ends[1] { ends[0] } else { 0 });
+            for square in 0..Self::PANEL_SQUARES {
+                let is_inside = row + square * rows_apart < rows;
+                self.addend[(panel * Self::PANEL_SQUARES + square) as usize] = global::load_if(is_inside, address);
+                address = opaque_address(address + u64::from(rows_apart) * post_ops.addend.steps[0]);
+            }
+        }
+    }
+
+    /// The pairs of each square, from the chunks of each panel.
+    ///
+    /// # Safety
+    /// The warps that share panels must call this together, with nothing left to stage.
+    unsafe fn unpack_chunks(&self) -> [[u32; 4]; 16] {
+        let (lane, mut squares) = (lane(), zeroed::<[[u32; 4]; 16]>());
+        wait_for_stores::<0>();
+        meet(Self::PANEL);
+        for panel in 0..N / Self::PANEL {
+            let (own, first) = (self.staging + panel % 2 * HALF, panel * Self::PANEL_SQUARES);
+            for square in 0..Self::PANEL_SQUARES {
+                let [row, col] = Self::chunk_place(square, lane);
+                shared::store(own + half_line_offset(row, col, Self::PANEL), self.addend[(first + square) as usize]);
+            }
+            meet(Self::PANEL);
+            for square in 0..Self::PANEL_SQUARES {
+                let from = square_address(own, Self::PANEL, square, lane);
+                squares[(first + square) as usize] = load_matrix(from, input_config().is_swapped());
+            }
+        }
+        squares
     }
 }
 
 impl<const N: u32> Fragment<f32> for MmaFragment<N> {
     unsafe fn read_addend(&self, post_ops: &PostOps, mut add: impl FnMut(usize, f32)) {
-        for half in 0..2 {
-            let mut pairs =
-                if Self::loads_early(post_ops) { self.addend[half as usize] } else { self.load_addend(post_ops, half) };
-            if input_config().is_swapped() {
-                (0..N as usize / 8).for_each(|j| pairs[j] = transpose_matrix(pairs[j]));
-            }
-            for i in 0..N as usize / 4 {
-                add(i / 2 * 4 + half as usize * 2 + i % 2, widen_pair(pairs[i / 2])[i % 2]);
-            }
-        }
+        let squares = if post_ops.config.peels_rows() { self.addend } else { self.unpack_chunks() };
+        (0..N as usize / 2).for_each(|i| add(i, widen_pair(squares[i / 8][i / 2 % 4])[i % 2]));
     }
 
     unsafe fn read_bias(&self, post_ops: &PostOps, mut add: impl FnMut(usize, f32)) {
         if has_pairs(post_ops) {
-            (0..N as usize / 2).for_each(|i| add(i, widen_pair(self.pairs[i / 4])[i % 2]));
+            let pairs = if Self::loads_pairs_early(post_ops) { self.pairs } else { self.load_bias_pairs(post_ops) };
+            (0..N as usize / 2).for_each(|i| add(i, widen_pair(pairs[i / 4])[i % 2]));
         } else {
             (0..N as usize / 2).for_each(|i| add(i, Half(self.rows[i / 2 % 2]).widen()));
         }

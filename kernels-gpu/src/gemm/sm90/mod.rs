@@ -16,6 +16,7 @@ mod consumer;
 mod fragment;
 mod pipeline;
 mod producer;
+mod staging;
 mod tf32;
 
 use oxgemm_core::ElementType;

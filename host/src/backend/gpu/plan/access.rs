@@ -1,5 +1,6 @@
 //! The widest way to reach an operand that its real address and strides allow.
 
+use oxgemm_core::ElementType;
 use oxgemm_core::kernel::{Access, CHUNK, Entries, Family, Matrix, vector_len};
 use oxgemm_core::problem::{Batch, Operand, Problem, Role, ScalarArg};
 
@@ -80,10 +81,9 @@ pub fn of_input(family: Family, role: Role, input: &Operand<'_>, widest: Access)
             None => has_pairs(&lines).then_some(Access::Pairs)?,
             tensor => return Some((Access::Vector, tensor)),
         },
-        Family::Tmma | Family::Dmma => vector_if(
-            has_chunks(&lines)
-                && !(std::env::var_os("OXSC").is_some() && !rows_are_aligned(&lines, 32 / input.element.size())),
-        ),
+        // Chunks skip the L1 cache, so they fetch a sector that two share twice. Single `f64` elements are then quicker.
+        Family::Dmma if input.element == ElementType::F64 && !rows_are_aligned(&lines, 4) => Access::Scalar,
+        Family::Tmma | Family::Dmma => vector_if(has_chunks(&lines)),
         Family::Unaligned if !lines.cols.is_contiguous() || widest == Access::Scalar => Access::Scalar,
         Family::Unaligned if rows_are_aligned(&lines, CHUNK / input.element.size()) => Access::Vector,
         Family::Unaligned | Family::Realign => Access::Realigned,
@@ -104,7 +104,8 @@ pub fn async_store(problem: &Problem<'_>, is_swapped: bool, widest: Access) -> O
     }
     // A TMA store can write on to the next multiple of 16 bytes, so rows must end on one.
     let whole_rows = (c.cols.len * u64::from(c.element.size())).is_multiple_of(Tensor::ALIGNMENT);
-    match (widest == Access::Tma && whole_rows).then(|| Tensor::new(c, false)).flatten() {
+    let adds_chunks = problem.beta == ScalarArg::ZERO || rows_are_aligned(problem.addend(), CHUNK / c.element.size());
+    match (widest == Access::Tma && whole_rows && adds_chunks).then(|| Tensor::new(c, false)).flatten() {
         None => (!is_swapped).then_some((Access::Peeled, None)),
         tensor => Some((Access::Tma, tensor)),
     }

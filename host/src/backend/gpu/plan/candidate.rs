@@ -120,10 +120,13 @@ impl Candidate {
         let (tiles, steps) = (self.tiles(repack.panel()), self.steps(problem.depth().unwrap_or(1)));
         // The splits of k that give each multiprocessor so many `blocks`.
         let room = |blocks: u32| (u64::from(planner.props.multiprocessors * blocks) / tiles).max(1);
-        // A second wave of blocks evens out a first that would leave some multiprocessors with far less.
+        // The share of the multiprocessors' time that so many splits keep busy.
+        let balance = |split_k: u64| {
+            let blocks = tiles.saturating_mul(split_k) as f64 / f64::from(planner.props.multiprocessors);
+            blocks / blocks.ceil()
+        };
         let resident = variant.resident_blocks;
-        let loads =
-            [1, resident.min(2), resident, if variant.multistage().is_some() { 2 * resident } else { resident }];
+        let most_blocks = if variant.multistage().is_some() { 3 * resident } else { resident };
         // Split-K is for a whole product, not for panels.
         let spare_scratch = if repack.tiling.count() == 1 { planner.scratch_limit - repack.bytes() } else { 0 };
 
@@ -140,15 +143,18 @@ impl Candidate {
             consider(whole);
             // Where k is split, pairs are slower than single blocks.
             let mut fewest = if cluster[0] * cluster[1] > 1 { u64::MAX } else { 2 };
-            for blocks in loads {
+            let mut best_balance = balance(1);
+            for blocks in 1..=most_blocks {
                 let wanted = planner.overrides.split_k.map_or(room(blocks) / cluster_k, |split_k| split_k.get().into());
                 let split_k = wanted.min(steps / cluster_k);
                 // Narrower tiles would leave no room for the splits.
                 let split = Self { split_k: split_k as u32, cluster, ..self };
                 let fits_scratch = || partials(problem, split.split_k).is_some_and(|(_, bytes)| bytes <= spare_scratch);
-                if split_k >= fewest && split.fits_grid(repack.panel()) && fits_scratch() {
+                // Beyond the usual loads, one must spread the work more evenly than any before.
+                let is_useful = blocks <= 2 || blocks == resident || balance(split_k) > best_balance + 0.05;
+                if is_useful && split_k >= fewest && split.fits_grid(repack.panel()) && fits_scratch() {
                     consider(split);
-                    fewest = split_k + 1;
+                    (fewest, best_balance) = (split_k + 1, best_balance.max(balance(split_k)));
                 }
             }
         }

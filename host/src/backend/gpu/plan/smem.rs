@@ -24,11 +24,7 @@ pub fn layout(props: &DeviceProps, candidate: Candidate, problem: &Problem<'_>, 
         if props.arch() == Arch::Sm90 && turns < variant.resident_blocks && !launches_dependents_early {
             smem.shared_bytes = smem.shared_bytes.max((props.shared_bytes + SYSTEM_BYTES) / (turns + 1));
         }
-        // Prefetching delays the first loads, so it pays only if there is room to start beside a kernel like this one.
-        let prefetches =
-            props.arch() == Arch::Sm90 && 2 * turns <= variant.resident_blocks && std::env::var_os("NOPF").is_none();
-        let prefetch_steps = if prefetches { steps.min(multistage.block_config.stages) } else { 0 };
-        return SmemLayout { launches_dependents_early, prefetch_steps, ..smem };
+        return SmemLayout { launches_dependents_early, ..smem };
     }
     match (variant.family, &variant.geometry) {
         (Family::Unaligned, Some(geometry)) => {

@@ -269,14 +269,15 @@ fn all_four_layouts_go_by_tma() {
 #[test]
 fn access_follows_real_addresses_and_strides() {
     type Change = fn(&mut [Operand<'static>; 3]);
-    let table: [(ElementType, Change, &str); 13] = [
+    let table: [(ElementType, Change, &str); 14] = [
         (F32, |_| (), "A vectorised, B vectorised, C vectorised"),
         (F32, |[a, ..]| a.address += 4, "A scalar, B vectorised, C vectorised"),
         (F32, |[_, b, _]| b.rows.stride += 2, "A vectorised, B scalar, C vectorised"),
         (F32, |[_, b, _]| b.rows.stride = -512, "A vectorised, B vectorised, C vectorised"),
         (F32, |[_, b, c]| (b.rows.stride, b.cols.len, c.cols.len) = (-512, 255, 255), "A vectorised, B scalar"),
         (F32, |[.., c]| (c.rows.stride, c.cols.stride) = (1024, 2), "A vectorised, B vectorised, C scalar"),
-        (F64, |[_, b, _]| b.rows.stride += 2, "A vectorised, B vectorised, C vectorised"),
+        (F64, |[_, b, _]| b.rows.stride += 4, "A vectorised, B vectorised, C vectorised"),
+        (F64, |[_, b, _]| b.rows.stride += 2, "A vectorised, B scalar, C vectorised"),
         (C64, |[a, ..]| a.address += 8, "A scalar, B vectorised, C vectorised"),
         (F16, |[.., c]| c.address += 8, "A by TMA, B by TMA, C in peeled rows"),
         (F16, |[.., c]| (c.rows.stride, c.cols.stride) = (1024, 2), "A by TMA, B by TMA, C scalar"),
