@@ -35,7 +35,7 @@ const MODELS: [(&str, [u64; 4]); 14] = [
 type Attempt = fn(&mut Draw) -> Option<String>;
 
 /// The classes that can be drawn.
-const CLASSES: [(&str, Attempt); 10] = [
+const CLASSES: [(&str, Attempt); 11] = [
     ("llm", Draw::llm),
     ("layers", Draw::layers),
     ("wild", Draw::wild),
@@ -46,6 +46,7 @@ const CLASSES: [(&str, Attempt); 10] = [
     ("random", Draw::random),
     ("round", Draw::round),
     ("any", Draw::any),
+    ("square", Draw::square),
 ];
 
 /// The first `count` shapes that `seed` gives of that `class`.
@@ -144,6 +145,20 @@ impl Draw {
         let sizes @ [m, n, k] = self.sizes([1..=most, 1..=most, 1..=most], &[1, 1, 4]);
         let is_modest = entries * (m * n + n * k + k * m) <= 100_000_000 && entries * m * n * k <= 20_000_000_000;
         is_modest.then(|| self.in_any_layout(&TYPES, entries, sizes))
+    }
+
+    /// Sides within a factor of two of a common one. Few other draws are large each way, where plans differ by little.
+    fn square(&mut self) -> Option<String> {
+        let (entries, sides) = match self.one_of(&[false, false, false, false, true]) {
+            true => (self.size(16..=20_000, 1), 32..=512),
+            false => (1, self.one_of(&[&(128..=8192), &(2048..=8192)]).clone()),
+        };
+        let (side, types) = (self.size(sides, 32), self.one_of(&[&HALVES[..], &TYPES]));
+        let range = side / 2..=2 * side;
+        let multiples = [1, 8, side.next_power_of_two() / 8, side.next_power_of_two() / 2];
+        let sizes = self.sizes([range.clone(), range.clone(), range], &multiples);
+        let most_work = if types == HALVES { 600_000_000_000 } else { 100_000_000_000 };
+        (entries * sizes.iter().product::<u64>() <= most_work).then(|| self.in_any_layout(types, entries, sizes))
     }
 
     /// Sides of 2, 3, 5 or 7 times a power of two. Networks have such sides, and random ones rarely fill whole tiles.

@@ -25,7 +25,8 @@ struct Options {
     /// Only the rows of these types, such as f16,bf16 [default: all]
     #[arg(long, value_delimiter = ',')]
     types: Vec<String>,
-    /// Draws so many fresh shapes of each class: llm, layers, wild, update, narrow, deep, speech, random, round or any
+    /// Draws so many fresh shapes of each class: llm, layers, wild, update, narrow, deep, speech, random, round, any
+    /// or square
     #[arg(long, value_name = "COUNT", requires = "classes", conflicts_with = "shapes")]
     draw: Option<usize>,
     /// Gives another draw

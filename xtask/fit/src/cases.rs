@@ -9,6 +9,7 @@ use oxgemm::oxgemm_internal::cost::{Constants, Estimator};
 use oxgemm_core::kernel::{VARIANTS, Variant};
 use serde::Deserialize;
 
+use crate::SHAPES;
 use crate::timings::{self, Timings};
 
 /// One in so many of the shapes is held out.
@@ -62,10 +63,10 @@ struct Row {
 
 /// Every timed shape on every GPU with timings, and a share of the shapes on each of the other named GPUs.
 pub fn load() -> Result<Vec<Case>> {
-    let path = crate::in_repository("xtask/fit/shapes.csv");
+    let path = crate::in_repository(SHAPES);
     let (shapes, rows) = (Shape::load_list(&path)?, csv::Reader::from_path(&path)?.into_deserialize());
-    let rows = rows.collect::<Result<Vec<Row>, _>>().context("cannot read xtask/fit/shapes.csv")?;
-    ensure!(rows.len() == shapes.len(), "xtask/fit/shapes.csv has a row that is no shape");
+    let rows = rows.collect::<Result<Vec<Row>, _>>().with_context(|| format!("cannot read {SHAPES}"))?;
+    ensure!(rows.len() == shapes.len(), "{SHAPES} has a row that is no shape");
     let mut cases = Vec::new();
     for (place, (gpu, props)) in DeviceProps::NAMED.into_iter().enumerate() {
         let (timings, first) = (timings::read(gpu)?, cases.len());

@@ -21,6 +21,7 @@ use oxgemm::oxgemm_internal::cost::{Constants, TRAINED};
 use crate::cases::Set;
 use crate::quality::{Model, Quality};
 
+const SHAPES: &str = "xtask/fit/shapes.csv";
 const GENERATED: &str = "host/src/backend/gpu/plan/cost/fitted.rs";
 const NETWORK: &str = "host/src/backend/gpu/plan/cost/network.f32le";
 
@@ -49,7 +50,7 @@ struct Options {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Replaces a GPU's timings with those in a log of `RUST_LOG=debug oxgemm-tune xtask/fit/shapes.csv`
+    /// Takes a GPU's timings from a log of `RUST_LOG=debug oxgemm-tune` on some or all of xtask/fit/shapes.csv
     Import {
         /// The GPU, by its name in `DeviceProps::NAMED`, such as h100
         gpu: String,

@@ -12,15 +12,18 @@ use crate::cases::{Case, Set};
 
 const SHAPES_IN_BATCH: usize = 8;
 const LEARNING_RATE: f32 = 3e-3;
-const WEIGHT_DECAY: f32 = 0.05;
+const WEIGHT_DECAY: f32 = 0.3;
 /// How much of Adam's mean gradient, and of its mean square, stays at each step.
 const MOMENTA: [f32; 2] = [0.9, 0.999];
 /// A plan counts e times less if its time's logarithm is higher by this much, since it is not likely to be picked.
-const FOCUS: f32 = 0.3;
+const FOCUS: f32 = 0.6;
 /// The weight of an error that all of a shape's plans share, and that so changes no pick.
 const SHARED_ERROR_WEIGHT: f32 = 0.1;
 /// Errors count by their square up to this size, and by their size beyond.
-const HUBER_WIDTH: f32 = 0.03;
+const HUBER_WIDTH: f32 = 0.1;
+/// The share of its corrections that the network keeps. They are less sure on new shapes, and a pick is the lowest of
+/// many, so it favours those that err downwards.
+const SHRINKAGE: f32 = 0.8;
 
 /// One shape's plans that the network may be asked about.
 struct Example {
@@ -66,6 +69,13 @@ impl Layer {
         Self { weights, means: [Array2::zeros(shape), Array2::zeros(shape)] }
     }
 
+    /// Takes inputs as they are, where it learnt from their distances to some `means`, times some `scales`.
+    fn absorb(&mut self, means: &Array1<f32>, scales: &Array1<f32>) {
+        let (mut rows, mut biases) = self.weights.view_mut().split_at(Axis(0), means.len());
+        rows *= &scales.view().insert_axis(Axis(1));
+        biases -= &means.dot(&rows);
+    }
+
     /// Takes step number `step`, from 1.
     fn descend(&mut self, gradient: &Array2<f32>, rate: f32, step: i32) {
         let ([mean, square], [first, second]) = (&mut self.means, MOMENTA);
@@ -79,11 +89,14 @@ impl Layer {
     }
 }
 
+/// The inputs of all the `examples`' plans, a row each.
+fn stacked(examples: &[Example]) -> Array2<f32> {
+    concatenate(Axis(0), &Vec::from_iter(examples.iter().map(|it| it.inputs.view()))).expect("equal rows")
+}
+
 /// Backpropagates one `batch`.
 fn learn(layers: &mut [Layer], batch: &[Example], rate: f32, step: i32) {
-    let mut values =
-        concatenate(Axis(0), &Vec::from_iter(batch.iter().map(|it| it.inputs.view()))).expect("equal rows");
-    let mut inputs = Vec::new();
+    let (mut values, mut inputs) = (stacked(batch), Vec::new());
     for (depth, layer) in layers.iter().enumerate() {
         let rectified = if depth == 0 { values } else { values.mapv(|value| value.max(0.0)) };
         inputs.push(concatenate![Axis(1), rectified, Array2::ones((rectified.nrows(), 1))]);
@@ -118,6 +131,10 @@ pub fn train(cases: &[Case], constants: &Constants, epochs: usize) -> Network {
         let inputs = network.inputs(&std::array::from_fn(|feature| row[feature]));
         row.assign(&ArrayView1::from(&inputs));
     }
+    // Standardised inputs learn alike under weight decay. The small term spares those that hardly vary.
+    let all = stacked(&examples);
+    let (means, scales) = (all.mean_axis(Axis(0)).expect("examples"), 0.5 / (all.std_axis(Axis(0), 0.0) + 0.1));
+    examples.iter_mut().for_each(|example| example.inputs = (&example.inputs - &means) * &scales);
 
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
     let mut layers: Vec<Layer> = LAYERS.windows(2).map(|pair| Layer::new([pair[0], pair[1]], &mut rng)).collect();
@@ -129,6 +146,8 @@ pub fn train(cases: &[Case], constants: &Constants, epochs: usize) -> Network {
             learn(&mut layers, batch, LEARNING_RATE * (1.0 + (PI * step as f32 / steps as f32).cos()) / 2.0, step);
         }
     }
+    layers[0].absorb(&means, &scales);
+    layers[LAYERS.len() - 2].weights *= SHRINKAGE;
     network.0.extend(layers.iter().flat_map(|layer| &layer.weights));
     network
 }

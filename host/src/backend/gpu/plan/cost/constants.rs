@@ -14,6 +14,7 @@ macro_rules! constants {
 
         impl Constants {
             /// Those that the planner uses.
+            #[allow(clippy::approx_constant, reason = "a fitted value may happen to look like one")]
             pub const FITTED: &Self = &{
                 let (mut kernels, mut row) = ([[1.0; 4]; VARIANTS.len()], 0);
                 while row < kernels.len() {

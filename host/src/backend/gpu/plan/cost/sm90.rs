@@ -48,7 +48,7 @@ impl Grid<'_> {
         let late_launch = if smem.prefetch_steps > 0 { c.vain_prefetch } else { c.launch };
         let launch = if is_early { c.pdl_launch } else { late_launch } + c.launch_row * m + c.doubled_wait * doubled;
         // The first steps all miss the cache, so their queues are longer.
-        let stalls = c.cold_queue * self.steps.min(4.0) * queue + steps * self.multicast(fill);
+        let stalls = c.cold_queue * self.steps.min(4.0) * queue + steps * self.multicast(fill) + self.unmerged(k_major);
         let serial = launch + stalls + if cluster_k > 1.0 { reduce } else { 0.0 } + stores;
         let prefetched = if is_early { (c.prefetch * f64::from(smem.prefetch_steps) / steps).min(1.0) } else { 0.0 };
         self.with_traffic(norm4(busy, latency), serial, bytes, prefetched)
@@ -67,6 +67,20 @@ impl Grid<'_> {
         let (c, slices) = (&model.constants.l2, model.extent[0] as f64 * f64::from(cluster[2] * split_k));
         let lines = slices * model.extent[input + 1] as f64 * k * model.sizes[0] / 128.0;
         c.queue * blocks / f64::from(cluster[1 - input]) * requests / lines.min(c.lines)
+    }
+
+    /// The clocks that the whole grid waits where k ends within a step. The L2 cache then serves each block's request
+    /// for a short line on its own, and those for the same few cache lines one after another.
+    fn unmerged(&self, k_major: [bool; 2]) -> f64 {
+        let Self { model, candidate: &Candidate { cluster, split_k, .. }, tile: [.., k], lens, .. } = *self;
+        let (c, tiles) = (&model.constants.sm90, self.blocks / f64::from(cluster[2] * split_k));
+        let is_short = |i: &usize| k_major[*i] && !self.is_copied[*i] && model.depth % k > 0.0;
+        let wait = |i: usize| {
+            let lines =
+                (model.extent[0] * model.extent[i + 1]) as f64 * (model.depth * model.sizes[0] / 128.0).min(1.0);
+            tiles * lens[i] / f64::from(cluster[1 - i]) / (lines + c.short_lines)
+        };
+        (0..2).filter(is_short).map(wait).fold(0.0, f64::max) * c.short_queue / (1.0 + c.short_steps * self.steps)
     }
 
     /// The clocks that a multicast pair loses in a step, once the grid's `fill` is more than half of the GPU.
