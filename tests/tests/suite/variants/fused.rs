@@ -18,7 +18,7 @@ pub fn settings(variant: &'static Variant) -> [Fused; 2] {
 /// would be compiled anew for each epilogue.
 fn oriented(variant: &'static Variant, mut case: Case) -> Case {
     if variant.family == Family::Sm90 {
-        let is_k_major = variant.index() % 3 > 0 || variant.rounds_to_tf32();
+        let is_k_major = !variant.index().is_multiple_of(3) || variant.rounds_to_tf32();
         (case.placements[0].column_major, case.placements[1].column_major) = (!is_k_major, is_k_major);
     }
     case
