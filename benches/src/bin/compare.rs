@@ -56,7 +56,7 @@ struct Options {
     /// Also shows the ratio with a plan forced, as [KERNEL][:CLUSTER[:PARTS[:swapped]]], such as hopper_128x192:1x1x2:4
     #[arg(long = "try", value_name = "TRIALS", value_delimiter = ',')]
     overrides: Vec<String>,
-    /// Plans and loads our kernels as this GPU would: t4, a100, rtx4090, h100, b200 or rtx5090
+    /// Plans and loads our kernels as this GPU would: t4, a100, rtx4090, h100, h200, b200 or rtx5090
     #[arg(long)]
     like: Option<String>,
     /// The threads of every candidate on the CPU [default: one for each core]

@@ -2,35 +2,49 @@
 
 use oxgemm::Precision;
 use oxgemm::oxgemm_internal::{DeviceProps, Overrides, force, impersonate};
-use oxgemm_core::kernel::VARIANTS;
+use oxgemm_core::kernel::{Family, VARIANTS, Variant};
 use oxgemm_tests::strategies::Space;
 use oxgemm_tests::{Target, check_all, gpu};
 
 use crate::variants::{assert_ran, space};
 
-/// Forces each multistage kernel, since an `Arch` rewrites its copies or products, and lets the planner pick others.
-fn run_as(props: DeviceProps) {
-    let gpu = &impersonate(&gpu(), props);
-    std::thread::scope(|scope| {
-        for variant in VARIANTS.iter().filter(|variant| variant.multistage().is_some() && props.supports(variant)) {
-            let target = Target::Resident(force(gpu, Overrides { variant: Some(variant), ..Overrides::default() }));
-            scope.spawn(move || assert_ran(variant, &check_all(space(variant).cases(), 30, &target)));
-        }
-        let products = Space { precision: Precision::Tf32, ..Space::gemm() };
-        for space in [products, Space::gemm().tiny(), Space::geam(), Space::geam().tiny()] {
-            scope.spawn(move || check_all(space.cases(), 100, &Target::Resident(gpu.clone())));
-        }
-    });
+/// Forces a multistage kernel, since an `Arch` rewrites its copies or products.
+fn force_as(props: DeviceProps, variant: &'static Variant) {
+    let gpu = force(&impersonate(&gpu(), props), Overrides { variant: Some(variant), ..Overrides::default() });
+    assert_ran(variant, &check_all(space(variant).cases(), 30, &Target::Resident(gpu)));
+}
+
+fn force_as_a_t4(variant: &'static Variant) {
+    force_as(DeviceProps::T4, variant);
+}
+
+fn force_as_an_a100(variant: &'static Variant) {
+    force_as(DeviceProps::A100, variant);
+}
+
+sharded!(forced_as_a_t4, "needs a GPU", Family::Fma, force_as_a_t4);
+sharded!(
+    forced_as_an_a100,
+    "needs a GPU with the shared memory of an A100",
+    Family::Hmma | Family::Tmma | Family::Dmma | Family::Fma,
+    force_as_an_a100
+);
+
+fn plan_as(props: DeviceProps) {
+    let products = Space { precision: Precision::Tf32, ..Space::gemm() };
+    for space in [products, Space::gemm().tiny(), Space::geam(), Space::geam().tiny()] {
+        check_all(space.cases(), 100, &Target::Resident(impersonate(&gpu(), props)));
+    }
 }
 
 #[test]
 #[ignore = "needs a GPU"]
-fn as_a_t4() {
-    run_as(DeviceProps::T4);
+fn planned_as_a_t4() {
+    plan_as(DeviceProps::T4);
 }
 
 #[test]
 #[ignore = "needs a GPU with the shared memory of an A100"]
-fn as_an_a100() {
-    run_as(DeviceProps::A100);
+fn planned_as_an_a100() {
+    plan_as(DeviceProps::A100);
 }

@@ -1,5 +1,28 @@
 //! The whole suite, as one executable so that the bundle stays small.
 
+/// Defines a module of tests, which between them call `$test` on each variant of some families.
+///
+/// Each configuration of a kernel is compiled anew, and the driver compiles one at a time in each process.
+#[cfg(feature = "gpu")]
+macro_rules! sharded {
+    ($name:ident, $needs:literal, $families:pat, $test:ident) => {
+        sharded!($name, $needs, $families, $test, first 0 second 1 third 2 fourth 3 fifth 4 sixth 5 seventh 6 eighth 7);
+    };
+    ($name:ident, $needs:literal, $families:pat, $test:ident, $($shard:ident $index:literal)*) => {
+        mod $name {
+            use super::*;
+            $(
+                #[test]
+                #[ignore = $needs]
+                fn $shard() {
+                    let variants = VARIANTS.iter().filter(|variant| matches!(variant.family, $families));
+                    variants.skip($index).step_by(8).for_each($test);
+                }
+            )*
+        }
+    };
+}
+
 #[cfg(feature = "gpu")]
 mod archs;
 mod auto;

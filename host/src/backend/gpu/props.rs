@@ -27,13 +27,15 @@ impl DeviceProps {
     pub const A100: Self = Self::of(80, 12000, 108, 163, 2, 1446);
     pub const RTX_4090: Self = Self::of(89, 12040, 128, 99, 64, 400);
     pub const H100: Self = Self::of(90, 13000, 132, 227, 2, 1693);
+    pub const H200: Self = Self { memory_bytes: 2431, ..Self::H100 };
     pub const B200: Self = Self::of(100, 13000, 148, 227, 2, 3900);
     pub const RTX_5090: Self = Self::of(120, 12080, 170, 99, 64, 744);
-    pub const NAMED: [(&str, Self); 6] = [
+    pub const NAMED: [(&str, Self); 7] = [
         ("t4", Self::T4),
         ("a100", Self::A100),
         ("rtx4090", Self::RTX_4090),
         ("h100", Self::H100),
+        ("h200", Self::H200),
         ("b200", Self::B200),
         ("rtx5090", Self::RTX_5090),
     ];

@@ -54,7 +54,8 @@ impl<'a> KernelPlan<'a> {
             let candidate = self.planner.for_geam(&problem, split_k).ok_or_else(|| no_kernel(&problem))?;
             Step::new(&self.planner, &problem, candidate, &lists)
         };
-        let mut steps: Vec<Step<'a>> = Vec::new();
+        // Steps are large, so moving them to a longer list takes as long as making one.
+        let mut steps: Vec<Step<'a>> = Vec::with_capacity(3);
         for panel in tiling.panels() {
             let (mut product, mut free) = (panel.cut(&self.problem), scratch);
             let inputs = [(Role::A, &mut product.a), (Role::B, &mut product.b)];

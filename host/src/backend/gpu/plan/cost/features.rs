@@ -4,7 +4,7 @@ use oxgemm_core::kernel::Family;
 
 use super::{Candidate, Grid, Model, Repack};
 
-const AMOUNTS: usize = 25;
+const AMOUNTS: usize = 26;
 const SHARES: usize = 9;
 const FLAGS: usize = 20;
 /// Their number.
@@ -30,7 +30,7 @@ impl Model<'_> {
         let amounts: [f64; AMOUNTS] = [
             clocks, entries, rows, cols, model.depth, m, n, k, steps, down, across, blocks / sms, per_sm, resident,
             variant.threads.into(), stages.into(), slices.into(), cluster_k, split_k, model.sizes[0], model.sizes[1],
-            a_alignment, b_alignment, c_alignment, model.bytes,
+            a_alignment, b_alignment, c_alignment, model.bytes, model.props.memory_bytes.into(),
         ];
         let shares: [f64; SHARES] = [
             model.bytes / f64::from(model.props.memory_bytes) / clocks,
