@@ -49,11 +49,15 @@ fn main() -> Result<()> {
     let gpu = Gpu::new(0)?;
     let opened = start.elapsed().as_secs_f64();
     let (a, mut c, mut first) = (gpu.upload(&ones)?, gpu.zeros(side * side)?, [f16::ZERO]);
+    let uploaded = start.elapsed().as_secs_f64();
     square(&gpu, side, &a, &mut c)?;
     c.read(0, &mut first)?;
     let total = start.elapsed().as_secs_f64();
     ensure!(first[0].to_f32() == side as f32, "the result is wrong: {}", first[0]);
-    println!("{gpu}\n\nfirst result with a cold kernel cache: {total:.2} s, of which `Gpu::new` took {opened:.2} s");
+    let (upload, product) = (uploaded - opened, total - uploaded);
+    println!(
+        "{gpu}\n\nwith a cold kernel cache: `Gpu::new` {opened:.2} s, upload {upload:.2} s, product {product:.2} s"
+    );
 
     let bench = Bench::new(&[], false, None)?;
     // SAFETY: the text is a module, and its kernel takes no parameters and does nothing.

@@ -12,7 +12,7 @@ pub struct Model<'a>(pub &'a Constants, pub Option<&'a Network>);
 
 impl Model<'_> {
     fn factor(self, plan: &Plan) -> f64 {
-        self.1.and_then(|network| Some(network.factor(&plan.estimator.features(self.0)?))).unwrap_or(1.0)
+        self.1.map_or(1.0, |network| plan.estimator.correction(self.0, network))
     }
 
     /// The one of `plans` that the planner takes.

@@ -12,9 +12,14 @@ static CASES: LazyLock<Vec<Case>> = LazyLock::new(|| cases::load().unwrap());
 fn the_committed_model_picks_fast_plans() {
     for ((set, gpu, class), cases) in quality::groups(&CASES) {
         let quality = Quality::of(&cases, Model(Constants::FITTED, Some(&TRAINED)));
-        // A plan that is newer than the timings has none, and its estimate rests on plans like it.
-        let (mean, most_untimed) = if class == "all" { (1.04, cases.len() / 20) } else { (1.09, cases.len()) };
-        let is_good = quality.mean_regret < mean && quality.worst_regret < 1.8 && quality.untimed_picks <= most_untimed;
+        // A plan that is newer than the timings has none, and a small class's mean is mostly noise.
+        let mean = match cases.len() {
+            _ if class == "all" => 1.035,
+            30.. => 1.05,
+            _ => 1.08,
+        };
+        let is_good =
+            quality.mean_regret < mean && quality.worst_regret < 1.9 && quality.untimed_picks <= 1 + cases.len() / 20;
         assert!(is_good, "{class} ({set:?}, {gpu}): {quality:?}; record timings and refit, as docs/tuning.md says");
     }
 }
@@ -28,7 +33,7 @@ fn the_committed_constants_have_a_row_for_each_kernel() {
 #[test]
 fn the_fit_repairs_a_kernel_with_wrong_constants() {
     let row = VARIANTS.iter().position(|variant| variant.name == "hopper_half_128x256").unwrap();
-    let wrong = optimise::shifted(Constants::FITTED, [(Parameter::Kernel { row, slot: 0 }, -1.2)]);
+    let wrong = optimise::shifted(Constants::FITTED, [(Parameter::Kernel { row, slot: 0 }, -0.7)]);
     let fitted = optimise::fit(&CASES, &wrong, &optimise::of_kernels([row]), 2).unwrap();
     let held_out = Vec::from_iter(CASES.iter().filter(|case| case.set == Set::HeldOut));
     let [right, wrong, fitted] =

@@ -36,7 +36,14 @@ impl Estimator {
         self.packed.as_ref().map_or_else(tiled, |packed| model.packing(self.candidate.variant, packed))
     }
 
-    /// What the network corrects that by, if it does on this GPU.
+    /// What that is multiplied by, with this `network`.
+    pub fn correction(&self, constants: &Constants, network: &Network) -> f64 {
+        let model = Model { constants, ..self.model };
+        let corrected = || model.correction(network, &self.candidate, &self.repack, self.clocks(constants));
+        if model.props.is_whole_hopper() { corrected() } else { 1.0 }
+    }
+
+    /// What the network is given, if it is asked on this GPU.
     pub fn features(&self, constants: &Constants) -> Option<Features> {
         let model = Model { constants, ..self.model };
         model.props.is_whole_hopper().then(|| model.features(&self.candidate, &self.repack, self.clocks(constants)))

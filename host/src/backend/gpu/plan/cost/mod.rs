@@ -16,6 +16,7 @@ use oxgemm_core::problem::{Operand, Problem, ScalarArg};
 use oxgemm_core::{ElementType, Types};
 
 use self::constants::Constants;
+use self::network::Network;
 use super::{Candidate, DeviceProps, Packed, Planner, Repack, access};
 
 /// What the estimates for one product share.
@@ -116,10 +117,16 @@ impl Model<'_> {
 
     /// The best of some `choices`, each with its estimate.
     pub fn pick(&self, choices: Vec<((Candidate, Repack), f64)>) -> Option<(Candidate, Repack)> {
-        let factor =
-            |(candidate, repack): &_, clocks| network::TRAINED.factor(&self.features(candidate, repack, clocks));
+        let factor = |(candidate, repack): &_, clocks| self.correction(&network::TRAINED, candidate, repack, clocks);
         let is_corrected = self.props.is_whole_hopper() && choices.len() > 1;
         network::pick(choices, |choice, clocks| if is_corrected { factor(choice, clocks) } else { 1.0 })
+    }
+
+    /// What a candidate's estimate of `clocks` is multiplied by on a whole Hopper.
+    fn correction(&self, network: &Network, candidate: &Candidate, repack: &Repack, clocks: f64) -> f64 {
+        // A swapped kernel has several widths and takes half as long again to compile, so it loses near ties.
+        let handicap = if candidate.is_swapped { 1.015 } else { 1.0 };
+        handicap * network.factor(&self.features(candidate, repack, clocks))
     }
 
     /// That of the product with its inputs swapped.

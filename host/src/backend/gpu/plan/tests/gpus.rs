@@ -90,7 +90,7 @@ fn every_variant_is_selected_for_something() {
     for seed in 0..60_000 {
         let mut draws = (0..).map(|draw| RngCounter::new(16 * seed + draw).first >> 8);
         let mut below = |end: u64| draws.next().unwrap() % end;
-        let (element, props) = (ElementType::ALL[below(6) as usize], DeviceProps::NAMED[below(6) as usize].1);
+        let (element, props) = (ElementType::ALL[below(6) as usize], DeviceProps::NAMED[below(7) as usize].1);
         let multiple = [1, 8][below(2) as usize];
         let shape = [(); 3].map(|()| ((below(1500) as f64 / 100.0).exp2() as u64).next_multiple_of(multiple));
         let operands @ [a, ..] = laid_out(element, shape, [below(2) == 0, below(2) == 0]);

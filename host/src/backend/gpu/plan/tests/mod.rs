@@ -211,10 +211,7 @@ fn multistage_tiles_follow_the_shape() {
     let tile = |element, shape| planned(product(dense(element, shape)), &H100).variant.tile;
     for element in [F32, F64, C32, C64] {
         let [large, small] = [4096, 128].map(|side| tile(element, [side; 3]));
-        assert!(
-            small[0] * small[1] <= 512 && large[0] * large[1] >= 2 * small[0] * small[1],
-            "{element}: {large:?} {small:?}"
-        );
+        assert!(small[0] * small[1] <= 512 && large[0] * large[1] >= 1024, "{element}: {large:?} {small:?}");
         // Memory bounds these two, so a little padding costs nothing.
         let [thin, flat] = [[1 << 16, 8, 4096], [16, 4096, 4096]].map(|shape| tile(element, shape));
         assert!(thin[1] <= 16 && flat[0] <= 32, "{element}: {thin:?} {flat:?}");
