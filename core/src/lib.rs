@@ -18,4 +18,6 @@ pub mod kernel;
 #[cfg(not(target_arch = "nvptx64"))]
 pub mod ptx;
 
-pub use types::{Element, ElementType, OutputOf, Scalar, Storable, Types, bf16, c32, c64, f16};
+pub use types::{
+    Element, ElementType, OutputOf, Quantized, Scalar, Storable, Types, bf16, c32, c64, f8e4m3, f8e5m2, f16,
+};

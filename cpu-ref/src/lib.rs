@@ -1,7 +1,7 @@
 //! oxgemm on the CPU, and the naive [`reference`](mod@reference) that both devices are tested against.
 //!
-//! The design and the names are BLIS's. `gemm` and `geam` plan and loop, `epilogue` writes C, `kernels` do the
-//! arithmetic over `simd`'s vectors, and `runtime` supplies threads and memory.
+//! The design and the names are BLIS's. `gemm`, `geam` and `quantize` plan and loop, `epilogue` writes C, `kernels` do
+//! the arithmetic over `simd`'s vectors, and `runtime` supplies threads and memory.
 //!
 //! This crate is internal: it is exempt from oxgemm's compatibility promise. Depend on `oxgemm` instead.
 
@@ -15,6 +15,7 @@ mod grid;
 mod kernels;
 mod matrix;
 mod product;
+mod quantize;
 pub mod reference;
 mod runtime;
 mod simd;
@@ -45,14 +46,20 @@ pub struct Plan<'p, 'a> {
 #[derive(Clone, Copy, Debug)]
 enum Work {
     Gemm(gemm::Plan),
+    Scaled(gemm::scaled::Plan),
     Geam(geam::Plan),
+    Quantize(quantize::Plan),
 }
 
 impl<'p, 'a> Plan<'p, 'a> {
     /// Plans `problem`, which must be normalised.
     pub fn new(problem: &'p Problem<'a>, library: Library, threads: Threads<'p>) -> Self {
         let work = match problem.factors() {
+            Some([a, _]) if a.element.is_quantized() => {
+                Work::Scaled(gemm::scaled::Plan::new(problem, library, threads))
+            }
             Some(inputs) => Work::Gemm(gemm::Plan::new(problem, inputs, library, threads)),
+            None if problem.c.element.is_quantized() => Work::Quantize(quantize::Plan::new(problem, threads)),
             None => Work::Geam(geam::Plan::new(problem, threads)),
         };
         Self { problem, library, threads, work }
@@ -62,7 +69,9 @@ impl<'p, 'a> Plan<'p, 'a> {
     pub fn workers(&self) -> usize {
         match self.work {
             Work::Gemm(plan) => plan.workers,
+            Work::Scaled(plan) => plan.workers,
             Work::Geam(plan) => plan.workers,
+            Work::Quantize(plan) => plan.workers,
         }
     }
 
@@ -74,12 +83,16 @@ impl<'p, 'a> Plan<'p, 'a> {
     pub unsafe fn run(&self) -> Result<(), OutOfMemory> {
         let _reservation = Reservation::new_if(match self.work {
             Work::Gemm(plan) => plan.needs_heap,
+            Work::Scaled(_) => true,
             Work::Geam(plan) => plan.needs_heap,
+            Work::Quantize(_) => false,
         })?;
         match (&self.work, self.problem.factors()) {
             (Work::Gemm(plan), Some(inputs)) => plan.run(self.problem, inputs, self.library, self.threads),
             (Work::Geam(plan), _) => plan.run(self.problem, self.library, self.threads),
-            (Work::Gemm(_), None) => unreachable!("a plan keeps its problem"),
+            (Work::Scaled(plan), Some(inputs)) => plan.run(self.problem, inputs, self.library, self.threads),
+            (Work::Quantize(plan), _) => plan.run(self.problem, self.library, self.threads),
+            (Work::Gemm(_) | Work::Scaled(_), None) => unreachable!("a plan keeps its problem"),
         }
         Ok(())
     }
@@ -87,10 +100,13 @@ impl<'p, 'a> Plan<'p, 'a> {
 
 impl fmt::Display for Plan<'_, '_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.work {
-            Work::Gemm(plan) => write!(f, "{}, {plan}", self.library.set()),
-            Work::Geam(plan) => write!(f, "{}, {plan}", self.library.set()),
-        }
+        let plan: &dyn fmt::Display = match &self.work {
+            Work::Gemm(plan) => plan,
+            Work::Scaled(plan) => plan,
+            Work::Geam(plan) => plan,
+            Work::Quantize(plan) => plan,
+        };
+        write!(f, "{}, {plan}", self.library.set())
     }
 }
 

@@ -1,6 +1,7 @@
 //! Dense matrix products and sums, on an NVIDIA GPU where there is one and on every CPU core where not.
 //!
 //! - [`Gemm`]: `C = alpha·A·B + beta·C`, or with all its settings `C = activation(alpha·A·B + beta·addend + bias)`
+//! - [`Gemm::scaled`]: the same for FP8 or `i8` inputs with scales, which [`Quantize`] makes
 //! - [`Geam`]: `C = alpha·A + beta·B`
 //!
 //! ```
@@ -24,7 +25,7 @@
 //! - Inputs take any strides, and any address that is valid for their type. Alignment only selects the path.
 //! - Nothing but C's elements is written, so the gaps may be another thread's. A refused call leaves C as it was.
 //! - Accumulators have at least [`Element::Scalar`]'s precision, and are rounded to C's type once. Inputs keep all
-//!   their bits, unless a [`Precision`] permits less.
+//!   their bits, unless a [`Precision`] permits less. [`Gemm::scaled`] says what FP8 tensor cores keep.
 //! - The same [`Plan`] on the same data gives the same bits. On the CPU they do not depend on the number of threads.
 //! - Batch entries pair up in order, innermost axis first. An input with one entry serves the whole batch.
 //!   Alpha and beta may differ from entry to entry, and a zero among them drops that entry's term.
@@ -57,10 +58,11 @@ mod view;
 mod error;
 
 pub use oxgemm_core::epilogue::Activation;
-pub use oxgemm_core::{Element, OutputOf, Storable, bf16, c32, c64, f16};
+pub use oxgemm_core::{Element, OutputOf, Quantized, Storable, bf16, c32, c64, f8e4m3, f8e5m2, f16};
 
 pub use crate::api::geam::{Geam, geam};
 pub use crate::api::gemm::{Gemm, gemm};
+pub use crate::api::quantize::Quantize;
 pub use crate::api::settings::{Precision, Rounding};
 pub use crate::backend::auto::Auto;
 pub use crate::backend::cpu::Cpu;
@@ -73,6 +75,7 @@ pub use crate::error::{Error, ErrorKind};
 pub use crate::tuning::{Shape, Tuning};
 pub use crate::view::layout::Layout;
 pub use crate::view::mat::{MatMut, MatRef};
+pub use crate::view::scaled::Scaled;
 pub use crate::view::storage::{Host, OnGpu, Storage, StorageMut};
 
 /// Hooks for this project's tests and benchmarks. They are internal, and exempt from the compatibility promise.
@@ -84,5 +87,8 @@ pub mod oxgemm_internal {
     #[cfg(feature = "gpu")]
     pub use crate::backend::gpu::{DeviceProps, Graph, Overrides, force, impersonate};
     #[cfg(all(feature = "_shapes", not(any(test, doctest))))]
-    pub use crate::tuning::{list::parse_classified, shape::Operation, shape::Shape, shape::element_type};
+    pub use crate::tuning::{
+        list::parse_classified,
+        shape::{Operation, Shape, default_output, element_type, type_name},
+    };
 }

@@ -1,45 +1,52 @@
 //! One entry point for each row of the variant table.
 
 use oxgemm_core::kernel::{
-    BLOCK_THREADS, InputCopies, Multistage, PackedTile, Params, Sm90Params, fma, hmma, vector_len, wide,
+    BLOCK_THREADS, InputCopies, InputScales, Multistage, PackedTile, Params, QuantizeTile, Sm90, Sm90Params, fma, hmma,
+    imma, vector_len, wide,
 };
-use oxgemm_core::types::Half;
+use oxgemm_core::types::{Byte, Half};
 use oxgemm_core::{Storable, c32, c64, variant_table};
 
 use crate::arch::param_address;
 use crate::geam::{packed, realign, tiled};
 use crate::gemm::atom::{Fma, Hmma, Variant, Wide};
-use crate::gemm::{gemv, multistage, reduce, sm90, tiny, unaligned};
+use crate::gemm::{decode, gemv, multistage, reduce, sm90, tiny, unaligned};
+use crate::quantize;
 
 /// Defines a family's entry point. The row's `Input`, `VECTOR_LEN`, tile, and any `Row` with its geometry are in scope.
 #[rustfmt::skip]
 macro_rules! entry {
-    (Sm90 $name:ident) => { entry!($name(own: Sm90Params), |own: &Sm90Params, it| sm90::run::<Input, M, N, K>(param_address!($name, 0), &own.tiles, it)); };
-    (Unaligned $name:ident) => { entry!($name(), unaligned::run::<Row, M, N, K, { Row::GEOMETRY.cols }>); };
-    (Gemv $name:ident) => { entry!($name(), gemv::run::<Input, VECTOR_LEN, N, K, { (N * K / BLOCK_THREADS) as usize }>); };
-    (Fma $name:ident) => { entry!($name: Fma<Row, { Row::GEOMETRY.block_config.vector() as usize }>); };
-    (Hmma $name:ident) => { entry!($name: Hmma<M, N, K>); };
-    (Dmma $name:ident) => { entry!($name: Wide<f64, { Row::GEOMETRY.depth as usize / 4 }>); };
-    (Tmma $name:ident) => { entry!($name: Wide<f32, { Row::GEOMETRY.depth as usize / 4 }>); };
-    (Reduce $name:ident) => { entry!($name(), reduce::run::<Input, VECTOR_LEN, M, N>); };
-    (Tiny $name:ident) => { entry!($name(tile: PackedTile), tiny::run::<Input, VECTOR_LEN, { M as usize }, { N as usize }>); };
-    (Realign $name:ident) => { entry!($name(second: Params), realign::run::<Input, M, N>); };
-    (Stream $name:ident) => { entry!($name(), tiled::run_streaming::<Input, VECTOR_LEN, M, N>); };
-    (Transpose $name:ident) => { entry!($name(), tiled::run_transposing::<Input, VECTOR_LEN, M, N>); };
-    (Packed $name:ident) => { entry!($name(tile: PackedTile), packed::run::<Input, VECTOR_LEN>); };
+    (Sm90<Byte> $name:ident) => { entry!($name(own: Sm90Params; scales: InputScales), |own, it, scales| entry!(sm90 $name, own, it, Some(scales))); };
+    (Sm90<$_:ident> $name:ident) => { entry!($name(own: Sm90Params), |own, it| entry!(sm90 $name, own, it, None)); };
+    (sm90 $name:ident, $($argument:expr),*) => { sm90::run::<Input, M, N, K, { Sm90::part_cols(N) }>(param_address!($name, 0), $($argument),*) };
+    (Imma<$_:ident> $name:ident) => { entry!($name(copies: InputCopies; scales: InputScales), multistage::run_scaled::<Row, M, N, { K / 2 }>); };
+    (Decode<$_:ident> $name:ident) => { entry!($name(; scales: InputScales), decode::run::<Row>); };
+    (Quantize<$_:ident> $name:ident) => { entry!($name(tile: QuantizeTile), quantize::run::<Input>); };
+    (Unaligned<$_:ident> $name:ident) => { entry!($name(), unaligned::run::<Row, M, N, K, { Row::GEOMETRY.cols }>); };
+    (Gemv<$_:ident> $name:ident) => { entry!($name(), gemv::run::<Input, VECTOR_LEN, N, K, { (N * K / BLOCK_THREADS) as usize }>); };
+    (Fma<$_:ident> $name:ident) => { entry!($name: Fma<Row, { Row::GEOMETRY.block_config.vector() as usize }>); };
+    (Hmma<$_:ident> $name:ident) => { entry!($name: Hmma<M, N, K>); };
+    (Dmma<$_:ident> $name:ident) => { entry!($name: Wide<f64, { Row::GEOMETRY.depth as usize / 4 }>); };
+    (Tmma<$_:ident> $name:ident) => { entry!($name: Wide<f32, { Row::GEOMETRY.depth as usize / 4 }>); };
+    (Reduce<$_:ident> $name:ident) => { entry!($name(), reduce::run::<Input, VECTOR_LEN, M, N>); };
+    (Tiny<$_:ident> $name:ident) => { entry!($name(tile: PackedTile), tiny::run::<Input, VECTOR_LEN, { M as usize }, { N as usize }>); };
+    (Realign<$_:ident> $name:ident) => { entry!($name(second: Params), realign::run::<Input, M, N>); };
+    (Stream<$_:ident> $name:ident) => { entry!($name(), tiled::run_streaming::<Input, VECTOR_LEN, M, N>); };
+    (Transpose<$_:ident> $name:ident) => { entry!($name(), tiled::run_transposing::<Input, VECTOR_LEN, M, N>); };
+    (Packed<$_:ident> $name:ident) => { entry!($name(tile: PackedTile), packed::run::<Input, VECTOR_LEN>); };
     ($name:ident: $atom:ty) => { entry!($name(copies: InputCopies), multistage::run::<Row, $atom, VECTOR_LEN>); };
-    ($name:ident($($own:ident: $type:ty)?), $run:expr) => {
+    ($name:ident($($own:ident: $type:ty)? $(; $scales:ident: $last:ty)?), $run:expr) => {
         /// # Safety
         /// The launch and the parameters must be the planner's for this variant.
         #[unsafe(no_mangle)]
-        unsafe extern "ptx-kernel" fn $name($($own: $type,)? params: Params) {
-            $run($(&$own,)? &params);
+        unsafe extern "ptx-kernel" fn $name($($own: $type,)? params: Params $(, $scales: $last)?) {
+            $run($(&$own,)? &params $(, &$scales)?);
         }
     };
 }
 
 macro_rules! entries {
-    ($($name:ident: $family:ident<$input:ty, $m:literal, $n:literal, $k:literal> $(= $block_config:expr)?;)*) => {$(
+    ($($name:ident: $family:ident<$input:ident, $m:literal, $n:literal, $k:literal> $(= $block_config:expr)?;)*) => {$(
         #[allow(dead_code, reason = "no family needs every constant")]
         const _: () = {
             type Input = $input;
@@ -54,7 +61,7 @@ macro_rules! entries {
                     const GEOMETRY: Multistage = Multistage::new(Input::ELEMENT_TYPE, [M, N, K], $block_config);
                 }
             )?
-            entry!($family $name);
+            entry!($family<$input> $name);
         };
     )*};
 }

@@ -2,8 +2,8 @@
 //!
 //! This crate is internal: it is exempt from oxgemm's compatibility promise. On the host it is empty.
 //!
-//! Imports run down this list: `entries`, the kernels in `gemm` and `geam`, the `epilogue` that they all share, handles
-//! on a `tile` of a matrix, and the instructions in `arch`.
+//! Imports run down this list: `entries`, the kernels in `gemm`, `geam` and `quantize`, the `epilogue` that they share,
+//! handles on a `tile` of a matrix, and the instructions in `arch`.
 //!
 //! # Writing kernel code
 //!
@@ -30,4 +30,5 @@ mod entries;
 mod epilogue;
 mod geam;
 mod gemm;
+mod quantize;
 mod tile;

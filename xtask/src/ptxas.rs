@@ -5,8 +5,8 @@ use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use oxgemm_core::ElementType::Bf16;
-use oxgemm_core::kernel::{Access, EpilogueConfig, Family, InputConfig, Target, Variant};
+use oxgemm_core::ElementType::{Bf16, F8E4M3, I8};
+use oxgemm_core::kernel::{Access, EpilogueConfig, Family, InputConfig, Sm90, Target, Variant};
 use oxgemm_core::ptx::{Arch, KernelKey, specialise};
 use oxgemm_core::{ElementType, Types};
 
@@ -17,10 +17,11 @@ const FUSED_STACK_BYTES: u32 = 192;
 
 /// The configurations that between them take every path through `variant`, each with a suffix for its files.
 fn configs(variant: &Variant, input: ElementType) -> Vec<(&'static str, InputConfig, EpilogueConfig)> {
-    let (usual, plain) = (InputConfig::default(), EpilogueConfig::plain(input));
+    let (usual, plain) =
+        (InputConfig::default(), EpilogueConfig::plain(if input.is_quantized() { Bf16 } else { input }));
     let (swapped, transposed) =
         (InputConfig::sm90(true, [true; 2]), InputConfig::sm90(true, [false, !input.is_half()]));
-    match variant.family {
+    let mut configs = match variant.family {
         Family::Sm90 if input.is_half() => vec![
             ("", usual, plain.stored_by(Access::Tma)),
             (".swapped", swapped, plain.stored_by(Access::Tma)),
@@ -28,6 +29,31 @@ fn configs(variant: &Variant, input: ElementType) -> Vec<(&'static str, InputCon
             (".swapped.fused", swapped, plain.stored_by(Access::Tma).richest(input)),
             (".wide", transposed, EpilogueConfig::plain(ElementType::F32)),
         ],
+        Family::Sm90 if input.is_quantized() => {
+            let stored = plain.stored_by(Access::Tma);
+            vec![
+                ("", usual, stored),
+                (".rows", usual.scaled(false, false, true), stored),
+                (".blocks", usual.scaled(false, true, false), stored),
+                (".swapped.blocks", swapped.scaled(false, true, true), stored),
+                (".fused", usual.scaled(false, true, false), stored.richest(Bf16)),
+                (".i8", usual.scaled(true, false, true), stored),
+                (".i8.blocks", usual.scaled(true, true, true), EpilogueConfig::plain(ElementType::F32)),
+            ]
+        }
+        Family::Imma | Family::Decode => {
+            vec![
+                ("", usual.scaled(true, false, false), plain),
+                (".blocks", usual.scaled(false, true, false), plain),
+                (".fused", usual, plain.richest(Bf16)),
+            ]
+        }
+        Family::Quantize => vec![
+            ("", usual, EpilogueConfig::plain(F8E4M3)),
+            (".columns", InputConfig::quantize([true; 2], true), EpilogueConfig::plain(I8)),
+            (".strided", InputConfig::quantize([false; 2], false), EpilogueConfig::plain(I8)),
+        ],
+        Family::Stream | Family::Transpose if input.is_quantized() => vec![("", usual, EpilogueConfig::plain(input))],
         Family::Sm90 => {
             vec![("", usual, plain), (".swapped", transposed, plain), (".fused", usual, plain.richest(input))]
         }
@@ -39,7 +65,15 @@ fn configs(variant: &Variant, input: ElementType) -> Vec<(&'static str, InputCon
             ]
         }
         _ => vec![("", usual, plain), (".fused", usual, plain.richest(input))],
+    };
+    if variant.family == Family::Sm90 && Sm90::stores_f32_async([variant.tile[0], variant.tile[1]]) {
+        let update = EpilogueConfig::plain(ElementType::F32).stored_by(Access::Tma).with_beta();
+        configs.extend([
+            (".update", usual, update),
+            (".swapped.update", if input.is_quantized() { swapped } else { transposed }, update),
+        ]);
     }
+    configs
 }
 
 /// Assembles `module` with the `library` of functions in `folder`, where it stays for `nvdisasm`, and returns a line about it.
@@ -55,7 +89,8 @@ pub fn check(variant: &Variant, module: &str, library: &str, folder: &Path) -> R
     let configs = configs(variant, input).into_iter();
     for (arch, (suffix, inputs, epilogue)) in configs.flat_map(|config| archs.iter().map(move |&arch| (arch, config))) {
         let gpu = arch.name(&variant.target);
-        let text = specialise(variant, module, library, KernelKey { types: Types::of(input), arch, inputs, epilogue })
+        let types = Types::of(if input.is_quantized() && !inputs.are_integers() { F8E4M3 } else { input });
+        let text = specialise(variant, module, library, KernelKey { types, arch, inputs, epilogue })
             .map_err(|why| anyhow!("{} for {gpu}{suffix}: {why}", variant.name))?;
         if arch == Arch::Sm90 {
             pdl::check(variant.family, &text).with_context(|| format!("{}{suffix}", variant.name))?;
@@ -69,7 +104,9 @@ pub fn check(variant: &Variant, module: &str, library: &str, folder: &Path) -> R
             .context("cannot start ptxas: put CUDA 13's on the path, or name it in PTXAS")?;
         let report = String::from_utf8_lossy(&output.stderr);
         ensure!(output.status.success(), "{} for {gpu}: {report}", variant.name);
-        let most_stack = if epilogue.is_fused() { FUSED_STACK_BYTES } else { 0 };
+        // `Imma`'s widest tile is just short of registers where it both widens FP8 and scales each step.
+        let may_spill = epilogue.is_fused() || (variant.family == Family::Imma && inputs.scales_each_step());
+        let most_stack = if may_spill { FUSED_STACK_BYTES } else { 0 };
         let registers =
             registers_in(&report, most_stack).with_context(|| format!("{} for {gpu}{suffix}", variant.name))?;
         line += &format!(" {registers:>3} {gpu}{suffix}");

@@ -3,9 +3,11 @@
 mod activation;
 mod axpby;
 mod post_ops;
+mod quantize;
 mod stochastic;
 
 pub use self::activation::*;
 pub use self::axpby::*;
 pub use self::post_ops::*;
+pub use self::quantize::*;
 pub use self::stochastic::*;

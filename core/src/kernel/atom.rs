@@ -8,6 +8,8 @@ pub enum MmaAtom {
     Fma { vector: u32, registers: [u32; 2] },
     /// The 16-bit tensor cores.
     Hmma,
+    /// The 8-bit tensor cores for `i8`, and the 16-bit ones for FP8.
+    Imma,
     /// The tensor cores for `f64` or for TF32, `depth` values of k at a time.
     #[allow(missing_docs)]
     Wide { depth: u32 },
@@ -39,6 +41,7 @@ impl BlockConfig {
         match self.atom {
             MmaAtom::Fma { .. } => 1,
             MmaAtom::Hmma => 16,
+            MmaAtom::Imma => 32,
             MmaAtom::Wide { depth } => depth,
         }
     }
@@ -57,6 +60,11 @@ pub const fn fma(warps: [u32; 3], stages: u32, resident: u32, vector: u32, regis
 /// A [`BlockConfig`] for [`MmaAtom::Hmma`].
 pub const fn hmma(warps: [u32; 3], stages: u32, resident: u32) -> BlockConfig {
     BlockConfig { warps, stages, resident, atom: MmaAtom::Hmma }
+}
+
+/// A [`BlockConfig`] for [`MmaAtom::Imma`].
+pub const fn imma(warps: [u32; 3], stages: u32, resident: u32) -> BlockConfig {
+    BlockConfig { warps, stages, resident, atom: MmaAtom::Imma }
 }
 
 /// A [`BlockConfig`] for [`MmaAtom::Wide`].

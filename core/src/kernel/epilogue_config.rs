@@ -55,12 +55,16 @@ impl EpilogueConfig {
         }
     }
 
+    /// The same, with a beta in a fused epilogue.
+    pub fn with_beta(self) -> Self {
+        Self(self.0 | Self::FUSED | Self::USES_BETA)
+    }
+
     /// The same, with the further steps that need the most registers. C's type must be `output`.
     pub fn richest(self, output: ElementType) -> Self {
         let activation = if output.is_complex() { 0 } else { Activation::Gelu as u32 + 1 };
         let rounding = if output.is_half() && !self.stores_async() { Self::STOCHASTIC } else { 0 };
-        let flags = Self::FUSED | Self::USES_BETA | Self::COLUMN_BIAS | rounding;
-        Self(self.0 | flags | activation << Self::ACTIVATION_SHIFT)
+        Self(self.with_beta().0 | Self::COLUMN_BIAS | rounding | activation << Self::ACTIVATION_SHIFT)
     }
 
     /// Whether it does more than `C = alpha·accumulators + beta·C`, or has the async store read that C.

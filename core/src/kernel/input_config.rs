@@ -10,6 +10,9 @@ impl InputConfig {
     const MN_MAJOR_SHIFT: u32 = 1;
     const NARROW_SHIFT: u32 = 3;
     const IN_HALVES: u32 = 1 << 5;
+    const INTEGERS: u32 = 1 << 6;
+    const SCALES_EACH_STEP: u32 = 1 << 7;
+    const COLUMN_SCALES: u32 = 1 << 8;
 
     /// That of the sm90 kernel.
     pub fn sm90(is_swapped: bool, is_k_major: [bool; 2]) -> Self {
@@ -19,6 +22,21 @@ impl InputConfig {
     /// That of a multistage kernel.
     pub fn multistage(has_chunks: [bool; 2], copies_halves: bool) -> Self {
         Self(cleared(has_chunks) << Self::NARROW_SHIFT | if copies_halves { Self::IN_HALVES } else { 0 })
+    }
+
+    /// That of the kernel that quantises, whose x and values count as its two inputs.
+    pub fn quantize(has_chunks: [bool; 2], has_column_scales: bool) -> Self {
+        Self::multistage(has_chunks, false).scaled(false, false, has_column_scales)
+    }
+
+    /// The same for 8-bit inputs, with these answers to the last three questions below.
+    pub fn scaled(self, are_integers: bool, scales_each_step: bool, has_column_scales: bool) -> Self {
+        let flags = [
+            (Self::INTEGERS, are_integers),
+            (Self::SCALES_EACH_STEP, scales_each_step),
+            (Self::COLUMN_SCALES, has_column_scales),
+        ];
+        Self(flags.into_iter().fold(self.0, |word, (flag, is_set)| word | if is_set { flag } else { 0 }))
     }
 
     /// Whether the sm90 kernel computes `Cᵀ = Bᵀ·Aᵀ`, and transposes that as it stores it.
@@ -35,7 +53,7 @@ impl InputConfig {
         self.0 >> Self::MN_MAJOR_SHIFT & 1 << input == 0
     }
 
-    /// Whether a multistage kernel copies that `input` in chunks, and not in narrow pieces.
+    /// Whether a kernel copies that `input` in chunks, and not in narrow pieces.
     #[inline]
     pub fn has_chunks(self, input: usize) -> bool {
         self.0 >> Self::NARROW_SHIFT & 1 << input == 0
@@ -45,6 +63,26 @@ impl InputConfig {
     #[inline]
     pub fn copies_halves(self) -> bool {
         self.0 & Self::IN_HALVES != 0
+    }
+
+    /// Whether 8-bit inputs are `i8`, whose sums the tensor cores keep in `i32`.
+    #[inline]
+    pub fn are_integers(self) -> bool {
+        self.0 & Self::INTEGERS != 0
+    }
+
+    /// Whether each step's sums are scaled, and not just the tile's: since the scales change along k, or since `i32`
+    /// could wrap.
+    #[inline]
+    pub fn scales_each_step(self) -> bool {
+        self.0 & Self::SCALES_EACH_STEP != 0
+    }
+
+    /// Whether B's scales can change within a [part](super::Sm90::part_cols) of the sm90 kernel's tile, or the
+    /// scales that are found can within a vector.
+    #[inline]
+    pub fn has_column_scales(self) -> bool {
+        self.0 & Self::COLUMN_SCALES != 0
     }
 }
 

@@ -1,4 +1,4 @@
-//! The geometry of the multistage kernels: one main loop, for any of three [`MmaAtom`]s.
+//! The geometry of the multistage kernels: one main loop, for any [`MmaAtom`].
 //!
 //! [`Multistage::new`] runs at compile time for each row of the variant table, and refuses one that does not add up.
 
@@ -70,6 +70,10 @@ impl Multistage {
                 assert!(element.is_half(), "`Hmma` takes 16-bit inputs");
                 (MMA_ROWS, 16)
             }
+            MmaAtom::Imma => {
+                assert!(element.is_quantized(), "`Imma` takes 8-bit inputs");
+                (MMA_ROWS, 16)
+            }
             MmaAtom::Wide { depth } => {
                 assert!(matches!(depth, 4 | 8), "no instruction has that depth");
                 assert!(!element.is_half(), "`Wide` takes inputs that have the type of their accumulators");
@@ -82,7 +86,7 @@ impl Multistage {
 
         let slices = k / deep / depth;
         let piece = if block_config.atom.is_fma() { 1 } else { CHUNK / size };
-        let narrow_piece = if matches!(block_config.atom, MmaAtom::Hmma) { 2 } else { 1 };
+        let narrow_piece = if matches!(block_config.atom, MmaAtom::Hmma | MmaAtom::Imma) { 4 / size } else { 1 };
         assert!(threads * narrow_piece >= max(max(m, n), k), "threads must cover a line");
         assert!(min(m, n) * k >= threads * piece, "every thread needs a piece to copy");
         let layouts =
@@ -102,7 +106,7 @@ impl Multistage {
             // Copies that start sooner have longer to land. But `Hmma`'s come so thick that they hold up its reads.
             copying_slices: match block_config.atom {
                 MmaAtom::Fma { .. } => 1,
-                MmaAtom::Hmma if block_config.stages > 3 => slices,
+                MmaAtom::Hmma | MmaAtom::Imma if block_config.stages > 3 => slices,
                 _ => slices.div_ceil(2),
             },
             piece,

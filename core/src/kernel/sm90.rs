@@ -27,7 +27,7 @@ pub struct TileLoad {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
 pub struct Sm90Tiles {
-    /// The columns of each: the kernel's own, or where the inputs are swapped one of its [`Sm90::WIDTHS`].
+    /// The columns of each: the kernel's own, or where the inputs are swapped one of its [`Sm90::trims`] less.
     pub cols: u32,
     /// Those of A and of B.
     pub loads: [TileLoad; 2],
@@ -77,11 +77,11 @@ impl Sm90 {
     pub const GROUP_ROWS: u32 = 64;
     /// What `wgmma`'s columns are a multiple of. So are the lines of a swizzle, on which every copy starts.
     pub const COL_STEP: u32 = 8;
-    /// The widths that a kernel has: its own, and each a step narrower than the last.
-    pub const WIDTHS: u32 = 4;
     /// Bytes of a warp's staging area: a panel of `f32`, or two of 16-bit elements.
     pub const STAGING_BYTES: u32 = accumulator_bytes(64);
-    /// The warps that load: one for each input.
+    /// The columns of a panel of `f32` that is stored asynchronously, which takes half of that.
+    pub const WIDE_PANEL: u32 = 32;
+    /// The warps that load: one for each input. As many again load the scales of 8-bit ones.
     pub const PRODUCER_WARPS: u32 = 2;
     /// The steps by which consecutive kernels overlap under PDL. One launches the next this many before its end, and
     /// the next prefetches as many, so that memory stays busy in between. A longer overlap slows the kernel that is
@@ -93,9 +93,16 @@ impl Sm90 {
     pub const fn new(element: ElementType, [m, n, k]: [u32; 3]) -> Self {
         assert!(m % Self::GROUP_ROWS == 0 && n % 32 == 0 && n <= 256, "wgmma must tile the block");
         assert!(k * element.size() == Self::LINE_BYTES, "a step is one line");
-        let (consumer_warps, borrows_registers) = (m / MMA_ROWS, m * n > 128 * 128);
+        // Beside its accumulators, a thread holds partial sums of 8-bit inputs, or a step of an A of `f32`.
+        let further_cols = match element.size() {
+            1 => Self::part_cols(n),
+            4 => k,
+            _ => 0,
+        };
+        let (consumer_warps, borrows_registers) = (m / MMA_ROWS, m * (n + further_cols) > 128 * 128 && m > 64);
+        let has_producer_group = borrows_registers || element.is_quantized();
         let resident_blocks = if m + n <= 128 { 2 } else { 1 };
-        let threads = (consumer_warps + if borrows_registers { 4 } else { Self::PRODUCER_WARPS }) * WARP;
+        let threads = (consumer_warps + if has_producer_group { 4 } else { Self::PRODUCER_WARPS }) * WARP;
         let shared_bytes = 228 * 1024 / resident_blocks - SYSTEM_BYTES;
         Self { consumer_warps, borrows_registers, threads, resident_blocks, shared_bytes, cols: n }
     }
@@ -110,9 +117,26 @@ impl Sm90 {
         SmemLayout { a_rows, ..smem }
     }
 
+    /// The columns that a swapped kernel can leave out of its tile. For `i8`, `wgmma` takes columns 16 at a time.
+    pub const fn trims(element: ElementType) -> &'static [u32] {
+        if element.is_quantized() { &[0, 16] } else { &[0, 8, 16, 24] }
+    }
+
+    /// The columns in a *part* of a tile of `n`: those whose partial sums of 8-bit inputs a thread holds at once.
+    pub const fn part_cols(n: u32) -> u32 {
+        if n > 128 { n / 2 } else { n }
+    }
+
     /// Whether a thread has the registers to keep a tile of `m` by `n`'s rounded results while it starts on the next.
-    pub const fn overlaps_stores([m, n]: [u32; 2]) -> bool {
-        m <= 128 || n <= 160
+    #[inline]
+    pub const fn overlaps_stores([m, n]: [u32; 2], has_partial_sums: bool) -> bool {
+        (m <= 128 || n <= 160) && (n <= 192 || !has_partial_sums)
+    }
+
+    /// Whether it has them for results of `f32`.
+    #[inline]
+    pub const fn stores_f32_async([m, n]: [u32; 2]) -> bool {
+        m <= 128 && n <= 128
     }
 
     /// The elements in a line of an input that is not k-major, for a tile's `len` rows of A or columns of B.
@@ -122,7 +146,8 @@ impl Sm90 {
     }
 }
 
-/// How `wgmma` finds one input in a stage. It counts 16-bit elements, so TF32 inputs, which lie along k, count twice.
+/// How `wgmma` finds one input in a stage. It counts 16-bit elements, so TF32 inputs count twice and 8-bit
+/// ones half. Those lie along k.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct WgmmaLayout {
     /// Whether the lines in shared memory run along k. If not, they run across the tile.

@@ -2,16 +2,17 @@
 //!
 //! It yields the kernels' entry points, the descriptors that the planner chooses from, and the embedded PTX.
 
-use super::atom::{BlockConfig, fma, hmma, wide};
+use super::atom::{BlockConfig, fma, hmma, imma, wide};
 use super::block::{BLOCK_THREADS, PACKED_BYTES, REDUCE_BYTES, transpose_tile_bytes};
 use super::multistage::Multistage;
+use super::quantize::QuantizeTile;
 use super::sm90::Sm90;
-use crate::types::Half;
+use crate::types::{Byte, Half};
 use crate::{ElementType, Storable, Types, c32, c64};
 
 /// Calls the macro `$then` with every row of the table, as `name: Family<input type, m, n, k>;`.
 ///
-/// A row for [`Half`] serves both 16-bit types.
+/// A row for [`Half`] serves both 16-bit types, and one for [`Byte`] all the 8-bit ones.
 ///
 /// A multistage kernel's row goes on with its [`BlockConfig`]: the warps down, across and along k, the stages, and the
 /// blocks on a multiprocessor. Then `wide` takes its instruction's values of k, and `fma` its vector width and register
@@ -44,6 +45,15 @@ macro_rules! variant_table {
             hopper_f32_64x128: Sm90<f32, 64, 128, 32>;
             hopper_f32_64x64: Sm90<f32, 64, 64, 32>;
             hopper_f32_64x32: Sm90<f32, 64, 32, 32>;
+            hopper_byte_128x256: Sm90<Byte, 128, 256, 128>;
+            hopper_byte_128x192: Sm90<Byte, 128, 192, 128>;
+            hopper_byte_128x128: Sm90<Byte, 128, 128, 128>;
+            hopper_byte_128x96: Sm90<Byte, 128, 96, 128>;
+            hopper_byte_128x64: Sm90<Byte, 128, 64, 128>;
+            hopper_byte_128x32: Sm90<Byte, 128, 32, 128>;
+            hopper_byte_64x128: Sm90<Byte, 64, 128, 128>;
+            hopper_byte_64x64: Sm90<Byte, 64, 64, 128>;
+            hopper_byte_64x32: Sm90<Byte, 64, 32, 128>;
 
             mma_half_64x64x64: Unaligned<Half, 64, 64, 64> = hmma([4, 2, 1], 2, 3);
             mma_half_64x64x32: Unaligned<Half, 64, 64, 32> = hmma([4, 2, 1], 2, 3);
@@ -69,6 +79,12 @@ macro_rules! variant_table {
             hmma_half_64x64x32: Hmma<Half, 64, 64, 32> = hmma([2, 2, 1], 4, 5);
             hmma_half_16x32: Hmma<Half, 16, 32, 128> = hmma([1, 1, 4], 4, 4);
             hmma_half_16x16: Hmma<Half, 16, 16, 256> = hmma([1, 1, 4], 4, 3);
+
+            imma_byte_128x128: Imma<Byte, 128, 128, 64> = imma([2, 4, 1], 4, 1);
+            imma_byte_64x64: Imma<Byte, 64, 64, 64> = imma([2, 2, 1], 4, 3);
+            imma_byte_16x32: Imma<Byte, 16, 32, 128> = imma([1, 1, 4], 6, 4);
+
+            decode_byte_64x64: Decode<Byte, 64, 64, 16> = fma([2, 2, 1], 2, 3, 4, [8, 4]);
 
             tmma_f32_128x128: Tmma<f32, 128, 128, 16> = wide([2, 2, 1], 3, 2, 8);
             tmma_f32_64x64: Tmma<f32, 64, 64, 32> = wide([2, 2, 1], 3, 4, 8);
@@ -128,12 +144,15 @@ macro_rules! variant_table {
 
             stream_half_1x4096: Stream<Half, 1, 4096, 1>;
             stream_half_16x256: Stream<Half, 16, 256, 1>;
+            stream_byte_1x4096: Stream<Byte, 1, 4096, 1>;
+            stream_byte_16x256: Stream<Byte, 16, 256, 1>;
             stream_f32_1x4096: Stream<f32, 1, 4096, 1>;
             stream_f64_1x2048: Stream<f64, 1, 2048, 1>;
             stream_c32_1x2048: Stream<c32, 1, 2048, 1>;
             stream_c64_1x1024: Stream<c64, 1, 1024, 1>;
 
             transpose_half_64x128: Transpose<Half, 64, 128, 1>;
+            transpose_byte_64x128: Transpose<Byte, 64, 128, 1>;
             transpose_f32_64x64: Transpose<f32, 64, 64, 1>;
             transpose_f64_32x64: Transpose<f64, 32, 64, 1>;
             transpose_c32_32x64: Transpose<c32, 32, 64, 1>;
@@ -148,8 +167,14 @@ macro_rules! variant_table {
             reduce_f32_4x32: Reduce<f32, 4, 32, 1>;
             reduce_f32_8x64: Reduce<f32, 8, 64, 1>;
             reduce_f64_4x16: Reduce<f64, 4, 16, 1>;
+            reduce_f64_8x64: Reduce<f64, 8, 64, 1>;
             reduce_c32_4x16: Reduce<c32, 4, 16, 1>;
+            reduce_c32_8x64: Reduce<c32, 8, 64, 1>;
             reduce_c64_4x8: Reduce<c64, 4, 8, 1>;
+            reduce_c64_8x32: Reduce<c64, 8, 32, 1>;
+
+            quantize_half: Quantize<Half, 1, 1, 1>;
+            quantize_f32: Quantize<f32, 1, 1, 1>;
         }
     };
 }
@@ -166,7 +191,7 @@ variant_table!(descriptors);
 /// A generic kernel, of which variants are instances.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
-    /// 16-bit or TF32 GEMM on Hopper's tensor cores, for inputs that TMA can read.
+    /// 8-bit, 16-bit or TF32 GEMM on Hopper's tensor cores, for inputs that TMA can read.
     Sm90,
     /// 16-bit GEMM on the tensor cores of Ampere and later, for any strides.
     Unaligned,
@@ -174,6 +199,10 @@ pub enum Family {
     Gemv,
     /// Multistage 16-bit GEMM on the tensor cores of Ampere and later, for inputs whose lines start on 4 bytes.
     Hmma,
+    /// Multistage 8-bit GEMM on the tensor cores of Ampere and later, for inputs with aligned lines along k.
+    Imma,
+    /// 8-bit GEMM in plain multiply-adds, for any strides and any blocks of scales on any GPU.
+    Decode,
     /// Multistage TF32 GEMM on the tensor cores of Ampere and later, for any strides.
     Tmma,
     /// Multistage GEMM on the `f64` tensor cores of Ampere and later, for any strides.
@@ -192,6 +221,8 @@ pub enum Family {
     Packed,
     /// Adds up the partial sums of a product that was split along k, on any GPU.
     Reduce,
+    /// Rounds a matrix to 8 bits and finds its scales, on any GPU. Its tile is chosen for each launch.
+    Quantize,
 }
 
 /// The GPUs that a kernel's PTX is for.
@@ -219,7 +250,7 @@ pub struct Variant {
     pub name: &'static str,
     /// The generic kernel.
     pub family: Family,
-    /// Its types, where `f16` stands for both 16-bit ones.
+    /// Its types, each a [representative](ElementType::representative).
     pub types: Types,
     /// A block's rows and columns of C, and its step along k.
     pub tile: [u32; 3],
@@ -245,8 +276,14 @@ impl Variant {
             }
             Family::Reduce => (Target::PORTABLE, BLOCK_THREADS, REDUCE_BYTES, 4),
             // The rest comes from the `BlockConfig`.
-            Family::Unaligned | Family::Hmma | Family::Tmma | Family::Dmma => (Target::AMPERE, 0, 0, 0),
-            Family::Fma => (Target::PORTABLE, 0, 0, 0),
+            Family::Unaligned | Family::Hmma | Family::Imma | Family::Tmma | Family::Dmma => (Target::AMPERE, 0, 0, 0),
+            Family::Fma | Family::Decode => (Target::PORTABLE, 0, 0, 0),
+            Family::Quantize => (
+                Target::PORTABLE,
+                QuantizeTile::THREADS,
+                QuantizeTile::SHARED_BYTES,
+                if input.is_half() { 4 } else { 2 },
+            ),
             Family::Gemv => (Target::PORTABLE, BLOCK_THREADS, BLOCK_THREADS * input.scalar().size(), 4),
             Family::Packed => (Target::PORTABLE, BLOCK_THREADS, PACKED_BYTES, geam_blocks),
             Family::Tiny => (Target::PORTABLE, BLOCK_THREADS, PACKED_BYTES, 3),
@@ -261,7 +298,8 @@ impl Variant {
     }
 
     const fn with_block(self, block: BlockConfig) -> Self {
-        let geometry = Multistage::new(self.types.a, self.tile, block);
+        let staged = if matches!(self.family, Family::Decode) { self.types.accumulator } else { self.types.a };
+        let geometry = Multistage::new(staged, self.tile, block);
         let is_unaligned = matches!(self.family, Family::Unaligned);
         let smem = if is_unaligned { geometry.unaligned_smem(block.stages, true) } else { geometry.smem(block.stages) };
         let (threads, shared_bytes, resident_blocks) = (geometry.threads, smem.shared_bytes, block.resident);
@@ -270,12 +308,12 @@ impl Variant {
 
     /// Whether it takes inputs of these `types`.
     pub fn serves(&self, types: Types) -> bool {
-        self.types == if types == Types::of(ElementType::Bf16) { Types::of(ElementType::F16) } else { types }
+        self.types == Types { a: types.a.representative(), b: types.b.representative(), ..types }
     }
 
     /// The geometry, if it runs the multistage main loop.
     pub fn multistage(&self) -> Option<&Multistage> {
-        self.geometry.as_ref().filter(|_| self.family != Family::Unaligned)
+        self.geometry.as_ref().filter(|_| !matches!(self.family, Family::Unaligned | Family::Decode))
     }
 
     /// Whether it drops bits of its inputs, which a call must permit.

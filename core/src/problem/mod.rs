@@ -3,12 +3,14 @@
 mod axis;
 mod batch;
 mod operand;
+mod scales;
 
 use core::fmt;
 
 pub use self::axis::*;
 pub use self::batch::*;
 pub use self::operand::*;
+pub use self::scales::*;
 use crate::epilogue::{Axpby, PostOps};
 use crate::{Types, c64};
 
@@ -40,6 +42,8 @@ impl ScalarArg {
 pub enum Role {
     A,
     B,
+    AScales,
+    BScales,
     /// What beta multiplies, in place of C's old value.
     Addend,
     Bias,
@@ -48,12 +52,15 @@ pub enum Role {
 
 impl Role {
     /// Every role, in the order of their numbers.
-    pub const ALL: [Self; 5] = [Self::A, Self::B, Self::Addend, Self::Bias, Self::C];
+    pub const ALL: [Self; 7] = [Self::A, Self::B, Self::AScales, Self::BScales, Self::Addend, Self::Bias, Self::C];
 }
 
 impl fmt::Display for Role {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(["A", "B", "the addend", "the bias", "C"][*self as usize])
+        f.write_str(
+            ["A", "B", "the view of A's scales", "the view of B's scales", "the addend", "the bias", "C"]
+                [*self as usize],
+        )
     }
 }
 
@@ -74,6 +81,8 @@ pub enum Operation {
     Gemm { permits_tf32: bool },
     /// `alpha·A + beta·B`, where C stands in for a B that is absent, and zero for an A.
     Geam,
+    /// Sets the scales of A's blocks, and the 8-bit C that stands for A with those.
+    Quantize,
 }
 
 /// `C = post_ops(operation + bias)`, which covers every form of GEMM and GEAM.
@@ -83,6 +92,8 @@ pub struct Problem<'a> {
     pub operation: Operation,
     pub a: Option<Operand<'a>>,
     pub b: Option<Operand<'a>>,
+    /// Those of A and of B, in a product of 8-bit inputs.
+    pub scales: [Option<Scales<'a>>; 2],
     /// This and the bias have C's type and shape. A zero stride repeats the bias.
     pub addend: Option<Operand<'a>>,
     pub bias: Option<Operand<'a>>,
@@ -96,7 +107,8 @@ impl<'a> Problem<'a> {
     /// `C = A`.
     pub fn copy(a: Operand<'a>, c: Operand<'a>) -> Self {
         let (alpha, beta, post_ops) = (ScalarArg::ONE, ScalarArg::ZERO, PostOps::default());
-        Self { operation: Operation::Geam, a: Some(a), b: None, addend: None, bias: None, c, alpha, beta, post_ops }
+        let (operation, scales) = (Operation::Geam, [None; 2]);
+        Self { operation, a: Some(a), b: None, scales, addend: None, bias: None, c, alpha, beta, post_ops }
     }
 
     /// `C = A·B`, with every bit of the inputs kept.
@@ -107,7 +119,24 @@ impl<'a> Problem<'a> {
     /// The operand in that `role`, if the problem has one.
     #[inline]
     pub fn get(&self, role: Role) -> Option<&Operand<'a>> {
-        [self.a.as_ref(), self.b.as_ref(), self.addend.as_ref(), self.bias.as_ref(), Some(&self.c)][role as usize]
+        match role {
+            Role::A => self.a.as_ref(),
+            Role::B => self.b.as_ref(),
+            Role::AScales | Role::BScales => self.scales_in(role).map(|scales| &scales.operand),
+            Role::Addend => self.addend.as_ref(),
+            Role::Bias => self.bias.as_ref(),
+            Role::C => Some(&self.c),
+        }
+    }
+
+    #[inline]
+    fn scales_in(&self, role: Role) -> Option<&Scales<'a>> {
+        self.scales[[Role::AScales, Role::BScales].iter().position(|&own| own == role)?].as_ref()
+    }
+
+    /// The blocks that the rows and the columns of the operand in that `role` stand for.
+    pub fn blocks(&self, role: Role) -> [Blocks; 2] {
+        self.scales_in(role).map_or([Blocks::SINGLES; 2], |scales| scales.blocks)
     }
 
     /// The operands that it has.
@@ -119,15 +148,17 @@ impl<'a> Problem<'a> {
     /// As [`Problem::operands`].
     #[inline]
     pub fn operands_mut(&mut self) -> impl Iterator<Item = (Role, &mut Operand<'a>)> {
-        let all = [self.a.as_mut(), self.b.as_mut(), self.addend.as_mut(), self.bias.as_mut(), Some(&mut self.c)];
+        let Self { a, b, scales, addend, bias, c, .. } = self;
+        let [of_a, of_b] = scales.each_mut().map(|scales| scales.as_mut().map(|scales| &mut scales.operand));
+        let all = [a.as_mut(), b.as_mut(), of_a, of_b, addend.as_mut(), bias.as_mut(), Some(c)];
         Role::ALL.into_iter().zip(all).filter_map(|(role, operand)| Some((role, operand?)))
     }
 
     /// The [dimensions](dim) that the rows and the columns of the operand in that `role` go along.
     pub fn dims(&self, role: Role) -> [usize; 2] {
         match (self.operation, role) {
-            (Operation::Gemm { .. }, Role::A) => [dim::M, dim::K],
-            (Operation::Gemm { .. }, Role::B) => [dim::K, dim::N],
+            (Operation::Gemm { .. }, Role::A | Role::AScales) => [dim::M, dim::K],
+            (Operation::Gemm { .. }, Role::B | Role::BScales) => [dim::K, dim::N],
             _ => [dim::M, dim::N],
         }
     }
@@ -135,7 +166,7 @@ impl<'a> Problem<'a> {
     /// A and B, if it is a product.
     #[inline]
     pub fn factors(&self) -> Option<[&Operand<'a>; 2]> {
-        (self.operation != Operation::Geam).then_some([self.a.as_ref()?, self.b.as_ref()?])
+        matches!(self.operation, Operation::Gemm { .. }).then_some([self.a.as_ref()?, self.b.as_ref()?])
     }
 
     /// What beta multiplies in the epilogue.
@@ -195,7 +226,7 @@ impl<'a> Problem<'a> {
     #[inline]
     pub fn epilogue_scalars(&self) -> Axpby<ScalarArg> {
         match (self.operation, &self.a, &self.b) {
-            (Operation::Gemm { .. }, ..) => Axpby { alpha: self.alpha, beta: self.beta },
+            (Operation::Gemm { .. } | Operation::Quantize, ..) => Axpby { alpha: self.alpha, beta: self.beta },
             (Operation::Geam, _, Some(_)) => Axpby { alpha: ScalarArg::ONE, beta: ScalarArg::ZERO },
             (Operation::Geam, Some(_), None) => Axpby { alpha: ScalarArg::ONE, beta: self.beta },
             (Operation::Geam, None, None) => Axpby { alpha: ScalarArg::ZERO, beta: self.beta },
@@ -204,18 +235,20 @@ impl<'a> Problem<'a> {
 
     /// The problem that computes `Cᵀ` in the same memory.
     pub fn transposed(mut self) -> Self {
-        if self.operation != Operation::Geam {
+        if self.depth().is_some() {
             core::mem::swap(&mut self.a, &mut self.b);
+            self.scales.reverse();
         }
         self.operands_mut().for_each(|(_, operand)| *operand = operand.transposed());
+        self.scales.iter_mut().flatten().for_each(|scales| scales.blocks.reverse());
         self.post_ops.rng = self.post_ops.rng.map(|rng| rng.transposed());
         self
     }
 
     /// A product in two steps: one that sets `accumulators` to just `A·B`, and one that is its epilogue.
     pub fn split_epilogue(&self, accumulators: Operand<'a>) -> [Self; 2] {
-        let product =
-            Self { operation: self.operation, a: self.a, b: self.b, ..Self::copy(accumulators, accumulators) };
-        [product, Self { operation: Operation::Geam, a: Some(accumulators), b: None, ..*self }]
+        let Self { operation, a, b, scales, .. } = *self;
+        let product = Self { operation, a, b, scales, ..Self::copy(accumulators, accumulators) };
+        [product, Self { operation: Operation::Geam, a: Some(accumulators), b: None, scales: [None; 2], ..*self }]
     }
 }

@@ -50,8 +50,8 @@ impl Arch {
             (_, _, Some((to, from))) => Some(format!("mov.b32 {to},{{0,{from}}};").into()),
             (Self::Sm90, rest, _) => Some(rest.unwrap_or(line).into()),
             (_, Some(_), _) => Some("".into()),
-            (Self::Sm80, ..) => Some(for_ampere(line)),
-            (Self::Sm75, ..) => for_turing(line),
+            (Self::Sm80, ..) => Some(widen_fp8(line).unwrap_or_else(|| for_ampere(line))),
+            (Self::Sm75, ..) => widen_fp8(line).or_else(|| for_turing(line)),
         }
     }
 }
@@ -59,6 +59,23 @@ impl Arch {
 /// The two operands of `line`, if it has that `start` and `end`.
 fn operands<'a>(line: &'a str, start: &str, end: &str) -> Option<(&'a str, &'a str)> {
     line.strip_prefix(start)?.strip_suffix(end)?.split_once(',')
+}
+
+/// The conversion of a pair of FP8 to `f16`, if `line` is one.
+///
+/// An `e5m2` is the high byte of an `f16`. An `e4m3` is that with a shorter exponent, and only all ones are a NaN.
+fn widen_fp8(line: &str) -> Option<Cow<'_, str>> {
+    let (format, (to, from)) = ["e5m2", "e4m3"].into_iter().find_map(|format| {
+        Some((format, operands(line.strip_prefix("cvt.rn.f16x2.")?.strip_prefix(format)?, "x2 ", ";")?))
+    })?;
+    let rest = match format {
+        "e5m2" => format!("mov.b32 {to},x;"),
+        _ => format!(
+            "shr.u32 y,x,1; and.b32 y,y,0x3F803F80; add.u32 z,y,0x800080; lop3.b32 y,y,z,0x40004000,0xF8; \
+             lop3.b32 y,y,x,0x80008000,0xF8; mov.b32 z,0x5C005C00; mul.f16x2 {to},y,z;"
+        ),
+    };
+    Some(format!("{{.reg .b32 x,y,z; cvt.u32.u16 x,{from}; prmt.b32 x,x,0,0x1404; {rest}}}").into())
 }
 
 /// Hopper's `f64` product of 16 rows as several of 8, each with 4 values of k.

@@ -12,13 +12,19 @@ use alloc::string::String;
 
 pub use self::arch::Arch;
 pub use self::inline::DEFINE;
-use crate::Types;
 use crate::kernel::{EpilogueConfig, Family, InputConfig, Variant};
+use crate::{ElementType, Types};
 
 /// The line that stands for a module's `.version` and `.target`.
 pub const TARGET: &str = "#target";
-/// The name of a [`Half`](crate::types::Half) in an instruction.
+/// The name of a [`Half`](crate::types::Half) in an instruction. The sm90 kernel for 8-bit inputs has C's.
 pub const HALF: &str = "#half";
+/// The names of an FP8 A and B in a conversion.
+pub const FP8: [&str; 2] = ["#fp8a", "#fp8b"];
+/// The types of an 8-bit `wgmma`.
+pub const BYTES: &str = "#bytes";
+/// The operands of that which give the signs of FP8 inputs. For `i8` it has none.
+pub const SIGNS: &str = "#signs";
 /// The word of the [`EpilogueConfig`].
 pub const EPILOGUE: &str = "#epilogue";
 /// The word of the [`InputConfig`].
@@ -47,9 +53,16 @@ pub fn specialise(variant: &Variant, module: &str, library: &str, key: KernelKey
     let mut text = inline::expand(&pruned, library, epilogue)?;
     // `Realign` only moves bits.
     let has_half = variant.types.a.is_half() && variant.family != Family::Realign;
+    let writes_bf16 = types.a.is_quantized() && variant.family == Family::Sm90 && epilogue.writes(ElementType::Bf16);
+    let [a, b] = [types.a, types.b].map(|input| if input == ElementType::F8E5M2 { "e5m2" } else { "e4m3" });
+    let are_integers = types.a == ElementType::I8;
     for (placeholder, value, is_needed) in [
         (TARGET, arch.header(&variant.target), true),
-        (HALF, format!("{}", types.a), has_half),
+        (HALF, if types.a == ElementType::Bf16 || writes_bf16 { "bf16" } else { "f16" }.into(), has_half),
+        (FP8[0], a.into(), false),
+        (FP8[1], b.into(), false),
+        (BYTES, if are_integers { "s32.s8.s8".into() } else { format!("f32.{a}.{b}") }, false),
+        (SIGNS, if are_integers { "" } else { ",1,1" }.into(), false),
         (INPUTS, format!("{}", inputs.0), inputs != InputConfig::default()),
         (TRANSPOSES, format!("{},{}", u8::from(!inputs.is_k_major(0)), u8::from(!inputs.is_k_major(1))), false),
         (EPILOGUE, format!("{}", epilogue.0), epilogue.is_fused()),

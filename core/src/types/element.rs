@@ -6,7 +6,7 @@ use core::ops::{Add, Mul};
 pub use half::{bf16, f16};
 use num_complex::Complex;
 
-use super::ElementType;
+use super::{ElementType, f8e4m3, f8e5m2};
 
 /// A complex number made of two `f32`.
 #[allow(non_camel_case_types)]
@@ -21,7 +21,7 @@ mod sealed {
     pub trait OutputOf<T> {}
 }
 
-/// A type that views and buffers hold: an [`Element`], `i8`, `u8`, `i32`, `u32` or `u64`. Sealed.
+/// A type that views and buffers hold: an [`Element`], a [`Quantized`](super::Quantized) type, `u8`, `i32`, `u32` or `u64`. Sealed.
 pub trait Storable: sealed::Storable + Copy + Default + Debug + PartialEq + Send + Sync + 'static {
     /// Internal, and exempt from the compatibility promise.
     #[doc(hidden)]
@@ -37,7 +37,7 @@ macro_rules! storable {
         }
     )*};
 }
-storable!(i8: I8, u8: U8, i32: I32, u32: U32, u64: U64);
+storable!(f8e4m3: F8E4M3, f8e5m2: F8E5M2, i8: I8, u8: U8, i32: I32, u32: U32, u64: U64);
 
 /// In a kernel, whichever 16-bit type its module is specialised for. The two differ only in the names of instructions.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -47,6 +47,16 @@ pub struct Half(pub u16);
 #[cfg(not(target_arch = "nvptx64"))]
 impl Half {
     pub(crate) const ELEMENT_TYPE: ElementType = ElementType::F16;
+}
+
+/// In a kernel, whichever 8-bit types its module is specialised for. A copy moves them as `i8`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[repr(transparent)]
+pub struct Byte(pub i8);
+
+#[cfg(not(target_arch = "nvptx64"))]
+impl Byte {
+    pub(crate) const ELEMENT_TYPE: ElementType = ElementType::I8;
 }
 
 /// A type that GEMM and GEAM take: [`f16`](struct@f16), [`bf16`], `f32`, `f64`, [`c32`] or [`c64`]. Sealed.
@@ -141,9 +151,11 @@ macro_rules! element {
 }
 element!(f16, F16, f32, f16::to_f32, f16::from_f32);
 element!(bf16, Bf16, f32, bf16::to_f32, bf16::from_f32);
-// Kernels convert it with instructions of their own.
+// Kernels convert these with instructions of their own.
 #[cfg(target_arch = "nvptx64")]
 element!(Half, F16, f32, |_| unreachable!(), |_| unreachable!());
+#[cfg(target_arch = "nvptx64")]
+element!(Byte, I8, f32, |_| unreachable!(), |_| unreachable!());
 
 macro_rules! real_and_complex {
     ($real:ident, $real_tag:ident, $complex_tag:ident) => {

@@ -18,16 +18,21 @@ pub enum ElementType {
     I32,
     U32,
     U64,
+    F8E4M3,
+    F8E5M2,
 }
 
 impl ElementType {
     /// Every [`Element`](super::Element) type.
     pub const ALL: [Self; 6] = [Self::F16, Self::Bf16, Self::F32, Self::F64, Self::C32, Self::C64];
 
+    /// Every [`Quantized`](super::Quantized) type.
+    pub const QUANTIZED: [Self; 3] = [Self::F8E4M3, Self::F8E5M2, Self::I8];
+
     /// Bytes per element.
     pub const fn size(self) -> u32 {
         match self {
-            Self::I8 | Self::U8 => 1,
+            Self::I8 | Self::U8 | Self::F8E4M3 | Self::F8E5M2 => 1,
             Self::F16 | Self::Bf16 => 2,
             Self::F32 | Self::I32 | Self::U32 => 4,
             Self::F64 | Self::C32 | Self::U64 => 8,
@@ -37,15 +42,26 @@ impl ElementType {
 
     /// The type of the accumulators and scalars that go with it.
     pub const fn scalar(self) -> Self {
-        match self {
-            Self::F16 | Self::Bf16 => Self::F32,
-            other => other,
-        }
+        if self.is_half() || self.is_quantized() { Self::F32 } else { self }
     }
 
     /// Whether it is `f16` or `bf16`.
     pub const fn is_half(self) -> bool {
         matches!(self, Self::F16 | Self::Bf16)
+    }
+
+    /// Whether it is one of [`ElementType::QUANTIZED`].
+    pub const fn is_quantized(self) -> bool {
+        matches!(self, Self::F8E4M3 | Self::F8E5M2 | Self::I8)
+    }
+
+    /// The type that stands for it in the variant table, where one row serves all of a size that share their kernels.
+    pub const fn representative(self) -> Self {
+        match self {
+            Self::Bf16 => Self::F16,
+            Self::F8E4M3 | Self::F8E5M2 => Self::I8,
+            other => other,
+        }
     }
 
     /// Whether elements have an imaginary part.
@@ -78,7 +94,8 @@ impl Types {
 
 impl Display for ElementType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(["f16", "bf16", "f32", "f64", "c32", "c64", "i8", "u8", "i32", "u32", "u64"][*self as usize])
+        let names = ["f16", "bf16", "f32", "f64", "c32", "c64", "i8", "u8", "i32", "u32", "u64", "f8e4m3", "f8e5m2"];
+        f.write_str(names[*self as usize])
     }
 }
 

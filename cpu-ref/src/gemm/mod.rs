@@ -13,6 +13,7 @@ mod method;
 mod pack;
 mod partition;
 mod prefetch;
+pub mod scaled;
 mod small;
 mod stealing;
 

@@ -1,8 +1,10 @@
 //! Matrix products.
 
+use std::marker::PhantomData;
+
 use oxgemm_core::epilogue::Activation;
 use oxgemm_core::problem::Operation;
-use oxgemm_core::{Element, OutputOf};
+use oxgemm_core::{Element, OutputOf, Quantized};
 
 use super::settings::{Precision, Rounding, Settings};
 use crate::backend::auto::Auto;
@@ -10,10 +12,12 @@ use crate::backend::cpu::no_workspace;
 use crate::backend::device::Device;
 use crate::backend::plan::Plan;
 use crate::error::Error;
-use crate::lower::check::Call;
+use crate::lower::check::{Call, Request};
 use crate::lower::scalar::ScalarSetting;
 use crate::lower::small::small_product;
+use crate::view::erased::View;
 use crate::view::mat::{MatMut, MatRef};
+use crate::view::scaled::{BlockScales, Scaled};
 use crate::view::storage::{Host, Storage};
 
 /// `C = alpha·A·B + beta·C`, for one matrix or a batch. Alpha defaults to 1 and beta to 0.
@@ -56,24 +60,60 @@ use crate::view::storage::{Host, Storage};
 #[derive(Debug)]
 #[must_use = "nothing happens until `run`"]
 pub struct Gemm<'a, T: Element, O = T, S = Host> {
-    a: MatRef<'a, T, S>,
-    b: MatRef<'a, T, S>,
+    a: View<'a>,
+    b: View<'a>,
+    /// Theirs, if they hold 8-bit values in place of `T`.
+    scales: Option<[BlockScales<'a>; 2]>,
     c: MatMut<'a, O, S>,
     alpha: ScalarSetting,
     beta: Option<ScalarSetting>,
     precision: Precision,
     settings: Settings<'a>,
+    inputs: PhantomData<MatRef<'a, T, S>>,
 }
 
 impl<'a, T: Element, O: OutputOf<T>, S> Gemm<'a, T, O, S> {
     /// Multiplies the m×k `a` by the k×n `b` into the m×n `c`.
     pub fn new(a: MatRef<'a, T, S>, b: MatRef<'a, T, S>, c: MatMut<'a, O, S>) -> Self {
-        Self { a, b, c, alpha: ScalarSetting::ONE, beta: None, precision: Precision::Full, settings: Settings::NONE }
+        Self::of([a.view, b.view], None, c)
+    }
+}
+
+impl<'a, O: OutputOf<f32>, S> Gemm<'a, f32, O, S> {
+    /// Multiplies 8-bit matrices with scales: the m×k `a` by the k×n `b`, into an m×n `c` of `f16`, `bf16` or `f32`.
+    ///
+    /// Both are `i8`, or each is either kind of FP8. One of each is an error from `run`. Every setting works as it does
+    /// after [`Gemm::new`].
+    ///
+    /// ```
+    /// use oxgemm::{Cpu, Gemm, Layout, MatMut, MatRef, Scaled, f8e4m3};
+    ///
+    /// let (values, scales, mut c) = ([f8e4m3::from_f32(3.0); 4], [0.5, 2.0], [0.0f32; 4]);
+    /// let square = Layout::row_major(2, 2);
+    /// let a = Scaled::new(MatRef::new(&values, square)?, MatRef::new(&scales, Layout::row_major(2, 1))?, [1, 2])?;
+    /// Gemm::scaled(a, a.t(), MatMut::new(&mut c, square)?).run(&Cpu::new())?;
+    /// assert_eq!(c, [4.5, 18.0, 18.0, 72.0]);
+    /// # Ok::<(), oxgemm::Error>(())
+    /// ```
+    ///
+    /// Sums of `i8` are exact between two changes of a scale, in runs short enough that they never wrap. Hopper's tensor
+    /// cores keep about 14 bits of a sum of FP8, so those move to `f32` accumulators after every 128 values of k.
+    ///
+    /// Any blocks and strides work. A GPU is fastest where both inputs are contiguous along k, in rows that start on 16
+    /// bytes, and each block spans all of k or a multiple of 128.
+    pub fn scaled<A: Quantized, B: Quantized>(a: Scaled<'a, A, S>, b: Scaled<'a, B, S>, c: MatMut<'a, O, S>) -> Self {
+        Self::of([a.values, b.values], Some([a.scales, b.scales]), c)
     }
 }
 
 // A pair of types that `new` has refused should not bring an error from each later method too.
 impl<'a, T: Element, O, S> Gemm<'a, T, O, S> {
+    #[inline(always)]
+    fn of([a, b]: [View<'a>; 2], scales: Option<[BlockScales<'a>; 2]>, c: MatMut<'a, O, S>) -> Self {
+        let (alpha, precision, settings) = (ScalarSetting::ONE, Precision::Full, Settings::NONE);
+        Self { a, b, scales, c, alpha, beta: None, precision, settings, inputs: PhantomData }
+    }
+
     /// Sets the scalar that multiplies the product. With zero, A and B are not read.
     ///
     /// A complex product takes a complex one. Write a real one as `1.0.into()`, or in generic code `T::scalar(1.0)`.
@@ -158,9 +198,10 @@ impl<'a, T: Element, O, S> Gemm<'a, T, O, S> {
     #[inline]
     pub fn run<D: Device<S> + ?Sized>(self, device: &D) -> Result<(), Error> {
         if let Some(library) = device.shortcut()
+            && self.scales.is_none()
             && self.settings.are_none()
             && let scalars = [&self.alpha, self.beta.as_ref().unwrap_or(&ScalarSetting::ZERO)]
-            && let Some(product) = small_product([&self.a.view, &self.b.view, &self.c.view], scalars)
+            && let Some(product) = small_product([&self.a, &self.b, &self.c.view], scalars)
         {
             // SAFETY: the views are of host memory, and borrowed for the call.
             return unsafe { oxgemm_cpu::multiply_small(library, &product) }.map_err(no_workspace);
@@ -195,11 +236,12 @@ impl<'a, T: Element, O, S> Gemm<'a, T, O, S> {
     #[inline(always)]
     fn check<R>(&self, then: impl FnOnce(&Call<'_>) -> Result<R, Error>) -> Result<R, Error> {
         // Lending copies lets the builder stay in registers on the fast path. Storing it costs a 4×4 product.
-        let (a, b, c, settings) = &(self.a.view, self.b.view, self.c.view, self.settings);
+        let (a, b, scales, c, settings) = &(self.a, self.b, self.scales, self.c.view, self.settings);
         let beta =
             self.beta.unwrap_or(if settings.addend.is_some() { ScalarSetting::ONE } else { ScalarSetting::ZERO });
         let operation = Operation::Gemm { permits_tf32: self.precision == Precision::Tf32 };
-        settings.request(operation, [Some(a), Some(b)], c, [self.alpha, beta])?.check(then)
+        let request = settings.request(operation, [Some(a), Some(b)], c, [self.alpha, beta])?;
+        Request { scales: [0, 1].map(|input| scales.as_ref().map(|both| &both[input])), ..request }.check(then)
     }
 }
 

@@ -2,4 +2,5 @@
 
 pub mod geam;
 pub mod gemm;
+pub mod quantize;
 pub mod settings;

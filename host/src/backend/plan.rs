@@ -2,8 +2,9 @@
 
 use std::fmt;
 
+use oxgemm_core::Types;
 use oxgemm_core::epilogue::PostOps;
-use oxgemm_core::problem::Problem;
+use oxgemm_core::problem::{Operation, Problem};
 
 /// What a call would do, from a builder's `plan`. It prints one step to a line.
 ///
@@ -18,13 +19,15 @@ impl Plan {
     pub(crate) fn step(problem: &Problem<'_>, how: impl fmt::Display) -> String {
         let (verb, depth) = match problem.depth() {
             Some(k) => ("multiply", format!("×{k}")),
+            None if problem.operation == Operation::Quantize => ("quantise", String::new()),
             None => (if problem.a.is_some() { "add" } else { "scale" }, String::new()),
         };
         let batch = match problem.c.batch.entries() {
             1 => String::new(),
             entries => format!("{entries} of "),
         };
-        let ([m, n], input, output) = (problem.c.shape(), problem.types().a, problem.c.element);
+        let ([m, n], Types { a, b, .. }, output) = (problem.c.shape(), problem.types(), problem.c.element);
+        let input = if a == b { a.to_string() } else { format!("{a} and {b}") };
         let Problem { addend, bias, post_ops: PostOps { activation, rng }, .. } = problem;
         let fused = [
             addend.map(|_| ", addend".into()),

@@ -1,13 +1,15 @@
 //! The check: the last place where a user's mistake is handled.
 
+use oxgemm_core::ElementType;
 use oxgemm_core::epilogue::PostOps;
-use oxgemm_core::problem::{Axis, Operand, Operation, Problem, Role, dim};
+use oxgemm_core::problem::{Axis, Blocks, Operand, Operation, Problem, Role, Scales, dim};
 
 use super::normalise::normalise;
 use super::scalar::ScalarSetting;
 use crate::error::{Error, require};
 use crate::view::erased::View;
 use crate::view::members;
+use crate::view::scaled::BlockScales;
 use crate::view::storage::StreamId;
 
 /// The most multiply-adds in a call.
@@ -18,6 +20,7 @@ pub struct Request<'b, 'a> {
     pub operation: Operation,
     pub a: Option<&'b View<'a>>,
     pub b: Option<&'b View<'a>>,
+    pub scales: [Option<&'b BlockScales<'a>>; 2],
     pub addend: Option<&'b View<'a>>,
     pub bias: Option<&'b View<'a>>,
     pub c: &'b View<'a>,
@@ -37,8 +40,9 @@ pub struct Call<'a> {
 
 impl<'a> Request<'_, 'a> {
     /// The view in each [`Role`].
-    fn views(&self) -> [Option<&View<'a>>; 5] {
-        [self.a, self.b, self.addend, self.bias, Some(self.c)]
+    fn views(&self) -> [Option<&View<'a>>; Role::ALL.len()] {
+        let [of_a, of_b] = self.scales.map(|scales| scales.map(|scales| &scales.view));
+        [self.a, self.b, of_a, of_b, self.addend, self.bias, Some(self.c)]
     }
 
     /// Checks the request, and hands the call to `then`.
@@ -56,10 +60,15 @@ impl<'a> Request<'_, 'a> {
             "an activation has no meaning for {}; leave it out, or use a real type",
             c.element
         );
+        let scales = |input: usize, role: Role| {
+            let blocks = self.scales[input]?.block.map(|len| Blocks::of(Blocks::WHOLE.len.min(len as u64)));
+            Some(Scales { operand: operand(role)?, blocks })
+        };
         let mut problem = Problem {
             operation: self.operation,
             a: operand(Role::A),
             b: operand(Role::B),
+            scales: [scales(0, Role::AScales), scales(1, Role::BScales)],
             addend: operand(Role::Addend),
             bias: operand(Role::Bias),
             c,
@@ -67,13 +76,34 @@ impl<'a> Request<'_, 'a> {
             beta: self.beta.argument("betas", c.batch.entries())?,
             post_ops: PostOps { activation, rng: rng.filter(|_| c.element.is_half()) },
         };
-        // A list of no views has no shape to disagree with.
-        if !views.into_iter().flatten().any(|view| view.members.is_some_and(<[_]>::is_empty)) {
+        check_types(&problem)?;
+        if let (Operation::Quantize, [Some(scales), _]) = (self.operation, self.scales) {
+            self.check_quantizing(scales, &problem)?;
+        } else if !views.into_iter().flatten().any(|view| view.is_empty_list()) {
             check_shapes(&problem)?;
             problem.bias.iter_mut().try_for_each(|bias| repeat(bias, c.shape()))?;
         }
         check_sizes(&problem)?;
         then(&Call { problem: normalise(problem), request: self })
+    }
+
+    /// The checks of a `problem` that writes these `scales`, in the words of its builder.
+    fn check_quantizing(&self, scales: &BlockScales<'_>, problem: &Problem<'_>) -> Result<(), Error> {
+        scales.view.check_writable()?;
+        let of = |role| problem.get(role).map_or(([0; 2], 0), |it| (it.shape(), it.batch.entries()));
+        let [([rows, cols], x_entries), (_, scale_entries), ([m, n], entries)] =
+            [Role::A, Role::AScales, Role::C].map(of);
+        require!(
+            [rows, cols] == [m, n] || self.c.is_empty_list() || self.a.is_some_and(View::is_empty_list),
+            Mismatch,
+            "x is {rows}×{cols} but the values are {m}×{n}; give both one shape, so is a `.t()` missing?"
+        );
+        require!(
+            scale_entries == entries && [1, entries].contains(&x_entries),
+            Mismatch,
+            "x has {x_entries} batch entries, the values {entries} and the scales {scale_entries}; give all as many"
+        );
+        scales.check(self.c)
     }
 }
 
@@ -98,6 +128,16 @@ impl Call<'_> {
         check(&"`betas`", beta.stream())?;
         check(&"the seed", seed.and_then(|seed| seed.stream))
     }
+}
+
+fn check_types(problem: &Problem<'_>) -> Result<(), Error> {
+    let Some([a, b]) = problem.factors().map(|inputs| inputs.map(|input| input.element)) else { return Ok(()) };
+    require!(
+        (a == ElementType::I8) == (b == ElementType::I8),
+        InvalidArgument,
+        "A holds {a} and B holds {b}, but FP8 and int8 do not mix; quantise both to `i8`, or both to FP8"
+    );
+    Ok(())
 }
 
 fn check_sizes(problem: &Problem<'_>) -> Result<(), Error> {

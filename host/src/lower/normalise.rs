@@ -4,7 +4,7 @@
 
 use std::mem;
 
-use oxgemm_core::problem::{Axis, Batch, Offsets, Operand, Operation, Problem, Role, ScalarArg};
+use oxgemm_core::problem::{Axis, Batch, Blocks, Offsets, Operand, Operation, Problem, Role, ScalarArg, Scales};
 
 /// The normal form of `problem`, or `None` if it changes nothing.
 pub fn normalise(mut problem: Problem<'_>) -> Option<Problem<'_>> {
@@ -12,7 +12,7 @@ pub fn normalise(mut problem: Problem<'_>) -> Option<Problem<'_>> {
         return None;
     }
     if problem.depth() == Some(0) || (problem.depth().is_some() && problem.alpha == ScalarArg::ZERO) {
-        (problem.operation, problem.a, problem.b) = (Operation::Geam, None, None);
+        (problem.operation, problem.a, problem.b, problem.scales) = (Operation::Geam, None, None, [None; 2]);
     }
     if problem.beta == ScalarArg::ZERO {
         problem.addend = None;
@@ -29,6 +29,7 @@ pub fn normalise(mut problem: Problem<'_>) -> Option<Problem<'_>> {
     }
 
     problem.operands_mut().for_each(|(_, operand)| simplify_axes(operand));
+    problem.scales.iter_mut().flatten().for_each(|scales| *scales = scales.simplified());
     problem = with_row_major_c(problem);
     // Each element's random bits go with its entry, row and column.
     if problem.post_ops.rng.is_some() {
@@ -71,10 +72,16 @@ fn batch_as_rows(mut problem: Problem<'_>) -> Option<Problem<'_>> {
     if entries == 1 || problem.has_per_entry_scalars() {
         return None;
     }
-    let shared = problem.depth().map(|_| Role::B);
+    // Scales follow on as rows do only if each row has its own. One for all stays as it is.
+    let is_for_all =
+        problem.scales[0].is_some_and(|it| it.blocks[0] == Blocks::WHOLE && it.operand.batch == Batch::SINGLE);
+    if let Some(Scales { blocks: [rows, _], .. }) = problem.scales[0].as_mut().filter(|_| !is_for_all) {
+        (*rows == Blocks::SINGLES || problem.c.rows.len == 1).then(|| *rows = Blocks::SINGLES)?;
+    }
+    let is_product = problem.depth().is_some();
     for (role, operand) in problem.operands_mut() {
         let axis = Axis { len: entries, stride: operand.batch.axes[0].stride };
-        if Some(role) == shared {
+        if (is_product && matches!(role, Role::B | Role::BScales)) || (is_for_all && role == Role::AScales) {
             (operand.batch == Batch::SINGLE).then_some(())?;
         } else {
             (operand.batch == Batch::SINGLE || operand.batch == Batch::strided(axis)).then_some(())?;
@@ -86,7 +93,7 @@ fn batch_as_rows(mut problem: Problem<'_>) -> Option<Problem<'_>> {
 
 /// Joins the rows of a GEAM into one, if they follow on evenly in every operand.
 fn as_one_line(mut problem: Problem<'_>) -> Option<Problem<'_>> {
-    if problem.depth().is_some() {
+    if problem.operation != Operation::Geam {
         return None;
     }
     for (_, operand) in problem.operands_mut() {

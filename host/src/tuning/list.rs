@@ -22,12 +22,12 @@ impl Shape {
     ///
     /// | column | holds | if empty or absent |
     /// |---|---|---|
-    /// | `op` | `gemm`, `update`, `geam` or `copy` | `gemm` |
+    /// | `op` | `gemm`, `update`, `scaled-tensor`, `scaled-row`, `scaled-block`, `geam` or `copy` | `gemm` |
     /// | `type` | the inputs' type, or `tf32` | an error |
-    /// | `output` | C's type | the inputs' |
+    /// | `output` | C's type | the inputs', or for FP8 `bf16` and for `i8` `f32` |
     /// | `layout` | an `n` or a `t` for each input | `nn` |
     /// | `batch` | the number of entries | 1 |
-    /// | `m`, `n`, `k` | the sizes, of which only `gemm` and `update` have `k` | an error |
+    /// | `m`, `n`, `k` | the sizes, of which only products have `k` | an error |
     ///
     /// The columns may be in any order and any case, with commas, semicolons or tabs between them. Other columns, lines
     /// above the header, blank rows and those that start with `#` are skipped. Any other row that is not a shape is an

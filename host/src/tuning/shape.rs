@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use oxgemm_core::ElementType;
-use oxgemm_core::problem::{self, Axis, Batch, Operand, Problem, ScalarArg};
+use oxgemm_core::problem::{self, Axis, Batch, Blocks, Operand, Problem, ScalarArg, Scales};
 
 use crate::error::{Error, error, require};
 use crate::lower::check::MOST_WORK;
@@ -20,6 +20,8 @@ use crate::lower::normalise::normalise;
 /// | `f16->f32 nn 64 of 32x32x32` | a batch of 64 products with an `f32` result |
 /// | `tf32 tn 512x512x512` | `f32`, with [`Precision::Tf32`](crate::Precision::Tf32) |
 /// | `f64 nt 512x512x64 update` | `C = A·B + C` |
+/// | `e4m3 nt 128x4096x1024 scaled-block` | [8-bit](crate::Gemm::scaled), in blocks of 1×128 and 128×128, with a `bf16` result |
+/// | `i8 nt 128x4096x1024 scaled-row` | a scale for each row of A and column of B, and an `f32` result; also `scaled-tensor` |
 /// | `f64 tn 300x200 sum` | `C = A + B`, with m and n |
 /// | `f32 t 300x200 copy` | `C = A` |
 ///
@@ -48,14 +50,45 @@ pub enum Operation {
     Gemm,
     /// A product with a beta of one.
     Update,
+    /// Products of 8-bit inputs, with a scale for each input, for each row of A and column of B, or for each block.
+    ScaledTensor,
+    ScaledRow,
+    ScaledBlock,
     Geam,
     Copy,
 }
 
 impl Operation {
+    /// Each one, by its name in a list.
+    const NAMED: [(&str, Self); 7] = [
+        ("gemm", Self::Gemm),
+        ("update", Self::Update),
+        ("scaled-tensor", Self::ScaledTensor),
+        ("scaled-row", Self::ScaledRow),
+        ("scaled-block", Self::ScaledBlock),
+        ("geam", Self::Geam),
+        ("copy", Self::Copy),
+    ];
+
+    /// Its name in a list.
+    pub fn name(self) -> &'static str {
+        Self::NAMED[self as usize].0
+    }
+
     /// Whether it multiplies, and so has a k.
     pub fn is_product(self) -> bool {
-        matches!(self, Self::Gemm | Self::Update)
+        !matches!(self, Self::Geam | Self::Copy)
+    }
+
+    /// The rows and columns in a block of A and of B, if they have scales.
+    pub fn blocks(self) -> Option<[[u64; 2]; 2]> {
+        let all = Blocks::WHOLE.len;
+        match self {
+            Self::ScaledTensor => Some([[all; 2]; 2]),
+            Self::ScaledRow => Some([[1, all], [all, 1]]),
+            Self::ScaledBlock => Some([[1, 128], [128, 128]]),
+            _ => None,
+        }
     }
 }
 
@@ -67,12 +100,30 @@ pub(super) struct Fields<'a> {
     pub sizes: [&'a str; 4],
 }
 
-/// The type of that name. `tf32` is `f32`.
+/// The type of that name. `tf32` is `f32`, and FP8's names may lack their `f8`.
 pub fn element_type(name: &str) -> Result<ElementType, Error> {
-    let known = ElementType::ALL.into_iter().find(|element| element.to_string() == name);
+    let mut all = ElementType::ALL.into_iter().chain(ElementType::QUANTIZED);
+    let known = all.find(|element| [element.to_string(), type_name(*element)].contains(&name.to_owned()));
     known.or((name == "tf32").then_some(ElementType::F32)).ok_or_else(|| {
-        error!(InvalidArgument, "there is no type `{name}`; choose from f16, bf16, f32, tf32, f64, c32 and c64")
+        error!(
+            InvalidArgument,
+            "there is no type `{name}`; choose from f16, bf16, f32, tf32, f64, c32, c64, e4m3, e5m2 and i8"
+        )
     })
+}
+
+/// The name that a shape gives a type.
+pub fn type_name(element: ElementType) -> String {
+    element.to_string().trim_start_matches("f8").into()
+}
+
+/// C's type where a shape with this `input` names none.
+pub fn default_output(input: ElementType) -> ElementType {
+    match input {
+        ElementType::I8 => ElementType::F32,
+        ElementType::F8E4M3 | ElementType::F8E5M2 => ElementType::Bf16,
+        _ => input,
+    }
 }
 
 /// A whole number, also as programs that keep every number as a float write it: `1024.0`, `1024,00`, `1.024e+03` or `1e+05`.
@@ -95,22 +146,25 @@ fn size(name: &str, text: &str) -> Result<u64, Error> {
 
 impl Fields<'_> {
     pub fn parse(&self) -> Result<Shape, Error> {
-        let operation = match self.operation {
-            "" | "gemm" => Operation::Gemm,
-            "update" => Operation::Update,
-            "geam" | "sum" => Operation::Geam,
-            "copy" => Operation::Copy,
-            other => {
-                return Err(error!(
-                    InvalidArgument,
-                    "there is no operation `{other}`; choose gemm, update, geam or copy"
-                ));
-            }
+        let name = match self.operation {
+            "" => "gemm",
+            "sum" => "geam",
+            name => name,
         };
+        let (_, operation) = Operation::NAMED.into_iter().find(|(own, _)| *own == name).ok_or_else(|| {
+            let names = Operation::NAMED.map(|(name, _)| name).join(", ");
+            error!(InvalidArgument, "there is no operation `{name}`; choose from {names}")
+        })?;
         let input = element_type(self.types[0])?;
-        let output = if self.types[1].is_empty() { input } else { element_type(self.types[1])? };
-        let is_pair = input.may_output(output);
-        require!(is_pair, InvalidArgument, "{input} inputs cannot give {output}; use {input} for both");
+        require!(
+            input.is_quantized() == operation.blocks().is_some(),
+            InvalidArgument,
+            "{input} inputs do not go with `{name}`; scaled-tensor, scaled-row and scaled-block are for e4m3, e5m2 and i8"
+        );
+        let usual = default_output(input);
+        let output = if self.types[1].is_empty() { usual } else { element_type(self.types[1])? };
+        let is_pair = if input.is_quantized() { input.scalar() } else { input }.may_output(output);
+        require!(is_pair, InvalidArgument, "{input} inputs cannot give {output}; use {usual} for C");
 
         let (layout, inputs) = (self.layout, if operation == Operation::Copy { 1 } else { 2 });
         let is_layout = [0, inputs].contains(&layout.len()) && layout.chars().all(|letter| "nt".contains(letter));
@@ -135,6 +189,7 @@ impl FromStr for Shape {
         let words: Vec<&str> = lower.split_whitespace().collect();
         let (words, operation) = match &words[..] {
             [rest @ .., last @ ("update" | "sum" | "copy")] => (rest, *last),
+            [rest @ .., last] if last.starts_with("scaled") => (rest, *last),
             all => (all, ""),
         };
         let unlike = || error!(InvalidArgument, "`{text}` is not a shape; write one like `bf16 nt 8 of 128x4096x1024`");
@@ -144,8 +199,8 @@ impl FromStr for Shape {
             _ => return Err(unlike()),
         };
         let sizes = match (&sizes.split(['x', '×']).collect::<Vec<_>>()[..], operation) {
-            (&[m, n, k], "" | "update") => [entries, m, n, k],
             (&[m, n], "sum" | "copy") => [entries, m, n, ""],
+            (&[m, n, k], _) if !matches!(operation, "sum" | "copy") => [entries, m, n, k],
             _ => return Err(unlike()),
         };
         let fields = Fields { operation, types: types.split_once("->").unwrap_or((types, "")).into(), layout, sizes };
@@ -156,16 +211,16 @@ impl FromStr for Shape {
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { operation, types: [input, output], sizes: [entries, m, n, k], .. } = *self;
-        let input_name = if self.permits_tf32 { "tf32".into() } else { input.to_string() };
-        let output_name = if output == input { String::new() } else { format!("->{output}") };
+        let input_name = if self.permits_tf32 { "tf32".into() } else { type_name(input) };
+        let output_name = if output == default_output(input) { String::new() } else { format!("->{output}") };
         let batch = if entries == 1 { String::new() } else { format!("{entries} of ") };
         let [a, b] = self.transposed.map(|is_transposed| if is_transposed { 't' } else { 'n' });
         write!(f, "{input_name}{output_name} {a}")?;
         match operation {
             Operation::Gemm => write!(f, "{b} {batch}{m}x{n}x{k}"),
-            Operation::Update => write!(f, "{b} {batch}{m}x{n}x{k} update"),
             Operation::Geam => write!(f, "{b} {batch}{m}x{n} sum"),
             Operation::Copy => write!(f, " {batch}{m}x{n} copy"),
+            _ => write!(f, "{b} {batch}{m}x{n}x{k} {}", operation.name()),
         }
     }
 }
@@ -181,9 +236,9 @@ impl Shape {
     pub(crate) fn operands(&self) -> [Operand<'static>; 3] {
         let [entries, m, n, k] = self.sizes;
         let sizes = match self.operation {
-            Operation::Gemm | Operation::Update => [[entries, m, k], [entries, k, n], [entries, m, n]],
             Operation::Geam => [[entries, m, n]; 3],
             Operation::Copy => [[entries, m, n], [1; 3], [entries, m, n]],
+            _ => [[entries, m, k], [entries, k, n], [entries, m, n]],
         };
         [0, 1, 2].map(|role| {
             let [entries, rows, cols] = sizes[role];
@@ -195,17 +250,35 @@ impl Shape {
         })
     }
 
-    /// The normalised call, with A, B and C at these addresses.
+    /// Those of A or B, as `input` 0 or 1, at address zero. They lie along k, as a checkpoint's do.
+    fn scales(&self, input: usize) -> Option<Scales<'static>> {
+        let ([entries, m, n, k], block) = (self.sizes, self.operation.blocks()?[input]);
+        let (lines, len) = ([m, n][input].div_ceil(block[input]), k.div_ceil(block[1 - input]));
+        let [batch, rows, cols] =
+            [(entries, lines * len), (lines, len), (len, 1)].map(|(len, stride)| Axis { len, stride: stride as i64 });
+        let operand = Operand {
+            address: 0,
+            element: ElementType::F32,
+            rows,
+            cols,
+            batch: Batch::strided(batch),
+            conjugate: false,
+        };
+        Some(Scales { operand: if input == 0 { operand } else { operand.transposed() }, blocks: block.map(Blocks::of) })
+    }
+
+    /// The normalised call, with A, B and C at these addresses, and any scales at address zero.
     pub(crate) fn problem(&self, addresses: [u64; 3]) -> Problem<'static> {
         let [a, b, c] = [0, 1, 2].map(|role| Operand { address: addresses[role], ..self.operands()[role] });
         let problem = match self.operation {
-            Operation::Gemm | Operation::Update => Problem {
+            Operation::Geam => Problem { b: Some(b), beta: ScalarArg::ONE, ..Problem::copy(a, c) },
+            Operation::Copy => Problem::copy(a, c),
+            _ => Problem {
                 operation: problem::Operation::Gemm { permits_tf32: self.permits_tf32 },
+                scales: [0, 1].map(|input| self.scales(input)),
                 beta: if self.operation == Operation::Update { ScalarArg::ONE } else { ScalarArg::ZERO },
                 ..Problem::gemm(a, b, c)
             },
-            Operation::Geam => Problem { b: Some(b), beta: ScalarArg::ONE, ..Problem::copy(a, c) },
-            Operation::Copy => Problem::copy(a, c),
         };
         normalise(problem).expect("no shape is empty")
     }

@@ -107,6 +107,11 @@ impl<'a> View<'a> {
         first.len == 1 && second.len == 1 && third.len == 1 && list.is_none() && self.members.is_none()
     }
 
+    /// Whether it is a list of no views, which has no shape to disagree with.
+    pub fn is_empty_list(&self) -> bool {
+        self.members.is_some_and(<[_]>::is_empty)
+    }
+
     #[inline]
     pub fn transposed(self) -> Self {
         Self { operand: self.operand.transposed(), ..self }

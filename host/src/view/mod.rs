@@ -8,4 +8,5 @@ pub mod layout;
 pub mod mat;
 pub mod members;
 mod overlap;
+pub mod scaled;
 pub mod storage;

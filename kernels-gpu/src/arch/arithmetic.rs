@@ -8,6 +8,9 @@ use oxgemm_core::{Element, bf16, c32, c64, f16};
 
 /// An element type as kernels handle it.
 pub trait DeviceElement: Element<Scalar: InnerLoop> {
+    /// The type whose epilogue a product of this one has. That settles the types that C may have.
+    type EpilogueInput: DeviceElement<Scalar = Self::Scalar>;
+
     fn widen(self) -> Self::Scalar;
 
     /// Rounds to nearest, ties to even.
@@ -17,6 +20,8 @@ pub trait DeviceElement: Element<Scalar: InnerLoop> {
 macro_rules! converted {
     ($($type:ty: $name:literal),*) => {$(
         impl DeviceElement for $type {
+            type EpilogueInput = Self;
+
             fn widen(self) -> f32 {
                 let wide;
                 // SAFETY: works on registers alone.
@@ -40,6 +45,8 @@ macro_rules! converted {
 converted!(f16: "f16", Half: "#half");
 
 impl DeviceElement for bf16 {
+    type EpilogueInput = Self;
+
     fn widen(self) -> f32 {
         f32::from_bits(u32::from(self.to_bits()) << 16)
     }
@@ -55,6 +62,8 @@ impl DeviceElement for bf16 {
 macro_rules! own_scalars {
     ($($type:ty),*) => {$(
         impl DeviceElement for $type {
+            type EpilogueInput = Self;
+
             fn widen(self) -> Self {
                 self
             }
@@ -127,6 +136,14 @@ macro_rules! inner_loops {
 inner_loops! {
     f32, c32, reg32;
     f64, c64, reg64;
+}
+
+/// `1 / x` to within its last bit, where neither is subnormal.
+pub fn reciprocal(x: f32) -> f32 {
+    let inverse;
+    // SAFETY: works on registers alone.
+    unsafe { asm!("rcp.approx.ftz.f32 {}, {};", out(reg32) inverse, in(reg32) x, options(pure, nomem)) };
+    inverse
 }
 
 /// The low word of `high` and `low` joined, and shifted right by `bits` modulo 32.

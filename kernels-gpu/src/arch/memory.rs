@@ -104,6 +104,17 @@ pub mod shared {
         }
     }
 
+    /// As [`global::raise_if`].
+    ///
+    /// # Safety
+    /// As for that.
+    pub unsafe fn raise_if(wanted: bool, at: u32, value: u32) {
+        asm!(
+            "{{.reg .pred p; setp.ne.b32 p, {}, 0; @p red.shared.max.u32 [{}], {};}}",
+            in(reg32) u32::from(wanted), in(reg32) at, in(reg32) value,
+        );
+    }
+
     /// How much of a copy is made.
     #[derive(Clone, Copy)]
     pub enum Extent {
@@ -143,19 +154,24 @@ pub mod shared {
         }
     }
 
-    /// As [`start_copy`], for one element. A complex one goes in halves, and a 16-bit one through a register.
+    /// As [`start_copy`], for one element. A complex one goes in halves, and a short one through a register.
     ///
     /// # Safety
     /// As for [`start_copy`], but the addresses need only be aligned for `T`, an element type.
-    pub unsafe fn start_element_copy<T>(to: u32, from: u64, extent: Extent) {
+    pub unsafe fn start_element_copy<T: Copy>(to: u32, from: u64, extent: Extent) {
         let len = align_of::<T>() as u32;
-        if len == 2 {
+        if len < 4 {
             let wanted = !matches!(extent, Extent::If(false));
-            let bits: u16 = global::load_if(wanted && !matches!(extent, Extent::OrZeros(false)), from);
-            return asm!(
-                "{{.reg .pred p; setp.ne.b32 p, {}, 0; @p st.shared.u16 [{}], {};}}",
-                in(reg32) u32::from(wanted), in(reg32) to, in(reg16) bits,
-            );
+            let bits = words::<T>(&global::load_if(wanted && !matches!(extent, Extent::OrZeros(false)), from))[0];
+            macro_rules! store {
+                ($type:literal) => {
+                    asm!(
+                        concat!("{{.reg .pred p; setp.ne.b32 p, {}, 0; @p st.shared.", $type, " [{}], {};}}"),
+                        in(reg32) u32::from(wanted), in(reg32) to, in(reg32) bits,
+                    )
+                };
+            }
+            return if len == 1 { store!("u8") } else { store!("u16") };
         }
         for part in 0..size_of::<T>() as u32 / len {
             start_copy(to + part * len, from + u64::from(part * len), len, extent);
@@ -185,7 +201,7 @@ pub mod shared {
     }
 }
 
-/// Global memory, in accesses of 2, 4, 8 or 16 bytes.
+/// Global memory, in accesses of 1, 2, 4, 8 or 16 bytes.
 pub mod global {
     use super::*;
 
@@ -205,6 +221,7 @@ pub mod global {
     pub unsafe fn load_if<P: Copy>(wanted: bool, at: u64) -> P {
         let mut w = [0u32; 4];
         match size_of::<P>() {
+            1 => predicated!(wanted, at, "ld.global.u8 {}, [{at}]", inout(reg32) w[0]),
             2 => predicated!(wanted, at, "ld.global.u16 {}, [{at}]", inout(reg32) w[0]),
             4 => predicated!(wanted, at, "ld.global.b32 {}, [{at}]", inout(reg32) w[0]),
             8 => predicated!(wanted, at, "ld.global.v2.b32 {{{}, {}}}, [{at}]", inout(reg32) w[0], inout(reg32) w[1]),
@@ -214,6 +231,23 @@ pub mod global {
             ),
         }
         transmute_copy(&w)
+    }
+
+    /// As [`load_if`], for 16 or 32 bytes.
+    ///
+    /// # Safety
+    /// As for that, but `at` need only be aligned to 16 bytes.
+    pub unsafe fn load_chunks_if<P: Copy>(wanted: bool, at: u64) -> P {
+        let first: [u32; 4] = load_if(wanted, at);
+        transmute_copy(&[first, if size_of::<P>() > 16 { load_if(wanted, at + 16) } else { first }])
+    }
+
+    /// Atomically sets the word at `at` to `value` if that is larger, and `wanted`.
+    ///
+    /// # Safety
+    /// If `wanted`, the word must be writable.
+    pub unsafe fn raise_if(wanted: bool, at: u64, value: u32) {
+        predicated!(wanted, at, "red.global.max.u32 [{at}], {}", in(reg32) value);
     }
 
     /// The 16 bytes at `at` if `wanted`, and otherwise whatever the registers held, which saves clearing them.
@@ -238,6 +272,7 @@ pub mod global {
         }
         let w = words(&value);
         match size_of::<P>() {
+            1 => predicated!(wanted, at, "st.global.u8 [{at}], {}", in(reg32) w[0]),
             2 => predicated!(wanted, at, "st.global.u16 [{at}], {}", in(reg32) w[0]),
             4 => predicated!(wanted, at, "st.global.b32 [{at}], {}", in(reg32) w[0]),
             8 => predicated!(wanted, at, "st.global.v2.b32 [{at}], {{{}, {}}}", in(reg32) w[0], in(reg32) w[1]),

@@ -43,6 +43,20 @@ pub unsafe fn multiply_add(mut acc: [f32; 4], a: [u32; 4], b: [u32; 2]) -> [f32;
     acc
 }
 
+/// The same for 32 `i8` values of k. The accumulators hold the bits of `i32`.
+///
+/// # Safety
+/// The whole warp must call this together.
+pub unsafe fn multiply_add_integers(mut acc: [f32; 4], a: [u32; 4], b: [u32; 2]) -> [f32; 4] {
+    asm!(
+        "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32",
+        "{{{0},{1},{2},{3}}}, {{{4},{5},{6},{7}}}, {{{8},{9}}}, {{{0},{1},{2},{3}}};",
+        inout(reg32) acc[0], inout(reg32) acc[1], inout(reg32) acc[2], inout(reg32) acc[3],
+        in(reg32) a[0], in(reg32) a[1], in(reg32) a[2], in(reg32) a[3], in(reg32) b[0], in(reg32) b[1],
+    );
+    acc
+}
+
 /// The matrix instruction whose accumulators have this type: that for `f64`, or for `f32` that for TF32.
 pub trait WideMma: InnerLoop + Copy + Into<f64> {
     /// An input as the instruction takes it. For TF32 it must have been an `f32`, and is rounded to nearest.

@@ -11,6 +11,7 @@ pub mod memory;
 pub mod mma;
 pub mod outlined;
 pub mod pdl;
+pub mod quantized;
 pub mod thread;
 pub mod tma;
 pub mod wgmma;

@@ -7,7 +7,7 @@ use oxgemm_core::epilogue::{self, Elementary, Portable, Real, RngCounter};
 use oxgemm_core::kernel::{EpilogueConfig, InputConfig};
 use oxgemm_core::{ElementType, bf16, f16};
 
-use super::arithmetic::{DeviceElement, Fma};
+use super::arithmetic::{DeviceElement, Fma, reciprocal};
 use super::memory::global;
 
 /// The epilogue that the module was loaded with.
@@ -123,9 +123,6 @@ impl Elementary<f32> for SpecialUnits {
     }
 
     fn divide(x: f32, y: f32) -> f32 {
-        let reciprocal: f32;
-        // SAFETY: works on registers alone.
-        unsafe { asm!("rcp.approx.ftz.f32 {}, {};", out(reg32) reciprocal, in(reg32) y, options(pure, nomem)) };
-        x * reciprocal
+        x * reciprocal(y)
     }
 }

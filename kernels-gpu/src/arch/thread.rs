@@ -77,7 +77,15 @@ pub unsafe fn sync_warps(warps: u32) {
 /// # Safety
 /// The whole warp must call this together.
 pub unsafe fn from_first_lane(value: u32) -> u32 {
-    shuffle(WHOLE_WARP, value, 0, WARP - 1)
+    from_lane(value, 0)
+}
+
+/// The `value` of another `lane`.
+///
+/// # Safety
+/// The whole warp must call this together.
+pub unsafe fn from_lane(value: u32, lane: u32) -> u32 {
+    shuffle(WHOLE_WARP, value, lane, WARP - 1)
 }
 
 /// Makes the warp-wide `asm!` that follows convergent. `ptxas` drops the instruction.
@@ -105,4 +113,10 @@ pub fn opaque_address(mut address: u64) -> u64 {
     // SAFETY: the instruction is empty.
     unsafe { asm!("/* {} */", inout(reg64) address, options(nomem)) };
     address
+}
+
+/// Keeps `ptxas` from unrolling the loop whose body this starts.
+pub fn keep_rolled() {
+    // SAFETY: only a hint.
+    unsafe { asm!(".pragma \"nounroll\";") };
 }

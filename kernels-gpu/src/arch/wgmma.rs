@@ -36,7 +36,7 @@ macro_rules! for_each_width {
 
 impl<const N: u32> Accumulator<N> {
     /// Starts `self = keep·self + A·B` over 32 bytes of k, for all but the last `TRIM` columns. The inputs have type
-    /// `T`, where `f32` stands for TF32.
+    /// `T`, where `f32` stands for TF32. For `i8` the accumulators hold the bits of `i32`.
     ///
     /// # Safety
     /// The whole warpgroup must call this together, between [`begin`] and [`commit`]. The descriptors' tiles must be
@@ -45,16 +45,18 @@ impl<const N: u32> Accumulator<N> {
         macro_rules! instruction {
             ($n:literal [$($i:tt)*]) => {
                 if const { N - TRIM == $n && T::ELEMENT_TYPE.is_half() } {
-                    instruction!($n "k16.f32.#half.#half" ", #transposes" [$($i)*]);
+                    instruction!($n "k16.f32.#half.#half" ", 1, 1, #transposes" [$($i)*]);
+                } else if const { N - TRIM == $n && T::ELEMENT_TYPE.is_quantized() } {
+                    instruction!($n "k32.#bytes" "#signs" [$($i)*]);
                 } else if const { N - TRIM == $n } {
-                    instruction!($n "k8.f32.tf32.tf32" "" [$($i)*]);
+                    instruction!($n "k8.f32.tf32.tf32" ", 1, 1" [$($i)*]);
                 }
             };
-            ($n:literal $types:literal $transposes:literal [$($i:tt)*]) => {
+            ($n:literal $types:literal $modifiers:literal [$($i:tt)*]) => {
                 asm!(
                     concat!(
                         "{{ .reg .pred p; setp.ne.b32 p, {keep}, 0; wgmma.mma_async.sync.aligned.m64n", $n, $types,
-                        " {{{0}", $(",{", $i, "}",)* "}}, {a}, {b}, p, 1, 1", $transposes, "; }}",
+                        " {{{0}", $(",{", $i, "}",)* "}}, {a}, {b}, p", $modifiers, "; }}",
                     ),
                     inout(reg32) self.0[0], $(inout(reg32) self.0[$i],)*
                     a = in(reg64) a, b = in(reg64) b, keep = in(reg32) u32::from(keep),

@@ -61,6 +61,7 @@ pub unsafe fn load_scalars<S: Scalar>(scalars: &Axpby<ScalarParam>, entry: impl 
 /// The bytes in an element of C, for inputs of type `T`.
 pub fn output_size<T: Element>() -> u32 {
     match T::ELEMENT_TYPE.scalar() {
+        _ if T::ELEMENT_TYPE.is_quantized() => 1,
         ElementType::F32 if !epilogue_config().writes(ElementType::F32) => ElementType::F16.size(),
         scalar => scalar.size(),
     }

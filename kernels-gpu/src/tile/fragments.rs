@@ -1,6 +1,6 @@
 //! Reads the 16-bit tensor cores' operands from swizzled tiles, in either orientation.
 
-use oxgemm_core::kernel::{Params, half_line_offset};
+use oxgemm_core::kernel::half_line_offset;
 
 use crate::arch::mma::load_matrix;
 use crate::arch::thread::{lane, opaque, opaque_each_time};
@@ -11,13 +11,13 @@ pub struct FragmentLoader<const LEN: u32, const K: u32>(u32);
 
 impl<const LEN: u32, const K: u32> FragmentLoader<LEN, K> {
     /// The rows of A from `first` on: a value of k, and a row.
-    pub fn of_a(params: &Params, first: [u32; 2]) -> Self {
-        Self::new(first, [lane() / 16, lane() / 8 % 2], !params.a.column_major)
+    pub fn of_a(first: [u32; 2], k_contiguous: bool) -> Self {
+        Self::new(first, [lane() / 16, lane() / 8 % 2], k_contiguous)
     }
 
     /// The columns of B from `first` on: a value of k, and a column.
-    pub fn of_b(params: &Params, first: [u32; 2]) -> Self {
-        Self::new(first, [lane() / 8 % 2, lane() / 16], params.b.column_major)
+    pub fn of_b(first: [u32; 2], k_contiguous: bool) -> Self {
+        Self::new(first, [lane() / 8 % 2, lane() / 16], k_contiguous)
     }
 
     /// This lane points into one `quarter` of each square: along k, and across.

@@ -12,10 +12,14 @@ use crate::arch::thread::opaque;
 /// # Safety
 /// The entry must exist.
 pub unsafe fn entry_address(matrix: &Matrix, entry: u64) -> u64 {
-    matrix.address.wrapping_add_signed(matrix.entries.offset(entry, |listed| {
-        wait_for_previous_kernel();
-        global::load_if(true, listed)
-    }))
+    matrix.address.wrapping_add_signed(matrix.entries.offset(entry, |address| listed_offset(address)))
+}
+
+/// # Safety
+/// The `address` must be in a batch's list.
+pub(super) unsafe fn listed_offset(address: u64) -> u64 {
+    wait_for_previous_kernel();
+    global::load_if(true, address)
 }
 
 /// What lies below and to the right of one element of a matrix in global memory. It may be nothing.

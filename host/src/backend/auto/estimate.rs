@@ -14,7 +14,7 @@ const CORE_CLOCKS: f64 = 2.2e9;
 const CORE_BYTES: f64 = 10e9;
 /// What is left of a core's speed when several share a product.
 const SHARED_SPEED: f64 = 0.55;
-/// How much longer 16-bit inputs take, since every task widens its own.
+/// How much longer 8- and 16-bit inputs take, since every task widens its own.
 const WIDENING: f64 = 1.2;
 /// The bytes a second that a thread packs into pinned memory, and that all together get across the link in a call of
 /// some megabytes, where the crossover is.
@@ -41,8 +41,8 @@ pub fn on_cpu(problem: &Problem<'_>, cpu: &Cpu, threads: usize) -> f64 {
     static CORES: OnceNonZeroUsize = OnceNonZeroUsize::new();
     let physical = || CORES.get_or_init(|| NonZeroUsize::new(num_cpus::get_physical()).unwrap_or(NonZeroUsize::MIN));
     let cores = if threads == 1 { 1.0 } else { (threads.min(physical().get()) as f64 * SHARED_SPEED).max(1.0) };
-    let multiplying = problem.work() as f64 / cpu.library().multiply_adds(problem.types().a) / CORE_CLOCKS;
-    let widening = if problem.types().a.is_half() { WIDENING } else { 1.0 };
+    let multiplying = problem.work() as f64 / cpu.library().multiply_adds(problem.types().accumulator) / CORE_CLOCKS;
+    let widening = if problem.types().a != problem.types().accumulator { WIDENING } else { 1.0 };
     (multiplying * widening / cores).max(bytes(problem) / CORE_BYTES / threads as f64)
 }
 
@@ -55,7 +55,7 @@ pub fn copying(problem: &Problem<'_>, threads: usize) -> f64 {
 pub fn multiplying(problem: &Problem<'_>, props: &DeviceProps) -> f64 {
     let input = problem.types().a;
     let each_clock = match input {
-        ElementType::F16 | ElementType::Bf16 if props.capability >= 80 => 512.0,
+        _ if input != input.scalar() && props.capability >= 80 => 512.0,
         ElementType::F64 | ElementType::C64 => 128.0 / f64::from(props.f64_ratio.max(1)),
         _ => 128.0,
     };

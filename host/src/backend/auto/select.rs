@@ -29,7 +29,7 @@ pub fn shared_gpu() -> Result<&'static Gpu, Error> {
 /// Selects the GPU, if it is likely to run `problem` sooner than `cpu`.
 pub fn select(problem: &Problem<'_>, cpu: &Cpu, intent: Intent) -> Result<Decision, Error> {
     if problem.depth().is_none() {
-        return Ok(Decision::default().since(problem, format_args!("a sum takes less time than its copies would")));
+        return Ok(Decision::default().since(problem, format_args!("it takes less time than its copies would")));
     }
     // Counting the threads starts rayon's pool, which a small call can do without.
     let threads = if estimate::on_cpu(problem, cpu, 1) < estimate::ROUND_TRIP { 1 } else { cpu.thread_count() };

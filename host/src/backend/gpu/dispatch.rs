@@ -1,6 +1,6 @@
 //! Takes a checked call to the GPU: plans it, takes its scratch, and executes it, with staging if it is on host views.
 
-use oxgemm_core::problem::Problem;
+use oxgemm_core::problem::{Operation, Problem};
 use oxgemm_core::ptx::Arch;
 
 use super::driver::library::check_not_inherited;
@@ -9,6 +9,7 @@ use super::jit::Kernel;
 use super::plan::{KernelPlan, Planner};
 use super::staging::{Staging, execute};
 use super::{Gpu, jit, launch};
+use crate::backend::cpu::Cpu;
 use crate::backend::device::sealed::Execute;
 use crate::backend::plan::Plan;
 use crate::error::{Error, ErrorKind};
@@ -43,10 +44,15 @@ impl Execute<OnGpu> for Gpu {
     }
 }
 
+/// What a call on host views leaves to the GPU. Quantising takes the CPU less time than the copies would.
+fn to_stage<'c>(call: &'c Call<'_>) -> Option<&'c Problem<'c>> {
+    call.problem.as_ref().filter(|problem| problem.operation != Operation::Quantize)
+}
+
 impl Execute<Host> for Gpu {
     fn plan_call(&self, call: &Call<'_>) -> Result<Plan, Error> {
         check_not_inherited()?;
-        let Some(problem) = &call.problem else { return Ok(Plan::default()) };
+        let Some(problem) = to_stage(call) else { return Cpu::new().plan_call(call) };
         let staging = Staging::new(problem, self.staging_limit)?;
         let ([there, back], count) = (staging.traffic(), staging.tiling.count());
         let mut steps = vec![format!("copy {there} bytes to the GPU")];
@@ -60,7 +66,7 @@ impl Execute<Host> for Gpu {
 
     fn prepare_call(&self, call: &Call<'_>) -> Result<(), Error> {
         check_not_inherited()?;
-        let Some(problem) = &call.problem else { return Ok(()) };
+        let Some(problem) = to_stage(call) else { return Ok(()) };
         let (queue, staging) = (self.stream.enter()?, Staging::new(problem, self.staging_limit)?);
         let mut problems = staging.tiling.distinct_panels().flat_map(|panel| staging.problems(panel, STAND_IN));
         problems.try_for_each(|problem| self.load(&queue, &problem))
@@ -68,7 +74,7 @@ impl Execute<Host> for Gpu {
 
     fn run_call(&self, call: &Call<'_>) -> Result<(), Error> {
         check_not_inherited()?;
-        let Some(problem) = &call.problem else { return Ok(()) };
+        let Some(problem) = to_stage(call) else { return Cpu::new().run_call(call) };
         // SAFETY: this call's views are of host memory.
         let problem = &unsafe { oxgemm_cpu::with_seed_read(problem) };
         let queue = self.stream.enter_uncaptured("a call on host views")?;
@@ -171,8 +177,11 @@ impl Gpu {
                 launch::prepare(queue, &plan.steps(scratch.address)?)?;
             }
             let compute = |problem: &Problem<'_>| {
-                let plan = self.plan(planner, problem)?;
-                assert!(plan.scratch_bytes() <= bytes, "every panel is like one of the distinct ones");
+                let mut plan = self.plan(planner, problem)?;
+                // A panel is like one of the distinct ones, unless its scales' blocks start elsewhere.
+                if plan.scratch_bytes() > bytes {
+                    plan = self.plan(&Planner { scratch_limit: 0, ..*planner }, problem)?;
+                }
                 // SAFETY: a staged problem is normalised, and lies in the panels.
                 unsafe { launch::run(queue, &plan, scratch.address) }
             };

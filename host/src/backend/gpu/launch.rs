@@ -3,7 +3,6 @@
 use std::ffi::c_void;
 use std::ptr;
 
-use oxgemm_core::ElementType;
 use oxgemm_core::kernel::{Sm90Params, TensorMap};
 use oxgemm_core::ptx::Arch;
 
@@ -27,9 +26,9 @@ pub fn prepare<'s>(queue: &Queue<'_>, steps: &'s [Step<'s>]) -> Result<Vec<Prepa
         let mut sm90 = Sm90Params::default();
         if let FamilyParams::Sm90(tiles, tensors) = &step.family_params {
             sm90.tiles = *tiles;
-            for (map, tensor) in sm90.maps.iter_mut().zip(tensors) {
+            for (index, (map, tensor)) in sm90.maps.iter_mut().zip(tensors).enumerate() {
                 let Some((tensor, box_lens)) = tensor else { continue };
-                *map = encode_tensor_map(tensor, step.key.types.a, *box_lens)?;
+                *map = encode_tensor_map(tensor, *box_lens, index != Sm90Params::C_MAP)?;
             }
         }
         Ok(Prepared { step, kernel: Kernel::get(step.variant, step.key, &queue.current)?, sm90 })
@@ -65,15 +64,17 @@ impl Prepared<'_> {
         }
         let (&Step { variant, key, grid: [x, y], ref family_params, ref params, .. }, Kernel(kernel)) =
             (self.step, self.kernel);
-        let first = match family_params {
-            // The driver reads as many as the kernel takes. No block of a lone copy gets to its second.
-            FamilyParams::None => address(params),
-            FamilyParams::Sm90(..) => address(&self.sm90),
-            FamilyParams::Packed(packed) => address(packed),
-            FamilyParams::Copies(copies) => address(copies),
-            FamilyParams::SecondCopy(second) => address(&**second),
+        let own = match family_params {
+            FamilyParams::None => None,
+            FamilyParams::Sm90(..) => Some(address(&self.sm90)),
+            FamilyParams::Packed(packed) => Some(address(packed)),
+            FamilyParams::Copies(copies) => Some(address(copies)),
+            FamilyParams::SecondCopy(second) => Some(address(&**second)),
+            FamilyParams::Quantize(tile) => Some(address(tile)),
         };
-        let mut arguments = [first, address(params)];
+        // The driver reads as many as the kernel takes. No block of a lone copy gets to its second.
+        let last = self.step.scales.as_deref().map_or(address(params), address);
+        let mut arguments = own.map_or([address(params), last, last], |own| [own, address(params), last]);
         let (arguments, extra, cluster_len) =
             (arguments.as_mut_ptr(), ptr::null_mut(), params.cluster.iter().product());
         let (threads, shared_bytes, stream) = (variant.threads, params.smem.shared_bytes, queue.stream.raw());
@@ -94,14 +95,14 @@ impl Prepared<'_> {
 
 /// The map for copying boxes of `lines` lines of `line_len` elements, 64 or 128 bytes, swizzled over a whole line.
 ///
-/// It copies 16-bit elements as they are, and rounds `f32` to the nearest TF32.
-fn encode_tensor_map(tensor: &Tensor, element: ElementType, [line_len, lines]: [u32; 2]) -> Result<TensorMap, Error> {
+/// It copies elements as they are, but rounds an input of `f32` to the nearest TF32.
+fn encode_tensor_map(tensor: &Tensor, [line_len, lines]: [u32; 2], is_input: bool) -> Result<TensorMap, Error> {
     let (mut map, box_lens, steps) = (AlignedTensorMap::default(), [line_len, lines, 1, 1], [1u32; 4]);
     // Fetching 256 bytes at a time into L2 is no faster on aligned rows, and slower on others.
     let (rank, not_interleaved, promote_128_bytes, fill_with_zeros) = (4, 0, 2, 0);
-    let (uint16, tfloat32) = (1, 11);
-    let data_type = if element == ElementType::F32 { tfloat32 } else { uint16 };
-    let swizzle = if line_len * element.size() == 128 { 3 } else { 2 };
+    let (uint8, uint16, float32, tfloat32) = (0, 1, 7, 11);
+    let data_type = [uint8, uint16, if is_input { tfloat32 } else { float32 }][tensor.size.ilog2() as usize];
+    let swizzle = if line_len * tensor.size == 128 { 3 } else { 2 };
     // SAFETY: the driver reads `rank` lens and one stride fewer, and writes the map.
     let encoded = unsafe {
         call!(cuTensorMapEncodeTiled(

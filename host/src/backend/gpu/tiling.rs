@@ -2,7 +2,7 @@
 
 use std::array::from_fn;
 
-use oxgemm_core::problem::{Axis, Operand, Problem, ScalarArg, dim};
+use oxgemm_core::problem::{Axis, Blocks, Operand, Problem, Role, ScalarArg, dim};
 
 /// The order in which the panels of one entry of C are taken. Entries go outside that, and k inside.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,6 +107,15 @@ impl Tiling {
 }
 
 impl Panel {
+    /// The same panel, counted in the `blocks` that it reaches into along two of its `dims`.
+    pub fn in_blocks(mut self, dims: [usize; 2], blocks: [Blocks; 2]) -> Self {
+        for (dim, blocks) in dims.into_iter().zip(blocks).filter(|(_, blocks)| *blocks != Blocks::SINGLES) {
+            let [first, last] = [0, self.len[dim] - 1].map(|within| blocks.block_of(self.start[dim] + within));
+            (self.start[dim], self.len[dim]) = (first, last - first + 1);
+        }
+        self
+    }
+
     /// The part of `operand` in this panel, where its rows and columns go along those `dims`.
     ///
     /// An axis of length one serves every panel. Entries that are not evenly spaced are all kept.
@@ -122,7 +131,13 @@ impl Panel {
     /// The part of `problem` in this panel.
     pub fn cut<'a>(&self, problem: &Problem<'a>) -> Problem<'a> {
         let mut part = *problem;
-        part.operands_mut().for_each(|(role, operand)| *operand = self.narrow(*operand, problem.dims(role)));
+        for (role, operand) in part.operands_mut() {
+            *operand = self.in_blocks(problem.dims(role), problem.blocks(role)).narrow(*operand, problem.dims(role));
+        }
+        for (scales, role) in part.scales.iter_mut().zip([Role::AScales, Role::BScales]) {
+            let blocks = scales.iter_mut().flat_map(|scales| &mut scales.blocks);
+            blocks.zip(problem.dims(role)).for_each(|(blocks, dim)| *blocks = blocks.starting_at(self.start[dim]));
+        }
         for scalar in [&mut part.alpha, &mut part.beta] {
             if let ScalarArg::Stored { address, per_entry: true } = scalar {
                 *address += self.start[dim::BATCH] * u64::from(problem.types().accumulator.size());

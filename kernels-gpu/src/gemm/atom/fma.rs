@@ -40,6 +40,28 @@ impl<V: Variant, const VECTOR: usize> Fma<V, VECTOR> {
     fn place() -> [u32; 2] {
         [lane() / Self::LANES_ACROSS, lane() % Self::LANES_ACROSS].map(|lanes| lanes * VECTOR as u32)
     }
+
+    /// Adds other `sums`, each times the `scale` of its row and of its column. That takes 0 or 1 for which it is, and
+    /// its distance from the warp's first.
+    pub fn add_scaled(&mut self, sums: &Self, scale: impl Fn(usize, u32) -> Acc<V>) {
+        // SAFETY: zero is a valid scalar.
+        let mut scales: [[[Acc<V>; VECTOR]; MOST]; 2] = unsafe { zeroed() };
+        for input in 0..2 {
+            for i in 0..MOST {
+                if i < Self::VECTORS[input] {
+                    let first = Self::place()[input] + i as u32 * Self::SPACING[input];
+                    scales[input][i] = from_fn(|within| scale(input, first + within as u32));
+                }
+            }
+        }
+        for row in 0..Self::VECTORS[0] * VECTOR {
+            for col in 0..Self::VECTORS[1] * VECTOR {
+                let ([i, j], [line, within]) = ([row / VECTOR, col / VECTOR], [row % VECTOR, col % VECTOR]);
+                let (acc, scale) = (&mut self.squares[i][j][line][within], scales[0][i][line] * scales[1][j][within]);
+                *acc = acc.add_product(sums.squares[i][j][line][within], scale, false);
+            }
+        }
+    }
 }
 
 impl<V: Variant, const VECTOR: usize> Atom<V> for Fma<V, VECTOR> {

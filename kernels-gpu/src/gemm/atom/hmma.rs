@@ -39,7 +39,8 @@ impl<V: Variant, const M: u32, const N: u32, const K: u32> Atom<V> for Hmma<M, N
         const { assert!(V::GEOMETRY.cols as usize <= 16 * MOST, "a warp has too many columns") };
         // SAFETY: zero is a valid `f32`.
         let acc = unsafe { zeroed() };
-        Self { acc, a: FragmentLoader::of_a(params, [k, row]), b: FragmentLoader::of_b(params, [k, col]) }
+        let a = FragmentLoader::of_a([k, row], !params.a.column_major);
+        Self { acc, a, b: FragmentLoader::of_b([k, col], params.b.column_major) }
     }
 
     unsafe fn read(&self, stage: u32, slice: u32, mode: &Mode) -> [[[u32; 4]; MOST]; 2] {

@@ -2,15 +2,17 @@
 
 mod fma;
 mod hmma;
+mod imma;
 mod wide;
 
 use core::array::from_fn;
 
-use oxgemm_core::kernel::{Multistage, Params, SmemTile};
+use oxgemm_core::kernel::{MmaAtom, Multistage, Params, SmemTile};
 use oxgemm_core::{Element, Scalar, Storable};
 
 pub use self::fma::Fma;
 pub use self::hmma::Hmma;
+pub use self::imma::Imma;
 pub use self::wide::Wide;
 use crate::arch::arithmetic::DeviceElement;
 use crate::arch::memory::shared;
@@ -24,6 +26,9 @@ pub trait Variant {
 
 /// The type of a variant's accumulators.
 pub type Acc<V> = <<V as Variant>::Input as Element>::Scalar;
+
+/// The type whose epilogue it has.
+pub type EpilogueInput<V> = <<V as Variant>::Input as DeviceElement>::EpilogueInput;
 
 /// What a call chooses that would cost too much within the main loop. So that is compiled for each choice.
 #[derive(Clone, Copy)]
@@ -39,6 +44,11 @@ impl Mode {
         Self { layouts, conjugates_one: params.a.conjugate != params.b.conjugate }
     }
 
+    /// One for inputs that have no conjugates.
+    pub fn real(layouts: [SmemTile; 2]) -> Self {
+        Self { layouts, conjugates_one: false }
+    }
+
     /// Calls `then` with this mode, in which what `V`'s atom asks of it is constant.
     pub fn with_constants<V: Variant>(self, mut then: impl FnMut(&Self)) {
         let Multistage { block_config, layouts: [a, b], .. } = V::GEOMETRY;
@@ -48,6 +58,7 @@ impl Mode {
                 then(&Self { conjugates_one: true, ..self });
             }
             (true, ..) => then(&Self { conjugates_one: false, ..self }),
+            _ if block_config.atom == MmaAtom::Imma => then(&oriented(1, 1)),
             (_, false, false) => then(&oriented(0, 0)),
             (_, false, true) => then(&oriented(0, 1)),
             (_, true, false) => then(&oriented(1, 0)),
@@ -63,6 +74,12 @@ pub trait Atom<V: Variant> {
 
     /// Accumulators of zero, for the warp whose first row, column and value of k in a step are `corner`.
     fn new(mode: &Mode, params: &Params, corner: [u32; 3]) -> Self;
+
+    /// Comes before the slices of each step are multiplied.
+    ///
+    /// # Safety
+    /// The whole warp must call this together.
+    unsafe fn start_step(&mut self) {}
 
     /// Reads the warp's slice number `slice`, in the stage at shared address `stage`.
     ///

@@ -63,7 +63,7 @@ impl<'a, V: Variant, const INPUT: usize> TileLoader<'a, V, INPUT> {
 
     /// Whether pieces are chunks, as a constant where the atom leaves no choice.
     fn is_wide() -> bool {
-        !Self::IS_FMA && input_config().has_chunks(INPUT)
+        V::Input::ELEMENT_TYPE.is_quantized() || (!Self::IS_FMA && input_config().has_chunks(INPUT))
     }
 
     /// Starts to copy a piece that is no chunk.

@@ -30,6 +30,7 @@ impl<V: Variant, A: Atom<V>> MainLoop<'_, V, A> {
     /// The whole block must call this together, once that later step's irregular copies have started.
     unsafe fn step(&mut self, mode: &Mode) {
         let Multistage { block_config, slices, copying_slices: parts, stage_bytes, .. } = V::GEOMETRY;
+        self.atom.start_step();
         for slice in 0..slices {
             if slice < parts {
                 self.loaders.start_regular(shared_base() + self.free, &mode.layouts, [slice, parts]);
@@ -48,16 +49,21 @@ impl<V: Variant, A: Atom<V>> MainLoop<'_, V, A> {
     }
 }
 
-/// Accumulates the products for one tile of C.
+/// Accumulates the products for one tile of C. Once the previous kernel has ended, it calls `prepare` on the atom.
 ///
 /// # Safety
 /// The whole block must call this together, with shared memory free.
-pub unsafe fn multiply<V: Variant, A: Atom<V>>(copies: &[CopyParams; 2], params: &Params, work: WorkTile) -> A {
+pub unsafe fn multiply<V: Variant, A: Atom<V>>(
+    copies: &[CopyParams; 2],
+    params: &Params,
+    work: WorkTile,
+    prepare: impl FnOnce(&mut A),
+) -> A {
     let Multistage { block_config, strip_rows, cols, depth, slices, stage_bytes, .. } = V::GEOMETRY;
     let (mut loaders, mode) =
         (TileLoaders::<V>::new(copies, params, work), Mode::new([copies[0].layout, copies[1].layout], params));
     let [down, across, deep] = warp_place::<V>();
-    let atom = A::new(&mode, params, [down * strip_rows, across * cols, deep * slices * depth]);
+    let mut atom = A::new(&mode, params, [down * strip_rows, across * cols, deep * slices * depth]);
 
     wait_for_previous_kernel();
     launch_dependents();
@@ -65,6 +71,7 @@ pub unsafe fn multiply<V: Variant, A: Atom<V>>(copies: &[CopyParams; 2], params:
         loaders.start_irregular(shared_base() + stage * stage_bytes);
         loaders.start_regular(shared_base() + stage * stage_bytes, &mode.layouts, [0, 1]);
     }
+    prepare(&mut atom);
     shared::wait_for_groups(block_config.stages - 2);
     sync_threads();
 

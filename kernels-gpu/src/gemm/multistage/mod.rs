@@ -6,9 +6,10 @@ mod loader;
 mod main_loop;
 mod store;
 
-use oxgemm_core::kernel::{Coord, InputCopies, Multistage, Params};
+use oxgemm_core::kernel::{Coord, InputCopies, InputScales, Multistage, Params, WorkTile};
 
-use super::atom::{Atom, Variant};
+pub use self::store::store;
+use super::atom::{Atom, EpilogueInput, Imma, Variant};
 use crate::arch::outlined::epilogue_config;
 use crate::arch::pdl::launch_dependents;
 use crate::arch::thread::{block_idx_x, block_idx_y, grid_dim_x, opaque_each_time, thread_idx_x};
@@ -22,12 +23,17 @@ use crate::tile::Window;
 unsafe fn prefetch_addend<V: Variant>(params: &Params, corner: Coord) {
     let Multistage { tile: [m, n, _], threads, .. } = V::GEOMETRY;
     let addend = Window::new(&params.epilogue.addend, [params.m, params.n], corner);
-    addend.prefetch([m, n], output_size::<V::Input>(), thread_idx_x(), threads);
+    addend.prefetch([m, n], output_size::<EpilogueInput<V>>(), thread_idx_x(), threads);
 }
 
+/// Has `multiply` accumulate this block's tile, if it has one, and stores that.
+///
 /// # Safety
-/// The launch and the parameters must be the planner's for this variant.
-pub unsafe fn run<V: Variant, A: Atom<V>, const VECTOR_LEN: usize>(InputCopies(copies): &InputCopies, params: &Params) {
+/// As for [`run`].
+unsafe fn compute<V: Variant, A: Atom<V>, const VECTOR_LEN: usize>(
+    params: &Params,
+    multiply: impl FnOnce(WorkTile) -> A,
+) {
     if params.smem.launches_dependents_early {
         launch_dependents();
     }
@@ -37,7 +43,30 @@ pub unsafe fn run<V: Variant, A: Atom<V>, const VECTOR_LEN: usize>(InputCopies(c
         if epilogue_config().uses_beta() {
             prefetch_addend::<V>(params, params.scheduler.corner(index()));
         }
-        let atom = main_loop::multiply::<V, A>(copies, params, params.scheduler.work_tile(index(), 0));
-        store::store::<V, VECTOR_LEN>(&atom, params, params.scheduler.corner(index()));
+        let atom = multiply(params.scheduler.work_tile(index(), 0));
+        store::<V, VECTOR_LEN>(&atom, params, params.scheduler.corner(index()));
     }
+}
+
+/// # Safety
+/// The launch and the parameters must be the planner's for this variant.
+pub unsafe fn run<V: Variant, A: Atom<V>, const VECTOR_LEN: usize>(InputCopies(copies): &InputCopies, params: &Params) {
+    compute::<V, A, VECTOR_LEN>(params, |work| main_loop::multiply::<V, A>(copies, params, work, |_| ()));
+}
+
+/// The same for 8-bit inputs.
+///
+/// # Safety
+/// As for [`run`].
+pub unsafe fn run_scaled<V: Variant, const M: u32, const N: u32, const PAIRS: u32>(
+    InputCopies(copies): &InputCopies,
+    params: &Params,
+    scales: &InputScales,
+) {
+    compute::<V, _, 4>(params, |work| {
+        let load_scales = |atom: &mut Imma<V, M, N, PAIRS>| atom.load_scales(scales, params, &work);
+        let mut atom = main_loop::multiply::<V, _>(copies, params, work.clone(), load_scales);
+        atom.finish();
+        atom
+    });
 }

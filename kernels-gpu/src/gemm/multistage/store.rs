@@ -6,7 +6,7 @@ use crate::arch::memory::shared_base;
 use crate::arch::thread::{opaque, sync_threads, thread_idx_x};
 use crate::epilogue::Epilogue;
 use crate::epilogue::slab::{RowMajor, Slab};
-use crate::gemm::atom::{Acc, Atom, Variant, warp_place};
+use crate::gemm::atom::{Acc, Atom, EpilogueInput, Variant, warp_place};
 use crate::tile::Window;
 
 /// Sends the accumulators to C through shared memory, a slab at a time.
@@ -21,7 +21,7 @@ pub unsafe fn store<V: Variant, const VECTOR_LEN: usize>(atom: &impl Atom<V>, pa
     let corner = deep * slab_bytes + down * strip_rows * slab_pitch + across * cols * size_of::<Acc<V>>() as u32;
     let source = RowMajor { pitches: [slab_pitch, slab_bytes], layers: block_config.warps[2] };
     let mut c = Window::new(&params.epilogue.c, [params.m, params.n], tile);
-    let epilogue = Epilogue::<V::Input>::new(&params.epilogue, || tile.entry);
+    let epilogue = Epilogue::<EpilogueInput<V>>::new(&params.epilogue, || tile.entry);
     for strip in 0..if strips == 1 { 1 } else { opaque(strips) } {
         sync_threads();
         unroll!(STRIP in [0 1 2 3] {
@@ -31,7 +31,7 @@ pub unsafe fn store<V: Variant, const VECTOR_LEN: usize>(atom: &impl Atom<V>, pa
         });
         sync_threads();
         Slab { source, rows, cols: n, c, thread: thread_idx_x(), threads }
-            .store_unfused::<_, V::Input, VECTOR_LEN>(epilogue);
+            .store_unfused::<_, EpilogueInput<V>, VECTOR_LEN>(epilogue);
         c = c.skip(rows, 0);
     }
 }

@@ -1,6 +1,6 @@
-//! Stores a tile's 16-bit results while the next tile is multiplied.
+//! Stores a tile's results while the next tile is multiplied.
 //!
-//! Rounded results take half the registers, so a warp can keep one tile's while it starts on the next. They then leave
+//! Results of 16 bits take half the registers, so a warp can keep one tile's while it starts on the next. They then leave
 //! a panel at a time, through the warp's own staging area, while the tensor cores work. TMA takes them from there if C
 //! is aligned, and otherwise the warp does.
 //!
@@ -17,6 +17,7 @@ use oxgemm_core::kernel::{EntryAxes, MMA_ROWS, Params, Sm90, Sm90Params, half_li
 use super::Block;
 use super::pipeline::Corner;
 use super::staging::{HALF, meet, square_address};
+use super::wide::{self, PANEL_WORDS, is_wide};
 use crate::arch::cluster::elect_one;
 use crate::arch::memory::{global, shared};
 use crate::arch::outlined::{activate_quickly, epilogue_config, input_config};
@@ -29,7 +30,7 @@ use crate::tile::span::{SPAN, Span};
 /// A warp's 16×`N` results.
 pub struct AsyncStore<'a, const N: u32> {
     block: &'a Block<'a>,
-    /// Pairs of results, or half of the accumulators that await an activation.
+    /// Pairs of results, those of `f32`, or half of the accumulators that await an activation.
     words: [u32; 64],
     /// The squares of 16 columns that have been staged.
     sent: u32,
@@ -68,6 +69,12 @@ impl<'a, const N: u32> AsyncStore<'a, N> {
     /// The whole warp must call this together, with nothing left to store. C must be planned for the async store.
     pub unsafe fn fill(&mut self, acc: &Accumulator<N>, corner: Corner) {
         (self.corner, self.sent) = (corner, 0);
+        // Every branch sets the same word last. Otherwise LLVM would put those words in local memory.
+        if is_wide(self.block) {
+            let quarter = N as usize / 4;
+            (quarter..(2 * quarter).min(64)).for_each(|i| self.words[i] = acc.0[i].to_bits());
+            return (0..quarter).for_each(|i| self.words[i] = acc.0[i].to_bits());
+        }
         if epilogue_config().activation().is_none() {
             for i in 0..N as usize / 4 {
                 self.words[i] = round_pair(acc.0[2 * i], acc.0[2 * i + 1]);
@@ -82,7 +89,6 @@ impl<'a, const N: u32> AsyncStore<'a, N> {
             self.stage_panel(Self::EARLY);
             self.dispatch();
         }
-        // Were the last word set here another than above, LLVM would put both in local memory.
         for i in 0..N as usize / 4 {
             self.words[i] = if early + i < N as usize / 2 { acc.0[early + i].to_bits() } else { 0 };
         }
@@ -92,11 +98,32 @@ impl<'a, const N: u32> AsyncStore<'a, N> {
     ///
     /// # Safety
     /// The whole warp must call this together.
+    #[inline(always)]
     pub unsafe fn send_piece(&mut self) {
+        if self.is_empty() {
+            return;
+        }
+        if is_wide(self.block) {
+            return self.send_wide_panel();
+        }
         let activates = epilogue_config().activation().is_some();
-        if !self.is_empty() && if activates { self.stage_square() } else { self.stage_panel(Self::SQUARES) } {
+        let ends_panel = if activates { self.stage_square() } else { self.stage_panel(Self::SQUARES) };
+        if ends_panel {
             self.dispatch();
         }
+    }
+
+    /// # Safety
+    /// The whole warp must call this together, with a panel of `f32` left.
+    unsafe fn send_wide_panel(&mut self) {
+        let (mut words, before) = (zeroed::<[u32; PANEL_WORDS]>(), 16 * self.sent);
+        unroll!(P in [0 1 2 3] {
+            if before == P * Sm90::WIDE_PANEL && P * Sm90::WIDE_PANEL < N {
+                words = from_fn(|i| opaque_each_time(self.words[PANEL_WORDS * P as usize + i]));
+            }
+        });
+        wide::send_panel(self.block, self.corner, before, self.staging + self.half, words);
+        (self.sent, self.half) = (self.sent + Sm90::WIDE_PANEL / 16, self.half ^ HALF);
     }
 
     /// Writes the `pairs` of a square of the panel that is being staged.

@@ -1,8 +1,9 @@
-//! 16-bit and TF32 GEMM on Hopper's tensor cores, for inputs that TMA can read.
+//! 8-bit, 16-bit and TF32 GEMM on Hopper's tensor cores, for inputs that TMA can read.
 //!
 //! Blocks are persistent. Two threads fill a pipeline of shared-memory stages by TMA, and each warpgroup
 //! multiplies 64 rows of the tile. TMA pads ragged edges with zeros, and rounds `f32` to TF32. `wgmma`
 //! reads 16-bit inputs in either orientation, and TF32 ones along k alone: any other A goes through registers.
+//! 8-bit inputs must lie along k, and two more warps load their scales.
 //!
 //! With its inputs [swapped](oxgemm_core::kernel::InputConfig::is_swapped), a tile is as narrow as the launch says,
 //! and is transposed on its way to C. Only the stores know of that.
@@ -14,16 +15,20 @@
 mod async_store;
 mod consumer;
 mod fragment;
+mod main_loop;
 mod pipeline;
 mod producer;
+mod scales;
 mod staging;
 mod tf32;
+mod wide;
 
 use oxgemm_core::ElementType;
-use oxgemm_core::kernel::{Coord, Params, Sm90, Sm90Params, Sm90Tiles, TensorMap, WorkTile};
+use oxgemm_core::kernel::{Coord, InputScales, Params, ScaleStages, Sm90, Sm90Params, Sm90Tiles, TensorMap, WorkTile};
 
 use self::pipeline::PipelineState;
 use self::producer::ProducerTile;
+use self::scales::ScaleStage;
 use crate::arch::arithmetic::DeviceElement;
 use crate::arch::cluster::{claim_registers, elect_one, publish_barriers, release_registers};
 use crate::arch::outlined::{epilogue_config, input_config};
@@ -31,6 +36,11 @@ use crate::arch::pdl::launch_dependents;
 use crate::arch::thread::{block_idx_x, grid_dim_x, opaque_each_time, warp_idx};
 use crate::arch::tma::Map;
 use crate::epilogue::warp::{StagingArea, k_rank};
+
+/// Whether the lines of an `input`, 0 or 1, of that `element` type run along k.
+fn is_k_major(element: ElementType, input: usize) -> bool {
+    element.is_quantized() || input_config().is_k_major(input)
+}
 
 /// What a block knows of itself. After inlining, `tile`, `input` and `depth` are constants.
 #[derive(Clone, Copy)]
@@ -97,10 +107,11 @@ impl Block<'_> {
 
 /// # Safety
 /// The launch and the parameters must be the planner's for this variant, and `maps` the address of its tensor maps.
-pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: u32, const N: u32, const K: u32>(
+pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: u32, const N: u32, const K: u32, const PART: u32>(
     maps: u64,
-    tiles: &Sm90Tiles,
+    Sm90Params { tiles, .. }: &Sm90Params,
     params: &Params,
+    scales: Option<&InputScales>,
 ) {
     let geometry = const { Sm90::new(T::ELEMENT_TYPE, [M, N, K]) };
     let block = Block { params, tiles, tile: [M, N], input: T::ELEMENT_TYPE, depth: K, maps };
@@ -128,6 +139,10 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: u32, const N: u32, co
             block.map(Sm90Params::C_MAP).prefetch_map();
         }
     }
+    let scale_stages = scales.map_or(ScaleStages::default(), |scales| scales.stages);
+    if scales.is_some() && warp == geometry.consumer_warps + Sm90::PRODUCER_WARPS {
+        ScaleStage::first(&block, scale_stages).init_all();
+    }
     // Otherwise a producer does, near the end.
     if params.smem.launches_dependents_early {
         launch_dependents();
@@ -146,23 +161,25 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: u32, const N: u32, co
         if geometry.borrows_registers {
             if M == 128 { claim_registers::<232>() } else { claim_registers::<152>() }
         }
-        consumer::run::<T, N>(&block, warp);
+        consumer::run::<T, N, PART>(&block, warp, scale_stages);
     } else {
         if geometry.borrows_registers {
             if M == 128 { release_registers::<40>() } else { release_registers::<56>() }
         }
         #[allow(clippy::collapsible_match, reason = "the whole warp takes an arm before it elects")]
-        match input {
-            0 => {
+        match (input, scales) {
+            (0, _) => {
                 if elect_one() {
                     producer::run::<0>(&block, first);
                 }
             }
-            1 => {
+            (1, _) => {
                 if elect_one() {
                     producer::run::<1>(&block, first);
                 }
             }
+            (2, Some(scales)) => scales::load::<0>(&block, scales),
+            (3, Some(scales)) => scales::load::<1>(&block, scales),
             _ => {}
         }
     }

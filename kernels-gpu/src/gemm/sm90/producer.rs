@@ -5,9 +5,8 @@
 
 use oxgemm_core::kernel::{EntryAxes, Matrix, Sm90, Sm90Params, WorkTile};
 
-use super::Block;
 use super::pipeline::{Corner, PipelineState};
-use crate::arch::outlined::input_config;
+use super::{Block, is_k_major};
 use crate::arch::pdl::{launch_dependents, wait_for_previous_kernel};
 use crate::arch::thread::opaque;
 use crate::tile::entry_address;
@@ -118,7 +117,7 @@ pub unsafe fn run<const INPUT: usize>(block: &Block<'_>, mut tile: ProducerTile)
     let (mut stage, mut is_first) = (PipelineState::at(&params.smem, 0), 1);
     loop {
         let (first, last) = (opaque(is_first) == 1, block.tile_after(tile.index).is_none());
-        match (input_config().is_k_major(INPUT), params.cluster[1 - INPUT]) {
+        match (is_k_major(block.input, INPUT), params.cluster[1 - INPUT]) {
             (true, 1) => tile.copy::<INPUT, true, 1>(block, &mut stage, first, last),
             (true, _) => tile.copy::<INPUT, true, 2>(block, &mut stage, first, last),
             (false, 1) => tile.copy::<INPUT, false, 1>(block, &mut stage, first, last),

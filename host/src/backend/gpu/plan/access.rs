@@ -1,10 +1,11 @@
 //! The widest way to reach an operand that its real address and strides allow.
 
 use oxgemm_core::ElementType;
-use oxgemm_core::kernel::{Access, CHUNK, Entries, Family, Matrix, vector_len};
+use oxgemm_core::kernel::{Access, CHUNK, Entries, Family, Matrix, QuantizeTile, Sm90, vector_len};
 use oxgemm_core::problem::{Batch, Operand, Problem, Role, ScalarArg};
 
 use super::candidate::Candidate;
+use super::quantize::QuantizeTiling;
 use super::tensor::Tensor;
 
 /// `operand` as a kernel takes it, to be reached by `access`. Any list of offsets is at address `list` on the GPU.
@@ -47,6 +48,15 @@ fn has_pairs(lines: &Operand<'_>) -> bool {
     lines.cols.stride == 1 && lines.cols.len.is_multiple_of(2) && rows_are_aligned(lines, 2)
 }
 
+/// How the kernel that quantises reaches an operand, in this `tiling`.
+pub fn of_quantizing(operand: &Operand<'_>, tiling: &QuantizeTiling) -> Access {
+    let len = QuantizeTile::VECTOR_LEN;
+    let are_whole = operand.cols.len.is_multiple_of(len.into()) && tiling.tile[1].is_multiple_of(len);
+    let are_aligned =
+        operand.cols.is_contiguous() && rows_are_aligned(operand, len.min(CHUNK / operand.element.size()));
+    if are_whole && are_aligned { Access::Vector } else { Access::Scalar }
+}
+
 /// Whether a kernel of that `family` can read both inputs of a product where they lie.
 pub fn reads_in_place(family: Family, problem: &Problem<'_>) -> bool {
     let reads = |role| problem.get(role).is_some_and(|input| of_input(family, role, input, Access::Tma).is_some());
@@ -81,24 +91,28 @@ pub fn of_input(family: Family, role: Role, input: &Operand<'_>, widest: Access)
             None => has_pairs(&lines).then_some(Access::Pairs)?,
             tensor => return Some((Access::Vector, tensor)),
         },
+        Family::Imma => return Some((Access::Vector, Some(Tensor::of_input(input, role, true)?))),
         // Chunks skip the L1 cache, so they fetch a sector that two share twice. Single `f64` elements are then quicker.
         Family::Dmma if input.element == ElementType::F64 && !rows_are_aligned(&lines, 4) => Access::Scalar,
         Family::Tmma | Family::Dmma => vector_if(has_chunks(&lines)),
         Family::Unaligned if !lines.cols.is_contiguous() || widest == Access::Scalar => Access::Scalar,
         Family::Unaligned if rows_are_aligned(&lines, CHUNK / input.element.size()) => Access::Vector,
         Family::Unaligned | Family::Realign => Access::Realigned,
-        Family::Gemv | Family::Fma => Access::Scalar,
+        Family::Gemv | Family::Fma | Family::Decode | Family::Quantize => Access::Scalar,
         Family::Reduce => Access::Vector,
         Family::Tiny | Family::Packed | Family::Stream | Family::Transpose => vector_if(has_vectors(&lines)),
     };
     Some((access, None))
 }
 
-/// How the sm90 kernel's async store would write C, if it can: 16-bit results that are rounded to the nearest, in
-/// contiguous rows.
+/// How the sm90 kernel's async store would write C, if it can. It takes contiguous rows: of 16-bit results that are
+/// rounded to the nearest, or in [some tiles](may_store_async) of `f32` with no bias or activation.
 pub fn async_store(problem: &Problem<'_>, is_swapped: bool, widest: Access) -> Option<(Access, Option<Tensor>)> {
-    let c = &problem.c;
-    let is_plain = c.element.is_half() && c.element == problem.types().a && problem.post_ops.rng.is_none();
+    let (c, is_half) = (&problem.c, problem.c.element.is_half());
+    let is_plain = match is_half {
+        true => problem.types().a != ElementType::F32 && problem.post_ops.rng.is_none(),
+        false => c.element == ElementType::F32 && problem.bias.is_none() && problem.post_ops.activation.is_none(),
+    };
     if widest < Access::Peeled || !is_plain || !c.cols.is_contiguous() || !adds_in_pairs(problem, is_swapped) {
         return None;
     }
@@ -106,16 +120,21 @@ pub fn async_store(problem: &Problem<'_>, is_swapped: bool, widest: Access) -> O
     let whole_rows = (c.cols.len * u64::from(c.element.size())).is_multiple_of(Tensor::ALIGNMENT);
     let adds_chunks = problem.beta == ScalarArg::ZERO || rows_are_aligned(problem.addend(), CHUNK / c.element.size());
     match (widest == Access::Tma && whole_rows && adds_chunks).then(|| Tensor::new(c, false)).flatten() {
-        None => (!is_swapped).then_some((Access::Peeled, None)),
+        None => (is_half && !is_swapped).then_some((Access::Peeled, None)),
         tensor => Some((Access::Tma, tensor)),
     }
 }
 
+/// Whether a `candidate` has the async store for a C of that `output` type.
+pub fn may_store_async(&Candidate { variant, cluster, split_k, .. }: &Candidate, output: ElementType) -> bool {
+    let has_registers = output.is_half() || Sm90::stores_f32_async([variant.tile[0], variant.tile[1]]);
+    variant.family == Family::Sm90 && cluster[2] * split_k == 1 && has_registers
+}
+
 /// How a `candidate` writes C.
 pub fn of_output(candidate: &Candidate, problem: &Problem<'_>, widest: Access) -> (Access, Option<Tensor>) {
-    let (&Candidate { variant, cluster, is_swapped, .. }, c) = (candidate, &problem.c);
-    let may_store_async = variant.family == Family::Sm90 && cluster[2] == 1;
-    if let Some(access) = may_store_async.then(|| async_store(problem, is_swapped, widest)).flatten() {
+    let (c, stored_async) = (&problem.c, || async_store(problem, candidate.is_swapped, widest));
+    if let Some(access) = may_store_async(candidate, c.element).then(stored_async).flatten() {
         return access;
     }
     // The addend is read in the vectors that C is written in.

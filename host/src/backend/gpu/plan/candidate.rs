@@ -97,7 +97,7 @@ impl Candidate {
         }
         let wave = u64::from((multiprocessors * self.variant.resident_blocks / self.cluster_len()).max(1));
         let time = |it: &Self| it.tiles(extent).div_ceil(wave).saturating_mul((it.tile()[1] + OVERHEAD).into());
-        let widths = (0..Sm90::WIDTHS).map(|steps| Self { trim: steps * Sm90::COL_STEP, ..self });
+        let widths = Sm90::trims(self.variant.types.a).iter().map(|&trim| Self { trim, ..self });
         widths.min_by_key(time).unwrap_or(self)
     }
 

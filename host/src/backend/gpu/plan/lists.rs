@@ -8,7 +8,7 @@ use oxgemm_core::problem::{List, Offsets, Operand, Problem, Role};
 #[derive(Clone, Copy)]
 pub struct Lists<'a> {
     /// For each [`Role`]: the offsets, and their unit.
-    lists: [(&'a [usize], u32); 5],
+    lists: [(&'a [usize], u32); Role::ALL.len()],
     pub address: u64,
 }
 

@@ -10,6 +10,7 @@ use super::Planner;
 use super::access::adds_in_pairs;
 use super::candidate::Candidate;
 use super::repack::Repack;
+use super::scaling::Scaling;
 use crate::backend::gpu::scratch_layout::ALIGNMENT;
 
 const CAPACITY: usize = 64;
@@ -22,10 +23,11 @@ struct Key {
     /// For each that has a list: its length, the alignment of its entries, and whether the GPU holds it.
     lists: [Option<(u64, u32, bool)>; 3],
     epilogue: EpilogueConfig,
-    /// Uneven entries of a fused operand rule out some panels.
-    has_uneven_terms: bool,
+    /// Uneven entries of any operand rule out some panels.
+    has_uneven_entries: bool,
     adds_in_pairs: bool,
     permits_tf32: bool,
+    scaling: Option<Scaling>,
     planner: Planner,
 }
 
@@ -51,9 +53,10 @@ fn key(planner: &Planner, problem: &Problem<'_>) -> Option<Key> {
         operands: [a, b, &problem.c].map(detached),
         lists: [a, b, &problem.c].map(list),
         epilogue: EpilogueConfig::of(problem, Access::Scalar),
-        has_uneven_terms: problem.addend.iter().chain(&problem.bias).any(|term| term.batch.stride().is_none()),
+        has_uneven_entries: problem.operands().any(|(_, operand)| operand.batch.stride().is_none()),
         adds_in_pairs: adds_in_pairs(problem, false),
         permits_tf32: problem.permits_tf32(),
+        scaling: Scaling::of(problem),
         planner: *planner,
     })
 }

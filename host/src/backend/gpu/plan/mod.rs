@@ -9,7 +9,9 @@ mod cost;
 mod lists;
 mod memo;
 mod packed;
+mod quantize;
 mod repack;
+mod scaling;
 mod sm90;
 mod smem;
 mod step;
@@ -22,13 +24,14 @@ mod tuned;
 use std::num::NonZeroU32;
 
 use oxgemm_core::kernel::{Access, Family, Sm90, Target, VARIANTS, Variant};
-use oxgemm_core::problem::Problem;
+use oxgemm_core::problem::{Operation, Problem};
 
 use self::candidate::Candidate;
 pub use self::candidate::KernelConfig;
 pub use self::cost::hook;
 use self::packed::Packed;
 use self::repack::Repack;
+use self::scaling::Scaling;
 pub use self::step::{FamilyParams, Step};
 pub use self::steps::KernelPlan;
 pub use self::tensor::Tensor;
@@ -115,7 +118,8 @@ impl Planner {
     /// Calls `consider` with each candidate for a product, its repacking, and its clocks.
     fn each_product(&self, problem: &Problem<'_>, mut consider: impl FnMut(Candidate, &Repack, f64)) {
         let to_tensors = |along_k| Repack::to_tensors(problem, along_k, self.scratch_limit);
-        let (in_place, aligned) = (Repack::none(problem), to_tensors([false; 2]));
+        let scaling = Scaling::of(problem);
+        let (in_place, aligned) = (Repack::none(problem), to_tensors([scaling.is_some(); 2]));
         // For TF32, `wgmma`'s B must lie along k. Its A is quicker so, which may repay a copy if nothing else has one.
         let [for_tf32, for_swapped_tf32, k_major] = [[false, true], [true, false], [true; 2]]
             .map(|along_k| problem.permits_tf32().then(|| to_tensors(along_k)).flatten());
@@ -125,17 +129,22 @@ impl Planner {
         // The repacks for each variant as it is, and with its inputs swapped.
         let repacks = |variant: &Variant| match variant.family {
             _ if variant.rounds_to_tf32() && !problem.permits_tf32() => [None; 3],
+            Family::Sm90 | Family::Imma if scaling.is_some_and(|scaling| !scaling.suits(variant)) => [None; 3],
             Family::Sm90 if !self.permits_tma => [None; 3],
             Family::Sm90 if variant.rounds_to_tf32() => {
                 [for_tf32.as_ref(), k_major.as_ref(), for_swapped_tf32.as_ref()]
             }
             Family::Sm90 => [aligned.as_ref(), None, aligned.as_ref()],
             Family::Hmma => [in_pairs, aligned.as_ref().filter(|_| !self.is_outclassed(variant)), None],
+            Family::Imma => {
+                let is_outclassed = self.is_outclassed(variant) && scaling.is_some_and(|it| it.suits_sm90());
+                [aligned.as_ref().filter(|_| !is_outclassed), None, None]
+            }
             // It counts the values of k in 32 bits.
             Family::Unaligned if problem.depth() < Some(1 << 30) => [Some(&in_place), None, None],
             Family::Dmma if !self.props.has_fast_f64() => [None; 3],
             Family::Tmma | Family::Dmma => [Some(&in_place), aligned.as_ref().filter(|it| it.bytes() > 0), None],
-            Family::Gemv | Family::Fma | Family::Tiny => [Some(&in_place), None, None],
+            Family::Gemv | Family::Fma | Family::Decode | Family::Tiny => [Some(&in_place), None, None],
             _ => [None; 3],
         };
         let model = cost::Model::new(problem, &self.props);
@@ -166,6 +175,7 @@ impl Planner {
         let reduces = split_k > 1;
         let can_run = move |candidate: &Candidate| {
             let suits = match candidate.variant.family {
+                family if problem.operation == Operation::Quantize => return family == Family::Quantize,
                 Family::Realign => !reduces && access::is_realignment(problem),
                 Family::Stream | Family::Transpose | Family::Packed => !reduces,
                 Family::Reduce => reduces,

@@ -1,6 +1,8 @@
 //! What a launch of the sm90 kernel loads, and how.
 
-use oxgemm_core::kernel::{MMA_ROWS, REDUCE_BYTES, SYSTEM_BYTES, Sm90, Sm90Tiles, SmemLayout, TileLoad, panel};
+use oxgemm_core::kernel::{
+    InputConfig, MMA_ROWS, REDUCE_BYTES, SYSTEM_BYTES, ScaleStages, Sm90, Sm90Tiles, SmemLayout, TileLoad, panel,
+};
 
 use super::candidate::Candidate;
 use super::smem::launches_dependents_early;
@@ -16,11 +18,14 @@ pub struct Sm90Launch {
     candidate: Candidate,
     is_k_major: [bool; 2],
     pub tiles: Sm90Tiles,
+    /// For the scales of 8-bit inputs, from offset zero.
+    scale_stages: ScaleStages,
 }
 
 impl Sm90Launch {
-    /// For a product of that `shape`.
-    pub fn new(candidate: Candidate, shape: [u64; 2], is_k_major: [bool; 2]) -> Self {
+    /// For a product of that `shape`, whose kernel takes its `inputs` so.
+    pub fn new(candidate: Candidate, shape: [u64; 2], inputs: InputConfig) -> Self {
+        let is_k_major = [0, 1].map(|input| inputs.is_k_major(input));
         let (Candidate { variant, cluster, .. }, tile) = (candidate, candidate.tile());
         let loads = [0, 1].map(|input| {
             // A pair splits a k-major box between them, and each half starts on a whole swizzle.
@@ -34,7 +39,11 @@ impl Sm90Launch {
             let [len, edge_len] = [all.min(stride), all - edge_start].map(|len| len.next_multiple_of(unit));
             TileLoad { len, edge_len, edge_start }
         });
-        Self { candidate, is_k_major, tiles: Sm90Tiles { cols: tile[1], loads } }
+        let [rows, cols, _] = variant.tile;
+        let scales = [rows, if inputs.has_column_scales() { cols } else { cols / Sm90::part_cols(cols) }];
+        let scale_stages = variant.types.a.is_quantized().then(|| ScaleStages::new(scales, inputs.scales_each_step()));
+        let tiles = Sm90Tiles { cols: tile[1], loads };
+        Self { candidate, is_k_major, tiles, scale_stages: scale_stages.unwrap_or_default() }
     }
 
     /// The shared memory for `blocks` that each take up to `steps`.
@@ -44,7 +53,9 @@ impl Sm90Launch {
         let spare = if split_k > 1 { REDUCE_BYTES + SYSTEM_BYTES } else { 0 };
         // `wgmma` reads on past a short A, but past a short B it could leave the block's memory.
         let lens = [a.len, b.len.max(self.tiles.cols)];
-        let smem = Sm90::new(variant.types.a, variant.tile).smem(lens, steps, cluster[2] > 1, spare);
+        let geometry = Sm90::new(variant.types.a, variant.tile);
+        let mut smem = geometry.smem(lens, steps, cluster[2] > 1, spare + self.scale_stages.end);
+        smem.shared_bytes += self.scale_stages.end;
         // Prefetching delays the first loads, so it pays only if there is room to start beside a kernel like this one.
         let is_small = steps <= Sm90::OVERLAP && 2 * smem.shared_bytes < props.shared_bytes;
         let prefetches = is_small || blocks <= props.multiprocessors * variant.resident_blocks / 2;
@@ -54,6 +65,11 @@ impl Sm90Launch {
             launches_dependents_early: launches_dependents_early(props, blocks, steps),
             ..smem
         }
+    }
+
+    /// Those of the scales, which end that `smem`.
+    pub fn scale_stages(&self, smem: &SmemLayout) -> ScaleStages {
+        self.scale_stages.at(smem.shared_bytes - self.scale_stages.end)
     }
 
     /// The maps of [`Sm90Params`](oxgemm_core::kernel::Sm90Params) that are used, given the tensors of A, B and C.
@@ -66,7 +82,12 @@ impl Sm90Launch {
         };
         let edge =
             |i: usize| input(i, loads[i].edge_len).filter(|_| self.is_k_major[i] && loads[i].edge_len != loads[i].len);
-        let c = tensors[2].map(|tensor| (tensor, [panel(n), if is_swapped { Sm90::COL_STEP } else { MMA_ROWS }]));
+        let line = |c: Tensor| match (c.size, is_swapped) {
+            (2, _) => panel(n),
+            (_, false) => Sm90::WIDE_PANEL,
+            (_, true) => MMA_ROWS,
+        };
+        let c = tensors[2].map(|tensor| (tensor, [line(tensor), if is_swapped { Sm90::COL_STEP } else { MMA_ROWS }]));
         [input(0, loads[0].len), input(1, loads[1].len), c, edge(0), edge(1)]
     }
 }

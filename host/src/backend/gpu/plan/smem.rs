@@ -35,6 +35,7 @@ pub fn layout(props: &DeviceProps, candidate: Candidate, problem: &Problem<'_>, 
                 ..geometry.unaligned_smem(steps, cluster[2] > 1)
             }
         }
+        (Family::Decode, Some(geometry)) => geometry.smem(1),
         // An input that is absent needs no tile.
         (Family::Transpose, _) if problem.b.is_none() => {
             SmemLayout { shared_bytes: variant.shared_bytes / 2, ..SmemLayout::default() }

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use oxgemm_core::kernel::{
-    Access, CopyParams, EpilogueConfig, EpilogueParams, Family, InputConfig, InputCopies, PackedTile, Params,
-    Scheduler, Sm90Tiles, SmemLayout, Variant,
+    Access, CopyParams, EpilogueConfig, EpilogueParams, Family, InputConfig, InputCopies, InputScales, PackedTile,
+    Params, QuantizeTile, ScaleStages, Scheduler, Sm90Tiles, SmemLayout, Variant,
 };
 use oxgemm_core::problem::{Problem, Role};
 use oxgemm_core::ptx::KernelKey;
@@ -12,6 +12,8 @@ use oxgemm_core::ptx::KernelKey;
 use super::candidate::{Candidate, MOST_BLOCKS};
 use super::lists::Lists;
 use super::packed::Packed;
+use super::quantize::QuantizeTiling;
+use super::scaling::{self, Scaling};
 use super::sm90::{MapSpec, Sm90Launch};
 use super::tensor::Tensor;
 use super::{Planner, access, no_kernel, smem};
@@ -26,6 +28,7 @@ pub enum FamilyParams {
     Copies(InputCopies),
     /// A further copy, which the same launch makes.
     SecondCopy(Box<Params>),
+    Quantize(QuantizeTile),
 }
 
 /// A kernel, and all that it is launched with.
@@ -38,6 +41,8 @@ pub struct Step<'a> {
     pub grid: [u32; 2],
     pub family_params: FamilyParams,
     pub params: Params,
+    /// What a product of 8-bit inputs takes after those.
+    pub scales: Option<Box<InputScales>>,
     /// Whether its output is the call's C, and not scratch.
     pub writes_c: bool,
 }
@@ -64,6 +69,10 @@ impl<'a> Step<'a> {
         for ((access, _), (_, is_wide)) in accesses.iter_mut().zip(packed.iter().flat_map(Packed::units)) {
             *access = if is_wide { Access::Vector } else { Access::Scalar };
         }
+        let quantizing = QuantizeTiling::of(problem);
+        if let (Some((tiling, _)), Some(x)) = (&quantizing, &problem.a) {
+            [accesses[0].0, accesses[2].0] = [x, &problem.c].map(|operand| access::of_quantizing(operand, tiling));
+        }
         // An operand that is absent is never read, so C can fill its place.
         let matrix = |role: Role, (access, tensor): &(Access, Option<Tensor>)| {
             let operand =
@@ -74,14 +83,18 @@ impl<'a> Step<'a> {
         let [addend, bias] = [Role::Addend, Role::Bias]
             .map(|role| problem.get(role).map_or(c, |_| matrix(role, &(Access::Scalar, None))));
 
-        let (scheduler, grid, steps) = schedule(planner, product, &candidate, packed.as_ref());
+        let own_tile = packed.map(|it| it.packing.tile()).or(quantizing.map(|(it, _)| [1, it.tile[0], it.tile[1]]));
+        let (scheduler, grid, steps) = schedule(planner, product, &candidate, own_tile);
         let tiled = || smem::layout(&planner.props, candidate, problem, grid[0], steps);
+        let scaled = |inputs| Scaling::of(problem).map_or(inputs, |scaling| scaling.config(&candidate, inputs));
+        let mut scale_stages = ScaleStages::default();
         let (smem, family_params, inputs) = match (variant.family, packed, variant.multistage()) {
             (Family::Sm90, ..) => {
-                let is_k_major = [!a.column_major, b.column_major];
-                let launch = Sm90Launch::new(candidate, product.c.shape(), is_k_major);
-                let own = FamilyParams::Sm90(launch.tiles, launch.maps(accesses.map(|(_, tensor)| tensor)));
-                (launch.smem(&planner.props, grid[0], steps), own, InputConfig::sm90(is_swapped, is_k_major))
+                let inputs = scaled(InputConfig::sm90(is_swapped, [!a.column_major, b.column_major]));
+                let launch = Sm90Launch::new(candidate, product.c.shape(), inputs);
+                let smem = launch.smem(&planner.props, grid[0], steps);
+                scale_stages = launch.scale_stages(&smem);
+                (smem, FamilyParams::Sm90(launch.tiles, launch.maps(accesses.map(|(_, tensor)| tensor))), inputs)
             }
             (_, Some(Packed { shared_bytes, packing, .. }), _) => (
                 SmemLayout { shared_bytes, ..SmemLayout::default() },
@@ -93,9 +106,15 @@ impl<'a> Step<'a> {
                 let has_chunks = [a, b].map(|input| family == Family::Fma || input.access == Access::Vector);
                 let mut factors = problem.a.iter().chain(&problem.b);
                 let copies_halves = factors.any(|input| input.entry_zeros() < input.element.size().ilog2());
-                (tiled(), FamilyParams::Copies(copies), InputConfig::multistage(has_chunks, copies_halves))
+                (tiled(), FamilyParams::Copies(copies), scaled(InputConfig::multistage(has_chunks, copies_halves)))
             }
-            _ => (tiled(), FamilyParams::None, InputConfig::default()),
+            _ => match quantizing.map(|(tiling, scales)| tiling.params(scales, lists.address_of(&scales.operand))) {
+                Some(tile) => {
+                    let has_chunks = [a, c].map(|matrix| matrix.access == Access::Vector);
+                    (tiled(), FamilyParams::Quantize(tile), InputConfig::quantize(has_chunks, tile.sharing_lanes == 0))
+                }
+                None => (tiled(), FamilyParams::None, scaled(InputConfig::default())),
+            },
         };
         let (scalars, rng) = (problem.epilogue_scalars().map(Into::into), problem.post_ops.rng.unwrap_or_default());
         let epilogue = EpilogueParams { scalars, c, addend, bias, rng };
@@ -103,8 +122,9 @@ impl<'a> Step<'a> {
             (product.c.shape(), problem.depth().unwrap_or(0), problem.input_scalars().map(Into::into));
         let params = Params { m, n, k, scheduler, cluster, smem, a, b, input_scalars, epilogue };
         let epilogue = EpilogueConfig::of(problem, c.access);
-        let key = KernelKey { types: problem.types(), arch: planner.props.arch(), inputs, epilogue };
-        Ok(Self { problem: *problem, variant, key, grid, family_params, params, writes_c: false })
+        let key = KernelKey { types: product.types(), arch: planner.props.arch(), inputs, epilogue };
+        let scales = scaling::params(product, scale_stages, lists).map(Box::new);
+        Ok(Self { problem: *problem, variant, key, grid, family_params, params, scales, writes_c: false })
     }
 
     /// Has this launch make the `second` copy too, if it can.
@@ -118,19 +138,20 @@ impl<'a> Step<'a> {
     }
 }
 
-/// The scheduler, the grid, and the most steps along k that a block takes over all of its tiles.
+/// The scheduler, the grid, and the most steps along k that a block takes over all of its tiles. Some kernels
+/// have their `own_tile` of entries, rows and columns for each launch.
 fn schedule(
     planner: &Planner,
     problem: &Problem<'_>,
     candidate: &Candidate,
-    packed: Option<&Packed>,
+    own_tile: Option<[u32; 3]>,
 ) -> (Scheduler, [u32; 2], u32) {
     let Candidate { variant, cluster: [.., cluster_k], split_k, .. } = *candidate;
     let wave = (planner.props.multiprocessors * variant.resident_blocks / candidate.cluster_len()).max(1);
     // A wave of products reads the least when it is about square. A GEAM's tiles share nothing, and go row by row.
     let [rows, cols] = candidate.footprint();
     let band = problem.depth().map_or(1, |_| (wave * cols / rows).isqrt().max(1));
-    let [entries, rows, cols] = packed.map_or([1, rows, cols], |packed| packed.packing.tile());
+    let [entries, rows, cols] = own_tile.unwrap_or([1, rows, cols]);
     let groups = problem.c.batch.entries().div_ceil(entries.into());
     let steps = candidate.steps(problem.depth().unwrap_or(split_k.into()));
     let scheduler = Scheduler::new(groups, problem.c.shape(), [rows, cols], band, steps, [split_k, cluster_k]);
@@ -164,6 +185,10 @@ impl fmt::Display for Step<'_> {
                 let [entries, rows, cols] = packed.tile();
                 write!(f, " that each take {entries} of {rows}×{cols}")?;
             }
+            (_, FamilyParams::Quantize(QuantizeTile { shape: [rows, cols], pass, .. })) => {
+                let part = ["", ", for the scales", ", for the values"][*pass as usize];
+                write!(f, " that each take {rows}×{cols}{part}")?;
+            }
             ([1, 1, 1], _) => {}
             ([_, 1, 1], _) => write!(f, " in pairs that share {}", shared[0])?,
             ([1, _, 1], _) => write!(f, " in pairs that share {}", shared[1])?,
@@ -174,6 +199,9 @@ impl fmt::Display for Step<'_> {
         }
         if self.variant.rounds_to_tf32() {
             f.write_str(", inputs rounded to TF32")?;
+        }
+        if self.key.inputs.scales_each_step() {
+            f.write_str(", scaled at each step")?;
         }
         let operands = [(Role::A, a), (Role::B, b), (Role::C, &epilogue.c)].into_iter();
         operands.filter(|(role, _)| self.problem.get(*role).is_some()).try_for_each(|(role, matrix)| {

@@ -1,11 +1,12 @@
 //! A plan: the planner's choice for a problem, and the list of steps that it comes to.
 
-use oxgemm_core::problem::{Operand, Problem, Role, dim};
+use oxgemm_core::kernel::{QuantizePass, QuantizeTile};
+use oxgemm_core::problem::{Operand, Operation, Problem, Role, ScalarArg, dim};
 
 use super::candidate::{Candidate, KernelConfig, partials};
 use super::lists::Lists;
 use super::repack::{Repack, copy_of};
-use super::step::Step;
+use super::step::{FamilyParams, Step};
 use super::{Planner, no_kernel};
 use crate::error::Error;
 use crate::lower::normalise::normalise;
@@ -47,13 +48,33 @@ impl<'a> KernelPlan<'a> {
         lists.address + (lists.count() * size_of::<u64>()) as u64
     }
 
+    fn geam(&self, problem: &Problem<'a>, split_k: u32, lists: &Lists<'_>) -> Result<Step<'a>, Error> {
+        let candidate = self.planner.for_geam(problem, split_k).ok_or_else(|| no_kernel(problem))?;
+        Step::new(&self.planner, problem, candidate, lists)
+    }
+
+    /// One pass, or else two after the `scales` are cleared.
+    fn quantizing_steps(&self, scales: &Operand<'a>, lists: &Lists<'_>) -> Result<Vec<Step<'a>>, Error> {
+        let mut steps = vec![Step::new(&self.planner, &self.problem, self.candidate, lists)?];
+        let mut last = Step { writes_c: true, ..steps[0].clone() };
+        let FamilyParams::Quantize(QuantizeTile { pass: pass @ QuantizePass::Scales, .. }) = &mut last.family_params
+        else {
+            return Ok(vec![last]);
+        };
+        *pass = QuantizePass::Values;
+        let zeros = normalise(Problem { alpha: ScalarArg::ZERO, ..Problem::copy(*scales, *scales) });
+        steps.insert(0, self.geam(&zeros.ok_or_else(|| no_kernel(&self.problem))?, 1, lists)?);
+        steps.push(last);
+        Ok(steps)
+    }
+
     /// The steps in order, with scratch at that address.
     pub fn steps(&self, scratch: u64) -> Result<Vec<Step<'a>>, Error> {
         let (Repack { copy_bytes, along_k, tiling }, lists) = (self.repack, self.lists(scratch));
-        let geam = |problem: Problem<'a>, split_k: u32| {
-            let candidate = self.planner.for_geam(&problem, split_k).ok_or_else(|| no_kernel(&problem))?;
-            Step::new(&self.planner, &problem, candidate, &lists)
-        };
+        let geam = |problem: Problem<'a>, split_k: u32| self.geam(&problem, split_k, &lists);
+        if let (Operation::Quantize, [Some(scales), _]) = (self.problem.operation, &self.problem.scales) {
+            return self.quantizing_steps(&scales.operand, &lists);
+        }
         // Steps are large, so moving them to a longer list takes as long as making one.
         let mut steps: Vec<Step<'a>> = Vec::with_capacity(3);
         for panel in tiling.panels() {

@@ -8,6 +8,8 @@ use oxgemm_core::problem::{Offsets, Operand, Role};
 pub struct Tensor {
     /// What the distances of entries count from.
     pub address: u64,
+    /// The bytes in an element.
+    pub size: u32,
     /// Whether the lines are the operand's columns.
     pub column_major: bool,
     /// The elements in a line, the lines in a plane, and the steps along each of the entry axes.
@@ -47,6 +49,7 @@ impl Tensor {
         let plane = line_stride.checked_mul(lines.len).filter(|&plane| distance == 0 && plane < Self::STRIDE_LIMIT);
         let tensor = Self {
             address,
+            size,
             column_major,
             lens: [line.len, lines.len, distance.min(far - 1) / near + 1, distance / far + 1],
             strides: [line_stride, plane.unwrap_or(near), plane.unwrap_or(far)],
@@ -69,10 +72,10 @@ impl Tensor {
         Self::orientations(operand, role, along_k).into_iter().find_map(|column_major| Self::new(operand, column_major))
     }
 
-    /// The same for the sm90 kernel, whose TF32 B must lie along k, and whose TF32 A had better.
+    /// The same for the sm90 kernel. All but 16-bit inputs must lie along k, though a TF32 A only had better.
     pub fn of_sm90_input(operand: &Operand<'_>, role: Role) -> Option<Self> {
-        let is_tf32 = !operand.element.is_half();
-        let any = || Self::of_input(operand, role, false).filter(|_| role == Role::A);
-        Self::of_input(operand, role, is_tf32).or_else(any)
+        let any =
+            || Self::of_input(operand, role, false).filter(|_| role == Role::A && !operand.element.is_quantized());
+        Self::of_input(operand, role, !operand.element.is_half()).or_else(any)
     }
 }

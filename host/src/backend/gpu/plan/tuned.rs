@@ -8,6 +8,7 @@ use oxgemm_core::problem::{Operand, Problem, Role, ScalarArg};
 use oxgemm_core::{ElementType, Types};
 
 use super::candidate::{Candidate, KernelConfig};
+use super::scaling::Scaling;
 use super::steps::KernelPlan;
 use super::tensor::Tensor;
 use super::{Overrides, Planner};
@@ -42,6 +43,7 @@ struct Kind {
     permits_tf32: bool,
     /// Whether it is a product with a beta.
     is_update: bool,
+    scaling: Option<Scaling>,
     extent: [u64; 3],
     depth: Option<u64>,
     /// Whether A, B and C lie column by column, and whether their lines are contiguous and aligned.
@@ -56,6 +58,7 @@ impl Kind {
             types: (problem.types(), problem.c.element),
             permits_tf32: problem.permits_tf32(),
             is_update: problem.depth().is_some() && problem.beta != ScalarArg::ZERO,
+            scaling: Scaling::of(problem),
             extent: problem.extent(),
             depth: problem.depth(),
             layouts: [Role::A, Role::B, Role::C].map(|role| problem.get(role).map(layout)),

@@ -2,7 +2,7 @@
 
 use oxgemm_core::epilogue::RngCounter;
 use oxgemm_core::problem::{Axis, Batch, Operand, Problem, ScalarArg};
-use oxgemm_core::{ElementType, bf16, c64, f16};
+use oxgemm_core::{ElementType, bf16, c64, f8e4m3, f8e5m2, f16};
 
 use crate::backend::gpu::Gpu;
 use crate::backend::gpu::driver::stream::{Queue, Scratch};
@@ -46,6 +46,8 @@ pub struct Workload<'q> {
     /// The bytes from one set's A, B and C to the next's.
     pitches: [u64; 3],
     operands: [Scratch<'q>; 3],
+    /// Ones, which are all the scales of 8-bit inputs.
+    scales: Scratch<'q>,
     /// The result that every plan must give.
     expected: Scratch<'q>,
     /// Twice the cache's size, and room for one product's result.
@@ -66,12 +68,24 @@ impl<'q> Workload<'q> {
         let take = |role: usize| queue.scratch((sets * pitches[role] + PERIODS[0] * size_of::<c64>() as u64) as usize);
         let (operands, expected) = ([take(0)?, take(1)?, take(2)?], queue.scratch(pitches[2] as usize)?);
         let spare = queue.scratch(2 * cache as usize + (2 << 20))?;
-        Ok(Self { gpu, queue, shape, sets, pitches, operands, expected, spare })
+        let counts = shape.problem([0; 3]).scales.map(|scales| scales.map_or(0, |scales| scales.operand.elements()));
+        let ones = vec![1.0f32; counts[0].max(counts[1]).max(1) as usize];
+        let scales = queue.scratch(size_of_val(&ones[..]))?;
+        // SAFETY: both have that many bytes.
+        unsafe { queue.upload(scales.address, ones.as_ptr().cast(), size_of_val(&ones[..])) }?;
+        Ok(Self { gpu, queue, shape, sets, pitches, operands, scales, expected, spare })
+    }
+
+    /// The shape's problem, with A, B and C at these addresses.
+    fn problem_at(&self, addresses: [u64; 3]) -> Problem<'static> {
+        let mut problem = self.shape.problem(addresses);
+        problem.scales.iter_mut().flatten().for_each(|scales| scales.operand.address = self.scales.address);
+        problem
     }
 
     /// The problem of call number `call`.
     pub fn problem(&self, call: u64) -> Problem<'static> {
-        self.shape.problem([0, 1, 2].map(|role| self.operands[role].address + call % self.sets * self.pitches[role]))
+        self.problem_at([0, 1, 2].map(|role| self.operands[role].address + call % self.sets * self.pitches[role]))
     }
 
     /// Queues a problem on the workload's own memory, by the plan that the estimates select.
@@ -90,9 +104,10 @@ impl<'q> Workload<'q> {
             self.sets * self.pitches[2] / u64::from(output.size()),
         );
         self.compute(Problem { alpha: ScalarArg::ZERO, ..Problem::copy(all, all) })?;
+        let range = if matches!((data, element), (Data::Random, ElementType::I8)) { 127.0 } else { 1.0 };
         (0..2).try_for_each(|input| {
             let bytes: Vec<u8> =
-                (0..PERIODS[input]).flat_map(|index| stored(element, data.value(input, index))).collect();
+                (0..PERIODS[input]).flat_map(|index| stored(element, data.value(input, index) * range)).collect();
             // SAFETY: the spare memory is longer than a period of any type.
             unsafe { self.queue.upload(self.spare.address, bytes.as_ptr(), bytes.len()) }?;
             let (period, len) = (PERIODS[input], self.sets * self.pitches[input] / u64::from(element.size()));
@@ -105,7 +120,7 @@ impl<'q> Workload<'q> {
     /// Computes the first set's result from [`Data::Integers`], and checks some of its elements on the CPU.
     pub fn compute_expected(&self) -> Result<(), Error> {
         let [a, b, c] = self.shape.operands();
-        let problem = self.shape.problem([self.operands[0].address, self.operands[1].address, self.expected.address]);
+        let problem = self.problem_at([self.operands[0].address, self.operands[1].address, self.expected.address]);
         self.compute(if problem.depth().is_some() { Problem { beta: ScalarArg::ZERO, ..problem } } else { problem })?;
         let value = |input: usize, place: [u64; 3]| {
             let axes = [a, b].map(|it| [it.batch.axes[0], it.rows, it.cols])[input];
@@ -170,6 +185,9 @@ fn stored(element: ElementType, value: c64) -> impl Iterator<Item = u8> {
     let bits = match element {
         ElementType::F16 => f16::from_f64(value.re).to_bits().into(),
         ElementType::Bf16 => bf16::from_f64(value.re).to_bits().into(),
+        ElementType::F8E4M3 => f8e4m3::from_f32(value.re as f32).to_bits().into(),
+        ElementType::F8E5M2 => f8e5m2::from_f32(value.re as f32).to_bits().into(),
+        ElementType::I8 => (value.re as i8 as u8).into(),
         ElementType::F32 | ElementType::C32 => single(value.re) | single(value.im) << 32,
         ElementType::F64 | ElementType::C64 => u128::from(value.re.to_bits()) | u128::from(value.im.to_bits()) << 64,
         _ => unreachable!("shapes hold elements"),

@@ -9,7 +9,7 @@ mod operand;
 mod tests;
 mod transfer;
 
-use oxgemm_core::problem::{Axis, Batch, Operand, Problem, ScalarArg, dim};
+use oxgemm_core::problem::{Axis, Batch, Blocks, Operand, Problem, ScalarArg, dim};
 
 use self::operand::{PANELS_IN_FLIGHT, StagedOperand};
 use super::tiling::{Order, Panel, Tiling};
@@ -64,11 +64,12 @@ impl<'a> Staging<'a> {
     }
 
     fn tiled(problem: &Problem<'a>, tiling: Tiling) -> Self {
-        let like_c = |operand| StagedOperand::new(operand, [dim::M, dim::N], &tiling);
+        let like_c = |operand| StagedOperand::new(operand, [dim::M, dim::N], [Blocks::SINGLES; 2], &tiling);
         let scalars =
             [problem.alpha, problem.beta].into_iter().filter_map(|scalar| stored(scalar, problem)).map(like_c);
-        let operands =
-            problem.operands().map(|(role, operand)| StagedOperand::new(*operand, problem.dims(role), &tiling));
+        let operands = problem
+            .operands()
+            .map(|(role, operand)| StagedOperand::new(*operand, problem.dims(role), problem.blocks(role), &tiling));
         let accumulators = Operand { element: problem.types().accumulator, ..problem.c };
         let accumulators = (tiling.counts()[dim::K] > 1).then(|| like_c(accumulators).in_one_slot());
         Self { problem: *problem, tiling, operands: scalars.chain(operands).collect(), accumulators }

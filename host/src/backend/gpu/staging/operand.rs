@@ -2,7 +2,7 @@
 
 use std::array::from_fn;
 
-use oxgemm_core::problem::{Axis, Batch, Operand, dim};
+use oxgemm_core::problem::{Axis, Batch, Blocks, Operand, dim};
 
 use crate::backend::gpu::scratch_layout::{ALIGNMENT, packed};
 use crate::backend::gpu::tiling::{Panel, Tiling};
@@ -33,6 +33,8 @@ pub struct StagedOperand<'a> {
     host: Operand<'a>,
     /// The tiling's dimension for each of its entries, rows and columns.
     dims: [usize; 3],
+    /// What its rows and columns stand for, if it holds scales.
+    blocks: [Blocks; 2],
     /// Whether it changes along each. What a zero stride repeats is copied once.
     varies: [bool; 3],
     pub slots: u64,
@@ -43,10 +45,16 @@ pub struct StagedOperand<'a> {
 
 impl<'a> StagedOperand<'a> {
     /// `host`, a normalised operand whose rows and columns go along these dimensions of `tiling`, with a few slots.
-    pub fn new(host: Operand<'a>, [rows, cols]: [usize; 2], tiling: &Tiling) -> Self {
+    pub fn new(host: Operand<'a>, [rows, cols]: [usize; 2], blocks: [Blocks; 2], tiling: &Tiling) -> Self {
         let varies = [host.batch.entries() > 1, host.rows.stride != 0, host.cols.stride != 0];
-        let mut operand = Self { host, dims: [dim::BATCH, rows, cols], varies, slots: 0, slot_bytes: 0, at: 0 };
-        let bytes = operand.slice(&tiling.panel(0)).layout().map(|(_, bytes)| bytes.next_multiple_of(ALIGNMENT));
+        let mut operand = Self { host, dims: [dim::BATCH, rows, cols], blocks, varies, slots: 0, slot_bytes: 0, at: 0 };
+        // A later panel can reach into a block more than the first.
+        let mut largest = operand.slice(&tiling.panel(0));
+        for (axis, (dim, all)) in [(rows, host.rows.len), (cols, host.cols.len)].into_iter().enumerate() {
+            largest.len[1 + axis] =
+                blocks[axis].most_in(tiling.panel_len[dim]).min(if varies[1 + axis] { all } else { 1 });
+        }
+        let bytes = largest.layout().map(|(_, bytes)| bytes.next_multiple_of(ALIGNMENT));
         operand.slot_bytes = bytes.unwrap_or(u64::MAX);
         // One that changes with every panel needs a slot for each in flight.
         let innermost = tiling.counts().iter().rposition(|&count| count > 1);
@@ -94,7 +102,9 @@ impl<'a> StagedOperand<'a> {
     /// About the bytes that cross to the GPU for it.
     pub fn traffic(&self, tiling: &Tiling) -> u64 {
         let lost = self.repeats(tiling).filter(|&along| self.slices_from(along, tiling) > self.slots);
-        let lens = (0..3).filter(|&own| self.varies[own]).map(|own| tiling.extent[self.dims[own]]);
+        let lens = (0..3)
+            .filter(|&own| self.varies[own])
+            .map(|own| [tiling.extent[dim::BATCH], self.host.rows.len, self.host.cols.len][own]);
         lens.chain(lost.map(|along| tiling.counts()[along])).fold(self.host.element.size().into(), u64::saturating_mul)
     }
 
@@ -109,8 +119,13 @@ impl<'a> StagedOperand<'a> {
         self.at + self.number(tiling, panel) % self.slots * self.slot_bytes
     }
 
+    fn in_blocks(&self, panel: &Panel) -> Panel {
+        panel.in_blocks([self.dims[1], self.dims[2]], self.blocks)
+    }
+
     /// What `panel` needs of it.
     pub fn slice(&self, panel: &Panel) -> HostSlice<'a> {
+        let panel = self.in_blocks(panel);
         let own = |all: [u64; 4], repeated| from_fn(|i| if self.varies[i] { all[self.dims[i]] } else { repeated });
         HostSlice {
             host: Operand { conjugate: false, ..self.host },
@@ -121,8 +136,8 @@ impl<'a> StagedOperand<'a> {
 
     /// The operand that stands for it in `panel`, with scratch at that address.
     pub fn on_gpu(&self, tiling: &Tiling, panel: &Panel, scratch: u64) -> Operand<'a> {
-        let (mut operand, _) = self.slice(panel).layout().expect("no panel is larger than the first");
-        (operand.rows.len, operand.cols.len) = (panel.len[self.dims[1]], panel.len[self.dims[2]]);
+        let (mut operand, _) = self.slice(panel).layout().expect("no slice is larger than a slot");
+        [operand.rows.len, operand.cols.len] = [1, 2].map(|own| self.in_blocks(panel).len[self.dims[own]]);
         Operand { address: scratch + self.offset(tiling, panel), conjugate: self.host.conjugate, ..operand }
     }
 }

@@ -46,7 +46,7 @@ impl Model<'_> {
         let is = |family: Family| variant.family == family;
         #[rustfmt::skip]
         let flags: [bool; FLAGS] = [
-            is(Family::Sm90), is(Family::Unaligned), is(Family::Gemv), is(Family::Tmma) || is(Family::Hmma),
+            is(Family::Sm90), is(Family::Unaligned), is(Family::Gemv), is(Family::Tmma) || is(Family::Hmma) || is(Family::Imma),
             is(Family::Dmma), is(Family::Fma), is(Family::Tiny), model.types.a.is_complex(), model.uses_beta, is_swapped,
             cluster[0] > 1, cluster[1] > 1, split_k > 1.0, model.k_major[0], model.k_major[1], is_copied[0], is_copied[1],
             is_aligned[0], is_aligned[1], is_aligned[2],

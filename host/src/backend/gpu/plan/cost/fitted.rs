@@ -15,6 +15,8 @@ unaligned { launch: 2230.0, pdl_launch: 678.0, min_line: 8.16, straddle: 1.12, m
   load_rate: 54.6, reduce: 22.5, reduce_row: 6.97, reduce_tail: 0.452, store: 0.0152, scalar_store: 0.0262,
   odd_store: 0.448, warp: 142.0, step_latency: 965.0, k_latency: 5.98, byte_latency: 0.01, row_latency: 3.5,
   epilogue: 8280.0, addend: 0.525, exposed: 0.674 }
+decode { launch: 3000.0, run: 400.0, step_latency: 1500.0, wave: 2000.0, exposed: 0.5 }
+sums { wait: 100.0, add: 0.6, column: 0.7, convert: 1.0 }
 multistage { launch: 1990.0, wait: 211.0, prologue: 0.166, min_line: 97.6, straddle: 1.25, copy_rate: 71.5,
   complex_copy: 0.831, barrier: 316.0, exposed: 0.168, store_rate: 87.1, scalar_store: 0.0627, reduce_rate: 64.9,
   warp: 237.0, full_warps: 5.41, load_latency: 1270.0, widen: 3240.0, copy_issue: 0.731, epilogue: 17.0, addend: 1.49,
@@ -33,7 +35,9 @@ Sm90 [1.0, 0.159] { hopper_half_192x192: [1.29, 0.157], hopper_half_192x160: [1.
   hopper_half_64x128: [1.22, 1.1], hopper_half_64x64: [0.544, 0.339], hopper_half_64x32: [0.607, 0.337],
   hopper_f32_128x256: [1.23, 0.0294], hopper_f32_128x192: [1.04, 0.156], hopper_f32_128x128: [1.02, 0.305],
   hopper_f32_128x64: [0.844, 1.05], hopper_f32_64x128: [1.49, 0.164], hopper_f32_64x64: [0.747, 0.314],
-  hopper_f32_64x32: [0.711, 0.162] }
+  hopper_f32_64x32: [0.711, 0.162], hopper_byte_128x256 | hopper_byte_128x192 | hopper_byte_128x128 |
+  hopper_byte_128x96 | hopper_byte_128x64 | hopper_byte_128x32 | hopper_byte_64x128 | hopper_byte_64x64 |
+  hopper_byte_64x32: [1.0, 0.159] }
 Unaligned [1.12] { mma_half_64x64x64: [1.02], mma_half_64x64x32: [1.35], mma_half_64x64x16: [1.02] }
 Gemv [1.02] { dot_half_1x8 | dot_half_1x64: [1.07], dot_f32_1x8: [0.875], dot_f32_1x64: [0.997], dot_f64_1x8: [1.05],
   dot_f64_1x32: [1.08], dot_c32_1x8: [0.873], dot_c32_1x32: [1.08], dot_c64_1x8: [1.07], dot_c64_1x32: [1.11] }
@@ -42,6 +46,9 @@ Hmma [0.789, 0.00241, 0.117, 0.0465] { hmma_half_256x128: [0.93, 0.00236, 0.131,
   hmma_half_128x128x32: [0.657, 0.00219, 0.108, 0.0386], hmma_half_64x128: [0.884, 0.00267, 0.107, 0.0556],
   hmma_half_64x64: [0.806, 0.00228, 0.148, 0.0306], hmma_half_64x64x32: [1.15, 0.00292, 0.0678, 0.0976],
   hmma_half_16x32: [0.634, 0.00212, 0.128, 0.0375], hmma_half_16x16: [0.787, 0.00259, 0.163, 0.045] }
+Imma [0.763, 0.00237, 0.112, 0.0442] { imma_byte_128x128 | imma_byte_64x64 |
+  imma_byte_16x32: [0.763, 0.00237, 0.112, 0.0442] }
+Decode [1.8] { decode_byte_64x64: [1.8] }
 Tmma [0.797, 0.0208, 0.105, 0.471] { tmma_f32_128x128: [0.92, 0.0154, 0.151, 0.374],
   tmma_f32_64x64: [0.738, 0.0187, 0.107, 0.492], tmma_f32_64x64x16: [0.803, 0.0276, 0.0861, 0.566],
   tmma_f32_32x64: [0.766, 0.0218, 0.107, 0.689], tmma_f32_32x32: [0.769, 0.0224, 0.0865, 0.324] }

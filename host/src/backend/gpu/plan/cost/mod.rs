@@ -1,6 +1,7 @@
 //! Estimates how long a candidate takes, in clocks. The estimates only have to rank candidates.
 
 mod constants;
+mod decode;
 mod features;
 mod gemv;
 pub mod hook;
@@ -10,14 +11,15 @@ mod sm90;
 mod unaligned;
 
 use oxgemm_core::kernel::{
-    Access, BLOCK_THREADS, Family, REDUCE_TOGETHER, SYSTEM_BYTES, SmemLayout, Variant, reduce_groups,
+    Access, BLOCK_THREADS, Family, InputConfig, REDUCE_TOGETHER, SYSTEM_BYTES, SmemLayout, Variant, reduce_groups,
 };
 use oxgemm_core::problem::{Operand, Problem, ScalarArg};
 use oxgemm_core::{ElementType, Types};
 
 use self::constants::Constants;
 use self::network::Network;
-use super::{Candidate, DeviceProps, Packed, Planner, Repack, access};
+use super::quantize::QuantizeTiling;
+use super::{Candidate, DeviceProps, Packed, Planner, Repack, Scaling, access};
 
 /// What the estimates for one product share.
 #[derive(Clone, Copy)]
@@ -27,6 +29,7 @@ pub struct Model<'a> {
     extent: [u64; 3],
     depth: f64,
     types: Types,
+    output: ElementType,
     /// Bytes in an element of the inputs, of C and of the accumulators, and in all of A, B and C.
     sizes: [f64; 3],
     bytes: f64,
@@ -40,6 +43,7 @@ pub struct Model<'a> {
     stores_async: [bool; 2],
     /// The instructions that activate and round a result, if it is stored so and if not.
     post_ops: [f64; 2],
+    scaling: Option<Scaling>,
 }
 
 /// What a candidate asks of its blocks.
@@ -103,6 +107,7 @@ impl Model<'_> {
             extent: problem.extent(),
             depth: a.cols.len as f64,
             types,
+            output: c.element,
             sizes: [types.a, c.element, types.accumulator].map(|element| element.size().into()),
             bytes: bytes(a) + bytes(b) + bytes(c) * if uses_beta { 2.0 } else { 1.0 },
             fma_cost: fma_cost.into(),
@@ -112,6 +117,7 @@ impl Model<'_> {
             stores_async: [false, true]
                 .map(|is_swapped| access::async_store(problem, is_swapped, Access::Tma).is_some()),
             post_ops: activation.map(|instructions| instructions + rounding),
+            scaling: Scaling::of(problem),
         }
     }
 
@@ -186,10 +192,11 @@ impl Model<'_> {
         let product = match (variant.multistage(), variant.family) {
             (Some(multistage), _) => grid.multistage(multistage),
             (_, Family::Sm90) => grid.sm90(),
+            (_, Family::Decode) => grid.decode(),
             (_, Family::Unaligned) => grid.unaligned(),
             _ => grid.gemv(),
         };
-        // Only `f32` has a reduction tile that suits few splits of a large C.
+        // Wider accumulators have other reduction tiles, so their stores are fitted apart.
         let (c, elements) = (&self.constants.reduce, panel.map(|len| len as f64).iter().product::<f64>() / sms);
         let store = if self.types.accumulator == ElementType::F32 { c.store_f32 } else { c.store };
         let reduction = |splits: f64| elements * self.sizes[2] * (splits / c.load_rate + store) + c.split * splits;
@@ -218,10 +225,15 @@ impl Model<'_> {
 }
 
 impl Grid<'_> {
+    /// `inputs`, with how it scales any 8-bit ones.
+    fn scaled(&self, inputs: InputConfig) -> InputConfig {
+        self.model.scaling.map_or(inputs, |scaling| scaling.config(self.candidate, inputs))
+    }
+
     /// Whether its results leave while the next tile is multiplied.
     fn stores_async(&self) -> bool {
-        let Candidate { variant, cluster, split_k, is_swapped, .. } = *self.candidate;
-        variant.family == Family::Sm90 && cluster[2] * split_k == 1 && self.model.stores_async[usize::from(is_swapped)]
+        access::may_store_async(self.candidate, self.model.output)
+            && self.model.stores_async[usize::from(self.candidate.is_swapped)]
     }
 
     /// What reading C's old value multiplies the time to store it by, where it `costs` so much.
@@ -302,6 +314,7 @@ pub fn summing(candidate: &Candidate, problem: &Problem<'_>, planner: &Planner) 
             let elements = packed.packing.tile().iter().product::<u32>().max(1024);
             (packed.tiles(extent), elements * if is_wide { 12 } else { 20 })
         }
+        Family::Quantize => (QuantizeTiling::of(problem)?.0.count(extent)?, 1),
         Family::Realign => (tiles, m * n),
         Family::Stream if problem.a.iter().chain(&problem.b).any(Operand::is_column_major) => (tiles, 32 * m * n),
         Family::Stream => (tiles, 4 * m * n),

@@ -1,6 +1,6 @@
 //! What a multiprocessor does with the multistage kernels.
 
-use oxgemm_core::kernel::{Family, Multistage, WARP};
+use oxgemm_core::kernel::{Family, InputConfig, Multistage, WARP};
 use oxgemm_core::ptx::Arch;
 
 use super::{Grid, overlap};
@@ -16,6 +16,10 @@ impl Grid<'_> {
         let has_wide_dmma = model.props.capability == 90 && model.props.arch() == Arch::Sm90;
         let peak = match family {
             Family::Hmma => 1024.0,
+            Family::Imma => match self.scaled(InputConfig::default()) {
+                inputs if inputs.are_integers() && !inputs.scales_each_step() => 2048.0,
+                _ => 800.0,
+            },
             Family::Tmma => 512.0,
             Family::Dmma => (if has_wide_dmma { 128.0 } else { 64.0 }) / if types.a.is_complex() { 4.0 } else { 1.0 },
             _ => 128.0 / model.fma_cost,

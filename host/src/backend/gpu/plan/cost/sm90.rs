@@ -3,7 +3,7 @@
 //! A wide tile loads less for each multiply-add. A narrow one wastes less at ragged edges, leaves fewer multiprocessors
 //! idle, and has less left to store at the very end.
 
-use oxgemm_core::kernel::TileLoad;
+use oxgemm_core::kernel::{InputConfig, TileLoad};
 
 use super::{super::sm90::Sm90Launch, Candidate, Grid, norm2, norm4};
 
@@ -19,7 +19,8 @@ impl Grid<'_> {
         let (waves, is_persistent) = ((per_sm / resident).ceil(), candidate.loops_over_tiles());
         let blocks = if is_persistent { self.blocks.min(resident * sms) } else { self.blocks };
         let (steps, fill) = (self.steps * if is_persistent { waves } else { 1.0 }, (blocks / sms).min(1.0));
-        let launch = Sm90Launch::new(*candidate, [self.panel[1], self.panel[2]], k_major);
+        let inputs = self.scaled(InputConfig::sm90(candidate.is_swapped, k_major));
+        let launch = Sm90Launch::new(*candidate, [self.panel[1], self.panel[2]], inputs);
         let smem = launch.smem(&model.props, blocks as u32, steps as u32);
 
         let bytes @ [a, b] = self.step_bytes(k_major, c.min_line, c.straddle);
@@ -28,6 +29,7 @@ impl Grid<'_> {
         // Narrow tiles are bound by reading their stages.
         let mma = (m * n * k * model.sizes[0] / c.mma_rate).max(m / 64.0 * (64.0 + n) * c.smem_read);
         let mma = if candidate.variant.rounds_to_tf32() && !k_major[0] { mma + c.register_a } else { mma };
+        let mma = mma.max(self.partial_sums(inputs, mma));
         let step = norm2(scale * mma, (a + b) / c.load_rate + padding);
 
         // Blocks that start early go wherever there is room. So if a multiprocessor can hold several, some double up.
@@ -52,6 +54,18 @@ impl Grid<'_> {
         let serial = launch + stalls + if cluster_k > 1.0 { reduce } else { 0.0 } + stores;
         let prefetched = if is_early { (c.prefetch * f64::from(smem.prefetch_steps) / steps).min(1.0) } else { 0.0 };
         self.with_traffic(norm4(busy, latency), serial, bytes, prefetched)
+    }
+
+    /// The clocks of a step in which each warpgroup waits for its share of the `mma` clocks, and then adds up the sums.
+    fn partial_sums(&self, inputs: InputConfig, mma: f64) -> f64 {
+        let (c, [m, n, _]) = (&self.model.constants.sums, self.tile);
+        if self.model.scaling.is_none() || (inputs.are_integers() && !inputs.scales_each_step()) {
+            return 0.0;
+        }
+        let has_columns = inputs.scales_each_step() && inputs.has_column_scales();
+        let each =
+            c.add + if has_columns { c.column } else { 0.0 } + if inputs.are_integers() { c.convert } else { 0.0 };
+        (mma * 64.0 / m + c.wait * (n / 128.0).ceil() + n * each) / self.resident
     }
 
     /// The clocks that a step loses on `input`'s ragged edge. TMA takes longer over lines that it pads than over real ones.

@@ -57,7 +57,8 @@ fn no_gpu_is_offered_an_instruction_that_it_lacks() {
         for variant in VARIANTS.iter().filter(|variant| props.supports(variant)) {
             let input = if variant.serves(Types::of(Bf16)) { Bf16 } else { variant.types.a };
             let plain = EpilogueConfig::plain(input);
-            let epilogue = if variant.family == Family::Realign { plain } else { plain.richest(input) };
+            let epilogue =
+                if matches!(variant.family, Family::Realign | Family::Quantize) { plain } else { plain.richest(input) };
             let key =
                 KernelKey { types: Types::of(input), arch: props.arch(), inputs: InputConfig::default(), epilogue };
             let module = jit::ptx(variant, key).unwrap();
@@ -98,7 +99,18 @@ fn every_variant_is_selected_for_something() {
             Operand { rows: Axis { stride: a.rows.stride * 2, ..a.rows }, ..a },
             dense(element, shape)[0],
         );
-        let problem = [permitting(operands, true), product(operands), copy][below(3) as usize];
+        let problem = match below(12) {
+            0 => {
+                let (layout, by) =
+                    (["nt", "nt", "nn"][below(3) as usize], ["tensor", "row", "block"][below(3) as usize]);
+                let [m, n, k] = shape.map(|len| len.next_multiple_of(2 * multiple));
+                // A dense input at an odd address is copied as one line.
+                let (name, address) = (["e4m3", "i8"][below(2) as usize], below(9) / 8);
+                format!("{name} {layout} {m}x{n}x{k} scaled-{by}").parse::<Shape>().unwrap().problem([address; 3])
+            }
+            1 if element.scalar() == F32 => quantizing(a, [1, 128]),
+            kind => [permitting(operands, true), product(operands), copy][kind as usize % 3],
+        };
         steps_of(problem, &planner(&props, GIB)).iter().for_each(|step| _ = unselected.remove(step.variant.name));
     }
     assert_eq!(unselected, HashSet::new());

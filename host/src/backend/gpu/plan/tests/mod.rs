@@ -1,12 +1,14 @@
 mod gpus;
+mod scaled;
 
 use std::collections::HashSet;
 
 use oxgemm_core::ElementType::{self, *};
 use oxgemm_core::Types;
-use oxgemm_core::problem::{Axis, Batch, List, Operand, Operation};
+use oxgemm_core::problem::{Axis, Batch, Blocks, List, Operand, Operation, Scales};
 
 use super::*;
+use crate::Shape;
 use crate::lower::normalise::normalise;
 
 const GIB: u64 = 1 << 30;
@@ -37,6 +39,18 @@ fn permitting([a, b, c]: [Operand<'_>; 3], permits_tf32: bool) -> Problem<'_> {
 
 fn product(operands: [Operand<'_>; 3]) -> Problem<'_> {
     permitting(operands, false)
+}
+
+/// The problem that quantises `x` in blocks of that shape.
+fn quantizing(x: Operand<'_>, [rows, cols]: [u64; 2]) -> Problem<'_> {
+    let [m, n] = x.shape();
+    let scales =
+        Scales { operand: row_major(F32, m.div_ceil(rows), n.div_ceil(cols)), blocks: [rows, cols].map(Blocks::of) };
+    Problem {
+        operation: Operation::Quantize,
+        scales: [Some(scales), None],
+        ..Problem::copy(x, row_major(F8E4M3, m, n))
+    }
 }
 
 fn planner(props: &DeviceProps, scratch_limit: u64) -> Planner {
@@ -261,7 +275,7 @@ fn all_four_layouts_go_by_tma() {
 #[test]
 fn access_follows_real_addresses_and_strides() {
     type Change = fn(&mut [Operand<'static>; 3]);
-    let table: [(ElementType, Change, &str); 14] = [
+    let table: [(ElementType, Change, &str); 15] = [
         (F32, |_| (), "A vectorised, B vectorised, C vectorised"),
         (F32, |[a, ..]| a.address += 4, "A scalar, B vectorised, C vectorised"),
         (F32, |[_, b, _]| b.rows.stride += 2, "A vectorised, B scalar, C vectorised"),
@@ -273,7 +287,8 @@ fn access_follows_real_addresses_and_strides() {
         (C64, |[a, ..]| a.address += 8, "A scalar, B vectorised, C vectorised"),
         (F16, |[.., c]| c.address += 8, "A by TMA, B by TMA, C in peeled rows"),
         (F16, |[.., c]| (c.rows.stride, c.cols.stride) = (1024, 2), "A by TMA, B by TMA, C scalar"),
-        (F16, |[.., c]| c.element = F32, "A by TMA, B by TMA, C vectorised"),
+        (F16, |[.., c]| c.element = F32, "A by TMA, B by TMA, C by TMA"),
+        (F16, |[.., c]| (c.element, c.address) = (F32, c.address + 8), "A by TMA, B by TMA, C scalar"),
         // TMA would write past the end of these rows.
         (F16, |[_, b, c]| (b.cols.len, c.cols.len) = (252, 252), "A by TMA, B by TMA, C in peeled rows"),
         (F16, |[a, ..]| a.address += 2, "A realigned, B vectorised, C vectorised"),

@@ -1,0 +1,68 @@
+//! Where a tensor-core kernel applies the scales of 8-bit inputs.
+
+use oxgemm_core::ElementType;
+use oxgemm_core::kernel::{Family, InputConfig, InputScales, ScaleMatrix, ScaleStages, Sm90, Variant};
+use oxgemm_core::problem::{Blocks, Problem};
+
+use super::candidate::Candidate;
+use super::lists::Lists;
+
+/// The most products of `i8` whose sum cannot leave an `i32`.
+const MOST_TERMS: u64 = i32::MAX as u64 / (128 * 128);
+
+/// What a plan needs to know of a product's scales.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Scaling {
+    are_integers: bool,
+    depth: u64,
+    /// The blocks along k of A and of B, and those of A's rows and of B's columns.
+    along_k: [Blocks; 2],
+    across: [Blocks; 2],
+}
+
+impl Scaling {
+    /// That of `problem`, if it is a product of 8-bit inputs.
+    pub fn of(problem: &Problem<'_>) -> Option<Self> {
+        let [Some(a), Some(b)] = &problem.scales else { return None };
+        let (along_k, across) = ([a.blocks[1], b.blocks[0]], [a.blocks[0], b.blocks[1]]);
+        Some(Self { are_integers: problem.types().a == ElementType::I8, depth: problem.depth()?, along_k, across })
+    }
+
+    /// Whether the tensor cores of `variant` can take it: no scale changes within a step.
+    pub fn suits(&self, variant: &Variant) -> bool {
+        self.along_k.iter().all(|blocks| blocks.holds_tiles(variant.tile[2].into()))
+    }
+
+    /// The same for every variant of the sm90 kernel.
+    pub fn suits_sm90(&self) -> bool {
+        self.along_k.iter().all(|blocks| blocks.holds_tiles(Sm90::LINE_BYTES.into()))
+    }
+
+    /// The fewest values of k between two changes of a scale, at a guess.
+    pub fn run_len(&self) -> u64 {
+        self.along_k[0].len.min(self.along_k[1].len)
+    }
+
+    /// `inputs`, with how a `candidate` scales.
+    pub fn config(&self, candidate: &Candidate, inputs: InputConfig) -> InputConfig {
+        let Candidate { variant, cluster, split_k, is_swapped, trim } = *candidate;
+        let terms = candidate.steps(self.depth).div_ceil((split_k * cluster[2]).into()) * u64::from(variant.tile[2]);
+        let each_step = self.along_k != [Blocks::WHOLE; 2] || (self.are_integers && terms > MOST_TERMS);
+        let cols = self.across[usize::from(!is_swapped)];
+        let is_uniform =
+            cols == Blocks::WHOLE || (trim == 0 && cols.holds_tiles(Sm90::part_cols(variant.tile[1]).into()));
+        // Other kernels ask less, and each answer would be compiled apart.
+        inputs.scaled(
+            self.are_integers,
+            each_step && variant.family != Family::Decode,
+            !is_uniform && variant.family == Family::Sm90,
+        )
+    }
+}
+
+/// The kernel's parameter for the scales of a `product`, if it has any, with these `stages` for them.
+pub fn params(product: &Problem<'_>, stages: ScaleStages, lists: &Lists<'_>) -> Option<InputScales> {
+    let [Some(a), Some(b)] = product.scales else { return None };
+    let matrices = [a.transposed(), b].map(|scales| ScaleMatrix::new(&scales, lists.address_of(&scales.operand)));
+    Some(InputScales { matrices, stages })
+}
