@@ -1,10 +1,10 @@
 //! One call, described without its types.
 
-use oxgemm::{Device, Element, Error, Geam, Gemm, MatMut, MatRef, OutputOf, Plan, Precision, Storage, c64};
+use oxgemm::{Precision, c64};
 use oxgemm_core::{ElementType, Scalar};
 
 use crate::placement::Placed;
-use crate::{Batching, Bias, Fused, Placement};
+use crate::{Batching, Bias, Fused, Placement, Scaling};
 
 /// The builder that a case goes through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +58,8 @@ pub struct Case {
     /// What a product permits.
     pub precision: Precision,
     pub fused: Fused,
+    /// The scales, which only 8-bit inputs have.
+    pub scaling: Scaling,
     pub data: Data,
     pub seed: u64,
 }
@@ -67,7 +69,7 @@ impl Case {
     pub fn gemm(element: ElementType, [m, n, k]: [usize; 3]) -> Self {
         Self {
             operation: Operation::Gemm,
-            types: [element; 2],
+            types: [element, if element.is_quantized() { ElementType::F32 } else { element }],
             m,
             n,
             k,
@@ -78,6 +80,7 @@ impl Case {
             given: [Given::Plain; 2],
             precision: Precision::Full,
             fused: Fused::default(),
+            scaling: Scaling::PER_ROW,
             data: Data::Integers,
             seed: 1,
         }
@@ -130,39 +133,6 @@ impl Case {
             Operation::Geam => [alpha, beta, none, none, none],
             Operation::Update => [alpha, none, beta, none, none],
             Operation::Scale => [none, none, beta, none, none],
-        }
-    }
-
-    /// Makes the call, and returns its plan.
-    pub(crate) fn run<T: Element, O: OutputOf<T>, S>(
-        &self,
-        [a, b]: [MatRef<'_, T, S>; 2],
-        c: MatMut<'_, O, S>,
-        [addend, bias]: [MatRef<'_, O, S>; 2],
-        [alphas, betas]: &[impl Storage<T::Scalar, S>; 2],
-        device: &dyn Device<S>,
-    ) -> Result<Plan, Error> {
-        let [alpha, beta] = [self.alpha, self.beta].map(T::Scalar::from_c64);
-        macro_rules! plan_and_run {
-            ($builder:expr) => {{
-                let builder = $builder.beta(beta).rounding(self.fused.rounding);
-                let builder = if self.given[1] == Given::Plain { builder } else { builder.betas(betas) };
-                let is_plain = self.given[0] == Given::Plain || self.operation == Operation::Scale;
-                let builder = if is_plain { builder } else { builder.alphas(alphas) };
-                let plan = builder.plan(device)?;
-                builder.run(device).map(|()| plan)
-            }};
-        }
-        match self.operation {
-            Operation::Gemm => {
-                let mut gemm = Gemm::new(a, b, c).alpha(alpha).precision(self.precision);
-                gemm = if self.fused.addend.is_some() { gemm.addend(addend) } else { gemm };
-                gemm = if self.fused.bias.is_some() { gemm.bias(bias) } else { gemm };
-                plan_and_run!(self.fused.activation.into_iter().fold(gemm, Gemm::activation))
-            }
-            Operation::Geam => plan_and_run!(Geam::new(a, b, c).alpha(alpha)),
-            Operation::Update => plan_and_run!(Geam::update(a, c).alpha(alpha)),
-            Operation::Scale => plan_and_run!(Geam::scale(c)),
         }
     }
 }

@@ -2,10 +2,13 @@
 //!
 //! This crate is internal: it is exempt from oxgemm's compatibility promise.
 
+mod call;
 mod case;
 mod fused;
 mod oracle;
 mod placement;
+mod quantize;
+mod scaling;
 pub mod strategies;
 mod target;
 mod verify;
@@ -14,10 +17,12 @@ mod views;
 pub use crate::case::{Case, Data, Given, Operation};
 pub use crate::fused::{Bias, Fused, PostOp};
 pub use crate::placement::{Batching, Pitch, Placement};
+pub use crate::quantize::QuantizeCase;
+pub use crate::scaling::Scaling;
 pub use crate::target::Target;
 #[cfg(feature = "gpu")]
 pub use crate::target::gpu;
-pub use crate::verify::{check, check_all, check_each, config, fails_without, from_c64, to_c64};
+pub use crate::verify::{check, check_all, check_each, check_quantizing, config, fails_without, from_c64, to_c64};
 
 /// Defines a test for each device, around a body that gets a [`Target`].
 ///

@@ -7,8 +7,10 @@ use oxgemm::Layout;
 pub enum Pitch {
     /// A line's length, and this many more.
     Padded(usize),
-    /// The next multiple of 8, which keeps every type's lines aligned to 16 bytes.
+    /// The next multiple of 8, which keeps the lines of every element type aligned to 16 bytes.
     Aligned,
+    /// The next multiple of 16, which does the same for 8-bit types.
+    AlignedBytes,
     /// Exactly this, so that lines may overlap. For inputs alone.
     Fixed(usize),
 }
@@ -82,6 +84,7 @@ impl Placement {
         let pitch = match self.pitch {
             Pitch::Padded(more) => line + more,
             Pitch::Aligned => line.next_multiple_of(8),
+            Pitch::AlignedBytes => line.next_multiple_of(16),
             Pitch::Fixed(pitch) => pitch,
         };
         let matrix = (pitch * lines.max(1)) as isize;

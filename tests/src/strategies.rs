@@ -7,7 +7,7 @@ use proptest::option;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::{Batching, Bias, Case, Data, Fused, Given, Operation, Pitch, Placement};
+use crate::{Batching, Bias, Case, Data, Fused, Given, Operation, Pitch, Placement, QuantizeCase, Scaling};
 
 /// How inputs may lie in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +41,8 @@ pub struct Space {
     pub degenerate: bool,
     /// What products permit.
     pub precision: Precision,
+    /// The lengths along k that the blocks of 8-bit inputs may have.
+    pub block_depths: Vec<usize>,
 }
 
 impl Space {
@@ -56,7 +58,13 @@ impl Space {
             inputs_are: Inputs::Anything,
             degenerate: true,
             precision: Precision::Full,
+            block_depths: vec![usize::MAX, usize::MAX, usize::MAX, 128, 128, 256, 64, 32, 7, 1],
         }
+    }
+
+    /// Products of 8-bit inputs, of every type and layout, with any blocks.
+    pub fn scaled() -> Self {
+        Self { inputs: ElementType::QUANTIZED.to_vec(), most: [270, 270, 400], ..Self::gemm() }
     }
 
     /// Sums of every form, type and layout.
@@ -79,7 +87,14 @@ impl Space {
 
     /// The cases.
     pub fn cases(self) -> impl Strategy<Value = Case> {
+        let is_scaled = self.inputs.iter().any(|input| input.is_quantized());
+        let scaling = if is_scaled { scaling(self.block_depths).boxed() } else { Just(Scaling::PER_ROW).boxed() };
         let types = select(self.inputs).prop_flat_map(|input| {
+            if input.is_quantized() {
+                return select(
+                    [ElementType::F16, ElementType::Bf16, ElementType::F32].map(|output| [input, output]).to_vec(),
+                );
+            }
             // The input's own type comes up most.
             let outputs = ElementType::ALL.into_iter().filter(|&output| input.may_output(output)).chain([input; 2]);
             select(outputs.map(|output| [input, output]).collect::<Vec<_>>())
@@ -98,30 +113,34 @@ impl Space {
         };
         let output =
             if self.inputs_are == Inputs::Dense { mostly_dense(false).boxed() } else { placement(false).boxed() };
-        let placements = (input(), input(), output);
+        let are_along_k = is_scaled && self.inputs_are == Inputs::Aligned;
+        let placements = (input(), input(), output)
+            .prop_map(move |(a, b, c)| if are_along_k { (along_k(a, false), along_k(b, true), c) } else { (a, b, c) });
         let given = [(); 2]
             .map(|()| prop_oneof![4 => Just(Given::Plain), 1 => Just(Given::Stored), 2 => Just(Given::PerEntry)]);
         let alpha = prop_oneof![8 => scalar(), u32::from(self.degenerate) => Just(c64::ZERO)];
         let beta = prop_oneof![scalar(), Just(c64::ZERO)];
         let data = select(vec![Data::Integers, Data::Random]);
-        (select(self.operations), types, sizes, batch, placements, alpha, beta, given, data, any::<u64>()).prop_map(
-            move |(operation, types, [m, n, k], batch, placements, alpha, beta, given, data, seed)| Case {
-                operation,
-                types,
-                m,
-                n,
-                k: k + self.least_depth,
-                batch,
-                placements: placements.into(),
-                alpha,
-                beta,
-                given,
-                precision: self.precision,
-                fused: Fused::default(),
-                data,
-                seed,
-            },
-        )
+        (select(self.operations), types, sizes, batch, placements, alpha, beta, given, data, any::<u64>(), scaling)
+            .prop_map(
+                move |(operation, types, [m, n, k], batch, placements, alpha, beta, given, data, seed, scaling)| Case {
+                    operation,
+                    types,
+                    m,
+                    n,
+                    k: k + self.least_depth,
+                    batch,
+                    placements: placements.into(),
+                    alpha,
+                    beta,
+                    given,
+                    precision: self.precision,
+                    fused: Fused::default(),
+                    scaling,
+                    data,
+                    seed,
+                },
+            )
     }
 
     /// The cases, each with any of the fused settings.
@@ -150,6 +169,47 @@ impl Space {
             with(Case { types, beta, given, ..case }, Fused { addend, bias, ..like })
         })
     }
+}
+
+/// Calls of `Quantize` on matrices of at `most` so many rows and columns, with any types, blocks and strides.
+pub fn quantize_cases(most: [usize; 2]) -> impl Strategy<Value = QuantizeCase> {
+    let types =
+        (select(vec![ElementType::F16, ElementType::Bf16, ElementType::F32]), select(&ElementType::QUANTIZED[..]));
+    let block = [(); 2].map(|()| select(vec![1, 1, 3, 8, 32, 100, 128, 128, 600, usize::MAX, usize::MAX]));
+    let batch = prop_oneof![3 => Just([1; 3]), 1 => [1..=2usize, 1..=3, 1..=1]];
+    let placements = prop_oneof![
+        (placement(true), placement(false), placement(false)),
+        (aligned(true), aligned(false), placement(false)),
+        Just((Placement::DENSE, Placement::DENSE, Placement::DENSE)),
+    ];
+    (types, most.map(|most| size(most, true)), block, batch, placements, any::<u64>()).prop_map(
+        |(types, shape, block, batch, placements, seed)| QuantizeCase {
+            types: types.into(),
+            shape,
+            block,
+            batch,
+            placements: placements.into(),
+            seed,
+        },
+    )
+}
+
+/// Blocks whose lengths along k are among these `depths`.
+fn scaling(depths: Vec<usize>) -> impl Strategy<Value = Scaling> {
+    let (across, depth) = (|| select(vec![1, 1, 5, 128, 256, usize::MAX]), || select(depths.clone()));
+    let depths = prop_oneof![3 => depth().prop_map(|depth| [depth; 2]), 1 => [depth(), depth()]];
+    (depths, [across(), across()], [placement(true), placement(true)], any::<bool>()).prop_map(
+        |(depths, across, placements, mixes_types)| Scaling {
+            blocks: [[across[0], depths[0]], [depths[1], across[1]]],
+            placements,
+            mixes_types,
+        },
+    )
+}
+
+/// An [`aligned`] placement as the tensor cores take 8-bit inputs.
+fn along_k(placement: Placement, is_b: bool) -> Placement {
+    Placement { column_major: is_b, pitch: Pitch::AlignedBytes, margin: 2 * placement.margin, ..placement }
 }
 
 /// `case` with those of the `fused` settings that it can take.

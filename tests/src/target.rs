@@ -1,10 +1,6 @@
 //! A device, and the memory that the operands are in.
 
-use oxgemm::{Device, Element, Error, Geam, Layout, MatMut, MatRef, OutputOf, Plan, Rounding};
-
-use crate::Case;
-use crate::placement::Placed;
-use crate::views::{Location, with_views};
+use oxgemm::{Device, Geam, Layout, MatMut, MatRef, OutputOf, Rounding};
 
 /// Where a case runs.
 #[derive(Debug)]
@@ -51,55 +47,16 @@ impl Target {
         run().unwrap();
         c
     }
-
-    pub(crate) fn run<T: Element, O: OutputOf<T>>(
-        &self,
-        case: &Case,
-        placed: &[Placed; 5],
-        [a, b]: [&[T]; 2],
-        c: &mut [O],
-        [addend, bias]: [&[O]; 2],
-    ) -> Result<Plan, Error> {
-        let scalars = case.stored::<T::Scalar>();
-        match self {
-            Self::Host(device) => {
-                let addresses = [
-                    a.as_ptr().cast::<u8>(),
-                    b.as_ptr().cast(),
-                    c.as_mut_ptr().cast(),
-                    addend.as_ptr().cast(),
-                    bias.as_ptr().cast(),
-                ];
-                let locations =
-                    addresses.map(|address| Location { address: address.expose_provenance() as u64, pointers: None });
-                with_views(placed, locations, [a, b], c, [addend, bias], |inputs, c, fused| {
-                    case.run(inputs, c, fused, &scalars, device)
-                })
-            }
-            #[cfg(feature = "gpu")]
-            Self::Resident(gpu) => {
-                let (a, b, mut result) = (gpu.upload(a)?, gpu.upload(b)?, gpu.upload(c)?);
-                let (addend, bias) = (gpu.upload(addend)?, gpu.upload(bias)?);
-                let (scalars, mut arrays) = ([gpu.upload(&scalars[0])?, gpu.upload(&scalars[1])?], Vec::new());
-                let mut location = |address: u64, placed: &Placed, size: usize| -> Result<Location, Error> {
-                    let pointers = placed.list.iter().flatten().map(|offset| address + (offset * size) as u64);
-                    let alignment = 1 << pointers.clone().fold(256, |bits, pointer| bits | pointer).trailing_zeros();
-                    arrays.push(gpu.upload(&pointers.map(f64::from_bits).collect::<Vec<_>>())?);
-                    Ok(Location { address, pointers: arrays.last().map(|array| (array.raw_ptr(), alignment)) })
-                };
-                let locations = [
-                    location(a.raw_ptr(), &placed[0], size_of::<T>())?,
-                    location(b.raw_ptr(), &placed[1], size_of::<T>())?,
-                    location(result.raw_ptr(), &placed[2], size_of::<O>())?,
-                    location(addend.raw_ptr(), &placed[3], size_of::<O>())?,
-                    location(bias.raw_ptr(), &placed[4], size_of::<O>())?,
-                ];
-                let plan =
-                    with_views(placed, locations, [&a, &b], &mut result, [&addend, &bias], |inputs, c, fused| {
-                        case.run(inputs, c, fused, &scalars, gpu)
-                    })?;
-                result.read(0, c).map(|()| plan)
-            }
-        }
-    }
 }
+
+/// Evaluates `$body` with `$holder` as the [`Holder`](crate::views::Holder) of a [`Target`].
+macro_rules! with_holder {
+    ($target:expr, |$holder:ident| $body:expr) => {
+        match $target {
+            $crate::Target::Host($holder) => $body,
+            #[cfg(feature = "gpu")]
+            $crate::Target::Resident($holder) => $body,
+        }
+    };
+}
+pub(crate) use with_holder;

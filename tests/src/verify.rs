@@ -1,8 +1,9 @@
 //! Runs cases among guard values, and compares the results with the oracle's.
 
 use std::cell::{OnceCell, RefCell};
+use std::fmt::Debug;
 
-use oxgemm::{Activation, Cpu, Element, OutputOf, Precision, Rounding, c64};
+use oxgemm::{Activation, Cpu, Element, Error, OutputOf, Plan, Precision, Rounding, bf16, c64, f16};
 use oxgemm_core::epilogue::{RngCounter, round_stochastically};
 use oxgemm_core::{ElementType, Scalar, with_types};
 use oxgemm_cpu::reference::Expected;
@@ -11,8 +12,11 @@ use proptest::test_runner::{Config, RngSeed, TestCaseError, TestRunner};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
+use crate::call::Buffers;
 use crate::placement::Placed;
-use crate::{Case, Data, PostOp, Target, oracle};
+use crate::scaling::quantized;
+use crate::target::with_holder;
+use crate::{Case, Data, PostOp, QuantizeCase, Target, oracle};
 
 const POISON: c64 = c64::new(f64::NAN, f64::NAN);
 /// Finite, so that a stray read-modify-write shows as well as a stray write, and no result of any case.
@@ -55,13 +59,26 @@ pub fn check_all(strategy: impl Strategy<Value = Case>, cases: u32, target: &Tar
 
 /// As [`check_all`], and returns each case with its plan.
 pub fn check_each(strategy: impl Strategy<Value = Case>, cases: u32, target: &Target) -> Vec<(Case, String)> {
+    run_cases(strategy, cases, |case| verify(case, case, target))
+}
+
+/// As [`check_all`], for calls of `Quantize`.
+pub fn check_quantizing(strategy: impl Strategy<Value = QuantizeCase>, cases: u32, target: &Target) -> Vec<String> {
+    run_cases(strategy, cases, |case| case.verify(target)).into_iter().map(|(_, plan)| plan).collect()
+}
+
+fn run_cases<C: Debug>(
+    strategy: impl Strategy<Value = C>,
+    cases: u32,
+    verify: impl Fn(&C) -> Result<String, String>,
+) -> Vec<(C, String)> {
     let cases = if std::env::var_os("PROPTEST_CASES").is_some() { Config::default().cases } else { cases };
     let config = Config { max_shrink_iters: 300, ..config(cases) };
     let (plans, first_fault) = (RefCell::new(Vec::new()), OnceCell::new());
     let outcome = TestRunner::new(config).run(&strategy, |case| {
         // After a fault on the GPU every case fails, so the smallest says nothing.
         let note = |fault: &String| _ = first_fault.set(format!("{fault}\n{case:?}"));
-        let plan = verify(&case, &case, target).inspect_err(note).map_err(TestCaseError::fail)?;
+        let plan = verify(&case).inspect_err(note).map_err(TestCaseError::fail)?;
         plans.borrow_mut().push((case, plan));
         Ok(())
     });
@@ -75,7 +92,18 @@ pub fn fails_without(case: &Case, post_op: PostOp) -> bool {
 
 /// Makes `call` on the data of `case`, and compares the result with what `case` should give. Returns the plan.
 fn verify(case: &Case, call: &Case, target: &Target) -> Result<String, String> {
-    with_types!(case.types[0], case.types[1], verify_as(case, call, target))
+    fn plain<T: Element, O: OutputOf<T>>(case: &Case, call: &Case, target: &Target) -> Result<String, String> {
+        verify_as::<T, O>(case, |buffers| with_holder!(target, |holder| call.run(holder, buffers)))
+    }
+    fn scaled<O: OutputOf<f32>>(case: &Case, call: &Case, target: &Target) -> Result<String, String> {
+        verify_as::<f32, O>(case, |buffers| with_holder!(target, |holder| call.run_scaled(holder, buffers)))
+    }
+    match case.types {
+        [input, output] if !input.is_quantized() => with_types!(input, output, plain(case, call, target)),
+        [_, ElementType::F16] => scaled::<f16>(case, call, target),
+        [_, ElementType::Bf16] => scaled::<bf16>(case, call, target),
+        _ => scaled::<f32>(case, call, target),
+    }
 }
 
 /// A buffer with `background` between the elements, and the elements' values as the view shows them.
@@ -92,7 +120,8 @@ fn fill<T: Element>(
 }
 
 /// Whether `found` may stand at that entry, row and column. Where the sums are exact, so is their stochastic rounding.
-fn is_right<O: Element>(case: &Case, found: O, expected: Expected, place: [usize; 3]) -> bool {
+/// Otherwise they may have the errors of `depth` terms.
+fn is_right<O: Element>(case: &Case, found: O, expected: Expected, place: [usize; 3], depth: usize) -> bool {
     let is_exact = case.data == Data::Integers && matches!(case.fused.activation, None | Some(Activation::Relu));
     match case.fused.rounding {
         Rounding::Stochastic { seed } if O::ELEMENT_TYPE.is_half() && is_exact => {
@@ -101,19 +130,25 @@ fn is_right<O: Element>(case: &Case, found: O, expected: Expected, place: [usize
             found == from_c64(f64::from(rounded).into())
         }
         Rounding::Stochastic { .. } if O::ELEMENT_TYPE.is_half() => {
-            expected.admits_within(to_c64(found), O::ELEMENT_TYPE, case.k, 1.0)
+            expected.admits_within(to_c64(found), O::ELEMENT_TYPE, depth, 1.0)
         }
         _ if is_exact => found == from_c64(expected.value),
-        _ => expected.admits(to_c64(found), O::ELEMENT_TYPE, case.k),
+        _ => expected.admits(to_c64(found), O::ELEMENT_TYPE, depth),
     }
 }
 
-fn verify_as<T: Element, O: OutputOf<T>>(case: &Case, call: &Case, target: &Target) -> Result<String, String> {
+fn verify_as<T: Element, O: OutputOf<T>>(
+    case: &Case,
+    run: impl FnOnce(Buffers<'_, T, O>) -> Result<Plan, Error>,
+) -> Result<String, String> {
     let entries: usize = case.batch.iter().product();
     let placed = case.placed();
     let mut rng = SmallRng::seed_from_u64(case.seed);
-    let mut part = || match case.data {
+    let mut part = |operand: usize| match case.data {
         Data::Integers => f64::from(rng.random_range(-3..=3)),
+        Data::Random if operand < 2 && case.types[0].is_quantized() => {
+            quantized(case.input_types()[operand], rng.random_range(-1.0..1.0))
+        }
         // An odd last bit is never a tie, which GPUs break in different ways.
         Data::Random if case.precision == Precision::Tf32 => {
             f32::from_bits(rng.random_range(-1.0..1.0f32).to_bits() | 1).into()
@@ -125,17 +160,25 @@ fn verify_as<T: Element, O: OutputOf<T>>(case: &Case, call: &Case, target: &Targ
     let is_never_read = [0, 1, 2, 3, 4].map(|operand| (0..entries.min(5)).all(|entry| is_unread(operand, entry)));
     let mut value = |operand: usize, entry: usize| {
         let is_own = placed[operand].keeps_entries_apart;
-        if is_never_read[operand] || (is_own && is_unread(operand, entry)) { POISON } else { c64::new(part(), part()) }
+        if is_never_read[operand] || (is_own && is_unread(operand, entry)) {
+            POISON
+        } else {
+            c64::new(part(operand), part(operand))
+        }
     };
-    let (a, a_values) = fill::<T>(&placed[0], entries, POISON, |entry| value(0, entry));
-    let (b, b_values) = fill::<T>(&placed[1], entries, POISON, |entry| value(1, entry));
+    let (a, mut a_values) = fill::<T>(&placed[0], entries, POISON, |entry| value(0, entry));
+    let (b, mut b_values) = fill::<T>(&placed[1], entries, POISON, |entry| value(1, entry));
     let (mut c, old_values) = fill::<O>(&placed[2], entries, GUARD, |entry| value(2, entry));
     let (addend, addend_values) = fill::<O>(&placed[3], entries, POISON, |entry| value(3, entry));
     let (bias, bias_values) = fill::<O>(&placed[4], entries, POISON, |entry| value(4, entry));
 
-    let plan =
-        target.run(call, &placed, [&a, &b], &mut c, [&addend, &bias]).map_err(|error| error.to_string())?.to_string();
+    let scales = &[case.scale(0, &mut a_values), case.scale(1, &mut b_values)];
 
+    let buffers = Buffers { placed: &placed, inputs: [&a, &b], scales, c: &mut c, fused: [&addend, &bias] };
+    let plan = run(buffers).map_err(|error| error.to_string())?.to_string();
+
+    // Hopper's FP8 sums err by up to 2⁻¹⁰ of the terms' magnitudes, as so many terms could in `f32`.
+    let depth = if plan.contains("hopper_byte") && case.types[0] != ElementType::I8 { 1 << 24 } else { case.k };
     let guard = from_c64::<O>(GUARD);
     let rounds = plan.contains("TF32");
     if rounds && (case.precision, T::ELEMENT_TYPE) != (Precision::Tf32, ElementType::F32) {
@@ -147,7 +190,7 @@ fn verify_as<T: Element, O: OutputOf<T>>(case: &Case, call: &Case, target: &Targ
     for (position, (index, expected)) in placed[2].indices(entries).zip(expected).enumerate() {
         let found = std::mem::replace(&mut c[index], guard);
         let (entry, row, col) = (position / case.n / case.m, position / case.n % case.m, position % case.n);
-        if !is_right(case, found, expected, [entry, row, col]) {
+        if !is_right(case, found, expected, [entry, row, col], depth) {
             return Err(format!(
                 "entry {entry} has {found:?} at ({row}, {col}), not {}, after: {plan}",
                 expected.value

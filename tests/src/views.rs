@@ -1,6 +1,6 @@
-//! Makes a placed operand's view, by whichever constructor its batching calls for.
+//! Holds a placed operand on a device, and makes its view by whichever constructor its batching calls for.
 
-use oxgemm::{Element, Error, Host, Layout, MatMut, MatRef, OnGpu, Storage, StorageMut};
+use oxgemm::{Device, Error, Host, Layout, MatMut, MatRef, OnGpu, Storable, StorageMut};
 
 use crate::Batching;
 use crate::placement::Placed;
@@ -9,24 +9,24 @@ use crate::placement::Placed;
 #[derive(Clone, Copy)]
 pub struct Location {
     pub address: u64,
-    /// The address of an array on the GPU with a pointer for each listed offset, and what they are aligned to.
-    pub pointers: Option<(u64, usize)>,
+    /// The address of an array with a pointer for each listed offset, and what they are aligned to.
+    pub pointers: (u64, usize),
 }
 
 /// The raw constructors for one kind of memory.
 pub trait Memory: Sized {
     /// # Safety
     /// As for `MatRef`'s raw constructor.
-    unsafe fn view<'a, T: Element>(address: u64, layout: Layout) -> Result<MatRef<'a, T, Self>, Error>;
+    unsafe fn view<'a, T: Storable>(address: u64, layout: Layout) -> Result<MatRef<'a, T, Self>, Error>;
     /// # Safety
     /// As for `MatMut`'s raw constructor.
-    unsafe fn view_mut<'a, T: Element>(address: u64, layout: Layout) -> Result<MatMut<'a, T, Self>, Error>;
+    unsafe fn view_mut<'a, T: Storable>(address: u64, layout: Layout) -> Result<MatMut<'a, T, Self>, Error>;
 
     /// `None` if this memory has no arrays of pointers.
     ///
     /// # Safety
     /// As for `MatRef::from_device_ptrs`.
-    unsafe fn pointed<'a, T: Element>(_: Location, _: usize, _: Layout) -> Option<Result<MatRef<'a, T, Self>, Error>> {
+    unsafe fn pointed<'a, T: Storable>(_: Location, _: usize, _: Layout) -> Option<Result<MatRef<'a, T, Self>, Error>> {
         None
     }
 
@@ -34,7 +34,7 @@ pub trait Memory: Sized {
     ///
     /// # Safety
     /// As for `MatMut::from_device_ptrs`.
-    unsafe fn pointed_mut<'a, T: Element>(
+    unsafe fn pointed_mut<'a, T: Storable>(
         _: Location,
         _: usize,
         _: Layout,
@@ -44,83 +44,158 @@ pub trait Memory: Sized {
 }
 
 impl Memory for Host {
-    unsafe fn view<'a, T: Element>(address: u64, layout: Layout) -> Result<MatRef<'a, T>, Error> {
+    unsafe fn view<'a, T: Storable>(address: u64, layout: Layout) -> Result<MatRef<'a, T>, Error> {
         // SAFETY: the caller's.
         unsafe { MatRef::from_raw_parts(std::ptr::with_exposed_provenance(address as usize), layout) }
     }
 
-    unsafe fn view_mut<'a, T: Element>(address: u64, layout: Layout) -> Result<MatMut<'a, T>, Error> {
+    unsafe fn view_mut<'a, T: Storable>(address: u64, layout: Layout) -> Result<MatMut<'a, T>, Error> {
         // SAFETY: the caller's.
         unsafe { MatMut::from_raw_parts(std::ptr::with_exposed_provenance_mut(address as usize), layout) }
     }
 }
 
 impl Memory for OnGpu {
-    unsafe fn view<'a, T: Element>(address: u64, layout: Layout) -> Result<MatRef<'a, T, Self>, Error> {
+    unsafe fn view<'a, T: Storable>(address: u64, layout: Layout) -> Result<MatRef<'a, T, Self>, Error> {
         // SAFETY: the caller's.
         unsafe { MatRef::from_device_ptr(address, layout) }
     }
 
-    unsafe fn view_mut<'a, T: Element>(address: u64, layout: Layout) -> Result<MatMut<'a, T, Self>, Error> {
+    unsafe fn view_mut<'a, T: Storable>(address: u64, layout: Layout) -> Result<MatMut<'a, T, Self>, Error> {
         // SAFETY: the caller's.
         unsafe { MatMut::from_device_ptr(address, layout) }
     }
 
-    unsafe fn pointed<'a, T: Element>(
+    unsafe fn pointed<'a, T: Storable>(
         location: Location,
         count: usize,
         layout: Layout,
     ) -> Option<Result<MatRef<'a, T, Self>, Error>> {
+        let (array, alignment) = location.pointers;
         // SAFETY: the caller's.
-        location.pointers.map(|(array, alignment)| unsafe { MatRef::from_device_ptrs(array, count, alignment, layout) })
+        Some(unsafe { MatRef::from_device_ptrs(array, count, alignment, layout) })
     }
 
-    unsafe fn pointed_mut<'a, T: Element>(
+    unsafe fn pointed_mut<'a, T: Storable>(
         location: Location,
         count: usize,
         layout: Layout,
     ) -> Option<Result<MatMut<'a, T, Self>, Error>> {
+        let (array, alignment) = location.pointers;
         // SAFETY: the caller's.
-        location.pointers.map(|(array, alignment)| unsafe { MatMut::from_device_ptrs(array, count, alignment, layout) })
+        Some(unsafe { MatMut::from_device_ptrs(array, count, alignment, layout) })
     }
 }
 
-/// Calls `then` with the views of A and B, of C, and of the addend and the bias, whose buffers are at `locations`.
-pub fn with_views<T: Element, O: Element, S: Memory, R>(
-    placed: &[Placed; 5],
-    locations: [Location; 5],
-    inputs: [&(impl Storage<T, S> + ?Sized); 2],
-    c: &mut (impl StorageMut<O, S> + ?Sized),
-    fused: [&(impl Storage<O, S> + ?Sized); 2],
-    then: impl FnOnce([MatRef<'_, T, S>; 2], MatMut<'_, O, S>, [MatRef<'_, O, S>; 2]) -> Result<R, Error>,
-) -> Result<R, Error> {
-    // `members` keeps the separate views, if there are any.
-    macro_rules! view {
-        ($type:ident, $raw:ident, $pointed:ident, $i:literal, $data:expr, $size:expr, $members:ident, $($borrow:tt)*) => {{
-            let (placed, location, layout) = (&placed[$i], locations[$i], placed[$i].layout());
-            match (&placed.list, placed.batching) {
-                (None, _) => $type::new($data, layout)?,
-                (Some(list), Batching::Listed) => $type::at_offsets($data, layout, list)?,
-                (Some(list), batching) => {
-                    // SAFETY: a placement keeps its entries inside the buffer, which is borrowed, and C's apart.
-                    let pointed = unsafe { S::$pointed(location, list.len(), layout) };
-                    // SAFETY: as above.
-                    let member = |at: &usize| unsafe { S::$raw(location.address + (at * $size) as u64, layout) };
-                    $members = list.iter().map(member).collect::<Result<Vec<_>, _>>()?;
-                    pointed.filter(|_| batching == Batching::Pointers).unwrap_or($type::from_views($($borrow)* $members))?
-                }
+/// A device's way of holding operands.
+pub trait Holder {
+    type Memory: Memory;
+    type Buffer<T: Storable>: StorageMut<T, Self::Memory>;
+
+    fn device(&self) -> &dyn Device<Self::Memory>;
+
+    /// A buffer with a copy of `values`, and its address.
+    fn upload<T: Storable>(&self, values: &[T]) -> Result<(Self::Buffer<T>, u64), Error>;
+
+    fn download<T: Storable>(buffer: &Self::Buffer<T>, values: &mut [T]) -> Result<(), Error>;
+}
+
+impl Holder for Box<dyn Device> {
+    type Memory = Host;
+    type Buffer<T: Storable> = Vec<T>;
+
+    fn device(&self) -> &dyn Device {
+        &**self
+    }
+
+    fn upload<T: Storable>(&self, values: &[T]) -> Result<(Vec<T>, u64), Error> {
+        let mut buffer = values.to_vec();
+        let address = buffer.as_mut_ptr().expose_provenance() as u64;
+        Ok((buffer, address))
+    }
+
+    fn download<T: Storable>(buffer: &Vec<T>, values: &mut [T]) -> Result<(), Error> {
+        values.copy_from_slice(buffer);
+        Ok(())
+    }
+}
+
+#[cfg(feature = "gpu")]
+impl Holder for oxgemm::Gpu {
+    type Memory = OnGpu;
+    type Buffer<T: Storable> = oxgemm::GpuBuffer<T>;
+
+    fn device(&self) -> &dyn Device<OnGpu> {
+        self
+    }
+
+    fn upload<T: Storable>(&self, values: &[T]) -> Result<(Self::Buffer<T>, u64), Error> {
+        let buffer = self.upload(values)?;
+        let address = buffer.raw_ptr();
+        Ok((buffer, address))
+    }
+
+    fn download<T: Storable>(buffer: &Self::Buffer<T>, values: &mut [T]) -> Result<(), Error> {
+        buffer.read(0, values)
+    }
+}
+
+/// An operand in a device's memory.
+pub struct Held<'p, T: Storable, H: Holder> {
+    placed: &'p Placed,
+    buffer: H::Buffer<T>,
+    location: Location,
+    /// What `location` has the address of.
+    _pointers: H::Buffer<u64>,
+}
+
+/// Makes the view of a held operand. `$members` keeps the separate views, if there are any.
+macro_rules! view {
+    ($held:ident, $type:ident, $raw:ident, $pointed:ident, $members:ident, $($borrow:tt)*) => {{
+        let (placed, location, layout) = ($held.placed, $held.location, $held.placed.layout());
+        match (&placed.list, placed.batching) {
+            (None, _) => $type::new($($borrow)* $held.buffer, layout),
+            (Some(list), Batching::Listed) => $type::at_offsets($($borrow)* $held.buffer, layout, list),
+            (Some(list), batching) => {
+                // SAFETY: a placement keeps its entries inside the buffer, which is borrowed, and an output's apart.
+                let pointed = unsafe { H::Memory::$pointed(location, list.len(), layout) };
+                // SAFETY: as above.
+                let member = |at: &usize| unsafe { H::Memory::$raw(location.address + (at * size_of::<T>()) as u64, layout) };
+                *$members = list.iter().map(member).collect::<Result<Vec<_>, _>>()?;
+                pointed.filter(|_| batching == Batching::Pointers).unwrap_or($type::from_views($members))
             }
-        }};
-    }
-    let (a_members, b_members, mut c_members, addend_members, bias_members);
-    let a = view!(MatRef, view, pointed, 0, inputs[0], size_of::<T>(), a_members, &);
-    let b = view!(MatRef, view, pointed, 1, inputs[1], size_of::<T>(), b_members, &);
-    let c = view!(MatMut, view_mut, pointed_mut, 2, c, size_of::<O>(), c_members, &mut);
-    let addend = view!(MatRef, view, pointed, 3, fused[0], size_of::<O>(), addend_members, &);
-    let bias = view!(MatRef, view, pointed, 4, fused[1], size_of::<O>(), bias_members, &);
-    then([shown(a, &placed[0]), shown(b, &placed[1])], c, [shown(addend, &placed[3]), shown(bias, &placed[4])])
+        }
+    }};
 }
 
-fn shown<'a, T: Element, S>(view: MatRef<'a, T, S>, placed: &Placed) -> MatRef<'a, T, S> {
-    if placed.conjugate { view.conj() } else { view }
+impl<'p, T: Storable, H: Holder> Held<'p, T, H> {
+    /// A copy of the buffer that has `values`, in which it is `placed` so.
+    pub fn new(holder: &H, placed: &'p Placed, values: &[T]) -> Result<Self, Error> {
+        let (buffer, address) = holder.upload(values)?;
+        let pointers =
+            Vec::from_iter(placed.list.iter().flatten().map(|offset| address + (offset * size_of::<T>()) as u64));
+        let alignment = 1 << pointers.iter().fold(256, |bits, pointer| bits | pointer).trailing_zeros();
+        let (_pointers, array) = holder.upload(&pointers)?;
+        Ok(Self { placed, buffer, location: Location { address, pointers: (array, alignment) }, _pointers })
+    }
+
+    pub fn view<'a>(
+        &'a self,
+        members: &'a mut Vec<MatRef<'a, T, H::Memory>>,
+    ) -> Result<MatRef<'a, T, H::Memory>, Error> {
+        let view = view!(self, MatRef, view, pointed, members, &)?;
+        Ok(if self.placed.conjugate { view.conj() } else { view })
+    }
+
+    pub fn view_mut<'a>(
+        &'a mut self,
+        members: &'a mut Vec<MatMut<'a, T, H::Memory>>,
+    ) -> Result<MatMut<'a, T, H::Memory>, Error> {
+        view!(self, MatMut, view_mut, pointed_mut, members, &mut)
+    }
+
+    /// Copies its whole buffer to `values`.
+    pub fn read(&self, values: &mut [T]) -> Result<(), Error> {
+        H::download(&self.buffer, values)
+    }
 }

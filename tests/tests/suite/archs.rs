@@ -3,8 +3,8 @@
 use oxgemm::Precision;
 use oxgemm::oxgemm_internal::{DeviceProps, Overrides, force, impersonate};
 use oxgemm_core::kernel::{Family, VARIANTS, Variant};
-use oxgemm_tests::strategies::Space;
-use oxgemm_tests::{Target, check_all, gpu};
+use oxgemm_tests::strategies::{Space, quantize_cases};
+use oxgemm_tests::{Target, check_all, check_quantizing, gpu};
 
 use crate::variants::{assert_ran, space};
 
@@ -22,11 +22,11 @@ fn force_as_an_a100(variant: &'static Variant) {
     force_as(DeviceProps::A100, variant);
 }
 
-sharded!(forced_as_a_t4, "needs a GPU", Family::Fma, force_as_a_t4);
+sharded!(forced_as_a_t4, "needs a GPU", Family::Fma | Family::Decode, force_as_a_t4);
 sharded!(
     forced_as_an_a100,
     "needs a GPU with the shared memory of an A100",
-    Family::Hmma | Family::Tmma | Family::Dmma | Family::Fma,
+    Family::Hmma | Family::Imma | Family::Decode | Family::Tmma | Family::Dmma | Family::Fma,
     force_as_an_a100
 );
 
@@ -35,6 +35,9 @@ fn plan_as(props: DeviceProps) {
     for space in [products, Space::gemm().tiny(), Space::geam(), Space::geam().tiny()] {
         check_all(space.cases(), 100, &Target::Resident(impersonate(&gpu(), props)));
     }
+    let target = Target::Resident(impersonate(&gpu(), props));
+    check_quantizing(quantize_cases([200, 300]), 100, &target);
+    crate::scaled::check_every_byte(&target);
 }
 
 #[test]

@@ -34,7 +34,9 @@ mod fusion;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod properties;
+mod quantize;
 mod refusals;
+mod scaled;
 mod seeds;
 #[cfg(feature = "gpu")]
 mod staging;

@@ -17,7 +17,12 @@ pub fn settings(variant: &'static Variant) -> [Fused; 2] {
 /// `case`, with inputs that the sm90 kernel takes in one orientation even where C is column-major. Each orientation
 /// would be compiled anew for each epilogue.
 fn oriented(variant: &'static Variant, mut case: Case) -> Case {
-    if variant.family == Family::Sm90 {
+    if variant.types.a.is_quantized() {
+        case.scaling = Scaling {
+            placements: case.scaling.placements,
+            ..[Scaling::PER_ROW, Scaling::PER_BLOCK][variant.index() / 2 % 2]
+        };
+    } else if variant.family == Family::Sm90 {
         let is_k_major = !variant.index().is_multiple_of(3) || variant.rounds_to_tf32();
         (case.placements[0].column_major, case.placements[1].column_major) = (!is_k_major, is_k_major);
     }
@@ -45,9 +50,12 @@ fn assert_applied(variant: &Variant, checked: &[(Case, String)], paths: &[&str])
 fn applies_every_post_op(variant: &'static Variant) {
     let mut space = space(variant);
     let input = space.inputs[variant.index() % space.inputs.len()];
-    let narrow =
-        if input == ElementType::F32 { [ElementType::F16, ElementType::Bf16][variant.index() % 2] } else { input };
-    let wide = if variant.index().is_multiple_of(3) { input.scalar() } else { input };
+    let narrow = if input == ElementType::F32 || input.is_quantized() {
+        [ElementType::F16, ElementType::Bf16][variant.index() % 2]
+    } else {
+        input
+    };
+    let wide = if variant.index().is_multiple_of(3) || input.is_quantized() { input.scalar() } else { input };
     let (mut split_k, is_sum) = (1, space.operations != [Operation::Gemm]);
     if variant.family == Family::Reduce {
         (split_k, space.least_depth) = (3, 800);
@@ -67,7 +75,8 @@ fn applies_every_post_op(variant: &'static Variant) {
 }
 
 fn applies_them_in_async_stores_and_cluster_reduces(variant: &'static Variant) {
-    let types = [[ElementType::F16, ElementType::Bf16][variant.index() % 2]; 2];
+    let (inputs, output) = (space(variant).inputs, [ElementType::F16, ElementType::Bf16][variant.index() % 2]);
+    let types = [if variant.types.a.is_half() { output } else { inputs[variant.index() % inputs.len()] }, output];
     let target = |overrides| Target::Resident(force(&gpu(), Overrides { variant: Some(variant), ..overrides }));
     let [all, stochastic] = settings(variant);
     let column_bias = Fused { rounding: Rounding::Nearest, ..stochastic };
@@ -96,7 +105,9 @@ fn applies_them_in_async_stores_and_cluster_reduces(variant: &'static Variant) {
 }
 
 fn applies_them_everywhere(variant: &'static Variant) {
-    if variant.family != Family::Realign {
+    let only_copies = variant.family == Family::Realign
+        || (matches!(variant.family, Family::Stream | Family::Transpose) && variant.types.a.is_quantized());
+    if !only_copies && variant.family != Family::Quantize {
         applies_every_post_op(variant);
     }
     if variant.family == Family::Sm90 && !variant.rounds_to_tf32() {

@@ -1,21 +1,27 @@
 //! Forces every kernel in the variant table, and every path, through random cases, and fails if one did not run them.
 
 mod fused;
+mod scaled;
 
 use std::num::NonZeroU32;
 
 use oxgemm::oxgemm_internal::{Overrides, force};
 use oxgemm::{Gpu, Precision, c64};
-use oxgemm_core::kernel::{Access, Family, VARIANTS, Variant, allows_cluster_k};
+use oxgemm_core::kernel::{Access, Family, Sm90, VARIANTS, Variant, allows_cluster_k};
 use oxgemm_core::{ElementType, Types};
 use oxgemm_tests::strategies::{Inputs, Space};
-use oxgemm_tests::{Case, Data, Fused, Given, Operation, Pitch, Placement, Target, check, check_all, gpu};
+use oxgemm_tests::{Case, Data, Fused, Given, Operation, Pitch, Placement, Scaling, Target, check, check_all, gpu};
 use proptest::strategy::Strategy;
 
 pub fn space(variant: &'static Variant) -> Space {
     let [m, n, k] = variant.tile.map(|len| len as usize);
+    let along_k = Space { inputs_are: Inputs::Aligned, block_depths: vec![usize::MAX, k, 2 * k], ..Space::gemm() };
     let space = match variant.family {
         // Several tiles each way, and more steps than the pipeline has stages.
+        Family::Sm90 if variant.types.a.is_quantized() => Space { most: [4 * m + 9, 3 * n, 9 * k], ..along_k },
+        Family::Imma => Space { most: [2 * m + 9, 2 * n + 9, 9 * k], ..along_k },
+        Family::Decode => Space { most: [2 * m + 9, 2 * n + 9, 20 * k], ..Space::gemm() },
+        Family::Quantize => unreachable!("it has cases of its own"),
         Family::Sm90 => Space { most: [4 * m + 9, 3 * n, 12 * k], inputs_are: Inputs::Aligned, ..Space::gemm() },
         Family::Unaligned => Space { most: [2 * m + 9, 2 * n + 9, 12 * k], ..Space::gemm() },
         Family::Gemv => Space { most: [9, 3 * n, 4 * k], ..Space::gemm() },
@@ -27,9 +33,10 @@ pub fn space(variant: &'static Variant) -> Space {
         Family::Packed => Space::geam().tiny(),
         Family::Reduce => Space { most: [20, 70, 2000], ..Space::gemm() },
     };
-    let mut inputs = Vec::from_iter(ElementType::ALL.into_iter().filter(|&input| variant.serves(Types::of(input))));
+    let inputs = ElementType::ALL.into_iter().chain(ElementType::QUANTIZED);
+    let mut inputs = Vec::from_iter(inputs.filter(|&input| variant.serves(Types::of(input))));
     // Its many configurations each take a compilation, so neighbouring tiles share the 16-bit types between them.
-    if variant.family == Family::Sm90 {
+    if variant.family == Family::Sm90 && !variant.types.a.is_quantized() {
         inputs = vec![inputs[variant.index() % inputs.len()]];
     }
     Space {
@@ -77,10 +84,11 @@ fn schedule(cluster: [u32; 3], split_k: u32, most_clusters: u32) -> Overrides {
     Overrides { cluster: Some(cluster), split_k, most_clusters, ..Overrides::default() }
 }
 
+/// Runs `test` on each variant of a `family` that takes no 8-bit inputs.
 fn each_of(family: Family, test: impl Fn(&'static Variant) + Sync) {
     let test = &test;
     std::thread::scope(|scope| {
-        for variant in VARIANTS.iter().filter(|variant| variant.family == family) {
+        for variant in VARIANTS.iter().filter(|variant| variant.family == family && !variant.types.a.is_quantized()) {
             scope.spawn(move || test(variant));
         }
     });
@@ -232,12 +240,16 @@ sharded!(every_sm90_gemm, "needs a Hopper GPU", Family::Sm90, sm90);
 sharded!(every_sm90_width, "needs a Hopper GPU", Family::Sm90, sm90_widths);
 
 fn sm90(variant: &'static Variant) {
+    if variant.types.a.is_quantized() {
+        return scaled::sm90(variant);
+    }
     // With one or two clusters, each takes many tiles, so stores are still in flight when the next tile starts.
     let schedules = [([1, 1, 1], 2), ([2, 1, 1], 1), ([1, 2, 1], 2), ([2, 1, 1], 0)];
     for ((cluster, most_clusters), swaps) in schedules.into_iter().flat_map(|it| [(it, false), (it, true)]) {
         let overrides = Overrides { swaps: Some(swaps), ..schedule(cluster, 1, most_clusters) };
         let plans = exercise_variant(variant, space(variant), overrides, 40);
-        assert_some_plan_has(&plans, &["C vectorised", "C scalar"]);
+        let is_async = cluster[2] == 1 && Sm90::stores_f32_async([variant.tile[0], variant.tile[1]]);
+        assert_some_plan_has(&plans, if is_async { &["C scalar"] } else { &["C vectorised", "C scalar"] });
         if variant.rounds_to_tf32() {
             continue;
         }
@@ -255,16 +267,36 @@ fn sm90(variant: &'static Variant) {
             check_all(plain, 30, &Target::Resident(force(&gpu(), Overrides { variant: Some(variant), ..overrides })));
         assert_some_plan_has(&plans, &["C by TMA", if swaps { "swapped" } else { "C in peeled rows" }]);
     }
+    wide_results(variant);
     split_k(variant);
     let any_strides = Space { inputs_are: Inputs::Anything, ..space(variant) };
     assert_some_plan_has(&exercise_variant(variant, any_strides, Overrides::default(), 20), &["scratch\nadd"]);
+}
+
+/// A C of `f32` in aligned rows, which narrow tiles store asynchronously, with and without its old value or an addend.
+fn wide_results(variant: &'static Variant) {
+    let is_async = Sm90::stores_f32_async([variant.tile[0], variant.tile[1]]);
+    for swaps in [false, true] {
+        let cases = space(variant).cases().prop_map(|case| {
+            let [a, b, c] = case.placements;
+            let aligned = Placement { pitch: Pitch::Aligned, batching: c.batching, ..Placement::DENSE };
+            let fused = Fused { addend: case.seed.is_multiple_of(3).then_some(aligned), ..case.fused };
+            let placements = [Placement { column_major: false, ..a }, Placement { column_major: true, ..b }, aligned];
+            let (types, n) = ([case.types[0], ElementType::F32], case.n.next_multiple_of(4));
+            Case { types, n, placements, fused, scaling: Scaling::PER_ROW, ..case }
+        });
+        let overrides = Overrides { variant: Some(variant), swaps: Some(swaps), ..schedule([1; 3], 1, 2) };
+        let plans = check_all(cases, 20, &Target::Resident(force(&gpu(), overrides)));
+        assert_ran(variant, &plans);
+        assert_some_plan_has(&plans, &[if is_async { "C by TMA" } else { "C vectorised" }]);
+    }
 }
 
 fn sm90_widths(variant: &'static Variant) {
     let overrides = Overrides { variant: Some(variant), swaps: Some(true), ..schedule([1; 3], 1, 0) };
     let (target, [m, n, k]) = (Target::Resident(force(&gpu(), overrides)), variant.tile.map(|len| len as usize));
     let (precision, placements) = (space(variant).precision, Placement::LAYOUTS[2]);
-    for width in [n, n - 8, n - 16, n - 24] {
+    for width in Sm90::trims(variant.types.a).iter().map(|&trim| n - trim as usize) {
         // So wide a C has no idle multiprocessor for a second, narrower row of tiles.
         let case = Case { precision, placements, ..Case::gemm(variant.types.a, [width - 3, 300 * m - 8, 2 * k]) };
         let plan = check(&case, &target);
