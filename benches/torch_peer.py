@@ -2,12 +2,15 @@
 
 `compare --torch` starts it. Each line is `op,type,layout,batch,m,n,k,sets,rounds`. The method is the same as for the
 other contenders: calls take turns over `sets` copies of the operands, and the median of `rounds` graph replays counts.
+
+A line `multiply,op,type,layout,batch,m,n,k,path` has it replace the 8-bit inputs in that file with their product.
 """
 
 import math
 import statistics
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 
@@ -19,6 +22,9 @@ TYPES: dict[str, torch.dtype] = {
     "f64": torch.float64,
     "c32": torch.complex64,
     "c64": torch.complex128,
+    "e4m3": torch.float8_e4m3fn,
+    "e5m2": torch.float8_e5m2,
+    "i8": torch.int8,
 }
 REPLAY_SECONDS: float = 2e-3
 
@@ -30,9 +36,49 @@ def operand(dtype: torch.dtype, batch: int, rows: int, cols: int, transposed: bo
     return torch.randn(batch, rows, cols, dtype=dtype, device="cuda")
 
 
+def scale_shapes(op: str, m: int, n: int, k: int) -> list[tuple[int, int]]:
+    """Those of the scales of A and of B's transpose."""
+    if op == "scaled-block":
+        return [(m, math.ceil(k / 128)), (math.ceil(n / 128), math.ceil(k / 128))]
+    return [(m, 1), (n, 1)] if op == "scaled-row" else [(1, 1), (1, 1)]
+
+
+def scaled_call(
+    values: list[torch.Tensor], scales: list[torch.Tensor], output: torch.dtype
+) -> Callable[[], torch.Tensor]:
+    """The product of A and of B's transpose, without fast accumulation. That of int8 is left unscaled, in int32."""
+    a, b = values
+    if a.dtype == torch.int8:
+        return lambda: torch._int_mm(a, b.T)
+    # Scales that change along k must lie with A's rows together, and with B's blocks of k together.
+    of_a, of_b = scales[0].T.contiguous().T if scales[0].shape[1] > 1 else scales[0], scales[1].T
+    return lambda: torch._scaled_mm(a, b.T, of_a, of_b, out_dtype=output, use_fast_accum=False)
+
+
+def random_values(dtype: torch.dtype, rows: int, cols: int) -> torch.Tensor:
+    """Normally distributed values, spread over an 8-bit type's range as quantising leaves them."""
+    largest = 127 if dtype == torch.int8 else torch.finfo(dtype).max
+    return (torch.randn(rows, cols, device="cuda") * largest / 4).clamp(-largest, largest).to(dtype)
+
+
+def multiply(line: str) -> None:
+    """Replaces a file's f32 numbers, the values and scales of A and then those of B's transpose, with their product."""
+    _, op, type_name, _, _, *sizes, path = line.strip().split(",", 8)
+    m, n, k = map(int, sizes)
+    of_a, of_b = scale_shapes(op, m, n, k)
+    shapes = [(m, k), of_a, (n, k), of_b]
+    numbers = torch.frombuffer(bytearray(Path(path).read_bytes()), dtype=torch.float32).cuda()
+    parts = [part.view(shape).clone() for part, shape in zip(numbers.split(list(map(math.prod, shapes))), shapes)]
+    c = scaled_call([part.to(TYPES[type_name]) for part in parts[::2]], parts[1::2], torch.float32)()
+    (c * (parts[1] * parts[3].T) if type_name == "i8" else c).cpu().numpy().tofile(path)
+
+
 def call_on_new_operands(op: str, dtype: torch.dtype, layout: str, sizes: list[int]) -> Callable[[], object]:
     """One call, on operands of its own."""
     batch, m, n, k = sizes
+    if op.startswith("scaled"):
+        scales = [torch.rand(shape, device="cuda") for shape in scale_shapes(op, m, n, k)]
+        return scaled_call([random_values(dtype, m, k), random_values(dtype, n, k)], scales, torch.bfloat16)
     shapes = [(m, k), (k, n)] if op == "gemm" else [(m, n), (m, n)]
     # A single matrix loses its batch axis, as it would in a user's program.
     inputs = [operand(dtype, batch, *shape, letter == "t").squeeze(0) for shape, letter in zip(shapes, layout)]
@@ -78,7 +124,11 @@ def main() -> None:
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
     print(torch.__version__, flush=True)
     for line in sys.stdin:
-        print(measure(line), flush=True)
+        if line.startswith("multiply,"):
+            multiply(line)
+            print("done", flush=True)
+        else:
+            print(measure(line), flush=True)
 
 
 if __name__ == "__main__":

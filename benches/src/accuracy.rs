@@ -54,9 +54,9 @@ pub fn errors<T: Element, O: OutputOf<T>, const N: usize>(
     squares.map(|total| (total / true_squares).sqrt())
 }
 
-/// A Markdown table of each shape's errors: ours, and cuBLAS's.
+/// A Markdown table of each shape's errors: ours, and the peer's.
 pub fn render(rows: &[(&BenchShape, [f64; 2])]) -> String {
-    let mut text = "| shape | our error | cuBLAS's | ours ÷ theirs |\n|---|--:|--:|--:|\n".to_owned();
+    let mut text = "| shape | our error | the peer's | ours ÷ theirs |\n|---|--:|--:|--:|\n".to_owned();
     for (shape, [ours, theirs]) in rows {
         let _ = writeln!(text, "| {shape} | {ours:.2e} | {theirs:.2e} | {:.2} |", ours / theirs);
     }

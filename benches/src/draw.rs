@@ -35,9 +35,9 @@ const MODELS: [(&str, [u64; 4]); 14] = [
 type Attempt = fn(&mut Draw) -> Option<String>;
 
 /// The classes that can be drawn.
-const CLASSES: [(&str, Attempt); 11] = [
+const CLASSES: [(&str, Attempt); 16] = [
     ("llm", Draw::llm),
-    ("layers", Draw::layers),
+    ("layers", |draw| draw.layers(8192)),
     ("wild", Draw::wild),
     ("update", Draw::update),
     ("narrow", Draw::narrow),
@@ -47,6 +47,11 @@ const CLASSES: [(&str, Attempt); 11] = [
     ("round", Draw::round),
     ("any", Draw::any),
     ("square", Draw::square),
+    ("fp8", |draw| draw.quantized_llm("e4m3", 512..=8192)),
+    ("fp8-decode", |draw| draw.quantized_llm("e4m3", 1..=128)),
+    ("int8", |draw| draw.quantized_llm("i8", 32..=8192)),
+    ("scaled", Draw::scaled),
+    ("decode", |draw| draw.layers(320)),
 ];
 
 /// The first `count` shapes that `seed` gives of that `class`.
@@ -82,22 +87,48 @@ impl Draw {
         format!("{} {} {entries} of {m}x{n}x{k}", self.one_of(types), self.one_of(&["nn", "nt", "tn", "tt"]))
     }
 
-    fn times_weights(&mut self, [n, k]: [u64; 2]) -> String {
+    fn times_weights(&mut self, [n, k]: [u64; 2], most_tokens: u64) -> String {
         let multiple = self.one_of(&[1, 8, 64]);
-        format!("bf16 nt {}x{n}x{k}", self.size(1..=8192, multiple))
+        format!("bf16 nt {}x{n}x{k}", self.size(1..=most_tokens, multiple))
     }
 
-    /// One of the four products in a block of a public model.
-    fn llm(&mut self) -> Option<String> {
+    /// The n and k of one of the four products in a block of a public model.
+    fn weights(&mut self) -> [u64; 2] {
         let (_, [width, queries, keys, inner]) = self.one_of(&MODELS);
-        let weights = self.one_of(&[[queries + 2 * keys, width], [width, queries], [2 * inner, width], [width, inner]]);
-        Some(self.times_weights(weights))
+        self.one_of(&[[queries + 2 * keys, width], [width, queries], [2 * inner, width], [width, inner]])
+    }
+
+    fn llm(&mut self) -> Option<String> {
+        let weights = self.weights();
+        Some(self.times_weights(weights, 8192))
+    }
+
+    /// The same in 8 bits, where the peer takes it: blocks want rows in fours, and k in multiples of 512.
+    fn quantized_llm(&mut self, type_name: &str, tokens: RangeInclusive<u64>) -> Option<String> {
+        let ([n, k], by) =
+            (self.weights(), if type_name == "i8" { "row" } else { self.one_of(&["tensor", "row", "block"]) });
+        let m = self.size(tokens, if by == "block" || type_name == "i8" { 4 } else { 1 });
+        (by != "block" || k % 512 == 0).then(|| format!("{type_name} nt {m}x{n}x{k} scaled-{by}"))
+    }
+
+    /// For fitting: 8-bit layers of no real model, and now and then any shape and layout.
+    fn scaled(&mut self) -> Option<String> {
+        let (types, by) = (["e4m3", "e4m3", "i8"], self.one_of(&["tensor", "row", "block"]));
+        if self.one_of(&[false, false, false, false, true]) {
+            let (entries, sizes) = (self.one_of(&[1, 1, 60]), self.sizes([4..=4000, 4..=4000, 4..=4000], &[1, 16, 64]));
+            let is_modest = entries * sizes.iter().product::<u64>() <= 100_000_000_000;
+            return is_modest.then(|| format!("{} scaled-{by}", self.in_any_layout(&types, entries, sizes)));
+        }
+        let ([n, k, _], multiple) =
+            (self.sizes([768..=40_000, 768..=20_000, 1..=1], &[128, 512, 1024]), self.one_of(&[1, 8, 128]));
+        let (name, m) = (self.one_of(&types), self.size(1..=8192, multiple));
+        (m * n * k <= 600_000_000_000 && n * k <= 300_000_000).then(|| format!("{name} nt {m}x{n}x{k} scaled-{by}"))
     }
 
     /// The like of no model, for fitting.
-    fn layers(&mut self) -> Option<String> {
+    fn layers(&mut self, most_tokens: u64) -> Option<String> {
         let [n, k, _] = self.sizes([768..=60_000, 768..=30_000, 1..=1], &[128, 512, 1024]);
-        (n * k <= 400_000_000).then(|| self.times_weights([n, k]))
+        (n * k <= 400_000_000).then(|| self.times_weights([n, k], most_tokens))
     }
 
     fn wild(&mut self) -> Option<String> {

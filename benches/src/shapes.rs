@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
 use oxgemm::Precision;
-use oxgemm::oxgemm_internal::{self, Shape, parse_classified};
+use oxgemm::oxgemm_internal::{self, Shape, default_output, parse_classified, type_name};
 use oxgemm_core::ElementType;
 
 /// The project's own list.
@@ -45,9 +45,9 @@ impl BenchShape {
     /// What it computes.
     pub fn op(&self) -> Operation {
         match self.shape.oxgemm_internal_fields().0 {
-            oxgemm_internal::Operation::Gemm | oxgemm_internal::Operation::Update => Operation::Gemm,
             oxgemm_internal::Operation::Geam => Operation::Geam,
             oxgemm_internal::Operation::Copy => Operation::Copy,
+            _ => Operation::Gemm,
         }
     }
 
@@ -62,7 +62,13 @@ impl BenchShape {
         input
     }
 
-    fn output(&self) -> ElementType {
+    /// The rows and columns in a block of A and of B, if they have scales.
+    pub fn blocks(&self) -> Option<[[usize; 2]; 2]> {
+        Some(self.shape.oxgemm_internal_fields().0.blocks()?.map(|block| block.map(|len| len as usize)))
+    }
+
+    /// C's type.
+    pub fn output(&self) -> ElementType {
         let (_, [_, output], ..) = self.shape.oxgemm_internal_fields();
         output
     }
@@ -75,7 +81,7 @@ impl BenchShape {
 
     /// The inputs' type as a list names it.
     pub fn type_name(&self) -> String {
-        if self.precision() == Precision::Tf32 { "tf32".into() } else { self.input().to_string() }
+        if self.precision() == Precision::Tf32 { "tf32".into() } else { type_name(self.input()) }
     }
 
     /// Whether A, B or C, as `operand` 0, 1 or 2, is stored transposed.
@@ -129,15 +135,7 @@ impl BenchShape {
         let inputs = if self.op() == Operation::Copy { 1 } else { 2 };
         let layout = (0..inputs).map(|input| if self.is_transposed(input) { 't' } else { 'n' }).collect();
         let [batch, m, n, k] = [self.batch(), self.m(), self.n(), self.k()].map(|size| size.to_string());
-        [
-            format!("{:?}", self.shape.oxgemm_internal_fields().0).to_lowercase(),
-            self.type_name(),
-            layout,
-            batch,
-            m,
-            n,
-            k,
-        ]
+        [self.shape.oxgemm_internal_fields().0.name().into(), self.type_name(), layout, batch, m, n, k]
     }
 }
 
@@ -173,6 +171,15 @@ fn accuracy() -> impl Iterator<Item = BenchShape> {
     types.flat_map(|name| [[2048; 3], [64, 64, 1 << 17]].map(|lens| product("accuracy", name, "nt", lens)))
 }
 
+/// Class `accuracy-scaled`: the same for each way of scaling 8-bit inputs.
+fn scaled_accuracy() -> impl Iterator<Item = BenchShape> {
+    let kinds = [("e4m3", "tensor"), ("e4m3", "row"), ("e4m3", "block"), ("i8", "row")].into_iter();
+    let texts = kinds.flat_map(|(name, by)| {
+        ["2048x2048x2048", "256x256x65536", "2048x2048x65536"].map(|lens| format!("{name} nt {lens} scaled-{by}"))
+    });
+    texts.map(|text| BenchShape::parse("accuracy-scaled", &text).expect("generated shapes are valid"))
+}
+
 /// The shapes in `classes`, from `csv` or generated, or the rows of `csv` if no class is named.
 pub fn select(csv: &str, classes: &[String]) -> Result<Vec<BenchShape>> {
     let rows = parse_classified(csv.trim_start_matches('\u{FEFF}'));
@@ -181,12 +188,12 @@ pub fn select(csv: &str, classes: &[String]) -> Result<Vec<BenchShape>> {
     for shape in &shapes {
         // The peers take 32-bit sizes.
         ensure!((0..4).all(|axis| i32::try_from(shape.size(axis)).is_ok()), "{shape} has a size above 2³¹ - 1");
-        ensure!(shape.output() == shape.input(), "{shape} sets C's type; use `--output` for that");
+        ensure!(shape.output() == default_output(shape.input()), "{shape} sets C's type; use `--output` for that");
     }
     if classes.is_empty() {
         return Ok(shapes);
     }
-    shapes.extend(tokens().chain(sizes()).chain(accuracy()));
+    shapes.extend(tokens().chain(sizes()).chain(accuracy()).chain(scaled_accuracy()));
     let mut known: Vec<&str> = shapes.iter().map(|shape| shape.class.as_str()).collect();
     known.dedup();
     for class in classes {

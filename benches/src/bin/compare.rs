@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{IsTerminal, stderr};
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -17,7 +18,7 @@ use oxgemm_core::{ElementType, with_types};
 /// Every result is checked first. The CPU's Rust peers need feature `cpu-peers`.
 #[derive(Parser)]
 struct Options {
-    /// The classes to run: those of the list, `tokens`, `sizes` or `accuracy` [default: the whole list]
+    /// The classes to run: those of the list, `tokens`, `sizes`, `accuracy` or `accuracy-scaled` [default: the whole list]
     classes: Vec<String>,
     /// A list with the columns of benches/shapes.csv, to use in its place
     #[arg(long)]
@@ -25,8 +26,8 @@ struct Options {
     /// Only the rows of these types, such as f16,bf16 [default: all]
     #[arg(long, value_delimiter = ',')]
     types: Vec<String>,
-    /// Draws so many fresh shapes of each class: llm, layers, wild, update, narrow, deep, speech, random, round, any
-    /// or square
+    /// Draws so many fresh shapes of each class: llm, layers, wild, update, narrow, deep, speech, random, round, any,
+    /// square, fp8, fp8-decode, int8 or scaled
     #[arg(long, value_name = "COUNT", requires = "classes", conflicts_with = "shapes")]
     draw: Option<usize>,
     /// Gives another draw
@@ -50,7 +51,7 @@ struct Options {
     /// C's type [default: the inputs']
     #[arg(long, value_parser = element_type)]
     output: Option<ElementType>,
-    /// Times PyTorch too, through `python3`, and takes the faster peer
+    /// Times PyTorch too, through `python3`, and takes the faster peer. It is the only peer for 8-bit inputs
     #[arg(long)]
     torch: bool,
     /// Also shows the ratio with a plan forced, as [KERNEL][:CLUSTER[:PARTS[:swapped]]], such as hopper_128x192:1x1x2:4
@@ -71,14 +72,20 @@ struct Options {
     /// Shows each product's error beside cuBLAS's, in place of times
     #[arg(long, conflicts_with_all = ["plot", "beta", "fused", "torch", "overrides"])]
     errors: bool,
+    /// Times `Quantize` on a square matrix of this side, in place of any class
+    #[arg(long, value_name = "SIDE", conflicts_with = "classes")]
+    quantize: Option<NonZeroUsize>,
 }
 
 impl Options {
     /// The types of a shape's inputs and of its C.
     fn types(&self, shape: &BenchShape) -> Result<[ElementType; 2]> {
         let input = shape.input();
-        let output = self.output.unwrap_or(input);
-        ensure!(input.may_output(output), "{input} inputs cannot give {output}");
+        let output = self.output.unwrap_or(shape.output());
+        let like = if input.is_quantized() { input.scalar() } else { input };
+        ensure!(like.may_output(output), "{input} inputs cannot give {output}");
+        let is_plain = self.beta == 0.0 && !self.fused && !shape.is_for_cpu();
+        ensure!(is_plain || !input.is_quantized(), "8-bit products are timed on the GPU, with no beta or fused step");
         Ok([input, output])
     }
 
@@ -96,10 +103,10 @@ impl Options {
 
 #[cfg(feature = "gpu")]
 fn show_errors(shapes: &[BenchShape], options: &Options) -> Result<()> {
-    let bench = options.open_gpu()?;
-    let row = |shape| {
-        let [input, output] = options.types(shape)?;
-        Ok((shape, with_types!(input, output, oxgemm_benches::gpu::errors(&bench, shape))?))
+    let mut bench = options.open_gpu()?;
+    let row = |shape| match options.types(shape)? {
+        [input, _] if input.is_quantized() => Ok((shape, oxgemm_benches::gpu::scaled_errors(&mut bench, shape)?)),
+        [input, output] => Ok((shape, with_types!(input, output, oxgemm_benches::gpu::errors(&bench, shape))?)),
     };
     let rows = shapes.iter().map(row).collect::<Result<Vec<_>>>()?;
     let text = format!("{}\n\n{}", bench.describe()?, oxgemm_benches::accuracy::render(&rows));
@@ -110,6 +117,20 @@ fn show_errors(shapes: &[BenchShape], options: &Options) -> Result<()> {
 #[cfg(not(feature = "gpu"))]
 fn show_errors(_: &[BenchShape], _: &Options) -> Result<()> {
     anyhow::bail!("errors are measured on a GPU; build with `--features gpu`")
+}
+
+#[cfg(feature = "gpu")]
+fn show_quantizing(side: usize, options: &Options) -> Result<()> {
+    let mut bench = options.open_gpu()?;
+    let table = oxgemm_benches::gpu::quantize_table(&mut bench, side, options.rounds.into())?;
+    let text = format!("{}\n\n{table}", bench.describe()?);
+    print!("{text}");
+    options.save(&text)
+}
+
+#[cfg(not(feature = "gpu"))]
+fn show_quantizing(_: usize, _: &Options) -> Result<()> {
+    anyhow::bail!("`Quantize` is timed on a GPU; build with `--features gpu`")
 }
 
 /// The devices that the shapes need. The GPU is opened by the first that does.
@@ -135,6 +156,9 @@ impl Devices {
             let bench = self.gpu.take().map_or_else(|| options.open_gpu(), Ok)?;
             let bench = self.gpu.insert(bench);
             self.descriptions.push(bench.describe()?);
+            if input.is_quantized() {
+                return oxgemm_benches::gpu::measure_scaled(bench, shape, output, rounds);
+            }
             with_types!(input, output, oxgemm_benches::gpu::measure(bench, shape, beta, options.fused, rounds))
         }
     }
@@ -142,6 +166,9 @@ impl Devices {
 
 fn main() -> Result<()> {
     let options = Options::parse();
+    if let Some(side) = options.quantize {
+        return show_quantizing(side.get(), &options);
+    }
     let csv = match &options.shapes {
         Some(path) => fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?,
         None => shapes::BUILT_IN.to_owned(),

@@ -2,6 +2,7 @@
 
 mod cublas;
 mod cublas_lt;
+mod scaled;
 mod torch;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use oxgemm_core::kernel::VARIANTS;
 
 use self::cublas::Cublas;
 use self::cublas_lt::CublasLt;
+pub use self::scaled::{measure_scaled, quantize_table, scaled_errors};
 use self::torch::Torch;
 use crate::shapes::{BenchShape, Operation};
 use crate::table::Row;
@@ -55,7 +57,7 @@ impl<T: Element, O: OutputOf<T>> Sets<T, O> {
             Geam::copy(MatRef::new(&first, sets(0))?, MatMut::new(&mut buffer, sets(pitch))?).run(gpu)?;
             Ok(buffer)
         }
-        let count = (4 * bench.cache_bytes).div_ceil(workload.bytes()).clamp(2, MOST_CALLS);
+        let count = bench.sets_for(workload.bytes());
         let pitches = workload.shape.lens().map(|len| len.next_multiple_of(256));
         let input = |i: usize| repeated(&bench.gpu, &workload.inputs[i], pitches[i], count);
         Ok(Self {
@@ -72,7 +74,12 @@ fn parse_overrides(text: &str, input: oxgemm_core::ElementType) -> Result<Overri
     let mut fields = text.split(':').map(|field| Some(field).filter(|field| !field.is_empty()));
     let mut next = || fields.next().flatten();
     let variant = next().map(|kernel| {
-        let name = kernel.replacen('_', &if input.is_half() { "_half_".into() } else { format!("_{input}_") }, 1);
+        let own = match input.size() {
+            1 => "_byte_".into(),
+            2 => "_half_".into(),
+            _ => format!("_{input}_"),
+        };
+        let name = kernel.replacen('_', &own, 1);
         VARIANTS.iter().find(|variant| variant.name == name).with_context(|| format!("there is no kernel `{name}`"))
     });
     let cluster = next().map(|cluster| -> Result<[u32; 3]> {
@@ -118,6 +125,16 @@ impl Bench {
         let cache_bytes = context.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize;
         let (cublas, torch) = (Cublas::new(&gpu)?, with_torch.then(Torch::start).transpose()?);
         Ok(Self { cublas, torch, streaming: None, gpu, overrides: overrides.to_vec(), cache_bytes, _context: context })
+    }
+
+    /// The copies of operands of so many `bytes` that leave none in the L2 cache, if calls take them in turn.
+    fn sets_for(&self, bytes: usize) -> usize {
+        (4 * self.cache_bytes).div_ceil(bytes).clamp(2, MOST_CALLS)
+    }
+
+    /// The GPU as it plans, and with each of the `overrides`.
+    fn candidates(&self, overrides: &[Overrides]) -> Vec<Gpu> {
+        [self.gpu.clone()].into_iter().chain(overrides.iter().map(|&it| force(&self.gpu, it))).collect()
     }
 
     /// The hardware and the peers.
@@ -179,6 +196,38 @@ pub fn measure<T: Element, O: OutputOf<T>>(
     Ok(Row { streaming, ..time(bench, &if is_fused { workload.fused() } else { workload }, rounds, &overrides)? })
 }
 
+/// The median seconds of a call for each of so many `candidates`. `call` takes one's number and that of the call, and a
+/// graph has a multiple of `sets` calls.
+///
+/// # Safety
+/// What the calls use must stay valid until this returns.
+unsafe fn replay_in_turn(
+    gpu: &Gpu,
+    candidates: usize,
+    sets: usize,
+    rounds: usize,
+    mut call: impl FnMut(usize, usize) -> Result<()>,
+) -> Result<Vec<f64>> {
+    // SAFETY: the caller's.
+    let replay = |graph: &Graph<'_>| unsafe { graph.replay() };
+    let mut graphs = Vec::new();
+    for candidate in 0..candidates {
+        let mut capture = |calls: usize| Graph::capture(gpu, || (0..calls).try_for_each(|i| call(candidate, i)));
+        let one_pass = capture(sets)?;
+        let passes = (REPLAY_SECONDS / replay(&one_pass).and_then(|_| replay(&one_pass))?).ceil() as usize;
+        let calls = sets * passes.clamp(1, MOST_CALLS / sets);
+        let graph = if calls == sets { one_pass } else { capture(calls)? };
+        replay(&graph)?;
+        graphs.push((graph, calls as f64, Vec::new()));
+    }
+    // Rotating the order gives nobody the cooler GPU.
+    for turn in (0..rounds).flat_map(|round| round..round + candidates) {
+        let (graph, calls, samples) = &mut graphs[turn % candidates];
+        samples.push(replay(graph)? / *calls);
+    }
+    Ok(graphs.into_iter().map(|(_, _, samples)| median(samples)).collect())
+}
+
 fn time<T: Element, O: OutputOf<T>>(
     bench: &mut Bench,
     workload: &Workload<'_, T, O>,
@@ -190,8 +239,7 @@ fn time<T: Element, O: OutputOf<T>>(
     let fused_peer = bias.as_ref().map(|bias| CublasLt::new(&bench.gpu, workload, bias)).transpose()?;
     let bias = bias.as_ref().map(|bias| MatRef::new(bias, Layout::row_major(1, shape.n()))).transpose()?;
     // `None` stands for cuBLAS.
-    let mut candidates = vec![Some(bench.gpu.clone())];
-    candidates.extend(overrides.iter().map(|&it| Some(force(&bench.gpu, it))));
+    let mut candidates = Vec::from_iter(bench.candidates(overrides).into_iter().map(Some));
     let has_peer = Cublas::supports(shape, T::ELEMENT_TYPE, O::ELEMENT_TYPE);
     candidates.extend(has_peer.then_some(None));
 
@@ -214,28 +262,10 @@ fn time<T: Element, O: OutputOf<T>>(
         }
     }
 
-    // SAFETY: the sets and the bias outlive the graphs.
-    let replay = |graph: &Graph<'_>| unsafe { graph.replay() };
-    let mut graphs = Vec::new();
-    for candidate in &candidates {
-        let count = sets.count;
-        let mut capture =
-            |calls: usize| Graph::capture(&bench.gpu, || (0..calls).try_for_each(|i| call(candidate, &mut sets, i)));
-        let one_pass = capture(count)?;
-        let passes = (REPLAY_SECONDS / replay(&one_pass).and_then(|_| replay(&one_pass))?).ceil() as usize;
-        let calls = count * passes.clamp(1, MOST_CALLS / count);
-        let graph = if calls == count { one_pass } else { capture(calls)? };
-        replay(&graph)?;
-        graphs.push((graph, calls as f64, Vec::new()));
-    }
-    // Rotating the order gives nobody the cooler GPU.
-    for round in 0..rounds {
-        for turn in 0..graphs.len() {
-            let (graph, calls, samples) = &mut graphs[(round + turn) % candidates.len()];
-            samples.push(replay(graph)? / *calls);
-        }
-    }
-    let mut times: Vec<f64> = graphs.into_iter().map(|(_, _, samples)| median(samples)).collect();
+    let count = sets.count;
+    let numbered = |candidate: usize, number: usize| call(&candidates[candidate], &mut sets, number);
+    // SAFETY: the sets and the bias outlive the call.
+    let mut times = unsafe { replay_in_turn(&bench.gpu, candidates.len(), count, rounds, numbered) }?;
     let (cublas, ours) = (times.pop_if(|_| has_peer), times.remove(0));
     let is_plain = workload.beta == 0.0 && bias.is_none() && T::ELEMENT_TYPE == O::ELEMENT_TYPE;
     let torch = bench.torch.as_mut().filter(|_| is_plain).map(|torch| torch.measure(shape, sets.count, rounds));

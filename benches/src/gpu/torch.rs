@@ -1,5 +1,6 @@
 //! The second peer, in a Python process that is idle while the others are timed.
 
+use std::fs;
 use std::io::{BufRead, BufReader, Lines, Write};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
@@ -33,5 +34,14 @@ impl Torch {
     pub fn measure(&mut self, shape: &BenchShape, sets: usize, rounds: usize) -> Result<f64> {
         writeln!(self.questions, "{},{sets},{rounds}", shape.columns().join(","))?;
         Ok(self.answers.next().context("PyTorch failed")??.parse()?)
+    }
+
+    /// The C of an 8-bit product, in `f32`. The `numbers` are the values and the scales of A, and then those of Bᵀ.
+    pub fn multiply(&mut self, shape: &BenchShape, numbers: impl Iterator<Item = f32>) -> Result<Vec<f32>> {
+        let file = tempfile::NamedTempFile::new()?;
+        fs::write(&file, Vec::from_iter(numbers.flat_map(f32::to_ne_bytes)))?;
+        writeln!(self.questions, "multiply,{},{}", shape.columns().join(","), file.path().display())?;
+        self.answers.next().context("PyTorch failed")??;
+        Ok(fs::read(&file)?.as_chunks().0.iter().map(|&bytes| f32::from_ne_bytes(bytes)).collect())
     }
 }
