@@ -180,6 +180,12 @@ fn a_failure_at_any_call_leaks_nothing_and_the_next_call_works() {
 }
 
 #[test]
+fn the_same_holds_for_8_bit_calls() {
+    let calls = fail_each_call("eight-bits", "13000", 2, |_| true);
+    assert!(count(&calls, "cuLaunchKernelEx") >= 2 * 5 && count(&calls, "cuTensorMapEncodeTiled") > 0, "{calls:?}");
+}
+
+#[test]
 fn memory_that_runs_out_anywhere_leaves_c_as_it_was() {
     for scenario in ["panels:gpu", "panels:host"] {
         let clean = run(scenario, &[]);

@@ -9,7 +9,9 @@ use std::time::Duration;
 use std::{env, process, ptr, thread};
 
 use libloading::Library;
-use oxgemm::{Auto, Cpu, Device, Error, ErrorKind, Geam, Gemm, Gpu, Layout, MatMut, MatRef, Tuning, f16};
+use oxgemm::{
+    Auto, Cpu, Device, Error, ErrorKind, Geam, Gemm, Gpu, Layout, MatMut, MatRef, Quantize, Scaled, Tuning, f16,
+};
 
 static HEAP_BYTES: AtomicUsize = AtomicUsize::new(0);
 
@@ -80,6 +82,17 @@ fn everything(driver: &Library) -> Result<(), Error> {
     c.write(1, &[f16::ONE])?;
     assert_eq!(c.to_vec()?[1], f16::ONE);
     on_host(40, &gpu.clone().with_staging_limit(19_000))?;
+    gpu.synchronize()
+}
+
+/// Quantising in two passes, and a product of the result, whose rows of odd length are repacked.
+fn eight_bits() -> Result<(), Error> {
+    let (gpu, square, single) = (Gpu::new(0)?, Layout::row_major(1023, 1023), Layout::row_major(1, 1));
+    let (mut x, mut values, mut scale) = (gpu.zeros::<f16>(1 << 20)?, gpu.zeros::<i8>(1 << 20)?, gpu.zeros::<f32>(1)?);
+    let (to_values, to_scale) = (MatMut::new(&mut values, square)?, MatMut::new(&mut scale, single)?);
+    Quantize::new(MatRef::new(&x, square)?, to_values, to_scale, [1023; 2]).run(&gpu)?;
+    let a = Scaled::new(MatRef::new(&values, square)?, MatRef::new(&scale, single)?, [1023; 2])?;
+    Gemm::scaled(a, a.t(), MatMut::new(&mut x, square)?).run(&gpu)?;
     gpu.synchronize()
 }
 
@@ -230,6 +243,7 @@ fn main() {
                 Gpu::new(0).and_then(|gpu| gpu.zeros::<u8>(1).map(drop).and_then(|()| gpu.synchronize()))
             }
             (("prepared", times), _) => prepared(times.parse().expect("a number")),
+            (("eight-bits", _), _) => eight_bits(),
             (("lists", _), _) => long_lists(),
             (("panels", place), _) => panels(place == "gpu"),
             (("deep", _), _) => {

@@ -6,6 +6,9 @@ use proptest::prelude::*;
 
 use crate::views::layout_of;
 
+#[cfg(feature = "gpu")]
+static GPU: std::sync::LazyLock<Gpu> = std::sync::LazyLock::new(oxgemm_tests::gpu);
+
 fn extreme() -> impl Strategy<Value = usize> + Clone {
     prop_oneof![
         0..4usize,
@@ -39,14 +42,21 @@ fn extreme_call() -> impl Strategy<Value = ExtremeCall> {
         .prop_map(|(lens, [a, b, bias], c, list, form)| ExtremeCall { lens, places: [a, b, bias, c], list, form })
 }
 
+fn extreme_8_bit_call() -> impl Strategy<Value = (ExtremeCall, [[usize; 2]; 2])> {
+    let side = prop_oneof![1..4usize, extreme()];
+    let block = [side.clone(), side];
+    (extreme_call().prop_map(|call| ExtremeCall { list: None, form: 0, ..call }), [block.clone(), block])
+}
+
 impl ExtremeCall {
+    fn layout(&self, role: usize, rows: usize, cols: usize) -> Layout {
+        let [down, across, apart, offset] = self.places[role];
+        layout_of(&[(rows, down as isize), (cols, across as isize), (self.lens[0], apart as isize)], offset)
+    }
+
     /// Plans the call on 32 ones, and runs it unless it would take long. Returns whether it ran.
     fn run<S, D: StorageMut<f32, S>>(&self, ones: &D, c: &mut D, device: &dyn Device<S>) -> Result<bool, Error> {
-        let [entries, m, n, k] = self.lens;
-        let layout = |role: usize, rows, cols| {
-            let [down, across, apart, offset] = self.places[role];
-            layout_of(&[(rows, down as isize), (cols, across as isize), (entries, apart as isize)], offset)
-        };
+        let ([_, m, n, k], layout) = (self.lens, |role, rows, cols| self.layout(role, rows, cols));
         let (a, c) = (layout(0, m, if self.form == 3 { n } else { k }), (c, layout(3, m, n)));
         let (a, c) = match &self.list {
             Some(list) => (MatRef::at_offsets(ones, a, list)?, MatMut::at_offsets(c.0, c.1, list)?),
@@ -61,6 +71,45 @@ impl ExtremeCall {
         }
         call.plan(device)?;
         if k > 1 << 12 { Ok(false) } else { call.run(device).map(|()| true) }
+    }
+
+    /// The first form, with 8-bit `ones` in `blocks`. Their `scales` are ones too, and lie as the bias would.
+    fn run_scaled<S>(
+        &self,
+        blocks: [[usize; 2]; 2],
+        (ones, scales): (&impl Storage<i8, S>, &impl Storage<f32, S>),
+        c: &mut impl StorageMut<f32, S>,
+        device: &dyn Device<S>,
+    ) -> Result<bool, Error> {
+        let [_, m, n, k] = self.lens;
+        let input = |role: usize, rows: usize, cols: usize| {
+            let [down, across] = blocks[role].map(|len| len.max(1));
+            let scales = MatRef::new(scales, self.layout(2, rows.div_ceil(down), cols.div_ceil(across)))?;
+            Scaled::new(MatRef::new(ones, self.layout(role, rows, cols))?, scales, blocks[role])
+        };
+        let call = Gemm::scaled(input(0, m, k)?, input(1, k, n)?, MatMut::new(c, self.layout(3, m, n))?);
+        call.plan(device)?;
+        if k > 1 << 12 { Ok(false) } else { call.run(device).map(|()| true) }
+    }
+
+    /// Quantises `ones`, which lie as A would, to `values` that lie as C would. Each becomes 127.
+    fn run_quantize<S>(
+        &self,
+        block: [usize; 2],
+        ones: &impl Storage<f32, S>,
+        (values, scales): (&mut impl StorageMut<i8, S>, &mut impl StorageMut<f32, S>),
+        device: &dyn Device<S>,
+    ) -> Result<bool, Error> {
+        let [entries, m, n, _] = self.lens;
+        let (down, across) = (m.div_ceil(block[0].max(1)), n.div_ceil(block[1].max(1)));
+        let dense = Layout::row_major(down, across).batch(entries, down.wrapping_mul(across) as isize);
+        let (x, values) = (MatRef::new(ones, self.layout(0, m, n))?, MatMut::new(values, self.layout(3, m, n))?);
+        Quantize::new(x, values, MatMut::new(scales, dense)?, block).run(device).map(|()| true)
+    }
+
+    fn verify_quantized(&self, outcome: Result<bool, Error>, values: &[i8]) {
+        let call = Self { form: 3, ..self.clone() };
+        call.verify(outcome, &Vec::from_iter(values.iter().map(|&value| f32::from(value) / 127.0)));
     }
 
     /// Each element of a buffer of zeros must stay one, or be the result. As many must change as C has.
@@ -135,10 +184,28 @@ proptest! {
     #[test]
     #[ignore = "needs a GPU"]
     fn extreme_calls_on_the_gpu(call in extreme_call()) {
-        static GPU: std::sync::LazyLock<Gpu> = std::sync::LazyLock::new(oxgemm_tests::gpu);
         let (mut c, mut there) = ([0.0; 32], GPU.zeros(32).unwrap());
         call.verify(call.run(&[1.0; 32], &mut c, &*GPU), &c);
         call.verify(call.run(&GPU.upload(&[1.0; 32]).unwrap(), &mut there, &*GPU), &there.to_vec().unwrap());
+    }
+
+    #[test]
+    fn extreme_8_bit_calls_on_the_cpu((call, blocks) in extreme_8_bit_call()) {
+        let (mut c, mut values, cpu) = ([0.0; 32], [0; 32], Cpu::new());
+        call.verify(call.run_scaled(blocks, (&[1; 32], &[1.0; 32]), &mut c, &cpu), &c);
+        call.verify_quantized(call.run_quantize(blocks[0], &[1.0; 32], (&mut values, &mut c), &cpu), &values);
+    }
+
+    #[cfg(feature = "gpu")]
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn extreme_8_bit_calls_on_the_gpu((call, blocks) in extreme_8_bit_call()) {
+        let (bytes, ones) = (GPU.upload(&[1; 32]).unwrap(), GPU.upload(&[1.0; 32]).unwrap());
+        let (mut c, mut there, mut values) = ([0.0; 32], GPU.zeros(32).unwrap(), GPU.zeros(32).unwrap());
+        call.verify(call.run_scaled(blocks, (&[1; 32], &[1.0; 32]), &mut c, &*GPU), &c);
+        call.verify(call.run_scaled(blocks, (&bytes, &ones), &mut there, &*GPU), &there.to_vec().unwrap());
+        let outcome = call.run_quantize(blocks[0], &ones, (&mut values, &mut there), &*GPU);
+        call.verify_quantized(outcome, &values.to_vec().unwrap());
     }
 }
 
