@@ -19,7 +19,10 @@ fn force_as_a_t4(variant: &'static Variant) {
 }
 
 fn force_as_an_a100(variant: &'static Variant) {
-    force_as(DeviceProps::A100, variant);
+    // The largest tile needs more shared memory than it has.
+    if DeviceProps::A100.supports(variant) {
+        force_as(DeviceProps::A100, variant);
+    }
 }
 
 sharded!(forced_as_a_t4, "needs a GPU", Family::Fma | Family::Decode, force_as_a_t4);
