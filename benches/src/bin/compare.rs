@@ -27,7 +27,7 @@ struct Options {
     #[arg(long, value_delimiter = ',')]
     types: Vec<String>,
     /// Draws so many fresh shapes of each class: llm, layers, wild, update, narrow, deep, speech, random, round, any,
-    /// square, fp8, fp8-decode, int8 or scaled
+    /// square, fp8, fp8-decode, int8, scaled or decode
     #[arg(long, value_name = "COUNT", requires = "classes", conflicts_with = "shapes")]
     draw: Option<usize>,
     /// Gives another draw
@@ -82,8 +82,7 @@ impl Options {
     fn types(&self, shape: &BenchShape) -> Result<[ElementType; 2]> {
         let input = shape.input();
         let output = self.output.unwrap_or(shape.output());
-        let like = if input.is_quantized() { input.scalar() } else { input };
-        ensure!(like.may_output(output), "{input} inputs cannot give {output}");
+        ensure!(input.may_give(output), "{input} inputs cannot give {output}");
         let is_plain = self.beta == 0.0 && !self.fused && !shape.is_for_cpu();
         ensure!(is_plain || !input.is_quantized(), "8-bit products are timed on the GPU, with no beta or fused step");
         Ok([input, output])

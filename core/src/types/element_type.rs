@@ -74,6 +74,11 @@ impl ElementType {
         self as u32 == output as u32
             || matches!((self, output), (Self::F16 | Self::Bf16, Self::F32) | (Self::F32, Self::F16 | Self::Bf16))
     }
+
+    /// The same for a call's inputs, where 8-bit ones are scaled and so give what `f32` does.
+    pub const fn may_give(self, output: Self) -> bool {
+        if self.is_quantized() { self.scalar() } else { self }.may_output(output)
+    }
 }
 
 /// The types that a kernel computes with. C's is not among them, since only the epilogue sees it.

@@ -103,7 +103,7 @@ pub(super) struct Fields<'a> {
 /// The type of that name. `tf32` is `f32`, and FP8's names may lack their `f8`.
 pub fn element_type(name: &str) -> Result<ElementType, Error> {
     let mut all = ElementType::ALL.into_iter().chain(ElementType::QUANTIZED);
-    let known = all.find(|element| [element.to_string(), type_name(*element)].contains(&name.to_owned()));
+    let known = all.find(|element| element.to_string() == name || type_name(*element) == name);
     known.or((name == "tf32").then_some(ElementType::F32)).ok_or_else(|| {
         error!(
             InvalidArgument,
@@ -163,8 +163,7 @@ impl Fields<'_> {
         );
         let usual = default_output(input);
         let output = if self.types[1].is_empty() { usual } else { element_type(self.types[1])? };
-        let is_pair = if input.is_quantized() { input.scalar() } else { input }.may_output(output);
-        require!(is_pair, InvalidArgument, "{input} inputs cannot give {output}; use {usual} for C");
+        require!(input.may_give(output), InvalidArgument, "{input} inputs cannot give {output}; use {usual} for C");
 
         let (layout, inputs) = (self.layout, if operation == Operation::Copy { 1 } else { 2 });
         let is_layout = [0, inputs].contains(&layout.len()) && layout.chars().all(|letter| "nt".contains(letter));

@@ -248,7 +248,7 @@ fn sm90(variant: &'static Variant) {
     for ((cluster, most_clusters), swaps) in schedules.into_iter().flat_map(|it| [(it, false), (it, true)]) {
         let overrides = Overrides { swaps: Some(swaps), ..schedule(cluster, 1, most_clusters) };
         let plans = exercise_variant(variant, space(variant), overrides, 40);
-        let is_async = cluster[2] == 1 && Sm90::stores_f32_async([variant.tile[0], variant.tile[1]]);
+        let is_async = Sm90::stores_f32_async([variant.tile[0], variant.tile[1]]);
         assert_some_plan_has(&plans, if is_async { &["C scalar"] } else { &["C vectorised", "C scalar"] });
         if variant.rounds_to_tf32() {
             continue;

@@ -129,7 +129,7 @@ impl Planner {
         // The repacks for each variant as it is, and with its inputs swapped.
         let repacks = |variant: &Variant| match variant.family {
             _ if variant.rounds_to_tf32() && !problem.permits_tf32() => [None; 3],
-            Family::Sm90 | Family::Imma if scaling.is_some_and(|scaling| !scaling.suits(variant)) => [None; 3],
+            Family::Sm90 | Family::Imma if scaling.is_some_and(|it| !it.suits_steps(variant.tile[2])) => [None; 3],
             Family::Sm90 if !self.permits_tma => [None; 3],
             Family::Sm90 if variant.rounds_to_tf32() => {
                 [for_tf32.as_ref(), k_major.as_ref(), for_swapped_tf32.as_ref()]
@@ -137,7 +137,8 @@ impl Planner {
             Family::Sm90 => [aligned.as_ref(), None, aligned.as_ref()],
             Family::Hmma => [in_pairs, aligned.as_ref().filter(|_| !self.is_outclassed(variant)), None],
             Family::Imma => {
-                let is_outclassed = self.is_outclassed(variant) && scaling.is_some_and(|it| it.suits_sm90());
+                let is_outclassed =
+                    self.is_outclassed(variant) && scaling.is_some_and(|it| it.suits_steps(Sm90::LINE_BYTES));
                 [aligned.as_ref().filter(|_| !is_outclassed), None, None]
             }
             // It counts the values of k in 32 bits.

@@ -1,7 +1,7 @@
 //! Where a tensor-core kernel applies the scales of 8-bit inputs.
 
 use oxgemm_core::ElementType;
-use oxgemm_core::kernel::{Family, InputConfig, InputScales, ScaleMatrix, ScaleStages, Sm90, Variant};
+use oxgemm_core::kernel::{Family, InputConfig, InputScales, ScaleMatrix, ScaleStages, Sm90};
 use oxgemm_core::problem::{Blocks, Problem};
 
 use super::candidate::Candidate;
@@ -28,14 +28,9 @@ impl Scaling {
         Some(Self { are_integers: problem.types().a == ElementType::I8, depth: problem.depth()?, along_k, across })
     }
 
-    /// Whether the tensor cores of `variant` can take it: no scale changes within a step.
-    pub fn suits(&self, variant: &Variant) -> bool {
-        self.along_k.iter().all(|blocks| blocks.holds_tiles(variant.tile[2].into()))
-    }
-
-    /// The same for every variant of the sm90 kernel.
-    pub fn suits_sm90(&self) -> bool {
-        self.along_k.iter().all(|blocks| blocks.holds_tiles(Sm90::LINE_BYTES.into()))
+    /// Whether tensor cores that take steps of that `depth` can take it: no scale changes within one.
+    pub fn suits_steps(&self, depth: u32) -> bool {
+        self.along_k.iter().all(|blocks| blocks.holds_tiles(depth.into()))
     }
 
     /// The fewest values of k between two changes of a scale, at a guess.
