@@ -62,7 +62,16 @@ impl<T: DeviceElement<Scalar = f32>> Vector<T> {
         self.widen().map(|element| element.abs().to_bits())
     }
 
-    /// The largest of those.
+    /// The largest of those at each place in some `vectors`.
+    fn largest_in_columns(vectors: &[Self; VECTORS]) -> [u32; LEN] {
+        let larger = |most: u32, word: u32| match Self::WORDS {
+            LEN => most.max(word & 0x7FFF_FFFF),
+            _ => larger_halves(most, word & 0x7FFF_7FFF),
+        };
+        Self(from_fn(|j| (0..VECTORS).fold(0, |most, i| larger(most, vectors[i].0[j]))), PhantomData).magnitudes()
+    }
+
+    /// The largest of its own.
     fn largest_magnitude(self) -> u32 {
         if Self::WORDS == LEN {
             let magnitudes = self.magnitudes();
@@ -194,7 +203,12 @@ impl<'a> Tile<'a> {
     /// # Safety
     /// The whole block must call this together, with the table cleared.
     unsafe fn find_magnitudes<T: DeviceElement<Scalar = f32>>(&self, vectors: &[Vector<T>; VECTORS]) {
-        if input_config().has_column_scales() {
+        if input_config().has_scale_per_column() {
+            let (([row, col], len), largest) = (self.vector(0), Vector::largest_in_columns(vectors));
+            return (0..LEN as u32)
+                .for_each(|j| shared::raise_if(j < len, self.word([row, col + j]), largest[j as usize]));
+        }
+        if input_config().has_short_blocks() {
             for i in 0..VECTORS {
                 let (([row, col], len), magnitudes) = (self.vector(i), vectors[i].magnitudes());
                 (0..LEN as u32)
@@ -219,12 +233,19 @@ impl<'a> Tile<'a> {
     /// The table must be whole, and the window at this tile.
     unsafe fn store<T: DeviceElement<Scalar = f32>>(&self, vectors: &[Vector<T>; VECTORS], values: &Window) {
         let (mut next_vector, count, word) = (self.addresses::<u8>(values), self.vectors() as usize, self.words());
+        let divisor_at = |[row, col]: [u32; 2], j: usize| Divisor::new(shared::load(self.word([row, col + j as u32])));
+        let mut of_columns = zeroed::<[Divisor; LEN]>();
+        if input_config().has_scale_per_column() {
+            (0..LEN).for_each(|j| of_columns[j] = divisor_at(self.vector(0).0, j));
+        }
         for i in 0..VECTORS {
-            let (([row, col], len), x, address) = (self.vector(i), vectors[i].widen(), next_vector());
-            let quotients: [f32; LEN] = if input_config().has_column_scales() {
-                from_fn(|j| divide([x[j]], shared::load(self.word([row, col + j as u32])))[0])
+            let ((place, len), x, address) = (self.vector(i), vectors[i].widen(), next_vector());
+            let quotients: [f32; LEN] = if input_config().has_scale_per_column() {
+                from_fn(|j| of_columns[j].divide(x[j]))
+            } else if input_config().has_short_blocks() {
+                from_fn(|j| divisor_at(place, j).divide(x[j]))
             } else {
-                divide(x, shared::load(word(i)))
+                Divisor::divide_all(x, shared::load(word(i)))
             };
             let words: [u32; 2] = from_fn(|half| in_value_type!(round_four(from_fn(|j| quotients[4 * half + j]))));
             if input_config().has_chunks(1) {
@@ -249,21 +270,44 @@ fn stepping(mut address: u64, step: u64) -> impl FnMut() -> u64 {
 }
 
 fn word_address(index: u32) -> u32 {
-    shared_base() + if input_config().has_column_scales() { QuantizeTile::padded_offset(index) } else { 4 * index }
+    shared_base() + if input_config().has_short_blocks() { QuantizeTile::padded_offset(index) } else { 4 * index }
 }
 
-/// Gives what [`scaled_down`](oxgemm_core::epilogue::scaled_down) does, in a third of the instructions: a
-/// reciprocal's product, corrected by its remainder.
-fn divide<const COUNT: usize>(mut x: [f32; COUNT], mut scale: f32) -> [f32; COUNT] {
+/// A scale, by which it divides as [`scaled_down`](oxgemm_core::epilogue::scaled_down) does, in a third of the
+/// instructions: a reciprocal's product, corrected by its remainder.
+#[derive(Clone, Copy)]
+struct Divisor {
+    /// What the scale and the dividends are multiplied by.
+    boost: f32,
+    scale: f32,
+    inverse: f32,
+}
+
+impl Divisor {
     /// A scale below the inverse of this may have no reciprocal, and its remainders could underflow.
     const BOOST: f32 = (1u128 << 64) as f32;
-    if scale < 1.0 / BOOST {
-        // Kept as a branch, this costs the usual block nothing.
-        let boost = f32::from_bits(opaque_each_time(BOOST.to_bits()));
-        (x, scale) = (x.map(|x| x * boost), if scale == 0.0 { boost } else { scale * boost });
+
+    fn new(scale: f32) -> Self {
+        let boost = if scale < 1.0 / Self::BOOST { Self::BOOST } else { 1.0 };
+        let scale = if scale == 0.0 { boost } else { scale * boost };
+        Self { boost, scale, inverse: reciprocal(scale) }
     }
-    let inverse = reciprocal(scale);
-    x.map(|x| Fma::f32(-Fma::f32(x * inverse, scale, -x), inverse, x * inverse))
+
+    fn divide(self, x: f32) -> f32 {
+        let (x, Self { scale, inverse, .. }) = (x * self.boost, self);
+        Fma::f32(-Fma::f32(x * inverse, scale, -x), inverse, x * inverse)
+    }
+
+    /// Divides a vector by one `scale`.
+    fn divide_all(mut x: [f32; LEN], mut scale: f32) -> [f32; LEN] {
+        if scale < 1.0 / Self::BOOST {
+            // Kept as a branch, this costs the usual block nothing.
+            let boost = f32::from_bits(opaque_each_time(Self::BOOST.to_bits()));
+            (x, scale) = (x.map(|x| x * boost), if scale == 0.0 { boost } else { scale * boost });
+        }
+        let divisor = Self { boost: 1.0, scale, inverse: reciprocal(scale) };
+        x.map(|x| divisor.divide(x))
+    }
 }
 
 /// # Safety

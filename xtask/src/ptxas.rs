@@ -50,8 +50,9 @@ fn configs(variant: &Variant, input: ElementType) -> Vec<(&'static str, InputCon
         }
         Family::Quantize => vec![
             ("", usual, EpilogueConfig::plain(F8E4M3)),
-            (".columns", InputConfig::quantize([true; 2], true), EpilogueConfig::plain(I8)),
-            (".strided", InputConfig::quantize([false; 2], false), EpilogueConfig::plain(I8)),
+            (".short", InputConfig::quantize([true; 2], true, false), EpilogueConfig::plain(I8)),
+            (".columns", InputConfig::quantize([true; 2], true, true), EpilogueConfig::plain(I8)),
+            (".strided", InputConfig::quantize([false; 2], false, false), EpilogueConfig::plain(I8)),
         ],
         Family::Stream | Family::Transpose if input.is_quantized() => vec![("", usual, EpilogueConfig::plain(input))],
         Family::Sm90 => {
@@ -66,6 +67,10 @@ fn configs(variant: &Variant, input: ElementType) -> Vec<(&'static str, InputCon
         }
         _ => vec![("", usual, plain), (".fused", usual, plain.richest(input))],
     };
+    if matches!(variant.family, Family::Sm90 | Family::Unaligned) {
+        let inputs = if variant.family == Family::Sm90 { swapped } else { usual };
+        configs.push((".cluster", inputs.with_cluster_k(2), plain));
+    }
     if variant.family == Family::Sm90 && Sm90::stores_f32_async([variant.tile[0], variant.tile[1]]) {
         let update = EpilogueConfig::plain(ElementType::F32).stored_by(Access::Tma).with_beta();
         configs.extend([
@@ -87,7 +92,10 @@ pub fn check(variant: &Variant, module: &str, library: &str, folder: &Path) -> R
     let input = if variant.serves(Types::of(Bf16)) { Bf16 } else { variant.types.a };
     let mut line = format!("{:<22}{:>7} bytes, registers:", variant.name, module.len());
     let configs = configs(variant, input).into_iter();
-    for (arch, (suffix, inputs, epilogue)) in configs.flat_map(|config| archs.iter().map(move |&arch| (arch, config))) {
+    let builds = configs.flat_map(|config| archs.iter().map(move |&arch| (arch, config)));
+    for (arch, (suffix, inputs, epilogue)) in
+        builds.filter(|(arch, config)| *arch == Arch::Sm90 || !config.1.shares_k())
+    {
         let gpu = arch.name(&variant.target);
         let types = Types::of(if input.is_quantized() && !inputs.are_integers() { F8E4M3 } else { input });
         let text = specialise(variant, module, library, KernelKey { types, arch, inputs, epilogue })

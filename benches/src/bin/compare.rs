@@ -70,7 +70,7 @@ struct Options {
     #[arg(long)]
     list: Option<PathBuf>,
     /// Shows each product's error beside cuBLAS's, in place of times
-    #[arg(long, conflicts_with_all = ["plot", "beta", "fused", "torch", "overrides"])]
+    #[arg(long, conflicts_with_all = ["plot", "beta", "fused", "overrides"])]
     errors: bool,
     /// Times `Quantize` on a square matrix of this side, in place of any class
     #[arg(long, value_name = "SIDE", conflicts_with = "classes")]

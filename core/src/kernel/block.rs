@@ -48,6 +48,9 @@ pub const fn reduce_groups(element: ElementType, [m, n]: [u32; 2]) -> u32 {
 /// The rows of C that a warp's tensor-core instruction computes.
 pub const MMA_ROWS: u32 = 16;
 
+/// The columns of which a thread holds four accumulators.
+pub const MMA_COLS: u32 = 8;
+
 /// The bytes that the accumulators of a strip take.
 pub const fn accumulator_bytes(cols: u32) -> u32 {
     MMA_ROWS * cols * 4
@@ -58,7 +61,10 @@ pub const fn panel(len: u32) -> u32 {
     if len.is_multiple_of(64) { 64 } else { 32 }
 }
 
-/// Whether the blocks of a cluster can share a tile's values of k. Each needs room for a whole tile of accumulators.
-pub const fn allows_cluster_k([m, n]: [u32; 2]) -> bool {
-    m * n <= 128 * 128
+/// The most blocks that share a tile's values of k.
+pub const MOST_CLUSTER_K: u32 = 8;
+
+/// The columns that each finishes of a strip of `cols`, where `cluster_k` do.
+pub const fn finished_cols(cols: u32, cluster_k: u32) -> u32 {
+    cols.div_ceil(cluster_k * MMA_COLS) * MMA_COLS
 }

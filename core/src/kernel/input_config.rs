@@ -13,6 +13,9 @@ impl InputConfig {
     const INTEGERS: u32 = 1 << 6;
     const SCALES_EACH_STEP: u32 = 1 << 7;
     const COLUMN_SCALES: u32 = 1 << 8;
+    const SHARES_K: u32 = 1 << 9;
+    const SHORT_BLOCKS: u32 = 1 << 10;
+    const SCALE_PER_COLUMN: u32 = 1 << 11;
 
     /// That of the sm90 kernel.
     pub fn sm90(is_swapped: bool, is_k_major: [bool; 2]) -> Self {
@@ -21,22 +24,30 @@ impl InputConfig {
 
     /// That of a multistage kernel.
     pub fn multistage(has_chunks: [bool; 2], copies_halves: bool) -> Self {
-        Self(cleared(has_chunks) << Self::NARROW_SHIFT | if copies_halves { Self::IN_HALVES } else { 0 })
+        Self(cleared(has_chunks) << Self::NARROW_SHIFT).with(Self::IN_HALVES, copies_halves)
     }
 
     /// That of the kernel that quantises, whose x and values count as its two inputs.
-    pub fn quantize(has_chunks: [bool; 2], has_column_scales: bool) -> Self {
-        Self::multistage(has_chunks, false).scaled(false, false, has_column_scales)
+    pub fn quantize(has_chunks: [bool; 2], has_short_blocks: bool, has_scale_per_column: bool) -> Self {
+        Self::multistage(has_chunks, false)
+            .with(Self::SHORT_BLOCKS, has_short_blocks)
+            .with(Self::SCALE_PER_COLUMN, has_scale_per_column)
+    }
+
+    fn with(self, flag: u32, is_set: bool) -> Self {
+        Self(self.0 | if is_set { flag } else { 0 })
+    }
+
+    /// The same where so many blocks of a cluster share k.
+    pub fn with_cluster_k(self, cluster_k: u32) -> Self {
+        self.with(Self::SHARES_K, cluster_k > 1)
     }
 
     /// The same for 8-bit inputs, with these answers to the last three questions below.
     pub fn scaled(self, are_integers: bool, scales_each_step: bool, has_column_scales: bool) -> Self {
-        let flags = [
-            (Self::INTEGERS, are_integers),
-            (Self::SCALES_EACH_STEP, scales_each_step),
-            (Self::COLUMN_SCALES, has_column_scales),
-        ];
-        Self(flags.into_iter().fold(self.0, |word, (flag, is_set)| word | if is_set { flag } else { 0 }))
+        self.with(Self::INTEGERS, are_integers)
+            .with(Self::SCALES_EACH_STEP, scales_each_step)
+            .with(Self::COLUMN_SCALES, has_column_scales)
     }
 
     /// Whether the sm90 kernel computes `Cᵀ = Bᵀ·Aᵀ`, and transposes that as it stores it.
@@ -45,6 +56,24 @@ impl InputConfig {
     #[inline]
     pub fn is_swapped(self) -> bool {
         self.0 & Self::SWAPPED != 0
+    }
+
+    /// Whether the blocks of a cluster share a tile's values of k.
+    #[inline]
+    pub fn shares_k(self) -> bool {
+        self.0 & Self::SHARES_K != 0
+    }
+
+    /// Whether the scales that `Quantize` finds can change within a vector.
+    #[inline]
+    pub fn has_short_blocks(self) -> bool {
+        self.0 & Self::SHORT_BLOCKS != 0
+    }
+
+    /// Whether they do, but all of a thread's vectors have the same ones.
+    #[inline]
+    pub fn has_scale_per_column(self) -> bool {
+        self.0 & Self::SCALE_PER_COLUMN != 0
     }
 
     /// Whether the lines of the sm90 kernel's `input`, 0 or 1, run along k.
@@ -78,8 +107,7 @@ impl InputConfig {
         self.0 & Self::SCALES_EACH_STEP != 0
     }
 
-    /// Whether B's scales can change within a [part](super::Sm90::part_cols) of the sm90 kernel's tile, or the
-    /// scales that are found can within a vector.
+    /// Whether B's scales can change within a [part](super::Sm90::part_cols) of the sm90 kernel's tile.
     #[inline]
     pub fn has_column_scales(self) -> bool {
         self.0 & Self::COLUMN_SCALES != 0

@@ -3,7 +3,7 @@
 //! [`Multistage::new`] runs at compile time for each row of the variant table, and refuses one that does not add up.
 
 use super::atom::{BlockConfig, MmaAtom};
-use super::block::{CHUNK, MMA_ROWS, WARP, accumulator_bytes, max, min, panel};
+use super::block::{CHUNK, MMA_ROWS, WARP, accumulator_bytes, finished_cols, max, min};
 use super::smem::SmemLayout;
 use super::smem_tile::{SmemTile, skewed};
 use crate::ElementType;
@@ -127,15 +127,16 @@ impl Multistage {
     /// The shared memory for blocks that take no more than `steps`. The accumulators leave through the stages.
     pub const fn smem(&self, steps: u32) -> SmemLayout {
         let smem = SmemLayout::new(self.stage_bytes, min(steps, self.block_config.stages), [0; 2], u32::MAX);
-        SmemLayout { shared_bytes: max(smem.staging, self.block_config.warps[2] * self.slab_bytes), ..smem }
+        SmemLayout { shared_bytes: max(smem.stages_end, self.block_config.warps[2] * self.slab_bytes), ..smem }
     }
 
     /// The same for the kernel of unaligned inputs. Each of its warps has one strip, which leaves through an area of
     /// its own.
-    pub const fn unaligned_smem(&self, steps: u32, has_cluster_k: bool) -> SmemLayout {
-        let staging_bytes = accumulator_bytes(if has_cluster_k { self.cols } else { panel(self.cols) });
-        let stages = min(steps, self.block_config.stages);
-        SmemLayout::new(self.stage_bytes, stages, [self.threads / WARP, staging_bytes], u32::MAX)
+    pub const fn unaligned_smem(&self, steps: u32, cluster_k: u32) -> SmemLayout {
+        let finished_cols = finished_cols(self.cols, cluster_k);
+        let staging = [self.threads / WARP, accumulator_bytes(cluster_k * finished_cols)];
+        let smem = SmemLayout::new(self.stage_bytes, min(steps, self.block_config.stages), staging, u32::MAX);
+        SmemLayout { finished_cols, ..smem }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The tiles of the kernel that quantises.
 
 use super::divisor::Divisor;
+use super::input_config::InputConfig;
 use super::scales::ScaleMatrix;
 
 /// What one launch does. Blocks that are larger than a tile take the last two, in turn.
@@ -56,6 +57,12 @@ impl QuantizeTile {
     pub const MOST_BLOCKS: u32 = 4096;
     /// The shared memory for those.
     pub const SHARED_BYTES: u32 = Self::padded_offset(Self::MOST_BLOCKS);
+
+    /// How the kernel is compiled for this tile, where x and the values each have `chunks` or not.
+    pub fn inputs(&self, has_chunks: [bool; 2]) -> InputConfig {
+        let (has_short_blocks, has_one_row) = (self.sharing_lanes == 0, self.table_len == self.table_cols.value());
+        InputConfig::quantize(has_chunks, has_short_blocks, has_short_blocks && has_one_row && self.step[0] > 0)
+    }
 
     /// The offset of a word in a table whose padding spreads words that are a vector apart over the banks.
     #[inline]

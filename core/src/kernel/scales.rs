@@ -28,6 +28,12 @@ impl ScaleAxis {
     pub fn offset(&self, index: u64) -> u64 {
         self.locate(index).0.wrapping_mul(self.stride as u64)
     }
+
+    /// The same in a tile, whose rows or columns from number `end` on take the last one's scale.
+    #[inline]
+    pub fn clamped_offset(&self, index: u64, end: u64) -> u64 {
+        self.offset(index.min(end - 1))
+    }
 }
 
 /// [`Scales`] in the form that a kernel reads.
@@ -73,20 +79,19 @@ pub struct ScaleStages {
 impl ScaleStages {
     /// The offset of the rows' scales in a stage.
     pub const ROWS: u32 = 16;
-    /// What the four stages of the widest tile leave.
-    const SPARE_BYTES: u32 = 2720;
+    /// The fewest stages that keep up where each step takes one.
+    const LEAST_STAGES: u32 = 3;
 
-    /// Those for a tile of so many `rows` and scales of its `cols`, from offset zero. They must be several if each step
-    /// takes one.
+    /// The fewest for a tile of so many `rows` and scales of its `cols`, from offset zero.
     pub fn new([rows, cols]: [u32; 2], is_for_each_step: bool) -> Self {
         let stage_bytes = Self::ROWS + 4 * (rows + cols.next_multiple_of(4));
-        let stages = (Self::SPARE_BYTES / stage_bytes).clamp(if is_for_each_step { 3 } else { 1 }, WARP);
-        Self { first: 0, end: stages * stage_bytes, stage_bytes }
+        Self { first: 0, end: stage_bytes * if is_for_each_step { Self::LEAST_STAGES } else { 1 }, stage_bytes }
     }
 
-    /// The same from offset `first` on, a multiple of 16.
-    pub fn at(self, first: u32) -> Self {
-        Self { first, end: first + self.end - self.first, ..self }
+    /// Up to so many `stages` from offset `first` on, a multiple of 16, as fit before `limit`.
+    pub fn within(self, first: u32, limit: u32, stages: u32) -> Self {
+        let fit = (limit - first).checked_div(self.stage_bytes).unwrap_or(0);
+        Self { first, end: first + fit.min(stages).min(WARP) * self.stage_bytes, ..self }
     }
 }
 

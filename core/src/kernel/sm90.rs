@@ -1,6 +1,6 @@
 //! The geometry of the sm90 kernel.
 
-use super::block::{MMA_ROWS, SYSTEM_BYTES, WARP, accumulator_bytes, max, min, panel};
+use super::block::{MMA_COLS, MMA_ROWS, SYSTEM_BYTES, WARP, accumulator_bytes, finished_cols, max, min, panel};
 use super::smem::SmemLayout;
 use crate::ElementType;
 
@@ -65,7 +65,6 @@ pub struct Sm90 {
     pub resident_blocks: u32,
     /// The most shared memory that a block takes.
     pub shared_bytes: u32,
-    cols: u32,
 }
 
 impl Sm90 {
@@ -76,7 +75,7 @@ impl Sm90 {
     /// The rows of C that a warpgroup's `wgmma` computes.
     pub const GROUP_ROWS: u32 = 64;
     /// What `wgmma`'s columns are a multiple of. So are the lines of a swizzle, on which every copy starts.
-    pub const COL_STEP: u32 = 8;
+    pub const COL_STEP: u32 = MMA_COLS;
     /// Bytes of a warp's staging area: a panel of `f32`, or two of 16-bit elements.
     pub const STAGING_BYTES: u32 = accumulator_bytes(64);
     /// The columns of a panel of `f32` that is stored asynchronously, which takes half of that.
@@ -88,6 +87,8 @@ impl Sm90 {
     /// still running.
     pub const OVERLAP: u32 = 8;
     const MOST_STAGES: u32 = 32;
+    /// With fewer stages than this, more are worth a wait before a cluster reduce.
+    const ENOUGH_STAGES: u32 = 5;
 
     /// The geometry for a tile of `m` by `n` that advances by `k`.
     pub const fn new(element: ElementType, [m, n, k]: [u32; 3]) -> Self {
@@ -104,17 +105,21 @@ impl Sm90 {
         let resident_blocks = if m + n <= 128 { 2 } else { 1 };
         let threads = (consumer_warps + if has_producer_group { 4 } else { Self::PRODUCER_WARPS }) * WARP;
         let shared_bytes = 228 * 1024 / resident_blocks - SYSTEM_BYTES;
-        Self { consumer_warps, borrows_registers, threads, resident_blocks, shared_bytes, cols: n }
+        Self { consumer_warps, borrows_registers, threads, resident_blocks, shared_bytes }
     }
 
-    /// The longest pipeline that leaves `spare` bytes, for so many rows of A and columns of B, and for blocks that fill
-    /// no more than `steps` stages.
-    pub const fn smem(&self, [a_rows, b_cols]: [u32; 2], steps: u32, has_cluster_k: bool, spare: u32) -> SmemLayout {
-        let staging_bytes = max(Self::STAGING_BYTES, if has_cluster_k { accumulator_bytes(self.cols) } else { 0 });
-        let (stage_bytes, most_stages) = ((a_rows + b_cols) * Self::LINE_BYTES, min(steps, Self::MOST_STAGES));
-        let smem =
-            SmemLayout::new(stage_bytes, most_stages, [self.consumer_warps, staging_bytes], self.shared_bytes - spare);
-        SmemLayout { a_rows, ..smem }
+    /// The longest pipeline that leaves `spare` bytes, for a tile of `cols` with so many lines of A and of B, and for
+    /// blocks that fill no more than `steps` stages.
+    pub const fn smem(&self, cols: u32, lines: [u32; 2], steps: u32, cluster_k: u32, spare: u32) -> SmemLayout {
+        let (warps, finished_cols) = (self.consumer_warps, finished_cols(cols, cluster_k));
+        let received = if cluster_k > 1 { accumulator_bytes(cluster_k * finished_cols) } else { 0 };
+        let (staging, room) = ([warps, max(Self::STAGING_BYTES, received)], self.shared_bytes - spare);
+        let (stage_bytes, most_stages) = ((lines[0] + lines[1]) * Self::LINE_BYTES, min(steps, Self::MOST_STAGES));
+        let mut smem = SmemLayout::new(stage_bytes, most_stages, staging, room);
+        if cluster_k > 1 && smem.stages < min(steps, Self::ENOUGH_STAGES) {
+            smem = SmemLayout::new(stage_bytes, most_stages, [warps, 0], room).with_staging_over_stages(staging);
+        }
+        SmemLayout { a_rows: lines[0], finished_cols, ..smem }
     }
 
     /// The columns that a swapped kernel can leave out of its tile. For `i8`, `wgmma` takes columns 16 at a time.

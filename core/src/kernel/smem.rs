@@ -15,6 +15,8 @@ pub struct SmemLayout {
     pub stage_bytes: u32,
     /// Stages in the pipeline.
     pub stages: u32,
+    /// The offset past the last.
+    pub stages_end: u32,
     /// The offset of the staging areas.
     pub staging: u32,
     /// Bytes of each.
@@ -23,6 +25,8 @@ pub struct SmemLayout {
     pub controls: u32,
     /// The offset of the cluster reduces' barriers.
     pub reduce_barriers: u32,
+    /// The columns that a block finishes in one.
+    pub finished_cols: u32,
     /// Bytes in all.
     pub shared_bytes: u32,
     /// The steps whose input a block asks to have cached while the previous kernel is still running.
@@ -50,13 +54,34 @@ impl SmemLayout {
             a_rows: 0,
             stage_bytes,
             stages,
+            stages_end: staging,
             staging,
             staging_bytes,
             controls,
             reduce_barriers,
+            finished_cols: 0,
             shared_bytes,
             prefetch_steps: 0,
             launches_dependents_early: false,
         }
+    }
+
+    /// The same with staging areas of so many `bytes` for its `warps`, which lie over the stages.
+    pub(crate) const fn with_staging_over_stages(self, [warps, bytes]: [u32; 2]) -> Self {
+        let further = (warps * bytes).saturating_sub(self.controls);
+        Self {
+            staging: 0,
+            staging_bytes: bytes,
+            controls: self.controls + further,
+            reduce_barriers: self.reduce_barriers + further,
+            shared_bytes: self.shared_bytes + further,
+            ..self
+        }
+    }
+
+    /// Whether they do, so that a cluster reduce must wait until no block multiplies.
+    #[inline]
+    pub const fn stages_double_as_staging(&self) -> bool {
+        self.staging == 0
     }
 }

@@ -3,7 +3,7 @@
 //! It yields the kernels' entry points, the descriptors that the planner chooses from, and the embedded PTX.
 
 use super::atom::{BlockConfig, fma, hmma, imma, wide};
-use super::block::{BLOCK_THREADS, PACKED_BYTES, REDUCE_BYTES, transpose_tile_bytes};
+use super::block::{BLOCK_THREADS, MOST_CLUSTER_K, PACKED_BYTES, REDUCE_BYTES, transpose_tile_bytes};
 use super::multistage::Multistage;
 use super::quantize::QuantizeTile;
 use super::sm90::Sm90;
@@ -58,6 +58,7 @@ macro_rules! variant_table {
             mma_half_64x64x64: Unaligned<Half, 64, 64, 64> = hmma([4, 2, 1], 2, 3);
             mma_half_64x64x32: Unaligned<Half, 64, 64, 32> = hmma([4, 2, 1], 2, 3);
             mma_half_64x64x16: Unaligned<Half, 64, 64, 16> = hmma([4, 1, 1], 2, 6);
+            mma_half_32x32x32: Unaligned<Half, 32, 32, 32> = hmma([2, 1, 1], 2, 10);
 
             dot_half_1x8: Gemv<Half, 1, 8, 512>;
             dot_half_1x64: Gemv<Half, 1, 64, 64>;
@@ -77,6 +78,9 @@ macro_rules! variant_table {
             hmma_half_64x128: Hmma<Half, 64, 128, 32> = hmma([2, 2, 1], 4, 3);
             hmma_half_64x64: Hmma<Half, 64, 64, 64> = hmma([2, 2, 1], 3, 4);
             hmma_half_64x64x32: Hmma<Half, 64, 64, 32> = hmma([2, 2, 1], 4, 5);
+            hmma_half_64x16: Hmma<Half, 64, 16, 32> = hmma([2, 1, 1], 3, 12);
+            hmma_half_32x32: Hmma<Half, 32, 32, 32> = hmma([2, 1, 1], 3, 12);
+            hmma_half_16x64: Hmma<Half, 16, 64, 32> = hmma([1, 2, 1], 3, 12);
             hmma_half_16x32: Hmma<Half, 16, 32, 128> = hmma([1, 1, 4], 4, 4);
             hmma_half_16x16: Hmma<Half, 16, 16, 256> = hmma([1, 1, 4], 4, 3);
 
@@ -105,6 +109,7 @@ macro_rules! variant_table {
             dmma_f64_64x32: Dmma<f64, 64, 32, 32> = wide([2, 1, 2], 3, 3, 4);
             dmma_f64_32x32: Dmma<f64, 32, 32, 32> = wide([2, 1, 1], 3, 8, 4);
             dmma_f64_32x32x32: Dmma<f64, 32, 32, 32> = wide([2, 1, 2], 3, 4, 4);
+            dmma_f64_16x64: Dmma<f64, 16, 64, 16> = wide([1, 2, 1], 3, 10, 4);
             dmma_f64_16x32: Dmma<f64, 16, 32, 32> = wide([1, 1, 4], 5, 4, 4);
             dmma_f64_16x16: Dmma<f64, 16, 16, 64> = wide([1, 1, 4], 4, 4, 4);
             dmma_f64_32x8: Dmma<f64, 32, 8, 32> = wide([1, 1, 4], 5, 4, 4);
@@ -301,7 +306,11 @@ impl Variant {
         let staged = if matches!(self.family, Family::Decode) { self.types.accumulator } else { self.types.a };
         let geometry = Multistage::new(staged, self.tile, block);
         let is_unaligned = matches!(self.family, Family::Unaligned);
-        let smem = if is_unaligned { geometry.unaligned_smem(block.stages, true) } else { geometry.smem(block.stages) };
+        let smem = if is_unaligned {
+            geometry.unaligned_smem(block.stages, MOST_CLUSTER_K)
+        } else {
+            geometry.smem(block.stages)
+        };
         let (threads, shared_bytes, resident_blocks) = (geometry.threads, smem.shared_bytes, block.resident);
         Self { threads, shared_bytes, resident_blocks, geometry: Some(geometry), ..self }
     }

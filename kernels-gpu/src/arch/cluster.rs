@@ -93,6 +93,31 @@ pub unsafe fn publish_barriers() {
     asm!("#sm90 fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;");
 }
 
+/// Waits until every thread of the cluster has got here, or ended. It orders no writes.
+///
+/// # Safety
+/// The whole warp must call this together.
+pub unsafe fn sync_cluster() {
+    converge();
+    asm!("barrier.cluster.arrive.relaxed; barrier.cluster.wait;");
+}
+
+/// This block's number in its cluster.
+pub fn cluster_rank() -> u32 {
+    let mut rank = 0;
+    // SAFETY: reads a special register.
+    unsafe { asm!("#sm90 mov.u32 {}, %cluster_ctarank;", inout(reg32) rank, options(pure, nomem)) };
+    rank
+}
+
+/// Its cluster's number in the grid.
+pub fn cluster_idx_x() -> u32 {
+    let mut index = 0;
+    // SAFETY: reads a special register.
+    unsafe { asm!("#sm90 mov.u32 {}, %clusterid.x;", inout(reg32) index, options(pure, nomem)) };
+    index
+}
+
 /// The same shared address in block `rank` of the cluster.
 fn address_in(rank: u32, address: u32) -> u32 {
     let remote;

@@ -64,17 +64,24 @@ pub mod shared {
         transmute_copy(&w)
     }
 
-    /// The 64 bits at `at` if `wanted`, and otherwise zero.
+    /// The 8 or 16 bytes at `at` if `wanted`, and otherwise zero.
     ///
     /// # Safety
     /// If `wanted`, as for [`load`].
-    pub unsafe fn load_if(wanted: bool, at: u32) -> u64 {
-        let mut value = 0;
-        asm!(
-            "{{.reg .pred p; setp.ne.b32 p, {1}, 0; @p ld.shared.b64 {0}, [{2}];}}",
-            inout(reg64) value, in(reg32) u32::from(wanted), in(reg32) at,
-        );
-        value
+    pub unsafe fn load_if<P: Copy>(wanted: bool, at: u32) -> P {
+        let (mut w, wanted) = ([0u32; 4], u32::from(wanted));
+        match size_of::<P>() {
+            8 => asm!(
+                "{{.reg .pred p; setp.ne.b32 p, {2}, 0; @p ld.shared.v2.b32 {{{0}, {1}}}, [{3}];}}",
+                inout(reg32) w[0], inout(reg32) w[1], in(reg32) wanted, in(reg32) at,
+            ),
+            _ => asm!(
+                "{{.reg .pred p; setp.ne.b32 p, {4}, 0; @p ld.shared.v4.b32 {{{0}, {1}, {2}, {3}}}, [{5}];}}",
+                inout(reg32) w[0], inout(reg32) w[1], inout(reg32) w[2], inout(reg32) w[3],
+                in(reg32) wanted, in(reg32) at,
+            ),
+        }
+        transmute_copy(&w)
     }
 
     /// # Safety

@@ -3,6 +3,7 @@
 //! [`Epilogue::apply`] does the arithmetic on whatever a thread holds. The modules below bring results to it and store
 //! them: from a [`slab`] in shared memory, from a [`warp`]'s tensor-core registers, and from a [`packed`] tile.
 
+pub mod cluster_reduce;
 pub mod packed;
 pub mod post_ops;
 pub mod slab;

@@ -2,13 +2,14 @@
 
 use core::array::from_fn;
 
-use oxgemm_core::kernel::EpilogueConfig;
+use oxgemm_core::kernel::{EpilogueConfig, MMA_COLS};
 use oxgemm_core::{Element, ElementType, Scalar};
 
 use super::Epilogue;
 use super::post_ops::PostOps;
 use crate::arch::arithmetic::DeviceElement;
 use crate::arch::memory::{shared, shared_base};
+use crate::arch::outlined::input_config;
 use crate::arch::thread::opaque;
 use crate::tile::{IN_FLIGHT, Iteration, SharedTile, Window};
 
@@ -70,7 +71,7 @@ impl<X: Source> Slab<X> {
     pub unsafe fn store<T: DeviceElement, const VECTOR_LEN: usize>(self, epilogue: Epilogue<T>) {
         let [_, cols] = self.c.clip(self.rows, self.cols);
         if self.c.vectorised && cols.is_multiple_of(VECTOR_LEN as u32) {
-            self.store_vectors::<T, VECTOR_LEN>(epilogue, true, self.cols);
+            self.store_vectors::<T, VECTOR_LEN>(epilogue, true, self.width(cols));
         } else {
             // Where C has few columns, the threads take more rows at once.
             self.store_vectors::<T, 1>(epilogue, false, if self.rows == 1 { self.cols } else { cols.max(1) });
@@ -90,15 +91,20 @@ impl<X: Source> Slab<X> {
         if config.is_fused() || !has_output {
             self.store::<T, VECTOR_LEN>(epilogue);
         } else if self.c.vectorised && cols.is_multiple_of(VECTOR_LEN as u32) {
-            self.store_vectors::<T, VECTOR_LEN>(plain, true, self.cols);
+            self.store_vectors::<T, VECTOR_LEN>(plain, true, self.width(cols));
         } else if 4 * cols <= self.cols {
             self.store_vectors::<T, 1>(plain, false, cols.max(1));
         } else if VECTOR_LEN > 2 && self.c.has_pairs::<O>() && cols.is_multiple_of(2) {
             // Each store leaves two sectors part written, and those cost the most. So make half as many.
-            self.store_vectors::<T, 2>(plain, true, self.cols);
+            self.store_vectors::<T, 2>(plain, true, self.width(cols));
         } else {
             self.store_vectors::<T, 1>(plain, false, self.cols);
         }
+    }
+
+    /// The columns to lay vectors over, where so many `exist`. Only after a cluster reduce are those often few.
+    fn width(self, exist: u32) -> u32 {
+        if input_config().shares_k() { exist.max(MMA_COLS) } else { self.cols }
     }
 
     /// Lays the threads side by side over up to `cols` columns, and takes each straight down its own, so that nothing

@@ -101,13 +101,12 @@ pub unsafe fn run<Row: Variant>(params: &Params, InputScales { matrices, .. }: &
     let warp_corner = [down * strip_rows, across * cols, 0];
     let zeros = || Sums::<Row>::new(&mode, params, warp_corner);
     let entries: [u64; 2] = from_fn(|input| first_scale(&matrices[input], entry));
-    // Rows and columns past the edge take the last one's scale.
     let scale = |k: u64, input: usize, within: u32| {
         let (first, len) = [(corner.row, params.m), (corner.col, params.n)][input];
         let ([along_k, across], index) = (matrices[input].axes, first + u64::from(warp_corner[input] + within));
         global::load_if(
             true,
-            entries[input].wrapping_add(along_k.offset(k)).wrapping_add(across.offset(index.min(len - 1))),
+            entries[input].wrapping_add(along_k.offset(k)).wrapping_add(across.clamped_offset(index, len)),
         )
     };
     let run_len = |k: u64| {

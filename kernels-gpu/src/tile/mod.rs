@@ -2,13 +2,11 @@
 
 pub mod fragments;
 pub mod packed;
-mod scales;
 mod shared;
 pub mod span;
 mod vectors;
 mod window;
 
-pub use self::scales::first_scale;
 pub use self::shared::SharedTile;
 pub use self::vectors::{IN_FLIGHT, Iteration, Positions, Vectors};
-pub use self::window::{Window, entry_address};
+pub use self::window::{Window, entry_address, first_scale};

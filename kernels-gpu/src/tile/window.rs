@@ -1,6 +1,6 @@
 //! A part of a matrix in global memory.
 
-use oxgemm_core::kernel::{Access, Coord, Matrix};
+use oxgemm_core::kernel::{Access, Coord, Entries, Matrix, ScaleMatrix};
 
 use super::vectors::{IN_FLIGHT, Iteration, Positions, Vectors};
 use crate::arch::memory::global;
@@ -12,14 +12,24 @@ use crate::arch::thread::opaque;
 /// # Safety
 /// The entry must exist.
 pub unsafe fn entry_address(matrix: &Matrix, entry: u64) -> u64 {
-    matrix.address.wrapping_add_signed(matrix.entries.offset(entry, |address| listed_offset(address)))
+    address_among(matrix.address, &matrix.entries, entry)
+}
+
+/// The same for the scales of an 8-bit matrix.
+///
+/// # Safety
+/// The entry must exist.
+pub unsafe fn first_scale(matrix: &ScaleMatrix, entry: u64) -> u64 {
+    address_among(matrix.address, &matrix.entries, entry)
 }
 
 /// # Safety
-/// The `address` must be in a batch's list.
-pub(super) unsafe fn listed_offset(address: u64) -> u64 {
-    wait_for_previous_kernel();
-    global::load_if(true, address)
+/// The entry must exist.
+unsafe fn address_among(first: u64, entries: &Entries, entry: u64) -> u64 {
+    first.wrapping_add_signed(entries.offset(entry, |listed| {
+        wait_for_previous_kernel();
+        global::load_if(true, listed)
+    }))
 }
 
 /// What lies below and to the right of one element of a matrix in global memory. It may be nothing.
@@ -69,9 +79,9 @@ impl Window {
         }
     }
 
-    /// The window with that many `rows`.
-    pub fn with_rows(self, rows: u32) -> Self {
-        Self { rows, ..self }
+    /// The window's first `cols`.
+    pub fn first_cols(self, cols: u32) -> Self {
+        Self { cols: self.cols.min(cols), ..self }
     }
 
     /// The address past the entry's highest element. The window must be on `matrix`.

@@ -84,10 +84,9 @@ impl<V: Variant, const M: u32, const N: u32, const PAIRS: u32> Imma<V, M, N, PAI
         let [down, across, _] = warp_place::<V>();
         let row = |strip: u32| (down + strip * block_config.warps[0]) * MMA_ROWS + lane() % MMA_ROWS;
         let entries = [0, 1].map(|input| first_scale(&matrices[input], work.input_entry));
-        // Rows and columns past the edge take the last one's scale.
         let address = |input: usize, within: u32| {
             let (first, end) = [(corner.row, params.m), (corner.col, params.n)][input];
-            entries[input].wrapping_add(matrices[input].axes[1].offset((first + u64::from(within)).min(end - 1)))
+            entries[input].wrapping_add(matrices[input].axes[1].clamped_offset(first + u64::from(within), end))
         };
         let strip = lane() / MMA_ROWS;
         self.scales.addresses =

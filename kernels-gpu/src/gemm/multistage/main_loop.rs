@@ -78,7 +78,7 @@ pub unsafe fn multiply<V: Variant, A: Atom<V>>(
     let mut slice = zeroed();
     mode.with_constants::<V>(|mode| slice = atom.read(shared_base(), 0, mode));
     let free = (block_config.stages - 1) * stage_bytes;
-    let mut main_loop = MainLoop { atom, loaders, slice, stage: 0, free, end: params.smem.staging };
+    let mut main_loop = MainLoop { atom, loaders, slice, stage: 0, free, end: params.smem.stages_end };
     // The inner loop is compiled for each mode, and takes regular steps. All modes share the code for the others.
     loop {
         main_loop.loaders.start_irregular(shared_base() + main_loop.free);

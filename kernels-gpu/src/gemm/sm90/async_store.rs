@@ -12,11 +12,11 @@ use core::array::from_fn;
 use core::mem::zeroed;
 use core::ops::Range;
 
-use oxgemm_core::kernel::{EntryAxes, MMA_ROWS, Params, Sm90, Sm90Params, half_line_offset, panel};
+use oxgemm_core::kernel::{MMA_ROWS, Params, Sm90, half_line_offset, panel};
 
 use super::Block;
 use super::pipeline::Corner;
-use super::staging::{HALF, meet, square_address};
+use super::staging::{HALF, meet, square_address, store_box};
 use super::wide::{self, PANEL_WORDS, is_wide};
 use crate::arch::cluster::elect_one;
 use crate::arch::memory::{global, shared};
@@ -191,21 +191,18 @@ impl<'a, const N: u32> AsyncStore<'a, N> {
             fence_shared_writes();
             meet(Self::PANEL);
             if elect_one() {
-                let (map, slot) = (self.block.map(Sm90Params::C_MAP), self.staging + self.half);
-                let [near, far] = EntryAxes::coordinates(entry.wrapping_sub(self.block.params.epilogue.c.mapped));
+                let slot = self.staging + self.half;
                 if input_config().is_swapped() {
                     // The tile can end halfway down the panel.
                     let shift = transposing_rank(Self::PANEL) * MMA_ROWS;
                     for line in [0, Sm90::COL_STEP] {
                         if before + shift + line < self.block.cols() {
-                            map.store(
-                                slot + line * 2 * Self::PANEL,
-                                [row - shift, col + before + shift + line, near, far],
-                            );
+                            let place = [col + before + shift + line, row - shift];
+                            store_box(self.block, slot + line * 2 * Self::PANEL, entry, place);
                         }
                     }
                 } else {
-                    map.store(slot, [col + before, row, near, far]);
+                    store_box(self.block, slot, entry, [row, col + before]);
                 }
                 commit_stores();
             }

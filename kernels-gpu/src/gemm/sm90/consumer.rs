@@ -1,9 +1,10 @@
 //! The warpgroups that multiply, tile by tile.
 
 use core::mem::zeroed;
+use core::ops::Range;
 
 use oxgemm_core::ElementType;
-use oxgemm_core::kernel::{MMA_ROWS, Matrix, ScaleStages, Sm90, WARP, allows_cluster_k, panel};
+use oxgemm_core::kernel::{MMA_ROWS, Matrix, ScaleStages, Sm90, WARP, panel};
 
 use super::Block;
 use super::async_store::AsyncStore;
@@ -12,22 +13,37 @@ use super::main_loop::{MainLoop, has_partial_sums};
 use super::pipeline::Corner;
 use super::wide::{WideFragment, is_wide};
 use crate::arch::arithmetic::DeviceElement;
+use crate::arch::cluster::sync_cluster;
 use crate::arch::outlined::{epilogue_config, input_config};
 use crate::arch::thread::{lane, opaque, sync_warp};
 use crate::arch::wgmma::Accumulator;
+use crate::epilogue::cluster_reduce::ClusterReduce;
 use crate::epilogue::warp::{StagingArea, transposing_rank};
 use crate::epilogue::{Epilogue, output_size};
 use crate::tile::{Window, entry_address};
 
-/// The part of `matrix`, which is like C, from the first result of a warp's `strip` of the product on. If the inputs
-/// are swapped it has that tile's rows alone.
-fn window(block: &Block<'_>, matrix: &Matrix, strip: Corner) -> Window {
-    let [m, n] = [block.params.m as u32, block.params.n as u32];
+/// The part of `matrix`, which is like C, from the first result of a warp's `strip` of the product on. It ends after so
+/// many of the product's `cols`.
+fn window(block: &Block<'_>, matrix: &Matrix, strip: Corner, cols: u32) -> Window {
+    let [m, n] = [block.params.m as u32, (block.params.n as u32).min(strip.col + cols)];
     if input_config().is_swapped() {
-        Window::at(matrix, [n.min(strip.col + block.cols()), m], strip.entry).skip(strip.col, strip.row)
+        Window::at(matrix, [n, m], strip.entry).skip(strip.col, strip.row)
     } else {
         Window::at(matrix, [m, n], strip.entry).skip(strip.row, strip.col)
     }
+}
+
+/// Adds up the `acc` of the blocks that share k, and gives the columns of the tile that then start it.
+///
+/// # Safety
+/// Every multiplying warp of the cluster must call this together, with its number and its products finished.
+unsafe fn reduce<const N: u32>(block: &Block<'_>, warp: u32, corner: Corner, acc: &mut Accumulator<N>) -> Range<u32> {
+    let reduce = ClusterReduce::new(block.params, warp, block.cols());
+    if block.params.smem.stages_double_as_staging() {
+        sync_cluster();
+    }
+    reduce.run(acc, corner.row < block.params.m as u32);
+    reduce.own_cols()
 }
 
 /// Starts to bring a warp's share of any addend of tile number `index` into the L2 cache.
@@ -41,7 +57,12 @@ unsafe fn prefetch_addend<T: DeviceElement>(block: &Block<'_>, index: u64, warp:
     let (addend, [rows, _], corner) = (&block.params.epilogue.addend, block.tile, block.work_tile(index).corner);
     let corner = Corner { entry: entry_address(addend, corner.entry), row: corner.row as u32, col: corner.col as u32 };
     let lens = if input_config().is_swapped() { [block.cols(), rows] } else { block.tile };
-    window(block, addend, corner).prefetch(lens, output_size::<T>(), warp * WARP + lane(), rows / MMA_ROWS * WARP);
+    window(block, addend, corner, block.cols()).prefetch(
+        lens,
+        output_size::<T>(),
+        warp * WARP + lane(),
+        rows / MMA_ROWS * WARP,
+    );
 }
 
 /// # Safety
@@ -111,17 +132,12 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const N: u32, const PART: u32>
                 (async_store, acc) = (async_store.emptied(), zeroed());
             }
         } else {
-            let (is_swapped, rank) = (input_config().is_swapped(), transposing_rank(panel(N)));
-            let shift = if is_swapped { rank * MMA_ROWS } else { 0 };
-            let c = window(block, &params.epilogue.c, Corner { row: corner.row - shift, ..corner }).skip(shift, 0);
-            staging.store::<T::EpilogueInput, f32, N>(
-                &acc,
-                params,
-                allows_cluster_k(block.tile),
-                is_swapped,
-                c,
-                epilogue,
-            );
+            let own = if input_config().shares_k() { reduce(block, warp, corner, &mut acc) } else { 0..block.cols() };
+            let (is_swapped, cols) = (input_config().is_swapped(), own.end - own.start);
+            let shift = if is_swapped { transposing_rank(panel(N)) * MMA_ROWS } else { 0 };
+            let strip = Corner { row: corner.row - shift, col: corner.col + own.start, ..corner };
+            let c = window(block, &params.epilogue.c, strip, cols).skip(shift, 0);
+            staging.store::<T::EpilogueInput, f32, N>(&acc, cols, is_swapped, c, epilogue);
         }
         if following.is_none() {
             break;

@@ -3,10 +3,10 @@
 use core::mem::zeroed;
 
 use oxgemm_core::ElementType;
-use oxgemm_core::kernel::{ScaleStages, Sm90, WgmmaLayout};
+use oxgemm_core::kernel::{MMA_ROWS, ScaleStages, Sm90, WgmmaLayout};
 
 use super::pipeline::PipelineState;
-use super::scales::ScaleStage;
+use super::scales::{HeldScales, ScaleStage};
 use super::tf32::{FragmentReader, SLICES};
 use super::{Block, is_k_major};
 use crate::arch::arithmetic::{DeviceElement, InnerLoop};
@@ -14,7 +14,7 @@ use crate::arch::outlined::input_config;
 use crate::arch::quantized::from_integer;
 use crate::arch::thread::{lane, opaque};
 use crate::arch::wgmma::{self, Accumulator};
-use crate::epilogue::warp::k_rank;
+use crate::epilogue::cluster_reduce::k_rank;
 
 /// Whether each step of this `input` type has sums of its own. The tensor cores keep only some 14 bits of FP8's.
 pub fn has_partial_sums(input: ElementType) -> bool {
@@ -38,6 +38,9 @@ pub struct MainLoop<'a> {
     first: [u32; 2],
     reader: FragmentReader,
     scales: ScaleStage,
+    /// This thread's first row of the tile, and its scales for the current step. Those are read a step ahead.
+    row: u32,
+    held: HeldScales,
     /// The block whose producers this lane signals when a stage is free, if it `signals` any.
     producer: u32,
     signals: bool,
@@ -55,7 +58,9 @@ impl<'a> MainLoop<'a> {
             first: [stage.a() + warp / 4 * Sm90::GROUP_ROWS * Sm90::LINE_BYTES, stage.b()],
             reader: FragmentReader::new(warp),
             scales: ScaleStage::first(block, scales),
-            producer: k_rank(block.params) + (lane() & (block.partners() - 1)),
+            row: opaque(warp * MMA_ROWS + lane() / 4),
+            held: HeldScales::ONES,
+            producer: k_rank() + (lane() & (block.partners() - 1)),
             signals: lane() < block.partners(),
         }
     }
@@ -151,6 +156,9 @@ impl<'a> MainLoop<'a> {
         // Given sums of its own for each part, `ptxas` would overlap them and spill. Given the same for both widths, it
         // would serialise the products.
         let [mut sums, mut trimmed_sums] = zeroed::<[Accumulator<PART>; 2]>();
+        if input_config().scales_each_step() {
+            self.held = self.scales.read(self.row);
+        }
         // With the test at its end, `ptxas` would move many of the accumulators in every step.
         while opaque(self.step) < self.steps {
             self.stage.wait_until_full();
@@ -186,12 +194,15 @@ impl<'a> MainLoop<'a> {
             sums.multiply::<T, TRIM>(a, b, slice > 0);
         }
         wgmma::commit();
-        if scales_each_step && part == 0 {
-            self.scales.wait_until_full();
-        }
-        let rows = if scales_each_step { self.scales.row_factors(part) } else { [1.0; 2] };
-        if scales_each_step && part + 1 == N / PART && !input_config().has_column_scales() {
-            self.scales.release();
+        let rows = self.held.row_factors(part);
+        if scales_each_step && part + 1 == N / PART {
+            let next = self.scales.next();
+            if !input_config().has_column_scales() {
+                self.scales.release();
+            }
+            if self.step + 1 < self.steps {
+                self.held = next.read(self.row);
+            }
         }
         sums.finish();
         if part + 1 == N / PART {
@@ -220,9 +231,9 @@ impl<'a> MainLoop<'a> {
         if input_config().are_integers() {
             (0..N as usize / 2).for_each(|i| acc.0[i] = from_integer(acc.0[i]));
         }
-        self.scales.wait_until_full();
+        let held = self.scales.read(self.row);
         for part in 0..N / PART {
-            let (rows, first) = (self.scales.row_factors(part), (part * PART / 2) as usize);
+            let (rows, first) = (held.row_factors(part), (part * PART / 2) as usize);
             self.scales.for_each([part * PART, PART], rows, |i, factor| acc.0[first + i] *= factor);
         }
         self.scales.release();

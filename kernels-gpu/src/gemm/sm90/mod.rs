@@ -30,12 +30,12 @@ use self::pipeline::PipelineState;
 use self::producer::ProducerTile;
 use self::scales::ScaleStage;
 use crate::arch::arithmetic::DeviceElement;
-use crate::arch::cluster::{claim_registers, elect_one, publish_barriers, release_registers};
+use crate::arch::cluster::{claim_registers, cluster_idx_x, elect_one, publish_barriers, release_registers};
 use crate::arch::outlined::{epilogue_config, input_config};
 use crate::arch::pdl::launch_dependents;
 use crate::arch::thread::{block_idx_x, grid_dim_x, opaque_each_time, warp_idx};
 use crate::arch::tma::Map;
-use crate::epilogue::warp::{StagingArea, k_rank};
+use crate::epilogue::cluster_reduce::{ClusterReduce, k_rank};
 
 /// Whether the lines of an `input`, 0 or 1, of that `element` type run along k.
 fn is_k_major(element: ElementType, input: usize) -> bool {
@@ -76,27 +76,23 @@ impl Block<'_> {
         block_idx_x() & (self.partners() - 1)
     }
 
-    /// The power of two that is the number of blocks in a cluster.
-    fn cluster_shift(&self) -> u32 {
-        (self.partners() * self.params.cluster[2]).trailing_zeros()
-    }
-
     /// The number of the cluster's first tile.
     fn first_tile(&self) -> u64 {
-        (block_idx_x() >> self.cluster_shift()).into()
+        if input_config().shares_k() { cluster_idx_x() } else { block_idx_x() >> self.partners().trailing_zeros() }
+            .into()
     }
 
     /// The number of the cluster's tile after number `index`, if there is one.
     fn tile_after(&self, index: u64) -> Option<u64> {
         // A consumer has no register to keep the stride in.
-        let next = index + u64::from(opaque_each_time(grid_dim_x()) >> self.cluster_shift());
-        (next < self.params.scheduler.tiles()).then_some(next)
+        let next = index + u64::from(opaque_each_time(grid_dim_x()) >> self.partners().trailing_zeros());
+        (!input_config().shares_k() && next < self.params.scheduler.tiles()).then_some(next)
     }
 
     /// This block's part of the cluster's tile. It can lie past C's edge, and the block then works for its partner.
     fn work_tile(&self, index: u64) -> WorkTile {
         let work @ WorkTile { corner: Coord { entry, row, col }, .. } =
-            self.params.scheduler.work_tile(index, k_rank(self.params));
+            self.params.scheduler.work_tile(index, k_rank());
         let shift = |axis: usize, len: u32| u64::from((self.params.cluster[axis] - 1) * self.pair_rank() * len);
         WorkTile {
             corner: Coord { entry, row: row + shift(0, self.tile[0]), col: col + shift(1, self.cols()) },
@@ -125,8 +121,8 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: u32, const N: u32, co
             index += geometry.consumer_warps;
         }
     }
-    if warp < geometry.consumer_warps && params.cluster[2] > 1 {
-        StagingArea::of(&params.smem, warp).init_cluster_reduce(N, params.cluster[2]);
+    if warp < geometry.consumer_warps && input_config().shares_k() {
+        ClusterReduce::new(params, warp, block.cols()).init();
     }
     if warp == geometry.consumer_warps && elect_one() {
         for input in 0..2 {

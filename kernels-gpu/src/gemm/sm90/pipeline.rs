@@ -39,7 +39,11 @@ impl<'a> PipelineState<'a> {
     pub fn next(self) -> Self {
         let (tiles, controls) = (self.tiles + self.smem.stage_bytes, self.controls + SmemLayout::CONTROL_BYTES);
         let next = Self { tiles, controls, ..self };
-        if next.tiles == self.smem.staging { Self { parity: self.parity ^ 1, ..Self::at(self.smem, 0) } } else { next }
+        if next.tiles == self.smem.stages_end {
+            Self { parity: self.parity ^ 1, ..Self::at(self.smem, 0) }
+        } else {
+            next
+        }
     }
 
     /// The offset of its tiles from those of the first stage.
@@ -83,10 +87,8 @@ impl<'a> PipelineState<'a> {
     /// The whole warp must call this together, with the stage full and not yet released, and a tile's information
     /// written to it.
     pub unsafe fn read_tile_info(self) -> (u64, Corner) {
-        let halves = |offset: u32| {
-            let word = shared::load_if(lane() == 0, self.full().0 + offset);
-            [from_first_lane(word as u32), from_first_lane((word >> 32) as u32)]
-        };
+        let halves =
+            |at: u32| shared::load_if::<[u32; 2]>(lane() == 0, self.full().0 + at).map(|it| from_first_lane(it));
         let whole = |[low, high]: [u32; 2]| u64::from(high) << 32 | u64::from(low);
         let [row, col] = halves(24);
         (whole(halves(32)), Corner { entry: whole(halves(16)), row, col })

@@ -11,8 +11,24 @@ use crate::arch::memory::shared::{self, Extent};
 use crate::arch::memory::shared_base;
 use crate::arch::outlined::input_config;
 use crate::arch::pdl::wait_for_previous_kernel;
-use crate::arch::thread::{lane, sync_warp, thread_idx_x};
+use crate::arch::thread::{lane, sync_warp};
 use crate::tile::first_scale;
+
+/// The scales of a thread's two rows, and of each part's columns if they share one.
+#[derive(Clone, Copy)]
+pub struct HeldScales {
+    rows: [f32; 2],
+    parts: [f32; 2],
+}
+
+impl HeldScales {
+    pub const ONES: Self = Self { rows: [1.0; 2], parts: [1.0; 2] };
+
+    /// Their products, for each row of a `part`.
+    pub fn row_factors(self, part: u32) -> [f32; 2] {
+        self.rows.map(|row| row * self.parts[part as usize])
+    }
+}
 
 /// A stage of that pipeline, and its phase.
 #[derive(Clone, Copy)]
@@ -29,7 +45,7 @@ impl ScaleStage {
         Self { stages, rows: block.tile[0], offset: stages.first, parity: 0 }
     }
 
-    fn next(self) -> Self {
+    pub fn next(self) -> Self {
         let offset = self.offset + self.stages.stage_bytes;
         let wrapped = Self { offset: self.stages.first, parity: self.parity ^ 1, ..self };
         if offset == self.stages.end { wrapped } else { Self { offset, ..self } }
@@ -60,27 +76,21 @@ impl ScaleStage {
         }
     }
 
-    /// # Safety
-    /// The barriers must be published.
-    pub unsafe fn wait_until_full(self) {
-        self.full().wait(self.parity);
-    }
-
-    /// The scales of this thread's two rows, times that of a `part`'s columns if they share one.
+    /// Waits until the stage is full, and reads what a thread whose first is that `row` of the tile keeps of it.
     ///
     /// # Safety
-    /// The stage must be full, and the thread a consumer.
-    pub unsafe fn row_factors(self, part: u32) -> [f32; 2] {
-        let row = thread_idx_x() / WARP * MMA_ROWS + lane() / 4;
-        let shared = if input_config().has_column_scales() { 1.0 } else { shared::load(self.scale(1, part)) };
-        [0, 8].map(|below| shared::load::<f32>(self.scale(0, row + below)) * shared)
+    /// The barriers must be published, and the thread be a consumer.
+    pub unsafe fn read(self, row: u32) -> HeldScales {
+        self.full().wait(self.parity);
+        let parts = if input_config().has_column_scales() { [1.0; 2] } else { shared::load(self.scale(1, 0)) };
+        HeldScales { rows: [0, 8].map(|below| shared::load(self.scale(0, row + below))), parts }
     }
 
     /// Calls `scale` with the number of each of this thread's accumulators in so many `cols` of a part from the `first`
     /// on, and its whole factor.
     ///
     /// # Safety
-    /// As for [`ScaleStage::row_factors`], which gives the `rows`.
+    /// The stage must have been [read](ScaleStage::read), which gives the `rows`.
     pub unsafe fn for_each(self, [first, cols]: [u32; 2], rows: [f32; 2], mut scale: impl FnMut(usize, f32)) {
         if !input_config().has_column_scales() {
             return (0..cols as usize / 2).for_each(|i| scale(i, rows[i / 2 % 2]));
@@ -121,9 +131,8 @@ pub unsafe fn load<const INPUT: usize>(block: &Block<'_>, scales: &InputScales) 
             let line = entry.wrapping_add(along_k.offset((step * block.depth).into()));
             stage.empty().wait(stage.parity ^ 1);
             for turn in 0..if spacing == 1 { len / WARP } else { 1 } {
-                // Rows and columns past the edge take the last one's scale.
                 let own = turn * WARP + lane();
-                let from = line.wrapping_add(across.offset((first as u32 + own * spacing).min(end as u32 - 1).into()));
+                let from = line.wrapping_add(across.clamped_offset((first as u32 + own * spacing).into(), end));
                 shared::start_copy(stage.scale(INPUT, own), from, 4, Extent::If(own * spacing < len));
             }
             stage.full().arrive_after_copies();

@@ -3,8 +3,9 @@
 //! Where the inputs are swapped, neighbouring warps hold each other's squares, transposed. Each panel then lies below
 //! the last in C, and not beside it.
 
-use oxgemm_core::kernel::{Sm90, half_line_offset};
+use oxgemm_core::kernel::{EntryAxes, Sm90, Sm90Params, half_line_offset};
 
+use super::Block;
 use crate::arch::outlined::input_config;
 use crate::arch::thread::{sync_warp, sync_warps};
 use crate::epilogue::warp::transposing_rank;
@@ -30,4 +31,13 @@ pub fn square_address(own: u32, width: u32, square: u32, lane: u32) -> u32 {
     } else {
         own + half_line_offset(lane % 16, square * 16 + lane / 16 * 8, width)
     }
+}
+
+/// Has TMA store the box at shared address `from` in C, at that `row` and `col` of the entry at address `entry`.
+///
+/// # Safety
+/// One thread must call this, once the box's writers have fenced and met, and then commit its stores.
+pub unsafe fn store_box(block: &Block<'_>, from: u32, entry: u64, [row, col]: [u32; 2]) {
+    let [near, far] = EntryAxes::coordinates(entry.wrapping_sub(block.params.epilogue.c.mapped));
+    block.map(Sm90Params::C_MAP).store(from, [col, row, near, far]);
 }

@@ -6,10 +6,11 @@
 use core::mem::zeroed;
 
 use oxgemm_core::ElementType;
-use oxgemm_core::kernel::{EntryAxes, MMA_ROWS, Sm90, Sm90Params, half_line_offset};
+use oxgemm_core::kernel::{MMA_ROWS, Sm90, half_line_offset};
 
 use super::Block;
 use super::pipeline::Corner;
+use super::staging::store_box;
 use crate::arch::cluster::elect_one;
 use crate::arch::memory::{global, shared};
 use crate::arch::outlined::{epilogue_config, input_config};
@@ -46,17 +47,16 @@ pub unsafe fn send_panel(block: &Block<'_>, corner: Corner, before: u32, slot: u
     fence_shared_writes();
     sync_warp();
     if elect_one() {
-        let (map, col) = (block.map(Sm90Params::C_MAP), corner.col + before);
-        let [near, far] = EntryAxes::coordinates(corner.entry.wrapping_sub(block.params.epilogue.c.mapped));
+        let col = corner.col + before;
         if is_swapped {
             // The tile can end within the panel.
             for line in (0..Sm90::WIDE_PANEL / Sm90::COL_STEP).map(|step| step * Sm90::COL_STEP) {
                 if before + line < block.cols() {
-                    map.store(slot + line * 4 * MMA_ROWS, [corner.row, col + line, near, far]);
+                    store_box(block, slot + line * 4 * MMA_ROWS, corner.entry, [col + line, corner.row]);
                 }
             }
         } else {
-            map.store(slot, [col, corner.row, near, far]);
+            store_box(block, slot, corner.entry, [corner.row, col]);
         }
         commit_stores();
     }

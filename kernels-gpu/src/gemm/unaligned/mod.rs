@@ -9,12 +9,13 @@ use oxgemm_core::kernel::{Coord, MMA_ROWS, Multistage, Params, WorkTile};
 
 use self::loader::TileLoader;
 use super::atom::{Atom, Hmma, Mode, Variant, warp_place};
-use crate::arch::cluster::publish_barriers;
+use crate::arch::cluster::{cluster_idx_x, publish_barriers};
 use crate::arch::memory::shared_base;
-use crate::arch::outlined::epilogue_config;
+use crate::arch::outlined::{epilogue_config, input_config};
 use crate::arch::pdl::{launch_dependents, wait_for_previous_kernel};
 use crate::arch::thread::{block_idx_x, opaque, opaque_each_time, sync_threads, thread_idx_x, warp_idx};
-use crate::epilogue::warp::{StagingArea, k_rank};
+use crate::epilogue::cluster_reduce::{ClusterReduce, k_rank};
+use crate::epilogue::warp::StagingArea;
 use crate::epilogue::{Epilogue, output_size};
 use crate::tile::Window;
 
@@ -38,14 +39,15 @@ pub unsafe fn run<V: Variant, const M: u32, const N: u32, const K: u32, const CO
     if smem.launches_dependents_early {
         launch_dependents();
     }
-    if params.cluster[2] > 1 {
-        StagingArea::of(smem, warp_idx()).init_cluster_reduce(COLS, params.cluster[2]);
+    let shares_k = input_config().shares_k();
+    if shares_k {
+        ClusterReduce::new(params, warp_idx(), COLS).init();
         publish_barriers();
     }
 
     // Registers are too few to keep it until the end.
-    let index = || opaque_each_time(block_idx_x() >> params.cluster[2].trailing_zeros()).into();
-    let WorkTile { corner, input_entry: entry, k_steps } = params.scheduler.work_tile(index(), k_rank(params));
+    let index = || opaque_each_time(if shares_k { cluster_idx_x() } else { block_idx_x() }).into();
+    let WorkTile { corner, input_entry: entry, k_steps } = params.scheduler.work_tile(index(), k_rank());
     if epilogue_config().uses_beta() {
         let addend = Window::new(&params.epilogue.addend, [params.m, params.n], corner);
         addend.prefetch([M, N], output_size::<V::Input>(), thread_idx_x(), V::GEOMETRY.threads);
@@ -86,7 +88,7 @@ pub unsafe fn run<V: Variant, const M: u32, const N: u32, const K: u32, const CO
         let (from_a, from_b) = (a.load(), b.load());
         if opaque_each_time(left as u32) != depth {
             sync_threads();
-            if !c.is_empty() {
+            if opaque(c.is_empty().into()) == 0 {
                 atom.recompute_offsets();
                 multiply::<V>(&mut atom, mode, shared_base() + (stage ^ smem.stage_bytes));
             }
@@ -102,12 +104,11 @@ pub unsafe fn run<V: Variant, const M: u32, const N: u32, const K: u32, const CO
         (stage, left) = (stage ^ smem.stage_bytes, left - K as i32);
     }
     let epilogue = Epilogue::new(&params.epilogue, || params.scheduler.entry(index()));
-    StagingArea::of(smem, warp_idx()).store::<V::Input, V::Input, COLS>(
-        &atom.first_strip(),
-        params,
-        true,
-        false,
-        c,
-        epilogue,
-    );
+    let (mut acc, mut c) = (atom.first_strip(), c);
+    if input_config().shares_k() {
+        let reduce = ClusterReduce::new(params, warp_idx(), COLS);
+        reduce.run(&mut acc, !c.is_empty());
+        c = c.first_cols(reduce.own_cols().end).skip(0, reduce.own_cols().start);
+    }
+    StagingArea::of(smem, warp_idx()).store::<V::Input, V::Input, COLS>(&acc, COLS, false, c, epilogue);
 }

@@ -97,10 +97,11 @@ fn applies_them_in_async_stores_and_cluster_reduces(variant: &'static Variant) {
         let checked = check_each(in_pairs, 40, &target(Overrides { swaps: Some(swaps), ..schedule(cluster, 1, 2) }));
         assert_applied(variant, &checked, &["C by TMA", "C in peeled rows"][..if swaps { 1 } else { 2 }]);
     }
-    if allows_cluster_k([variant.tile[0], variant.tile[1]]) {
+    for (cluster_k, swaps, words) in [(2, false, "of 2 that"), (3, true, "of 3 that")] {
         let cases = space(variant).cases_like(types, all).prop_map(|case| oriented(variant, case));
-        let checked = check_each(cases, 20, &target(schedule([1, 1, 2], 1, 2)));
-        assert_applied(variant, &checked, &["of 2 that"]);
+        let checked =
+            check_each(cases, 20, &target(Overrides { swaps: Some(swaps), ..schedule([1, 1, cluster_k], 1, 2) }));
+        assert_applied(variant, &checked, &[words]);
     }
 }
 

@@ -7,7 +7,7 @@ use std::num::NonZeroU32;
 
 use oxgemm::oxgemm_internal::{Overrides, force};
 use oxgemm::{Gpu, Precision, c64};
-use oxgemm_core::kernel::{Access, Family, Sm90, VARIANTS, Variant, allows_cluster_k};
+use oxgemm_core::kernel::{Access, Family, Sm90, VARIANTS, Variant};
 use oxgemm_core::{ElementType, Types};
 use oxgemm_tests::strategies::{Inputs, Space};
 use oxgemm_tests::{Case, Data, Fused, Given, Operation, Pitch, Placement, Scaling, Target, check, check_all, gpu};
@@ -123,13 +123,14 @@ fn portable(variant: &'static Variant) {
 
 /// Cluster reduces, split-K through scratch, and both.
 fn split_k(variant: &'static Variant) {
-    let has_room = |cluster_k: u32| cluster_k == 1 || allows_cluster_k([variant.tile[0], variant.tile[1]]);
-    for (cluster_k, split_k, words) in
-        [(2, 1, "of 2 that"), (4, 1, "of 4 that"), (8, 1, "of 8 that"), (1, 3, "3 parts"), (2, 2, "k, k in 2")]
-    {
-        if has_room(cluster_k) {
-            let plans = exercise_variant(variant, space(variant), schedule([1, 1, cluster_k], split_k, 2), 24);
-            assert_some_plan_has(&plans, &[words]);
+    let is_sm90 = variant.family == Family::Sm90;
+    let of_3 = is_sm90.then_some((3, 1, "of 3 that"));
+    let usual = [(2, 1, "of 2 that"), (4, 1, "of 4 that"), (8, 1, "of 8 that"), (1, 3, "3 parts"), (2, 2, "k, k in 2")];
+    for (cluster_k, split_k, words) in usual.into_iter().chain(of_3) {
+        for swaps in [false, true].into_iter().filter(|&swaps| !swaps || (is_sm90 && split_k == 1)) {
+            let overrides = Overrides { swaps: Some(swaps), ..schedule([1, 1, cluster_k], split_k, 2) };
+            let plans = exercise_variant(variant, space(variant), overrides, 24);
+            assert_some_plan_has(&plans, &[words, if swaps { "swapped" } else { words }]);
         }
     }
 }

@@ -30,8 +30,9 @@ pub fn sm90(variant: &'static Variant) {
         for (overrides, swaps) in schedules.into_iter().flat_map(|it| [(it, false), (it, true)]) {
             run(Overrides { swaps: Some(swaps), ..overrides }, 12);
         }
-        let cluster_k = if allows_cluster_k([variant.tile[0], variant.tile[1]]) { 2 } else { 1 };
-        let plans = run(Overrides { swaps: Some(false), ..schedule([1, 1, cluster_k], 1 + turn as u32 % 2, 0) }, 12);
+        let (cluster_k, swaps) = (2 + turn as u32 / 2 % 2, turn % 3 == 1);
+        let split_k = if swaps { 1 } else { 1 + turn as u32 % 2 };
+        let plans = run(Overrides { swaps: Some(swaps), ..schedule([1, 1, cluster_k], split_k, 0) }, 12);
         assert_some_plan_has(&plans, if scaling.blocks[0][1] == usize::MAX { &[] } else { &["scaled at each step"] });
     }
     let any_strides = Space { inputs_are: Inputs::Anything, ..space(variant) };

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use oxgemm_core::kernel::{Family, Scheduler, Sm90, Variant, allows_cluster_k};
+use oxgemm_core::kernel::{Family, Scheduler, Sm90, Variant};
 use oxgemm_core::problem::{Axis, Batch, Operand, Problem};
 use oxgemm_core::ptx::Arch;
 
@@ -112,8 +112,7 @@ impl Candidate {
     pub fn for_each(self, planner: &Planner, problem: &Problem<'_>, repack: &Repack, mut consider: impl FnMut(Self)) {
         let Self { variant, is_swapped, .. } = self;
         let clusters: &[_] = match variant.family {
-            Family::Sm90 if is_swapped => &[NO_CLUSTER, [2, 1, 1], [1, 2, 1]],
-            Family::Sm90 => &[NO_CLUSTER, [2, 1, 1], [1, 2, 1], [1, 1, 2], [1, 1, 4], [1, 1, 8]],
+            Family::Sm90 => &[NO_CLUSTER, [2, 1, 1], [1, 2, 1], [1, 1, 2], [1, 1, 3], [1, 1, 4], [1, 1, 8]],
             Family::Unaligned if planner.props.arch() == Arch::Sm90 => &[NO_CLUSTER, [1, 1, 2], [1, 1, 4], [1, 1, 8]],
             _ => &[NO_CLUSTER],
         };
@@ -133,16 +132,18 @@ impl Candidate {
         for &cluster in clusters.iter().filter(|cluster| cluster.iter().product::<u32>() <= planner.largest_cluster) {
             let cluster_k = u64::from(cluster[2]);
             let whole = Self { cluster, ..self }.fitted(repack.panel(), planner.props.multiprocessors);
-            let is_forced = planner.overrides.cluster.map_or(planner.overrides.swaps == Some(true), |it| it == cluster);
-            let is_wanted = is_forced || (cluster_k <= room(resident) && !whole.is_wasteful(repack.panel()));
-            let can_share =
-                cluster_k == 1 || (cluster_k <= steps && allows_cluster_k([variant.tile[0], variant.tile[1]]));
-            if !is_wanted || !can_share || !whole.fits_grid(repack.panel()) {
+            let must_swap = planner.overrides.swaps == Some(true) && cluster_k == 1;
+            let is_forced = planner.overrides.cluster.map_or(must_swap, |it| it == cluster);
+            // Three are for where four would not leave some multiprocessors spare, which their placing needs.
+            let fits = cluster_k <= room(resident) && (cluster_k != 3 || room(resident) <= 4);
+            let is_wanted = is_forced || (fits && !whole.is_wasteful(repack.panel()));
+            if !is_wanted || cluster_k > steps || !whole.fits_grid(repack.panel()) {
                 continue;
             }
             consider(whole);
-            // Where k is split, pairs are slower than single blocks.
-            let mut fewest = if cluster[0] * cluster[1] > 1 { u64::MAX } else { 2 };
+            // Where k is split, pairs are slower than single blocks. And a C so small needs no swap to fit its tiles.
+            let splits = cluster[0] * cluster[1] == 1 && !(is_swapped && cluster_k > 1);
+            let mut fewest = if splits { 2 } else { u64::MAX };
             let mut best_balance = balance(1);
             for blocks in 1..=most_blocks {
                 let wanted = planner.overrides.split_k.map_or(room(blocks) / cluster_k, |split_k| split_k.get().into());

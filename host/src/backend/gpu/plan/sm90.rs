@@ -46,30 +46,28 @@ impl Sm90Launch {
         Self { candidate, is_k_major, tiles, scale_stages: scale_stages.unwrap_or_default() }
     }
 
-    /// The shared memory for `blocks` that each take up to `steps`.
-    pub fn smem(&self, props: &DeviceProps, blocks: u32, steps: u32) -> SmemLayout {
+    /// The shared memory for `blocks` that each take up to `steps`, and the stages for any scales, which end it.
+    pub fn smem(&self, props: &DeviceProps, blocks: u32, steps: u32) -> (SmemLayout, ScaleStages) {
         let (Candidate { variant, cluster, split_k, .. }, [a, b]) = (self.candidate, self.tiles.loads);
         // With room for one of its blocks, the reduce kernel is ready when the partial accumulators are.
         let spare = if split_k > 1 { REDUCE_BYTES + SYSTEM_BYTES } else { 0 };
         // `wgmma` reads on past a short A, but past a short B it could leave the block's memory.
-        let lens = [a.len, b.len.max(self.tiles.cols)];
+        let (cols, lines) = (self.tiles.cols, [a.len, b.len.max(self.tiles.cols)]);
         let geometry = Sm90::new(variant.types.a, variant.tile);
-        let mut smem = geometry.smem(lens, steps, cluster[2] > 1, spare + self.scale_stages.end);
-        smem.shared_bytes += self.scale_stages.end;
+        let layout = |for_scales: u32| geometry.smem(cols, lines, steps, cluster[2], spare + for_scales);
+        let mut smem = layout(self.scale_stages.end);
+        // Scales come from memory too, so a long pipeline is no use unless theirs is as long.
+        if self.scale_stages.end > self.scale_stages.stage_bytes {
+            smem = layout(self.scale_stages.end.max((smem.stages + 1) * self.scale_stages.stage_bytes));
+        }
+        let scale_stages = self.scale_stages.within(smem.shared_bytes, geometry.shared_bytes - spare, 2 * smem.stages);
+        smem.shared_bytes = scale_stages.end;
         // Prefetching delays the first loads, so it pays only if there is room to start beside a kernel like this one.
         let is_small = steps <= Sm90::OVERLAP && 2 * smem.shared_bytes < props.shared_bytes;
         let prefetches = is_small || blocks <= props.multiprocessors * variant.resident_blocks / 2;
         let prefetch_steps = if prefetches { steps.min(Sm90::OVERLAP) } else { 0 };
-        SmemLayout {
-            prefetch_steps,
-            launches_dependents_early: launches_dependents_early(props, blocks, steps),
-            ..smem
-        }
-    }
-
-    /// Those of the scales, which end that `smem`.
-    pub fn scale_stages(&self, smem: &SmemLayout) -> ScaleStages {
-        self.scale_stages.at(smem.shared_bytes - self.scale_stages.end)
+        let launches_dependents_early = launches_dependents_early(props, blocks, steps);
+        (SmemLayout { prefetch_steps, launches_dependents_early, ..smem }, scale_stages)
     }
 
     /// The maps of [`Sm90Params`](oxgemm_core::kernel::Sm90Params) that are used, given the tensors of A, B and C.

@@ -32,7 +32,7 @@ pub fn layout(props: &DeviceProps, candidate: Candidate, problem: &Problem<'_>, 
             SmemLayout {
                 prefetch_steps: if prefetches { geometry.block_config.stages } else { 0 },
                 launches_dependents_early,
-                ..geometry.unaligned_smem(steps, cluster[2] > 1)
+                ..geometry.unaligned_smem(steps, cluster[2])
             }
         }
         (Family::Decode, Some(geometry)) => geometry.smem(1),

@@ -92,8 +92,8 @@ impl<'a> Step<'a> {
             (Family::Sm90, ..) => {
                 let inputs = scaled(InputConfig::sm90(is_swapped, [!a.column_major, b.column_major]));
                 let launch = Sm90Launch::new(candidate, product.c.shape(), inputs);
-                let smem = launch.smem(&planner.props, grid[0], steps);
-                scale_stages = launch.scale_stages(&smem);
+                let smem;
+                (smem, scale_stages) = launch.smem(&planner.props, grid[0], steps);
                 (smem, FamilyParams::Sm90(launch.tiles, launch.maps(accesses.map(|(_, tensor)| tensor))), inputs)
             }
             (_, Some(Packed { shared_bytes, packing, .. }), _) => (
@@ -111,7 +111,7 @@ impl<'a> Step<'a> {
             _ => match quantizing.map(|(tiling, scales)| tiling.params(scales, lists.address_of(&scales.operand))) {
                 Some(tile) => {
                     let has_chunks = [a, c].map(|matrix| matrix.access == Access::Vector);
-                    (tiled(), FamilyParams::Quantize(tile), InputConfig::quantize(has_chunks, tile.sharing_lanes == 0))
+                    (tiled(), FamilyParams::Quantize(tile), tile.inputs(has_chunks))
                 }
                 None => (tiled(), FamilyParams::None, scaled(InputConfig::default())),
             },
@@ -122,6 +122,7 @@ impl<'a> Step<'a> {
             (product.c.shape(), problem.depth().unwrap_or(0), problem.input_scalars().map(Into::into));
         let params = Params { m, n, k, scheduler, cluster, smem, a, b, input_scalars, epilogue };
         let epilogue = EpilogueConfig::of(problem, c.access);
+        let inputs = inputs.with_cluster_k(cluster[2]);
         let key = KernelKey { types: product.types(), arch: planner.props.arch(), inputs, epilogue };
         let scales = scaling::params(product, scale_stages, lists).map(Box::new);
         Ok(Self { problem: *problem, variant, key, grid, family_params, params, scales, writes_c: false })

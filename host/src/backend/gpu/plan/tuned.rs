@@ -157,7 +157,7 @@ mod tests {
             ("hopper_half_64x64", "hopper_f32_64x64"),
             ("hopper_half_64x64", "stream_half_1x4096"),
             ("hopper_half_64x64", "dot_half_1x8"),
-            ("[1, 1, 2]", "[1, 1, 3]"),
+            ("[1, 1, 2]", "[1, 1, 5]"),
             ("[1, 1, 2]", "[4294967295, 4294967295, 1]"),
             ("parts = 3", "parts = 4294967295"),
             ("false", "true"),

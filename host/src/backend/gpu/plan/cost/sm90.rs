@@ -21,7 +21,7 @@ impl Grid<'_> {
         let (steps, fill) = (self.steps * if is_persistent { waves } else { 1.0 }, (blocks / sms).min(1.0));
         let inputs = self.scaled(InputConfig::sm90(candidate.is_swapped, k_major));
         let launch = Sm90Launch::new(*candidate, [self.panel[1], self.panel[2]], inputs);
-        let smem = launch.smem(&model.props, blocks as u32, steps as u32);
+        let (smem, _) = launch.smem(&model.props, blocks as u32, steps as u32);
 
         let bytes @ [a, b] = self.step_bytes(k_major, c.min_line, c.straddle);
         let padding = [0, 1].map(|i| self.padding(i, launch.tiles.loads[i])).iter().sum::<f64>();
