@@ -168,7 +168,7 @@ pub struct Params {
     pub k: u64,
     /// The work tiles. Each is shared by a cluster.
     pub scheduler: Scheduler,
-    /// A cluster's blocks down, across and along k: powers of two, and all but one of them 1.
+    /// A cluster's blocks down, across and along k: all but one of them 1, and the first two at most 2.
     pub cluster: [u32; 3],
     /// The shared memory.
     pub smem: SmemLayout,

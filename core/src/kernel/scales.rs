@@ -29,7 +29,26 @@ impl ScaleAxis {
         self.locate(index).0.wrapping_mul(self.stride as u64)
     }
 
-    /// The same in a tile, whose rows or columns from number `end` on take the last one's scale.
+    /// Gives in turn the addresses of the scales of number `index` and of each that is a `step` further, in the line at
+    /// `address`. That takes no more divisions.
+    #[inline(always)]
+    pub fn walk(&self, address: u64, index: u32, step: u32) -> impl FnMut() -> u64 + use<> {
+        // No index reaches the end of a longer block.
+        let short = |len: u64| len.min(i32::MAX as u64) as i32;
+        let ((block, left), (blocks, further)) = (self.locate(index.into()), self.len.divide(step.into()));
+        let (stride, len, mut left) = (self.stride as u64, short(self.len.value()), short(left));
+        let mut next = address.wrapping_add(block.wrapping_mul(stride));
+        move || {
+            let address = next;
+            (next, left) = (next.wrapping_add(blocks.wrapping_mul(stride)), left - further as i32);
+            if left <= 0 {
+                (next, left) = (next.wrapping_add(stride), left + len);
+            }
+            address
+        }
+    }
+
+    /// As [`ScaleAxis::offset`] in a tile, whose rows or columns from number `end` on take the last one's scale.
     #[inline]
     pub fn clamped_offset(&self, index: u64, end: u64) -> u64 {
         self.offset(index.min(end - 1))
@@ -103,4 +122,22 @@ pub struct InputScales {
     pub matrices: [ScaleMatrix; 2],
     /// Used by the sm90 kernel.
     pub stages: ScaleStages,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_walk_agrees_with_division() {
+        for (len, skipped) in [(1, 0), (3, 2), (8, 0), (128, 77), (1 << 40, (1 << 40) - 9), (Blocks::WHOLE.len, 0)] {
+            let axis = ScaleAxis { len: len.into(), skipped, stride: -12 };
+            for (index, step) in [(0, 8), (5, 8), (127, 32), (1000, 256)] {
+                let mut next = axis.walk(1 << 40, index, step);
+                for turn in 0..16 {
+                    assert_eq!(next(), axis.offset((index + turn * step).into()).wrapping_add(1 << 40), "{axis:?}");
+                }
+            }
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! The geometry of the sm90 kernel.
 
-use super::block::{MMA_COLS, MMA_ROWS, SYSTEM_BYTES, WARP, accumulator_bytes, finished_cols, max, min, panel};
+use super::block::{CHUNK, MMA_COLS, MMA_ROWS, SYSTEM_BYTES, WARP, accumulator_bytes, finished_cols, max, min, panel};
 use super::smem::SmemLayout;
 use crate::ElementType;
 
@@ -65,6 +65,7 @@ pub struct Sm90 {
     pub resident_blocks: u32,
     /// The most shared memory that a block takes.
     pub shared_bytes: u32,
+    tile: [u32; 2],
 }
 
 impl Sm90 {
@@ -105,7 +106,13 @@ impl Sm90 {
         let resident_blocks = if m + n <= 128 { 2 } else { 1 };
         let threads = (consumer_warps + if has_producer_group { 4 } else { Self::PRODUCER_WARPS }) * WARP;
         let shared_bytes = 228 * 1024 / resident_blocks - SYSTEM_BYTES;
-        Self { consumer_warps, borrows_registers, threads, resident_blocks, shared_bytes }
+        Self { consumer_warps, borrows_registers, threads, resident_blocks, shared_bytes, tile: [m, n] }
+    }
+
+    /// The bytes from a stage's start that `wgmma` may read, where it has so many `a_rows`. It takes a whole tile's rows
+    /// and at times its columns too, however few are loaded, for results that are never stored.
+    pub const fn reach(&self, a_rows: u32) -> u32 {
+        max(self.tile[0], a_rows + self.tile[1]) * Self::LINE_BYTES
     }
 
     /// The longest pipeline that leaves `spare` bytes, for a tile of `cols` with so many lines of A and of B, and for
@@ -117,7 +124,9 @@ impl Sm90 {
         let (stage_bytes, most_stages) = ((lines[0] + lines[1]) * Self::LINE_BYTES, min(steps, Self::MOST_STAGES));
         let mut smem = SmemLayout::new(stage_bytes, most_stages, staging, room);
         if cluster_k > 1 && smem.stages < min(steps, Self::ENOUGH_STAGES) {
-            smem = SmemLayout::new(stage_bytes, most_stages, [warps, 0], room).with_staging_over_stages(staging);
+            // The staging areas no longer follow the last stage, so padding must.
+            let padding = (self.reach(lines[0]).saturating_sub(stage_bytes)).div_ceil(warps).next_multiple_of(CHUNK);
+            smem = SmemLayout::new(stage_bytes, most_stages, [warps, padding], room).with_staging_over_stages(staging);
         }
         SmemLayout { a_rows: lines[0], finished_cols, ..smem }
     }

@@ -37,14 +37,6 @@ impl Barrier {
         );
     }
 
-    /// Arrives once the asynchronous copies that this thread has started have landed.
-    ///
-    /// # Safety
-    /// The barrier must be initialised.
-    pub unsafe fn arrive_after_copies(self) {
-        asm!("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [{}];", in(reg32) self.0);
-    }
-
     /// Arrives at this barrier's peer in block `rank` of the cluster, if `arrives`.
     ///
     /// # Safety

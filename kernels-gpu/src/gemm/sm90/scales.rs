@@ -7,11 +7,10 @@ use oxgemm_core::kernel::{InputScales, MMA_ROWS, ScaleStages, Sm90, WARP, WorkTi
 
 use super::Block;
 use crate::arch::cluster::Barrier;
-use crate::arch::memory::shared::{self, Extent};
-use crate::arch::memory::shared_base;
+use crate::arch::memory::{global, shared, shared_base};
 use crate::arch::outlined::input_config;
 use crate::arch::pdl::wait_for_previous_kernel;
-use crate::arch::thread::{lane, sync_warp};
+use crate::arch::thread::{keep_rolled, lane, opaque};
 use crate::tile::first_scale;
 
 /// The scales of a thread's two rows, and of each part's columns if they share one.
@@ -64,7 +63,8 @@ impl ScaleStage {
         self.full().0 + ScaleStages::ROWS + 4 * (input as u32 * self.rows + index)
     }
 
-    /// Sets up the barriers of all the stages.
+    /// Sets up the barriers of all the stages. Every lane arrives at them, which costs nothing, and lets
+    /// `compute-sanitizer` see the order.
     ///
     /// # Safety
     /// One whole warp must call this on the first, before the barriers are published.
@@ -72,7 +72,7 @@ impl ScaleStage {
         let own = Self { offset: self.offset + lane() * self.stages.stage_bytes, ..self };
         if own.offset < self.stages.end {
             own.full().init(Sm90::PRODUCER_WARPS * WARP);
-            own.empty().init(self.rows / MMA_ROWS);
+            own.empty().init(self.rows / MMA_ROWS * WARP);
         }
     }
 
@@ -107,8 +107,7 @@ impl ScaleStage {
     /// # Safety
     /// Each whole warp of consumers must call this, once it has read all that it needs.
     pub unsafe fn release(&mut self) {
-        sync_warp();
-        self.empty().arrive(lane() == 0);
+        self.empty().arrive(true);
         *self = self.next();
     }
 }
@@ -118,30 +117,61 @@ impl ScaleStage {
 /// # Safety
 /// One whole warp of each block must call this for each input, once the barriers are published.
 pub unsafe fn load<const INPUT: usize>(block: &Block<'_>, scales: &InputScales) {
+    let (len, part) = (block.tile[INPUT], Sm90::part_cols(block.tile[INPUT]));
+    // A warp's load takes a clock of the shared memory for each cache line that it touches, and the tensor cores leave few.
+    // So lanes take several steps at once, whose scales are usually neighbours.
+    match (input_config().scales_each_step(), INPUT == 0 || input_config().has_column_scales()) {
+        (true, true) => load_batches::<INPUT>(block, scales, [len, 1], 1 << (MOST_LOADS as u32 * WARP / len).ilog2()),
+        (true, false) => load_batches::<INPUT>(block, scales, [len / part, part], WARP / 2),
+        (false, true) => load_batches::<INPUT>(block, scales, [len, 1], 1),
+        (false, false) => load_batches::<INPUT>(block, scales, [len / part, part], 1),
+    }
+}
+
+/// The scales that a lane holds on their way.
+const MOST_LOADS: usize = 16;
+
+/// Does that for a `batch` of steps at a time. A stage takes a `count` of scales, so many rows or columns `apart`. All
+/// three must be constants.
+///
+/// # Safety
+/// As for [`load`].
+#[inline(always)]
+unsafe fn load_batches<const INPUT: usize>(
+    block: &Block<'_>,
+    scales: &InputScales,
+    [count, apart]: [u32; 2],
+    batch: u32,
+) {
     let (matrix, mut stage) = (&scales.matrices[INPUT], ScaleStage::first(block, scales.stages));
-    let (len, [along_k, across]) = (block.tile[INPUT], matrix.axes);
-    let spacing = if INPUT == 0 || input_config().has_column_scales() { 1 } else { Sm90::part_cols(len) };
-    let mut tile = Some(block.first_tile());
+    let ([along_k, across], lanes_across) = (matrix.axes, WARP / batch);
+    let (loads, mut tile) = (count.div_ceil(lanes_across) as usize, Some(block.first_tile()));
     while let Some(index) = tile {
         let WorkTile { corner, input_entry, k_steps } = block.work_tile(index);
         let (first, end) = if INPUT == 0 { (corner.row, block.params.m) } else { (corner.col, block.params.n) };
         let (entry, mut step) = (first_scale(matrix, input_entry), k_steps.start as u32);
+        let last = if batch > 1 { k_steps.end as u32 - 1 } else { step };
         wait_for_previous_kernel();
-        loop {
-            let line = entry.wrapping_add(along_k.offset((step * block.depth).into()));
-            stage.empty().wait(stage.parity ^ 1);
-            for turn in 0..if spacing == 1 { len / WARP } else { 1 } {
-                let own = turn * WARP + lane();
-                let from = line.wrapping_add(across.clamped_offset((first as u32 + own * spacing).into(), end));
-                shared::start_copy(stage.scale(INPUT, own), from, 4, Extent::If(own * spacing < len));
+        while step <= last {
+            let line = entry.wrapping_add(along_k.offset(((step + lane() % batch).min(last) * block.depth).into()));
+            let (mut held, own) = ([0f32; MOST_LOADS], first as u32 + lane() / batch * apart);
+            let (mut next_address, left) =
+                (across.walk(line, own, lanes_across * apart), (end as u32).saturating_sub(own));
+            for i in 0..loads {
+                held[i] = global::load_if(i as u32 * lanes_across * apart < left, next_address());
             }
-            stage.full().arrive_after_copies();
-            (stage, step) = (stage.next(), step + 1);
-            if !input_config().scales_each_step() || step == k_steps.end as u32 {
-                break;
+            for turn in 0..opaque(batch.min(last + 1 - step)) {
+                keep_rolled();
+                stage.empty().wait(stage.parity ^ 1);
+                if lane() % batch == turn && lane() / batch < count {
+                    let to = stage.scale(INPUT, lane() / batch);
+                    (0..loads).for_each(|i| shared::store(to + 4 * i as u32 * lanes_across, held[i]));
+                }
+                stage.full().arrive(true);
+                stage = stage.next();
             }
+            step += batch;
         }
         tile = block.tile_after(index);
     }
-    shared::wait_for_copies();
 }

@@ -193,11 +193,12 @@ impl Planner {
         VARIANTS.iter().filter(move |variant| variant.serves(types) && self.props.supports(variant))
     }
 
-    /// Whether `variant` is always slower on aligned inputs than the sm90 kernel, if that runs here. Lower tiles than its own may not be.
+    /// Whether `variant` is always slower on aligned inputs than the sm90 kernel, if that runs here. Smaller tiles than its own may not be.
     fn is_outclassed(&self, variant: &Variant) -> bool {
         self.permits_tma
             && self.props.runs(&Target::HOPPER)
             && variant.tile[0] >= Sm90::GROUP_ROWS
+            && variant.tile[1] >= 32
             && self.overrides.variant.is_none()
     }
 

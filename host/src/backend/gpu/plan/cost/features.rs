@@ -1,12 +1,12 @@
 //! What the network knows of a candidate. A kernel counts by its geometry, not its name, so a new one needs no timings.
 
-use oxgemm_core::kernel::Family;
+use oxgemm_core::kernel::{Family, InputConfig};
 
 use super::{Candidate, Grid, Model, Repack};
 
 const AMOUNTS: usize = 26;
 const SHARES: usize = 9;
-const FLAGS: usize = 20;
+const FLAGS: usize = 25;
 /// Their number.
 pub const FEATURES: usize = AMOUNTS + SHARES + FLAGS;
 
@@ -16,8 +16,9 @@ pub type Features = [f32; FEATURES];
 impl Model<'_> {
     /// Those of a candidate whose estimate is `clocks`.
     pub fn features(&self, candidate: &Candidate, repack: &Repack, clocks: f64) -> Features {
-        let Grid { model, panel, tile, lens, steps, blocks, per_sm, resident, is_copied, is_aligned, .. } =
+        let grid @ Grid { model, panel, tile, lens, steps, blocks, per_sm, resident, is_copied, is_aligned, .. } =
             self.grid(candidate, repack);
+        let inputs = grid.scaled(InputConfig::default());
         let Candidate { variant, cluster, split_k, is_swapped, .. } = *candidate;
         let ([entries, rows, cols], [m, n, k]) = (panel.map(|len| len as f64), tile);
         let [sms, cluster_k, split_k] = [model.props.multiprocessors, cluster[2], split_k].map(f64::from);
@@ -47,9 +48,10 @@ impl Model<'_> {
         #[rustfmt::skip]
         let flags: [bool; FLAGS] = [
             is(Family::Sm90), is(Family::Unaligned), is(Family::Gemv), is(Family::Tmma) || is(Family::Hmma) || is(Family::Imma),
-            is(Family::Dmma), is(Family::Fma), is(Family::Tiny), model.types.a.is_complex(), model.uses_beta, is_swapped,
+            is(Family::Dmma), is(Family::Fma) || is(Family::Decode), is(Family::Tiny), model.types.a.is_complex(), model.uses_beta, is_swapped,
             cluster[0] > 1, cluster[1] > 1, split_k > 1.0, model.k_major[0], model.k_major[1], is_copied[0], is_copied[1],
-            is_aligned[0], is_aligned[1], is_aligned[2],
+            is_aligned[0], is_aligned[1], is_aligned[2], grid.stores_async(), cluster_k > 2.0, inputs.are_integers(),
+            inputs.scales_each_step(), inputs.has_column_scales(),
         ];
         let logarithms = amounts.into_iter().map(|amount| (amount as f32).log2());
         let mut all = logarithms.chain(shares.map(|share| share as f32)).chain(flags.map(f32::from));

@@ -47,6 +47,7 @@ pub struct Model<'a> {
 }
 
 /// What a candidate asks of its blocks.
+#[derive(Clone, Copy)]
 struct Grid<'a> {
     model: Model<'a>,
     candidate: &'a Candidate,

@@ -213,6 +213,33 @@ fn a_last_tile_loads_only_what_it_has() {
 }
 
 #[test]
+fn wgmma_and_the_staging_areas_stay_within_shared_memory() {
+    let (planner, mut overlaid) = (planner(&H100, GIB), 0);
+    for name in [
+        "bf16 nt 1x2048x26496",
+        "f16 tn 64x8832x2432",
+        "f16 nn 145x8x520",
+        "tf32 tn 1675x671x1649 update",
+        "tf32 nn 12288x32x20480",
+        "e4m3 nt 72x1024x9216 scaled-block",
+    ] {
+        let problem = name.parse::<Shape>().unwrap().problem([1 << 40; 3]);
+        let plans = planner.options(&problem).into_iter().map(|(config, _)| planner.follow(config, &problem).unwrap());
+        for step in plans.flat_map(|plan| steps(&plan)).filter(|step| step.variant.family == Family::Sm90) {
+            let (smem, geometry) = (step.params.smem, Sm90::new(step.variant.types.a, step.variant.tile));
+            assert!(
+                smem.stages_end - smem.stage_bytes + geometry.reach(smem.a_rows) <= smem.shared_bytes,
+                "{name}: {step}"
+            );
+            assert!(smem.staging + geometry.consumer_warps * smem.staging_bytes <= smem.controls, "{name}: {step}");
+            assert!(smem.controls % 16 == 0 && smem.shared_bytes <= geometry.shared_bytes, "{name}: {step}");
+            overlaid += u32::from(smem.stages_double_as_staging());
+        }
+    }
+    assert!(overlaid > 20);
+}
+
+#[test]
 fn the_tile_follows_the_number_of_multiprocessors() {
     let problem = product(dense(F16, [1024, 1024, 4096]));
     let wide = planned(problem, &H100);
