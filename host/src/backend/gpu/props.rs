@@ -56,6 +56,17 @@ impl DeviceProps {
         self.f64_ratio <= 2
     }
 
+    /// The multiprocessors that clusters of `len` blocks can all use at once. A cluster lies within one of the GPU's
+    /// uneven groups of them, so of a Hopper's 132, clusters of 3 get 117 and larger ones 120.
+    pub(crate) fn multiprocessors_in_clusters(&self, len: u32) -> u32 {
+        let of_132 = match len {
+            ..=2 => 132,
+            3 => 117,
+            _ => 120,
+        };
+        (self.multiprocessors * of_132 / 132).max(1)
+    }
+
     /// Whether it is a Hopper that runs its own kernels, and no slice of one.
     pub fn is_whole_hopper(&self) -> bool {
         self.runs(&Target::HOPPER) && self.multiprocessors >= 100

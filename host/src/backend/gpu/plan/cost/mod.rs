@@ -165,8 +165,7 @@ impl Model<'_> {
         let is_copied = [0, 1].map(|input| repack.copy_bytes[input ^ usize::from(is_swapped)] > 0);
         let in_scratch = [is_copied[0], is_copied[1], split_k > 1];
         let blocks = candidate.tiles(repack.panel()) as f64 * f64::from(split_k * candidate.cluster_len());
-        let sms = f64::from(self.props.multiprocessors);
-        let usable_sms = if cluster_k > 2 { sms * self.constants.cluster.usable } else { sms };
+        let usable_sms = f64::from(self.props.multiprocessors_in_clusters(cluster_k));
         Grid {
             model,
             candidate,
