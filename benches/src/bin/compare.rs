@@ -103,9 +103,14 @@ impl Options {
 #[cfg(feature = "gpu")]
 fn show_errors(shapes: &[BenchShape], options: &Options) -> Result<()> {
     let mut bench = options.open_gpu()?;
-    let row = |shape| match options.types(shape)? {
-        [input, _] if input.is_quantized() => Ok((shape, oxgemm_benches::gpu::scaled_errors(&mut bench, shape)?)),
-        [input, output] => Ok((shape, with_types!(input, output, oxgemm_benches::gpu::errors(&bench, shape))?)),
+    let row = |shape| {
+        let errors @ [ours, theirs] = match options.types(shape)? {
+            [input, _] if input.is_quantized() => oxgemm_benches::gpu::scaled_errors(&mut bench, shape)?,
+            [input, output] => with_types!(input, output, oxgemm_benches::gpu::errors(&bench, shape))?,
+        };
+        // A log keeps what was measured, even if the run is stopped.
+        eprintln!("{shape}: {ours:.2e}, and the peer {theirs:.2e}");
+        Ok((shape, errors))
     };
     let rows = shapes.iter().map(row).collect::<Result<Vec<_>>>()?;
     let text = format!("{}\n\n{}", bench.describe()?, oxgemm_benches::accuracy::render(&rows));
