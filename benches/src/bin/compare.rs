@@ -69,7 +69,7 @@ struct Options {
     /// Writes the chosen shapes to this CSV file, which oxgemm-tune reads, and times nothing
     #[arg(long)]
     list: Option<PathBuf>,
-    /// Shows each product's error beside cuBLAS's, in place of times
+    /// Shows each product's error beside the peer's, in place of times
     #[arg(long, conflicts_with_all = ["plot", "beta", "fused", "overrides"])]
     errors: bool,
     /// Times `Quantize` on a square matrix of this side, in place of any class
