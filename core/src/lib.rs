@@ -11,6 +11,8 @@ pub mod types;
 
 pub mod epilogue;
 
+pub mod weights;
+
 pub mod problem;
 
 pub mod kernel;

@@ -1,6 +1,6 @@
 //! oxgemm on the CPU, and the naive [`reference`](mod@reference) that both devices are tested against.
 //!
-//! The design and the names are BLIS's. `gemm`, `geam` and `quantize` plan and loop, `epilogue` writes C, `kernels` do
+//! The design and the names are BLIS's. `gemm`, `geam`, `quantize` and `weights` plan and loop, `epilogue` writes C, `kernels` do
 //! the arithmetic over `simd`'s vectors, and `runtime` supplies threads and memory.
 //!
 //! This crate is internal: it is exempt from oxgemm's compatibility promise. Depend on `oxgemm` instead.
@@ -19,6 +19,7 @@ mod quantize;
 pub mod reference;
 mod runtime;
 mod simd;
+mod weights;
 
 use std::fmt;
 
@@ -33,6 +34,8 @@ pub use crate::runtime::pool::Pool;
 pub use crate::runtime::threads::Threads;
 pub use crate::runtime::workspace::{OutOfMemory, Reservation};
 pub use crate::simd::InstructionSet;
+pub use crate::weights::rows::listed;
+pub use crate::weights::tiles::pack_bands;
 
 /// How a problem is run. It prints as a description.
 #[derive(Clone, Copy, Debug)]
@@ -46,19 +49,21 @@ pub struct Plan<'p, 'a> {
 #[derive(Clone, Copy, Debug)]
 enum Work {
     Gemm(gemm::Plan),
-    Scaled(gemm::scaled::Plan),
+    Decoded(gemm::decoded::Plan),
     Geam(geam::Plan),
     Quantize(quantize::Plan),
+    Rows(weights::rows::Plan),
 }
 
 impl<'p, 'a> Plan<'p, 'a> {
     /// Plans `problem`, which must be normalised.
     pub fn new(problem: &'p Problem<'a>, library: Library, threads: Threads<'p>) -> Self {
         let work = match problem.factors() {
-            Some([a, _]) if a.element.is_quantized() => {
-                Work::Scaled(gemm::scaled::Plan::new(problem, library, threads))
+            Some([a, _]) if a.element.is_quantized() || problem.weights.is_some() => {
+                Work::Decoded(gemm::decoded::Plan::new(problem, library, threads))
             }
             Some(inputs) => Work::Gemm(gemm::Plan::new(problem, inputs, library, threads)),
+            None if problem.weights.is_some() => Work::Rows(weights::rows::Plan::new(problem, threads)),
             None if problem.c.element.is_quantized() => Work::Quantize(quantize::Plan::new(problem, threads)),
             None => Work::Geam(geam::Plan::new(problem, threads)),
         };
@@ -69,9 +74,10 @@ impl<'p, 'a> Plan<'p, 'a> {
     pub fn workers(&self) -> usize {
         match self.work {
             Work::Gemm(plan) => plan.workers,
-            Work::Scaled(plan) => plan.workers,
+            Work::Decoded(plan) => plan.workers,
             Work::Geam(plan) => plan.workers,
             Work::Quantize(plan) => plan.workers,
+            Work::Rows(plan) => plan.workers,
         }
     }
 
@@ -83,16 +89,17 @@ impl<'p, 'a> Plan<'p, 'a> {
     pub unsafe fn run(&self) -> Result<(), OutOfMemory> {
         let _reservation = Reservation::new_if(match self.work {
             Work::Gemm(plan) => plan.needs_heap,
-            Work::Scaled(_) => true,
+            Work::Decoded(_) => true,
             Work::Geam(plan) => plan.needs_heap,
-            Work::Quantize(_) => false,
+            Work::Quantize(_) | Work::Rows(_) => false,
         })?;
         match (&self.work, self.problem.factors()) {
             (Work::Gemm(plan), Some(inputs)) => plan.run(self.problem, inputs, self.library, self.threads),
             (Work::Geam(plan), _) => plan.run(self.problem, self.library, self.threads),
-            (Work::Scaled(plan), Some(inputs)) => plan.run(self.problem, inputs, self.library, self.threads),
+            (Work::Decoded(plan), Some(inputs)) => plan.run(self.problem, inputs, self.library, self.threads),
             (Work::Quantize(plan), _) => plan.run(self.problem, self.library, self.threads),
-            (Work::Gemm(_) | Work::Scaled(_), None) => unreachable!("a plan keeps its problem"),
+            (Work::Rows(plan), _) => plan.run(self.problem, self.library, self.threads),
+            (Work::Gemm(_) | Work::Decoded(_), None) => unreachable!("a plan keeps its problem"),
         }
         Ok(())
     }
@@ -102,9 +109,10 @@ impl fmt::Display for Plan<'_, '_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let plan: &dyn fmt::Display = match &self.work {
             Work::Gemm(plan) => plan,
-            Work::Scaled(plan) => plan,
+            Work::Decoded(plan) => plan,
             Work::Geam(plan) => plan,
             Work::Quantize(plan) => plan,
+            Work::Rows(plan) => plan,
         };
         write!(f, "{}, {plan}", self.library.set())
     }

@@ -2,6 +2,7 @@
 //!
 //! - [`Gemm`]: `C = alpha·A·B + beta·C`, or with all its settings `C = activation(alpha·A·B + beta·addend + bias)`
 //! - [`Gemm::scaled`]: the same for FP8 or `i8` inputs with scales, which [`Quantize`] makes
+//! - [`Gemm::linear`]: the same for a layer's [`Weights`], in any format of a checkpoint's
 //! - [`Geam`]: `C = alpha·A + beta·B`
 //!
 //! ```
@@ -58,8 +59,10 @@ mod view;
 mod error;
 
 pub use oxgemm_core::epilogue::Activation;
+pub use oxgemm_core::weights::GgufType;
 pub use oxgemm_core::{Element, OutputOf, Quantized, Storable, bf16, c32, c64, f8e4m3, f8e5m2, f16};
 
+pub use crate::api::decode_rows::DecodeRows;
 pub use crate::api::geam::{Geam, geam};
 pub use crate::api::gemm::{Gemm, gemm};
 pub use crate::api::quantize::Quantize;
@@ -77,6 +80,8 @@ pub use crate::view::layout::Layout;
 pub use crate::view::mat::{MatMut, MatRef};
 pub use crate::view::scaled::Scaled;
 pub use crate::view::storage::{Host, OnGpu, Storage, StorageMut};
+pub use crate::view::weights::Weights;
+pub use crate::view::weights_ref::WeightsRef;
 
 /// Hooks for this project's tests and benchmarks. They are internal, and exempt from the compatibility promise.
 #[doc(hidden)]

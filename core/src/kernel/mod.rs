@@ -5,7 +5,6 @@
 mod atom;
 mod block;
 mod copy;
-mod divisor;
 mod epilogue_config;
 mod input_config;
 mod multistage;
@@ -23,7 +22,6 @@ mod variants;
 pub use self::atom::*;
 pub use self::block::*;
 pub use self::copy::*;
-pub use self::divisor::*;
 pub use self::epilogue_config::*;
 pub use self::input_config::*;
 pub use self::multistage::*;

@@ -4,7 +4,7 @@
 //! one, with about a vector of C for each thread. Finding a place in a slab takes several divisions, which would bound
 //! the speed. So a thread finds its place once, and then takes that place in every slab.
 
-use super::divisor::Divisor;
+use crate::types::Divisor;
 
 /// One operand's part of a slab, as a box of units with three axes, innermost first. Threads take units in that order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,6 +1,6 @@
 //! What the host passes to a kernel. Every kernel takes the same [`Params`], so a new setting is a new field.
 
-use super::divisor::Divisor;
+use crate::types::Divisor;
 use super::scheduler::Scheduler;
 use super::smem::SmemLayout;
 use crate::c64;

@@ -1,6 +1,6 @@
 //! The tiles of the kernel that quantises.
 
-use super::divisor::Divisor;
+use crate::types::Divisor;
 use super::input_config::InputConfig;
 use super::scales::ScaleMatrix;
 

@@ -1,7 +1,7 @@
 //! How kernels find the scales of 8-bit inputs.
 
 use super::block::WARP;
-use super::divisor::Divisor;
+use crate::types::Divisor;
 use super::params::Entries;
 use crate::problem::{Blocks, Scales};
 

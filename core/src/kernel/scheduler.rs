@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use super::divisor::Divisor;
+use crate::types::Divisor;
 
 /// An element of a batch of matrices, such as the first of a tile.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

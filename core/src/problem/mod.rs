@@ -12,7 +12,8 @@ pub use self::batch::*;
 pub use self::operand::*;
 pub use self::scales::*;
 use crate::epilogue::{Axpby, PostOps};
-use crate::{Types, c64};
+use crate::weights::StoredWeights;
+use crate::{ElementType, Types, c64};
 
 /// Alpha or beta.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -83,6 +84,8 @@ pub enum Operation {
     Geam,
     /// Sets the scales of A's blocks, and the 8-bit C that stands for A with those.
     Quantize,
+    /// Sets C to the weights A, or to those of their rows that the list B names.
+    Decode,
 }
 
 /// `C = post_ops(operation + bias)`, which covers every form of GEMM and GEAM.
@@ -94,6 +97,8 @@ pub struct Problem<'a> {
     pub b: Option<Operand<'a>>,
     /// Those of A and of B, in a product of 8-bit inputs.
     pub scales: [Option<Scales<'a>>; 2],
+    /// What an operand of [`ElementType::Weight`] stands for. It lies as if they were a row-major matrix at address zero.
+    pub weights: Option<&'a StoredWeights>,
     /// This and the bias have C's type and shape. A zero stride repeats the bias.
     pub addend: Option<Operand<'a>>,
     pub bias: Option<Operand<'a>>,
@@ -108,7 +113,7 @@ impl<'a> Problem<'a> {
     pub fn copy(a: Operand<'a>, c: Operand<'a>) -> Self {
         let (alpha, beta, post_ops) = (ScalarArg::ONE, ScalarArg::ZERO, PostOps::default());
         let (operation, scales) = (Operation::Geam, [None; 2]);
-        Self { operation, a: Some(a), b: None, scales, addend: None, bias: None, c, alpha, beta, post_ops }
+        Self { operation, a: Some(a), b: None, scales, weights: None, addend: None, bias: None, c, alpha, beta, post_ops }
     }
 
     /// `C = A·B`, with every bit of the inputs kept.
@@ -188,6 +193,9 @@ impl<'a> Problem<'a> {
 
     /// Its types. With no inputs, they are those that go with C's.
     pub fn types(&self) -> Types {
+        if self.operation == Operation::Decode {
+            return Types { b: ElementType::Weight, ..Types::of(ElementType::F32) };
+        }
         let a = self.a.as_ref().unwrap_or(&self.c).element;
         Types { b: self.b.as_ref().map_or(a, |b| b.element), ..Types::of(a) }
     }
@@ -205,7 +213,7 @@ impl<'a> Problem<'a> {
 
     /// Whether it is a product of `f32` inputs that may be rounded to TF32.
     pub fn permits_tf32(&self) -> bool {
-        self.operation == Operation::Gemm { permits_tf32: true } && self.types() == Types::of(crate::ElementType::F32)
+        self.operation == Operation::Gemm { permits_tf32: true } && self.types().a == ElementType::F32
     }
 
     /// The number of multiply-adds, counting one for each element of a GEAM. Saturates.
@@ -226,7 +234,7 @@ impl<'a> Problem<'a> {
     #[inline]
     pub fn epilogue_scalars(&self) -> Axpby<ScalarArg> {
         match (self.operation, &self.a, &self.b) {
-            (Operation::Gemm { .. } | Operation::Quantize, ..) => Axpby { alpha: self.alpha, beta: self.beta },
+            (Operation::Gemm { .. } | Operation::Quantize | Operation::Decode, ..) => Axpby { alpha: self.alpha, beta: self.beta },
             (Operation::Geam, _, Some(_)) => Axpby { alpha: ScalarArg::ONE, beta: ScalarArg::ZERO },
             (Operation::Geam, Some(_), None) => Axpby { alpha: ScalarArg::ONE, beta: self.beta },
             (Operation::Geam, None, None) => Axpby { alpha: ScalarArg::ZERO, beta: self.beta },
@@ -247,8 +255,9 @@ impl<'a> Problem<'a> {
 
     /// A product in two steps: one that sets `accumulators` to just `A·B`, and one that is its epilogue.
     pub fn split_epilogue(&self, accumulators: Operand<'a>) -> [Self; 2] {
-        let Self { operation, a, b, scales, .. } = *self;
-        let product = Self { operation, a, b, scales, ..Self::copy(accumulators, accumulators) };
-        [product, Self { operation: Operation::Geam, a: Some(accumulators), b: None, scales: [None; 2], ..*self }]
+        let Self { operation, a, b, scales, weights, .. } = *self;
+        let product = Self { operation, a, b, scales, weights, ..Self::copy(accumulators, accumulators) };
+        let (operation, a) = (Operation::Geam, Some(accumulators));
+        [product, Self { operation, a, b: None, scales: [None; 2], weights: None, ..*self }]
     }
 }

@@ -20,6 +20,8 @@ pub enum ElementType {
     U64,
     F8E4M3,
     F8E5M2,
+    /// One of a problem's [weights](crate::problem::Problem::weights), in whatever format. Offsets count them as bytes.
+    Weight,
 }
 
 impl ElementType {
@@ -32,7 +34,7 @@ impl ElementType {
     /// Bytes per element.
     pub const fn size(self) -> u32 {
         match self {
-            Self::I8 | Self::U8 | Self::F8E4M3 | Self::F8E5M2 => 1,
+            Self::I8 | Self::U8 | Self::F8E4M3 | Self::F8E5M2 | Self::Weight => 1,
             Self::F16 | Self::Bf16 => 2,
             Self::F32 | Self::I32 | Self::U32 => 4,
             Self::F64 | Self::C32 | Self::U64 => 8,
@@ -42,7 +44,7 @@ impl ElementType {
 
     /// The type of the accumulators and scalars that go with it.
     pub const fn scalar(self) -> Self {
-        if self.is_half() || self.is_quantized() { Self::F32 } else { self }
+        if self.is_half() || self.is_quantized() || matches!(self, Self::Weight) { Self::F32 } else { self }
     }
 
     /// Whether it is `f16` or `bf16`.
@@ -100,7 +102,7 @@ impl Types {
 impl Display for ElementType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names = ["f16", "bf16", "f32", "f64", "c32", "c64", "i8", "u8", "i32", "u32", "u64", "f8e4m3", "f8e5m2"];
-        f.write_str(names[*self as usize])
+        f.write_str(names.get(*self as usize).unwrap_or(&"weights"))
     }
 }
 

@@ -1,9 +1,11 @@
-//! The types that matrices hold.
+//! The types that matrices hold, and the divisors that index them.
 
+mod divisor;
 mod element;
 mod element_type;
 mod quantized;
 
+pub use self::divisor::*;
 pub use self::element::*;
 pub use self::element_type::*;
 pub use self::quantized::*;

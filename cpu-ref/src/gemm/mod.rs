@@ -6,6 +6,7 @@
 mod batch;
 mod blocking;
 mod claims;
+pub mod decoded;
 mod dot;
 mod loops;
 mod macrokernel;
@@ -13,9 +14,10 @@ mod method;
 mod pack;
 mod partition;
 mod prefetch;
-pub mod scaled;
+mod scaled;
 mod small;
 mod stealing;
+mod weights;
 
 use std::fmt;
 
@@ -33,6 +35,10 @@ use crate::matrix::Matrix;
 use crate::product::{Product, SUM};
 use crate::runtime::threads::Threads;
 use crate::runtime::workspace::Workspace;
+
+/// The most rows and columns of a task whose inputs are decoded, and values of k in a run. The microkernel reads so short
+/// rows of B in place.
+const DECODED_BLOCK: [usize; 3] = [256, 128, 256];
 
 /// How a product is computed and partitioned.
 #[derive(Clone, Copy, Debug)]

@@ -3,39 +3,25 @@
 //! A task decodes its inputs one *run* of k at a time, over which no scale changes. It multiplies the values as they
 //! are, which for `i8` is exact, and adds the scaled sums to its accumulators.
 
-use std::fmt;
-
-use oxgemm_core::problem::{Blocks, Operand, Problem, Scales};
+use oxgemm_core::problem::{Blocks, Scales};
 use oxgemm_core::{ElementType, Quantized, with_quantized};
 
-use super::batch::Batch;
-use super::small;
-use crate::grid::{Block, Grid};
+use super::{DECODED_BLOCK, small};
 use crate::kernels::Library;
-use crate::matrix::{Matrix, even_chunk};
+use crate::matrix::Matrix;
 use crate::product::{Product, UNSCALED};
-use crate::runtime::threads::Threads;
 use crate::runtime::workspace::{Workspace, padded};
 
-/// The most rows and columns of a task, and values of k in a run. The microkernel reads so short rows of B in place.
-const MOST: [usize; 3] = [256, 128, 256];
 const SIZE: usize = size_of::<f32>();
 
-/// How such a product is partitioned.
-#[derive(Clone, Copy, Debug)]
-pub struct Plan {
-    grid: Grid,
-    pub workers: usize,
-}
-
 /// The scales of one entry of Aᵀ or of B, which have k down their rows.
-struct InputScales {
+pub struct InputScales {
     matrix: Matrix,
     blocks: [Blocks; 2],
 }
 
 impl InputScales {
-    fn new(Scales { operand, blocks }: Scales<'_>, entry: u64) -> Self {
+    pub fn new(Scales { operand, blocks }: Scales<'_>, entry: u64) -> Self {
         Self { matrix: Matrix::entry(&operand, entry), blocks }
     }
 
@@ -74,14 +60,14 @@ unsafe fn decode<Q: Quantized>(from: Matrix, to: Matrix, [rows, cols]: [usize; 2
 ///
 /// # Safety
 /// The inputs and their scales must be readable, and `acc` have contiguous rows of `f32`.
-unsafe fn accumulate(library: Library, product: &Product, scales: [InputScales; 2], origin: [usize; 2], acc: Matrix) {
+pub unsafe fn accumulate(library: Library, product: &Product, scales: [InputScales; 2], origin: [usize; 2], acc: Matrix) {
     let [m, n, k] = product.lens;
-    let (depth, pitch) = (k.min(MOST[2]), padded(n * SIZE));
+    let (depth, pitch) = (k.min(DECODED_BLOCK[2]), padded(n * SIZE));
     let a_pitch = padded(depth * SIZE);
     Workspace::Panels.with_buffer((depth + m) * pitch + m * a_pitch, |buffer| {
         let at = |offset: usize, pitch| Matrix::rows_at(buffer.add(offset), ElementType::F32, pitch);
         let (b, sums, a) = (at(0, pitch), at(depth * pitch, pitch), at((depth + m) * pitch, a_pitch));
-        let (mut row_scales, mut col_scales, mut first) = ([0.0; MOST[0]], [0.0; MOST[1]], 0);
+        let (mut row_scales, mut col_scales, mut first) = ([0.0; DECODED_BLOCK[0]], [0.0; DECODED_BLOCK[1]], 0);
         (0..m).for_each(|row| acc.at(row, 0).write_bytes(0, n * SIZE));
         while first < k {
             let [of_a, of_b] = scales.each_ref().map(|scales| scales.blocks[0].left_from(first as u64));
@@ -100,41 +86,4 @@ unsafe fn accumulate(library: Library, product: &Product, scales: [InputScales; 
             first += run;
         }
     });
-}
-
-impl Plan {
-    pub fn new(problem: &Problem<'_>, library: Library, threads: Threads<'_>) -> Self {
-        let (shape, entries) = (problem.c.shape().map(|len| len as usize), problem.c.batch.entries());
-        let grid = Grid { shape, block: [0, 1].map(|axis| even_chunk(shape[axis], MOST[axis], 16).min(shape[axis])) };
-        let decoding = grid.block.map(|len| 2.0 / len as f64).iter().sum::<f64>();
-        let cycles = problem.work() as f64 * (1.0 / library.multiply_adds(ElementType::F32) + decoding);
-        Self { grid, workers: (threads.count_for(cycles) as u64).min(entries * grid.len()) as usize }
-    }
-
-    /// # Safety
-    /// As for [`crate::Plan::run`].
-    pub unsafe fn run(&self, problem: &Problem<'_>, inputs: [&Operand<'_>; 2], library: Library, threads: Threads<'_>) {
-        let [Some(of_a), Some(of_b)] = problem.scales else { unreachable!("8-bit inputs have scales") };
-        let batch = Batch::new(problem, inputs, false);
-        threads.parallel_for(self.workers, problem.c.batch.entries() * self.grid.len(), &|tasks| {
-            for block @ Block { entry, origin: [row, col], shape: [m, n] } in self.grid.blocks(tasks) {
-                let (product, pitch) = (batch.get(entry), padded(n * SIZE));
-                let task = product.block([row, col, 0], [m, n, product.lens[2]]);
-                Workspace::Accumulators.with_buffer(m * pitch, |buffer| {
-                    let acc = Matrix::rows_at(buffer, ElementType::F32, pitch);
-                    if task.scalars.uses_x() {
-                        let scales = [of_a.transposed(), of_b].map(|scales| InputScales::new(scales, entry));
-                        accumulate(library, &task, scales, block.origin, acc);
-                    }
-                    batch.epilogue(library, block, task.scalars, acc);
-                });
-            }
-        });
-    }
-}
-
-impl fmt::Display for Plan {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "tiles of decoded inputs, {}×{} blocks", self.grid.block[0], self.grid.block[1])
-    }
 }

@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 
 use oxgemm_core::epilogue::Activation;
 use oxgemm_core::problem::Operation;
+use oxgemm_core::weights::StoredWeights;
 use oxgemm_core::{Element, OutputOf, Quantized};
 
 use super::settings::{Precision, Rounding, Settings};
@@ -19,6 +20,7 @@ use crate::view::erased::View;
 use crate::view::mat::{MatMut, MatRef};
 use crate::view::scaled::{BlockScales, Scaled};
 use crate::view::storage::{Host, Storage};
+use crate::view::weights::Weights;
 
 /// `C = alpha·A·B + beta·C`, for one matrix or a batch. Alpha defaults to 1 and beta to 0.
 ///
@@ -64,6 +66,8 @@ pub struct Gemm<'a, T: Element, O = T, S = Host> {
     b: View<'a>,
     /// Theirs, if they hold 8-bit values in place of `T`.
     scales: Option<[BlockScales<'a>; 2]>,
+    /// Those that B is the transpose of, in a linear layer.
+    weights: Option<&'a StoredWeights>,
     c: MatMut<'a, O, S>,
     alpha: ScalarSetting,
     beta: Option<ScalarSetting>,
@@ -106,12 +110,38 @@ impl<'a, O: OutputOf<f32>, S> Gemm<'a, f32, O, S> {
     }
 }
 
+impl<'a, T: Element + OutputOf<f32>, O: OutputOf<T>, S> Gemm<'a, T, O, S> {
+    /// A linear layer: multiplies the m×k `x` by the transpose of the n×k `weights`, into the m×n `c`.
+    ///
+    /// `x` holds `f16`, `bf16` or `f32`, whatever the weights' format. Every setting works as it does after [`Gemm::new`].
+    ///
+    /// ```
+    /// use oxgemm::{Cpu, Gemm, Layout, MatMut, MatRef, WeightsRef};
+    ///
+    /// // Two rows of MXFP4: one of ones, and one of sixes with a scale of a half.
+    /// let (cpu, blocks, scales) = (Cpu::new(), [[0x22; 16], [0x77; 16]].concat(), [127, 126]);
+    /// let weights = cpu.pack(WeightsRef::mxfp4(&blocks, &scales, 2, 32)?)?;
+    /// let (x, mut y) = ([1.0f32; 32], [0.0f32; 2]);
+    /// let x = MatRef::new(&x, Layout::row_major(1, 32))?;
+    /// Gemm::linear(x, &weights, MatMut::new(&mut y, Layout::row_major(1, 2))?).run(&cpu)?;
+    /// assert_eq!(y, [32.0, 96.0]);
+    /// # Ok::<(), oxgemm::Error>(())
+    /// ```
+    ///
+    /// It is as accurate as decoding the weights to `x`'s type and calling [`Gemm::new`]. They are rounded to that type
+    /// once or not at all, and `x` is never rounded.
+    pub fn linear(x: MatRef<'a, T, S>, weights: &'a Weights<S>, c: MatMut<'a, O, S>) -> Self {
+        let b = weights.view(Some(T::ELEMENT_TYPE)).transposed();
+        Self { weights: Some(&weights.stored), ..Self::of([x.view, b], None, c) }
+    }
+}
+
 // A pair of types that `new` has refused should not bring an error from each later method too.
 impl<'a, T: Element, O, S> Gemm<'a, T, O, S> {
     #[inline(always)]
     fn of([a, b]: [View<'a>; 2], scales: Option<[BlockScales<'a>; 2]>, c: MatMut<'a, O, S>) -> Self {
         let (alpha, precision, settings) = (ScalarSetting::ONE, Precision::Full, Settings::NONE);
-        Self { a, b, scales, c, alpha, beta: None, precision, settings, inputs: PhantomData }
+        Self { a, b, scales, weights: None, c, alpha, beta: None, precision, settings, inputs: PhantomData }
     }
 
     /// Sets the scalar that multiplies the product. With zero, A and B are not read.
@@ -199,6 +229,7 @@ impl<'a, T: Element, O, S> Gemm<'a, T, O, S> {
     pub fn run<D: Device<S> + ?Sized>(self, device: &D) -> Result<(), Error> {
         if let Some(library) = device.shortcut()
             && self.scales.is_none()
+            && self.weights.is_none()
             && self.settings.are_none()
             && let scalars = [&self.alpha, self.beta.as_ref().unwrap_or(&ScalarSetting::ZERO)]
             && let Some(product) = small_product([&self.a, &self.b, &self.c.view], scalars)
@@ -241,7 +272,8 @@ impl<'a, T: Element, O, S> Gemm<'a, T, O, S> {
             self.beta.unwrap_or(if settings.addend.is_some() { ScalarSetting::ONE } else { ScalarSetting::ZERO });
         let operation = Operation::Gemm { permits_tf32: self.precision == Precision::Tf32 };
         let request = settings.request(operation, [Some(a), Some(b)], c, [self.alpha, beta])?;
-        Request { scales: [0, 1].map(|input| scales.as_ref().map(|both| &both[input])), ..request }.check(then)
+        let scales = [0, 1].map(|input| scales.as_ref().map(|both| &both[input]));
+        Request { scales, weights: self.weights, ..request }.check(then)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The builders and their settings.
 
+pub mod decode_rows;
 pub mod geam;
 pub mod gemm;
 pub mod quantize;

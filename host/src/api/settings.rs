@@ -76,7 +76,7 @@ impl<'a> Settings<'a> {
     ) -> Result<Request<'b, 'a>, Error> {
         let [addend, bias, seed] = [&self.addend, &self.bias, &self.seed].map(Option::as_ref);
         let post_ops = PostOps { activation: self.activation, rng: self.rng()? };
-        Ok(Request { operation, a, b, scales: [None; 2], addend, bias, c, alpha, beta, post_ops, seed })
+        Ok(Request { operation, a, b, scales: [None; 2], weights: None, addend, bias, c, alpha, beta, post_ops, seed })
     }
 
     /// The counters for stochastic rounding, if that is asked for.

@@ -55,7 +55,7 @@ impl Cpu {
         Self { threads, ..Self::new() }
     }
 
-    fn threads(&self) -> oxgemm_cpu::Threads<'_> {
+    pub(crate) fn threads(&self) -> oxgemm_cpu::Threads<'_> {
         match &self.threads {
             Threads::CurrentPool => oxgemm_cpu::Threads::CurrentPool,
             Threads::Caller => oxgemm_cpu::Threads::Caller,

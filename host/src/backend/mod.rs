@@ -5,4 +5,5 @@ pub mod cpu;
 pub mod device;
 #[cfg(feature = "gpu")]
 pub mod gpu;
+mod pack;
 pub mod plan;

@@ -20,6 +20,7 @@ impl Plan {
         let (verb, depth) = match problem.depth() {
             Some(k) => ("multiply", format!("×{k}")),
             None if problem.operation == Operation::Quantize => ("quantise", String::new()),
+            None if problem.operation == Operation::Decode => ("decode", String::new()),
             None => (if problem.a.is_some() { "add" } else { "scale" }, String::new()),
         };
         let batch = match problem.c.batch.entries() {
@@ -27,7 +28,12 @@ impl Plan {
             entries => format!("{entries} of "),
         };
         let ([m, n], Types { a, b, .. }, output) = (problem.c.shape(), problem.types(), problem.c.element);
-        let input = if a == b { a.to_string() } else { format!("{a} and {b}") };
+        let input = match (problem.weights, problem.operation) {
+            (Some(weights), Operation::Decode) => format!("{} weights", weights.format()),
+            (Some(weights), _) => format!("{a} and {} weights", weights.format()),
+            _ if a == b => a.to_string(),
+            _ => format!("{a} and {b}"),
+        };
         let Problem { addend, bias, post_ops: PostOps { activation, rng }, .. } = problem;
         let fused = [
             addend.map(|_| ", addend".into()),

@@ -3,9 +3,11 @@
 use oxgemm_core::ElementType;
 use oxgemm_core::epilogue::PostOps;
 use oxgemm_core::problem::{Axis, Blocks, Operand, Operation, Problem, Role, Scales, dim};
+use oxgemm_core::weights::StoredWeights;
 
 use super::normalise::normalise;
 use super::scalar::ScalarSetting;
+use super::weights;
 use crate::error::{Error, require};
 use crate::view::erased::View;
 use crate::view::members;
@@ -21,6 +23,8 @@ pub struct Request<'b, 'a> {
     pub a: Option<&'b View<'a>>,
     pub b: Option<&'b View<'a>>,
     pub scales: [Option<&'b BlockScales<'a>>; 2],
+    /// Dense ones of X's type are an operand like any other.
+    pub weights: Option<&'a StoredWeights>,
     pub addend: Option<&'b View<'a>>,
     pub bias: Option<&'b View<'a>>,
     pub c: &'b View<'a>,
@@ -69,6 +73,7 @@ impl<'a> Request<'_, 'a> {
             a: operand(Role::A),
             b: operand(Role::B),
             scales: [scales(0, Role::AScales), scales(1, Role::BScales)],
+            weights: self.weights.filter(|_| views.iter().flatten().any(|it| it.operand.element == ElementType::Weight)),
             addend: operand(Role::Addend),
             bias: operand(Role::Bias),
             c,
@@ -77,14 +82,34 @@ impl<'a> Request<'_, 'a> {
             post_ops: PostOps { activation, rng: rng.filter(|_| c.element.is_half()) },
         };
         check_types(&problem)?;
+        let is_empty_list = views.into_iter().flatten().any(|view| view.is_empty_list());
         if let (Operation::Quantize, [Some(scales), _]) = (self.operation, self.scales) {
             self.check_quantizing(scales, &problem)?;
-        } else if !views.into_iter().flatten().any(|view| view.is_empty_list()) {
+        } else if let (Operation::Decode, Some(a), Some(list), false) = (self.operation, &problem.a, &problem.b, is_empty_list) {
+            weights::check_decoding([a, list, &c])?;
+            check_sizes(&problem)?;
+            if self.has_host_weights() && c.elements() > 0 {
+                // SAFETY: the list is where the weights are, and has been checked to be one row.
+                unsafe { weights::check_rows(list, a.rows.len) }?;
+            }
+        } else if !is_empty_list {
+            if let (Some(_), Some([x, b])) = (self.weights, problem.factors()) {
+                weights::check_linear([x, b, &c])?;
+            }
             check_shapes(&problem)?;
             problem.bias.iter_mut().try_for_each(|bias| repeat(bias, c.shape()))?;
         }
         check_sizes(&problem)?;
         then(&Call { problem: normalise(problem), request: self })
+    }
+
+    /// The view of its weights, if it has any.
+    fn weights_view(&self) -> Option<&View<'a>> {
+        self.weights.and(if self.operation == Operation::Decode { self.a } else { self.b })
+    }
+
+    fn has_host_weights(&self) -> bool {
+        self.weights_view().is_some_and(|view| view.stream.is_none())
     }
 
     /// The checks of a `problem` that writes these `scales`, in the words of its builder.
@@ -107,10 +132,21 @@ impl<'a> Request<'_, 'a> {
     }
 }
 
-#[cfg_attr(not(feature = "gpu"), expect(dead_code))]
 impl Call<'_> {
+    /// Whether it has weights that the CPU packed, which no other device takes.
+    pub(crate) fn has_host_weights(&self) -> bool {
+        self.request.has_host_weights()
+    }
+
     /// Refuses the buffers of any stream but the one that it is to run on.
+    #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
     pub(crate) fn check_stream(&self, own: StreamId) -> Result<(), Error> {
+        let packer = self.request.weights_view().and_then(|view| view.stream).unwrap_or(own);
+        require!(
+            packer == own,
+            InvalidArgument,
+            "the weights were packed for {packer}, but the call runs on {own}; use the `Gpu` that packed them, or a clone"
+        );
         let check = |name: &dyn std::fmt::Display, stream: Option<StreamId>| {
             let stream = stream.unwrap_or(own);
             require!(

@@ -4,3 +4,4 @@ pub mod check;
 pub mod normalise;
 pub mod scalar;
 pub mod small;
+mod weights;

@@ -1,6 +1,7 @@
 //! Rewrites a checked problem into the simplest one with the same result, so that devices see fewer cases.
 //!
-//! Afterwards nothing is empty, no input has a zero scalar, a length-1 axis has stride zero, and C is row-major.
+//! Afterwards nothing is empty, no input has a zero scalar, a length-1 axis has stride zero, and C is row-major
+//! unless there are weights, which keep their place.
 
 use std::mem;
 
@@ -13,6 +14,7 @@ pub fn normalise(mut problem: Problem<'_>) -> Option<Problem<'_>> {
     }
     if problem.depth() == Some(0) || (problem.depth().is_some() && problem.alpha == ScalarArg::ZERO) {
         (problem.operation, problem.a, problem.b, problem.scales) = (Operation::Geam, None, None, [None; 2]);
+        problem.weights = None;
     }
     if problem.beta == ScalarArg::ZERO {
         problem.addend = None;
@@ -31,8 +33,8 @@ pub fn normalise(mut problem: Problem<'_>) -> Option<Problem<'_>> {
     problem.operands_mut().for_each(|(_, operand)| simplify_axes(operand));
     problem.scales.iter_mut().flatten().for_each(|scales| *scales = scales.simplified());
     problem = with_row_major_c(problem);
-    // Each element's random bits go with its entry, row and column.
-    if problem.post_ops.rng.is_some() {
+    // Each element's random bits go with its entry, row and column, as does each row of a list.
+    if problem.post_ops.rng.is_some() || problem.operation == Operation::Decode {
         return Some(problem);
     }
     problem = batch_as_rows(problem).map_or(problem, with_row_major_c);
@@ -40,7 +42,7 @@ pub fn normalise(mut problem: Problem<'_>) -> Option<Problem<'_>> {
 }
 
 fn with_row_major_c(problem: Problem<'_>) -> Problem<'_> {
-    if problem.c.is_column_major() { problem.transposed() } else { problem }
+    if problem.c.is_column_major() && problem.weights.is_none() { problem.transposed() } else { problem }
 }
 
 /// Forgets the strides of length-1 axes, and merges batch axes that continue one another.

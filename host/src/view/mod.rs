@@ -10,3 +10,5 @@ pub mod members;
 mod overlap;
 pub mod scaled;
 pub mod storage;
+pub mod weights;
+pub mod weights_ref;

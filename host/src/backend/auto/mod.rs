@@ -29,7 +29,7 @@ use crate::view::storage::Host;
 const LOG_TARGET: &str = "oxgemm::auto";
 
 /// Selects a device for each call on host views: GPU 0 for a product large enough to repay the transfers, and
-/// otherwise, or with no GPU, the [`Cpu`]. Sums always stay on the CPU.
+/// otherwise, or with no GPU, the [`Cpu`]. Sums, and calls on [`Weights`](crate::Weights), always stay on the CPU.
 ///
 /// Starting the driver takes about half a second. So unless the process has opened that GPU, products stay on the CPU
 /// until they would together have saved as much. From then on, where the estimates are close, each device is timed on
@@ -116,6 +116,9 @@ impl Auto {
         let mut decision = Decision::default();
         match (self.choice.clone()?, &call.problem) {
             (Choice::PerCall, None) => return Ok(decision),
+            (_, problem) if call.has_host_weights() => {
+                return Ok(problem.iter().fold(decision, |it, own| it.since(own, format_args!("it packed the weights"))));
+            }
             (Choice::PerCall, Some(problem)) => return select(problem, &self.cpu, intent),
             (Choice::Cpu, _) => {}
             (Choice::Gpu, _) => {

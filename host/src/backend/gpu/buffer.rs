@@ -24,7 +24,7 @@ pub struct GpuBuffer<T> {
 
 impl<T: Storable> GpuBuffer<T> {
     /// A buffer that must be filled before it reaches a user.
-    fn uninitialised(stream: &Arc<Stream>, len: usize) -> Result<(Self, Queue<'_>), Error> {
+    pub(super) fn uninitialised(stream: &Arc<Stream>, len: usize) -> Result<(Self, Queue<'_>), Error> {
         require!(
             len <= isize::MAX as usize / size_of::<T>(),
             TooLarge,

@@ -12,7 +12,7 @@ use super::{Gpu, jit, launch};
 use crate::backend::cpu::Cpu;
 use crate::backend::device::sealed::Execute;
 use crate::backend::plan::Plan;
-use crate::error::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind, require};
 use crate::lower::check::Call;
 use crate::view::storage::{Host, OnGpu};
 
@@ -45,14 +45,19 @@ impl Execute<OnGpu> for Gpu {
 }
 
 /// What a call on host views leaves to the GPU. Quantising takes the CPU less time than the copies would.
-fn to_stage<'c>(call: &'c Call<'_>) -> Option<&'c Problem<'c>> {
-    call.problem.as_ref().filter(|problem| problem.operation != Operation::Quantize)
+fn to_stage<'c>(call: &'c Call<'_>) -> Result<Option<&'c Problem<'c>>, Error> {
+    require!(
+        !call.has_host_weights(),
+        InvalidArgument,
+        "the weights are in host memory, from `Cpu::pack`; run on a `Cpu`, or make them with `Gpu::pack`"
+    );
+    Ok(call.problem.as_ref().filter(|problem| problem.operation != Operation::Quantize))
 }
 
 impl Execute<Host> for Gpu {
     fn plan_call(&self, call: &Call<'_>) -> Result<Plan, Error> {
         check_not_inherited()?;
-        let Some(problem) = to_stage(call) else { return Cpu::new().plan_call(call) };
+        let Some(problem) = to_stage(call)? else { return Cpu::new().plan_call(call) };
         let staging = Staging::new(problem, self.staging_limit)?;
         let ([there, back], count) = (staging.traffic(), staging.tiling.count());
         let mut steps = vec![format!("copy {there} bytes to the GPU")];
@@ -66,7 +71,7 @@ impl Execute<Host> for Gpu {
 
     fn prepare_call(&self, call: &Call<'_>) -> Result<(), Error> {
         check_not_inherited()?;
-        let Some(problem) = to_stage(call) else { return Ok(()) };
+        let Some(problem) = to_stage(call)? else { return Ok(()) };
         let (queue, staging) = (self.stream.enter()?, Staging::new(problem, self.staging_limit)?);
         let mut problems = staging.tiling.distinct_panels().flat_map(|panel| staging.problems(panel, STAND_IN));
         problems.try_for_each(|problem| self.load(&queue, &problem))
@@ -74,7 +79,7 @@ impl Execute<Host> for Gpu {
 
     fn run_call(&self, call: &Call<'_>) -> Result<(), Error> {
         check_not_inherited()?;
-        let Some(problem) = to_stage(call) else { return Cpu::new().run_call(call) };
+        let Some(problem) = to_stage(call)? else { return Cpu::new().run_call(call) };
         // SAFETY: this call's views are of host memory.
         let problem = &unsafe { oxgemm_cpu::with_seed_read(problem) };
         let queue = self.stream.enter_uncaptured("a call on host views")?;

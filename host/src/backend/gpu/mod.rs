@@ -5,6 +5,7 @@ mod dispatch;
 pub mod driver;
 mod jit;
 mod launch;
+mod pack;
 mod plan;
 mod profiler;
 mod props;
