@@ -96,4 +96,5 @@ pub mod oxgemm_internal {
         list::parse_classified,
         shape::{Operation, Shape, default_output, element_type, type_name},
     };
+    pub use crate::view::sample::{SampleArrays, SampleWeights};
 }

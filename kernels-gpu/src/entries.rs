@@ -1,7 +1,7 @@
 //! One entry point for each row of the variant table.
 
 use oxgemm_core::kernel::{
-    BLOCK_THREADS, InputCopies, InputScales, Multistage, PackedTile, Params, QuantizeTile, Sm90, Sm90Params, fma, hmma,
+    BLOCK_THREADS, InputCopies, InputScales, Multistage, PackedTile, Params, QuantizeTile, Sm90, Sm90Params, WeightParams, decoding, fma, hmma,
     imma, vector_len, wide,
 };
 use oxgemm_core::types::{Byte, Half};
@@ -10,17 +10,22 @@ use oxgemm_core::{Storable, c32, c64, variant_table};
 use crate::arch::param_address;
 use crate::geam::{packed, realign, tiled};
 use crate::gemm::atom::{Fma, Hmma, Variant, Wide};
-use crate::gemm::{decode, gemv, multistage, reduce, sm90, tiny, unaligned};
-use crate::quantize;
+use crate::gemm::{decode, gemv, multistage, reduce, sm90, tiny, unaligned, weight_dots};
+use crate::{quantize, unpack};
 
 /// Defines a family's entry point. The row's `Input`, `VECTOR_LEN`, tile, and any `Row` with its geometry are in scope.
 #[rustfmt::skip]
 macro_rules! entry {
-    (Sm90<Byte> $name:ident) => { entry!($name(own: Sm90Params; scales: InputScales), |own, it, scales| entry!(sm90 $name, own, it, Some(scales))); };
-    (Sm90<$_:ident> $name:ident) => { entry!($name(own: Sm90Params), |own, it| entry!(sm90 $name, own, it, None)); };
+    (Sm90<Byte> $name:ident) => { entry!($name(own: Sm90Params; scales: InputScales), |own, it, scales| entry!(sm90 $name, own, it, Some(scales), None)); };
+    (Sm90<$_:ident> $name:ident) => { entry!($name(own: Sm90Params), |own, it| entry!(sm90 $name, own, it, None, None)); };
+    (Sm90<$_:ident, Weight> $name:ident) => { entry!($name(own: Sm90Params; weights: WeightParams), |own, it, weights| entry!(sm90 $name, own, it, None, Some(weights))); };
     (sm90 $name:ident, $($argument:expr),*) => { sm90::run::<Input, M, N, K, { Sm90::part_cols(N) }>(param_address!($name, 0), $($argument),*) };
     (Imma<$_:ident> $name:ident) => { entry!($name(copies: InputCopies; scales: InputScales), multistage::run_scaled::<Row, M, N, { K / 2 }>); };
     (Decode<$_:ident> $name:ident) => { entry!($name(; scales: InputScales), decode::run::<Row>); };
+    (Hmma<$_:ident, Weight> $name:ident) => { entry!($name(copies: InputCopies; weights: WeightParams), multistage::run_decoding::<Row, M, K>); };
+    (Gemv<$_:ident, Weight> $name:ident) => { entry!($name(; weights: WeightParams), weight_dots::run::<Input, { M as usize }, N, K>); };
+    (Unpack<$_:ident, Weight> $name:ident) => { entry!($name(; weights: WeightParams), unpack::run::<M, N>); };
+    (Reorder<$_:ident> $name:ident) => { entry!($name(; weights: WeightParams), unpack::reorder::<Input, M, N>); };
     (Quantize<$_:ident> $name:ident) => { entry!($name(tile: QuantizeTile), quantize::run::<Input>); };
     (Unaligned<$_:ident> $name:ident) => { entry!($name(), unaligned::run::<Row, M, N, K, { Row::GEOMETRY.cols }>); };
     (Gemv<$_:ident> $name:ident) => { entry!($name(), gemv::run::<Input, VECTOR_LEN, N, K, { (N * K / BLOCK_THREADS) as usize }>); };
@@ -46,7 +51,7 @@ macro_rules! entry {
 }
 
 macro_rules! entries {
-    ($($name:ident: $family:ident<$input:ident, $m:literal, $n:literal, $k:literal> $(= $block_config:expr)?;)*) => {$(
+    ($($name:ident: $family:ident<$input:ident, $m:literal, $n:literal, $k:literal $(, $b:ident)?> $(= $block_config:expr)?;)*) => {$(
         #[allow(dead_code, reason = "no family needs every constant")]
         const _: () = {
             type Input = $input;
@@ -61,7 +66,7 @@ macro_rules! entries {
                     const GEOMETRY: Multistage = Multistage::new(Input::ELEMENT_TYPE, [M, N, K], $block_config);
                 }
             )?
-            entry!($family<$input> $name);
+            entry!($family<$input $(, $b)?> $name);
         };
     )*};
 }

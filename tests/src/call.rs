@@ -6,6 +6,7 @@ use oxgemm_core::{ElementType, Scalar};
 use crate::placement::Placed;
 use crate::scaling::Scales;
 use crate::views::{Held, Holder};
+use crate::weights::Samples;
 use crate::{Case, Given, Operation};
 
 /// The buffers of a call, and where A, B, C, the addend and the bias lie in theirs.
@@ -14,6 +15,7 @@ pub struct Buffers<'a, T, O> {
     /// For 8-bit inputs, their values as `f32`.
     pub inputs: [&'a [T]; 2],
     pub scales: &'a [Scales; 2],
+    pub weights: Option<&'a Samples>,
     pub c: &'a mut [O],
     pub fused: [&'a [O]; 2],
 }
@@ -77,6 +79,17 @@ impl Case {
         })
     }
 
+    /// The same for a linear layer.
+    pub(crate) fn run_linear<T: OutputOf<f32>, O: OutputOf<T>, H: Holder>(
+        &self,
+        holder: &H,
+        Buffers { placed, inputs: [x, _], weights, c, fused, .. }: Buffers<'_, T, O>,
+    ) -> Result<Plan, Error> {
+        let (x, mut members) = (Held::new(holder, &placed[0], x)?, Vec::new());
+        let (x, weights) = (x.view(&mut members)?, weights.expect("it has some").pack(|source| holder.pack(source))?);
+        with_c(holder, &placed[2], c, |c| self.run_product(holder, Gemm::linear(x, &weights, c), placed, fused))
+    }
+
     /// The same for 8-bit inputs.
     pub(crate) fn run_scaled<O: OutputOf<f32>, H: Holder>(
         &self,
@@ -98,7 +111,7 @@ impl Case {
     fn run_quantized<A: Quantized, B: Quantized, O: OutputOf<f32>, H: Holder>(
         &self,
         holder: &H,
-        Buffers { placed, inputs: [a, b], scales: [of_a, of_b], c, fused }: Buffers<'_, f32, O>,
+        Buffers { placed, inputs: [a, b], scales: [of_a, of_b], c, fused, .. }: Buffers<'_, f32, O>,
         (to_a, to_b): (impl Fn(f32) -> A, impl Fn(f32) -> B),
     ) -> Result<Plan, Error> {
         let a = Held::new(holder, &placed[0], &Vec::from_iter(a.iter().map(|&value| to_a(value))))?;

@@ -4,7 +4,7 @@ use oxgemm::{Precision, c64};
 use oxgemm_core::{ElementType, Scalar};
 
 use crate::placement::Placed;
-use crate::{Batching, Bias, Fused, Placement, Scaling};
+use crate::{Batching, Bias, Fused, Linear, Placement, Scaling};
 
 /// The builder that a case goes through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +60,8 @@ pub struct Case {
     pub fused: Fused,
     /// The scales, which only 8-bit inputs have.
     pub scaling: Scaling,
+    /// What takes B's place in a linear layer.
+    pub weights: Option<Linear>,
     pub data: Data,
     pub seed: u64,
 }
@@ -81,6 +83,7 @@ impl Case {
             precision: Precision::Full,
             fused: Fused::default(),
             scaling: Scaling::PER_ROW,
+            weights: None,
             data: Data::Integers,
             seed: 1,
         }

@@ -13,6 +13,7 @@ pub mod strategies;
 mod target;
 mod verify;
 mod views;
+mod weights;
 
 pub use crate::case::{Case, Data, Given, Operation};
 pub use crate::fused::{Bias, Fused, PostOp};
@@ -23,6 +24,7 @@ pub use crate::target::Target;
 #[cfg(feature = "gpu")]
 pub use crate::target::gpu;
 pub use crate::verify::{check, check_all, check_each, check_quantizing, config, fails_without, from_c64, to_c64};
+pub use crate::weights::{GroupList, Linear, decoded};
 
 /// Defines a test for each device, around a body that gets a [`Target`].
 ///

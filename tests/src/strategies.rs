@@ -3,11 +3,12 @@
 use oxgemm::{Precision, Rounding, c64};
 use oxgemm_core::ElementType;
 use oxgemm_core::epilogue::ACTIVATIONS;
+use oxgemm_core::weights::Format;
 use proptest::option;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::{Batching, Bias, Case, Data, Fused, Given, Operation, Pitch, Placement, QuantizeCase, Scaling};
+use crate::{Batching, Bias, Case, Data, Fused, Given, GroupList, Linear, Operation, Pitch, Placement, QuantizeCase, Scaling};
 
 /// How inputs may lie in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +44,10 @@ pub struct Space {
     pub precision: Precision,
     /// The lengths along k that the blocks of 8-bit inputs may have.
     pub block_depths: Vec<usize>,
+    /// The formats of the weights, if the products are linear layers, and whether a GPU must have those in tiles.
+    pub formats: Vec<Format>,
+    #[allow(missing_docs)]
+    pub has_tiles: bool,
 }
 
 impl Space {
@@ -59,12 +64,20 @@ impl Space {
             degenerate: true,
             precision: Precision::Full,
             block_depths: vec![usize::MAX, usize::MAX, usize::MAX, 128, 128, 256, 64, 32, 7, 1],
+            formats: Vec::new(),
+            has_tiles: false,
         }
     }
 
     /// Products of 8-bit inputs, of every type and layout, with any blocks.
     pub fn scaled() -> Self {
         Self { inputs: ElementType::QUANTIZED.to_vec(), most: [270, 270, 400], ..Self::gemm() }
+    }
+
+    /// Linear layers, with weights in every format.
+    pub fn linear() -> Self {
+        let inputs = vec![ElementType::F16, ElementType::Bf16, ElementType::F32];
+        Self { inputs, formats: Format::ALL.to_vec(), most: [150, 150, 600], ..Self::gemm() }
     }
 
     /// Sums of every form, type and layout.
@@ -121,7 +134,8 @@ impl Space {
         let alpha = prop_oneof![8 => scalar(), u32::from(self.degenerate) => Just(c64::ZERO)];
         let beta = prop_oneof![scalar(), Just(c64::ZERO)];
         let data = select(vec![Data::Integers, Data::Random]);
-        (select(self.operations), types, sizes, batch, placements, alpha, beta, given, data, any::<u64>(), scaling)
+        let (weights, has_tiles) = ((!self.formats.is_empty()).then(|| weights(self.formats)), self.has_tiles);
+        let plain = (select(self.operations), types, sizes, batch, placements, alpha, beta, given, data, any::<u64>(), scaling)
             .prop_map(
                 move |(operation, types, [m, n, k], batch, placements, alpha, beta, given, data, seed, scaling)| Case {
                     operation,
@@ -137,10 +151,13 @@ impl Space {
                     precision: self.precision,
                     fused: Fused::default(),
                     scaling,
+                    weights: None,
                     data,
                     seed,
                 },
-            )
+            );
+        let Some(weights) = weights else { return plain.boxed() };
+        (plain, weights).prop_map(move |(case, weights)| if has_tiles { in_tiles(case, weights) } else { case.with_weights(weights) }).boxed()
     }
 
     /// The cases, each with any of the fused settings.
@@ -192,6 +209,20 @@ pub fn quantize_cases(most: [usize; 2]) -> impl Strategy<Value = QuantizeCase> {
             seed,
         },
     )
+}
+
+/// Weights in one of these `formats`, with any blocks and groups.
+pub fn weights(formats: Vec<Format>) -> impl Strategy<Value = Linear> {
+    let block = [select(vec![1, 1, 5, 128]), select(vec![128, 128, 256, 64, 32, 16, 8])];
+    let list = select(vec![GroupList::None, GroupList::Shuffled, GroupList::Shuffled, GroupList::Uneven]);
+    (select(formats), block, list).prop_map(|(format, block, list)| Linear { format, block, list })
+}
+
+/// `case` with the nearest `weights` that the tensor cores can take: they need little padding, and at most one order.
+fn in_tiles(case: Case, Linear { format, block: [rows, cols], list }: Linear) -> Case {
+    let list = if list == GroupList::Shuffled && case.batch == [1; 3] { list } else { GroupList::None };
+    let (n, k) = (if case.n < 80 { case.n.next_multiple_of(8) } else { case.n }, if case.k < 1024 { case.k.next_multiple_of(128) } else { case.k });
+    Case { n, k, ..case }.with_weights(Linear { format, block: [rows, cols.max(32)], list })
 }
 
 /// Blocks whose lengths along k are among these `depths`.

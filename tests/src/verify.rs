@@ -98,10 +98,23 @@ fn verify(case: &Case, call: &Case, target: &Target) -> Result<String, String> {
     fn scaled<O: OutputOf<f32>>(case: &Case, call: &Case, target: &Target) -> Result<String, String> {
         verify_as::<f32, O>(case, |buffers| with_holder!(target, |holder| call.run_scaled(holder, buffers)))
     }
+    fn linear<T: OutputOf<f32>, O: OutputOf<T>>(case: &Case, call: &Case, target: &Target) -> Result<String, String> {
+        verify_as::<T, O>(case, |buffers| with_holder!(target, |holder| call.run_linear(holder, buffers)))
+    }
+    use ElementType::{Bf16, F16, F32};
     match case.types {
+        types if case.weights.is_some() => match types {
+            [F16, F16] => linear::<f16, f16>(case, call, target),
+            [F16, _] => linear::<f16, f32>(case, call, target),
+            [Bf16, Bf16] => linear::<bf16, bf16>(case, call, target),
+            [Bf16, _] => linear::<bf16, f32>(case, call, target),
+            [_, F32] => linear::<f32, f32>(case, call, target),
+            [_, F16] => linear::<f32, f16>(case, call, target),
+            _ => linear::<f32, bf16>(case, call, target),
+        },
         [input, output] if !input.is_quantized() => with_types!(input, output, plain(case, call, target)),
-        [_, ElementType::F16] => scaled::<f16>(case, call, target),
-        [_, ElementType::Bf16] => scaled::<bf16>(case, call, target),
+        [_, F16] => scaled::<f16>(case, call, target),
+        [_, Bf16] => scaled::<bf16>(case, call, target),
         _ => scaled::<f32>(case, call, target),
     }
 }
@@ -174,11 +187,16 @@ fn verify_as<T: Element, O: OutputOf<T>>(
 
     let scales = &[case.scale(0, &mut a_values), case.scale(1, &mut b_values)];
 
-    let buffers = Buffers { placed: &placed, inputs: [&a, &b], scales, c: &mut c, fused: [&addend, &bias] };
+    let weights = case.sample_weights(&mut b_values);
+    let buffers = Buffers { placed: &placed, inputs: [&a, &b], scales, weights: weights.as_ref(), c: &mut c, fused: [&addend, &bias] };
     let plan = run(buffers).map_err(|error| error.to_string())?.to_string();
 
     // Hopper's FP8 sums err by up to 2⁻¹⁰ of the terms' magnitudes, as so many terms could in `f32`.
     let depth = if plan.contains("hopper_byte") && case.types[0] != ElementType::I8 { 1 << 24 } else { case.k };
+    // Tensor cores and scratch get weights in X's type.
+    if ["hopper_weights", "hmma_weights", "unpack_weights"].iter().any(|kernel| plan.contains(kernel)) {
+        b_values.iter_mut().for_each(|value| *value = to_c64(from_c64::<T>(*value)));
+    }
     let guard = from_c64::<O>(GUARD);
     let rounds = plan.contains("TF32");
     if rounds && (case.precision, T::ELEMENT_TYPE) != (Precision::Tf32, ElementType::F32) {

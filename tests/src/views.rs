@@ -1,6 +1,6 @@
 //! Holds a placed operand on a device, and makes its view by whichever constructor its batching calls for.
 
-use oxgemm::{Device, Error, Host, Layout, MatMut, MatRef, OnGpu, Storable, StorageMut};
+use oxgemm::{Cpu, Device, Error, Host, Layout, MatMut, MatRef, OnGpu, Storable, StorageMut, Weights, WeightsRef};
 
 use crate::Batching;
 use crate::placement::Placed;
@@ -94,6 +94,8 @@ pub trait Holder {
 
     fn device(&self) -> &dyn Device<Self::Memory>;
 
+    fn pack(&self, weights: WeightsRef<'_>) -> Result<Weights<Self::Memory>, Error>;
+
     /// A buffer with a copy of `values`, and its address.
     fn upload<T: Storable>(&self, values: &[T]) -> Result<(Self::Buffer<T>, u64), Error>;
 
@@ -106,6 +108,10 @@ impl Holder for Box<dyn Device> {
 
     fn device(&self) -> &dyn Device {
         &**self
+    }
+
+    fn pack(&self, weights: WeightsRef<'_>) -> Result<Weights, Error> {
+        Cpu::new().pack(weights)
     }
 
     fn upload<T: Storable>(&self, values: &[T]) -> Result<(Vec<T>, u64), Error> {
@@ -127,6 +133,10 @@ impl Holder for oxgemm::Gpu {
 
     fn device(&self) -> &dyn Device<OnGpu> {
         self
+    }
+
+    fn pack(&self, weights: WeightsRef<'_>) -> Result<Weights<OnGpu>, Error> {
+        self.pack(weights)
     }
 
     fn upload<T: Storable>(&self, values: &[T]) -> Result<(Self::Buffer<T>, u64), Error> {

@@ -11,22 +11,28 @@ const NOTICE: &str = "// Generated from kernels-gpu by `cargo xtask ptx`. Do not
 
 /// The functions that kernels call from `asm!`, as the blocks that the host puts in place of the calls.
 pub fn library(all: &str) -> Result<String> {
-    let start = Regex::new(r"\.visible \.func +\(\.param \.(b\d+) func_retval0\) (\w+)\(")?;
-    let load = Regex::new(r"ld\.param\.(b\d+) (\w+),\[\w+_param_(\d)\];")?;
-    let end = Regex::new(r"st\.param\.(b\d+) \[func_retval0\],(\w+);\nret;\n$")?;
+    let start = Regex::new(r"\.visible \.func +\(\.param [^)]*\) (\w+)\(")?;
+    let load = Regex::new(r"ld\.param\.(b\d+) (\w+),\[\w+_param_(\d+)\];")?;
+    let store = Regex::new(r"st\.param\.(b\d+) \[func_retval0(?:\+(\d+))?\],(\w+);")?;
     let mut library = NOTICE.to_owned();
     for found in start.captures_iter(all) {
-        let (heading, [bits, name]) = found.extract();
+        let (heading, [name]) = found.extract();
         let body = all.split_once(heading).and_then(|(_, rest)| definition(rest)).context("no body")?.1;
         let body = compact(body)?;
         // The body's registers hide the caller's of the same names, so values pass through a scope in between.
-        let mut between = format!(".reg .{bits} out;");
+        let (mut before, mut after, results) = (String::new(), String::new(), store.find_iter(&body).count());
         for (_, [bits, _, number]) in load.captures_iter(&body).map(|found| found.extract()) {
-            between += &format!(" .reg .{bits} in{number}; mov.{bits} in{number},#{};", number.parse::<u32>()? + 1);
+            before += &format!(".reg .{bits} in{number}; mov.{bits} in{number},#{}#;", number.parse::<usize>()? + results);
         }
-        let body = end.replace(&load.replace_all(&body, "mov.$1 $2,in$3;"), "mov.$1 out,$2;\n").into_owned();
-        ensure!(!body.contains("param") && !body.contains("ret;"), "{name} does not return in one place");
-        library += &format!("{}{name}\n{{{between}\n{{\n{body}}}\nmov.{bits} #0,out;}}\n", DEFINE);
+        for found in store.captures_iter(&body) {
+            let (bits, offset) = (&found[1], found.get(2).map_or("", |it| it.as_str()));
+            before += &format!(".reg .{bits} out{offset};");
+            after += &format!("mov.{bits} #{}#,out{offset};", offset.parse().unwrap_or(0) / 4);
+        }
+        let body = store.replace_all(&load.replace_all(&body, "mov.$1 $2,in$3;"), "mov.$1 out$2,$3;").into_owned();
+        let body = body.strip_suffix("ret;\n").filter(|body| !body.contains("param") && !body.contains("ret;"));
+        let body = body.with_context(|| format!("{name} does not return in one place"))?;
+        library += &format!("{DEFINE}{name}\n{{{before}\n{{\n{body}}}\n{after}}}\n");
     }
     Ok(library)
 }

@@ -15,7 +15,7 @@ const TOOLCHAIN: &str = "1.95.0";
 const TARGET: &str = "nvptx64-nvidia-cuda";
 const WORK: &str = "target/kernels";
 
-const FLAGS: [&str; 9] = [
+const FLAGS: [&str; 10] = [
     // rustc passes `asm!` through unchecked, so one build serves all targets. Each module gets its own header.
     "-Ctarget-cpu=sm_75",
     // Jump threading would copy a barrier into both arms of a branch, which can hang.
@@ -26,6 +26,8 @@ const FLAGS: [&str; 9] = [
     "-Cllvm-args=-unroll-runtime=false",
     "-Cllvm-args=-unroll-allow-partial=false",
     "-Cllvm-args=-unroll-peel-max-count=0",
+    // A `match` on a module's configuration must become comparisons, which the host and `ptxas` work out.
+    "-Cjump-tables=no",
     // Any other panic leaves a call to a function that the driver cannot find.
     "-Zunstable-options",
     "-Cpanic=immediate-abort",

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use oxgemm_core::ElementType::{Bf16, F8E4M3, I8};
 use oxgemm_core::kernel::{Access, EpilogueConfig, Family, InputConfig, Sm90, Target, Variant};
 use oxgemm_core::ptx::{Arch, KernelKey, specialise};
+use oxgemm_core::weights::{Format, StoredWeights, TileFormat, Tiles};
 use oxgemm_core::{ElementType, Types};
 
 use crate::pdl;
@@ -21,6 +22,9 @@ fn configs(variant: &Variant, input: ElementType) -> Vec<(&'static str, InputCon
         (InputConfig::default(), EpilogueConfig::plain(if input.is_quantized() { Bf16 } else { input }));
     let (swapped, transposed) =
         (InputConfig::sm90(true, [true; 2]), InputConfig::sm90(true, [false, !input.is_half()]));
+    if variant.has_weights() || variant.family == Family::Reorder {
+        return configs_for_weights(variant, plain, input);
+    }
     let mut configs = match variant.family {
         Family::Sm90 if input.is_half() => vec![
             ("", usual, plain.stored_by(Access::Tma)),
@@ -81,6 +85,34 @@ fn configs(variant: &Variant, input: ElementType) -> Vec<(&'static str, InputCon
     configs
 }
 
+/// The same for a kernel that reads weights: in the commonest format, in that which takes the most registers, and others.
+fn configs_for_weights(variant: &Variant, plain: EpilogueConfig, input: ElementType) -> Vec<(&'static str, InputConfig, EpilogueConfig)> {
+    let base = InputConfig::sm90(variant.family == Family::Sm90, [true; 2]);
+    let of = |source_format: Format, is_folded: bool, order: u64| {
+        let format = TileFormat { is_folded, ..TileFormat::of(source_format, 32).expect("it has tiles") };
+        let tiles = Tiles { address: 0, band_bytes: 0, order, entry_rows: 8.into(), format, source_format };
+        base.with_weights(&StoredWeights::Tiles(tiles), true)
+    };
+    if variant.family == Family::Reorder {
+        return vec![("", of(Format::Gptq, true, 8), plain)];
+    }
+    let stored = if variant.family == Family::Sm90 { plain.stored_by(Access::Tma) } else { plain };
+    let mut configs = vec![
+        ("", of(Format::Q4K, true, 0), stored),
+        (".q6_k", of(Format::Q6K, true, 0), stored),
+        (".e4m3", of(Format::E4M3, false, 0), stored),
+    ];
+    if variant.family != Family::Unpack {
+        configs.push((".fused", of(Format::Mxfp4, true, 0), stored.richest(input)));
+    }
+    match variant.family {
+        Family::Sm90 => configs.push((".cluster", of(Format::Awq, true, 0).with_cluster_k(2), plain)),
+        Family::Gemv | Family::Unpack => configs.extend([(".ordered", of(Format::Gptq, true, 8), plain), (".source", base, plain)]),
+        _ => {}
+    }
+    configs
+}
+
 /// Assembles `module` with the `library` of functions in `folder`, where it stays for `nvdisasm`, and returns a line about it.
 pub fn check(variant: &Variant, module: &str, library: &str, folder: &Path) -> Result<String> {
     let archs: &[_] = match variant.target {
@@ -89,7 +121,7 @@ pub fn check(variant: &Variant, module: &str, library: &str, folder: &Path) -> R
         _ => &[Arch::Sm75, Arch::Sm80, Arch::Sm90],
     };
     // `bf16` takes every edit that `f16` does, and some more instructions.
-    let input = if variant.serves(Types::of(Bf16)) { Bf16 } else { variant.types.a };
+    let input = if variant.types.a.is_half() { Bf16 } else { variant.types.a };
     let mut line = format!("{:<22}{:>7} bytes, registers:", variant.name, module.len());
     let configs = configs(variant, input).into_iter();
     let builds = configs.flat_map(|config| archs.iter().map(move |&arch| (arch, config)));

@@ -10,6 +10,8 @@ pub enum MmaAtom {
     Hmma,
     /// The 8-bit tensor cores for `i8`, and the 16-bit ones for FP8.
     Imma,
+    /// The 16-bit tensor cores, with weights for B, which it loads and decodes itself.
+    Decoding,
     /// The tensor cores for `f64` or for TF32, `depth` values of k at a time.
     #[allow(missing_docs)]
     Wide { depth: u32 },
@@ -19,6 +21,16 @@ impl MmaAtom {
     /// Whether it is [`MmaAtom::Fma`].
     pub const fn is_fma(self) -> bool {
         matches!(self, Self::Fma { .. })
+    }
+
+    /// Whether B passes through the stages.
+    pub const fn stages_b(self) -> bool {
+        !matches!(self, Self::Decoding)
+    }
+
+    /// Whether the inputs that do must lie along k, in chunks.
+    pub const fn needs_k_major(self) -> bool {
+        matches!(self, Self::Imma | Self::Decoding)
     }
 }
 
@@ -40,7 +52,7 @@ impl BlockConfig {
     pub const fn depth(&self) -> u32 {
         match self.atom {
             MmaAtom::Fma { .. } => 1,
-            MmaAtom::Hmma => 16,
+            MmaAtom::Hmma | MmaAtom::Decoding => 16,
             MmaAtom::Imma => 32,
             MmaAtom::Wide { depth } => depth,
         }
@@ -60,6 +72,11 @@ pub const fn fma(warps: [u32; 3], stages: u32, resident: u32, vector: u32, regis
 /// A [`BlockConfig`] for [`MmaAtom::Hmma`].
 pub const fn hmma(warps: [u32; 3], stages: u32, resident: u32) -> BlockConfig {
     BlockConfig { warps, stages, resident, atom: MmaAtom::Hmma }
+}
+
+/// A [`BlockConfig`] for [`MmaAtom::Decoding`].
+pub const fn decoding(warps: [u32; 3], stages: u32, resident: u32) -> BlockConfig {
+    BlockConfig { warps, stages, resident, atom: MmaAtom::Decoding }
 }
 
 /// A [`BlockConfig`] for [`MmaAtom::Imma`].

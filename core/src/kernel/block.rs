@@ -32,6 +32,11 @@ pub const fn transpose_tile_bytes(element: ElementType, [m, n]: [u32; 2]) -> u32
     m * n * element.scalar().size()
 }
 
+/// The bytes from one row of decoded weights to the next, in a tile of so many `cols`. Eight rows' pairs fill the banks.
+pub const fn unpack_pitch(cols: u32) -> u32 {
+    4 * cols + 32
+}
+
 /// The most shared memory that a packed kernel takes: all that Turing has.
 pub const PACKED_BYTES: u32 = 64 * 1024;
 

@@ -1,5 +1,9 @@
 //! How a kernel takes its inputs.
 
+use core::mem::transmute;
+
+use crate::weights::{Format, StoredWeights, TileShape};
+
 /// How a kernel takes its inputs, as a word that the host writes into its module like an
 /// [`EpilogueConfig`](super::EpilogueConfig). The default suits every kernel that does not ask.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -16,6 +20,14 @@ impl InputConfig {
     const SHARES_K: u32 = 1 << 9;
     const SHORT_BLOCKS: u32 = 1 << 10;
     const SCALE_PER_COLUMN: u32 = 1 << 11;
+    const TILES: u32 = 1 << 12;
+    const SHARES_SCALE: u32 = 1 << 13;
+    const FOLDED: u32 = 1 << 14;
+    const ORDER: u32 = 1 << 15;
+    const ROW_LIST: u32 = 1 << 16;
+    const CODE_WORDS_SHIFT: u32 = 17;
+    const SCALE_WORDS_SHIFT: u32 = 21;
+    const FORMAT_SHIFT: u32 = 24;
 
     /// That of the sm90 kernel.
     pub fn sm90(is_swapped: bool, is_k_major: [bool; 2]) -> Self {
@@ -48,6 +60,65 @@ impl InputConfig {
         self.with(Self::INTEGERS, are_integers)
             .with(Self::SCALES_EACH_STEP, scales_each_step)
             .with(Self::COLUMN_SCALES, has_column_scales)
+    }
+
+    /// The same for a kernel that reads `weights`, and heeds any order of their columns if it `follows_order`.
+    pub fn with_weights(self, weights: &StoredWeights, follows_order: bool) -> Self {
+        let word = self.0 | (weights.format() as u32) << Self::FORMAT_SHIFT;
+        let Some(tiles) = weights.tiles() else { return Self(word) };
+        let TileShape { code_words, scale_words } = tiles.format.shape();
+        Self(word | Self::TILES | code_words << Self::CODE_WORDS_SHIFT | scale_words << Self::SCALE_WORDS_SHIFT)
+            .with(Self::SHARES_SCALE, tiles.format.shares_scale)
+            .with(Self::FOLDED, tiles.format.is_folded)
+            .with(Self::ORDER, follows_order && tiles.order != 0)
+    }
+
+    /// The same for one that decodes the rows in a list.
+    pub fn with_row_list(self, has_list: bool) -> Self {
+        self.with(Self::ROW_LIST, has_list)
+    }
+
+    /// Whether the weights are in tiles, and not as their source has them.
+    #[inline]
+    pub fn has_tiles(self) -> bool {
+        self.0 & Self::TILES != 0
+    }
+
+    /// The shape of those.
+    #[inline]
+    pub fn tile_shape(self) -> TileShape {
+        TileShape { code_words: self.0 >> Self::CODE_WORDS_SHIFT & 15, scale_words: self.0 >> Self::SCALE_WORDS_SHIFT & 7 }
+    }
+
+    /// Their format's [`shares_scale`](crate::weights::TileFormat::shares_scale).
+    #[inline]
+    pub fn shares_scale(self) -> bool {
+        self.0 & Self::SHARES_SCALE != 0
+    }
+
+    /// Its [`is_folded`](crate::weights::TileFormat::is_folded).
+    #[inline]
+    pub fn is_folded(self) -> bool {
+        self.0 & Self::FOLDED != 0
+    }
+
+    /// The format that the weights came in.
+    #[inline]
+    pub fn weight_format(self) -> Format {
+        // SAFETY: formats are numbered from zero to that last one. A table of them would be in global memory.
+        unsafe { transmute::<u32, Format>((self.0 >> Self::FORMAT_SHIFT).min(Format::F32 as u32)) }
+    }
+
+    /// Whether the tiles' columns have an order of their own, which the kernel must follow.
+    #[inline]
+    pub fn has_order(self) -> bool {
+        self.0 & Self::ORDER != 0
+    }
+
+    /// Whether a list names the rows of weights to decode.
+    #[inline]
+    pub fn has_row_list(self) -> bool {
+        self.0 & Self::ROW_LIST != 0
     }
 
     /// Whether the sm90 kernel computes `Cᵀ = Bᵀ·Aᵀ`, and transposes that as it stores it.

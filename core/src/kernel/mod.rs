@@ -18,6 +18,7 @@ mod smem;
 mod smem_tile;
 mod swizzle;
 mod variants;
+mod weights;
 
 pub use self::atom::*;
 pub use self::block::*;
@@ -35,3 +36,4 @@ pub use self::smem::*;
 pub use self::smem_tile::*;
 pub use self::swizzle::*;
 pub use self::variants::*;
+pub use self::weights::*;

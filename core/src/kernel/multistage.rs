@@ -66,7 +66,7 @@ impl Multistage {
                 assert!(m / down * cols == WARP * rows * own_cols, "a warp's register tiles must make up its own");
                 (m / down / rows * vector, own_cols)
             }
-            MmaAtom::Hmma => {
+            MmaAtom::Hmma | MmaAtom::Decoding => {
                 assert!(element.is_half(), "`Hmma` takes 16-bit inputs");
                 (MMA_ROWS, 16)
             }
@@ -86,12 +86,16 @@ impl Multistage {
 
         let slices = k / deep / depth;
         let piece = if block_config.atom.is_fma() { 1 } else { CHUNK / size };
-        let narrow_piece = if matches!(block_config.atom, MmaAtom::Hmma | MmaAtom::Imma) { 4 / size } else { 1 };
+        let narrow_piece = match block_config.atom {
+            MmaAtom::Hmma | MmaAtom::Imma => 4 / size,
+            MmaAtom::Decoding => piece,
+            _ => 1,
+        };
         assert!(threads * narrow_piece >= max(max(m, n), k), "threads must cover a line");
         assert!(min(m, n) * k >= threads * piece, "every thread needs a piece to copy");
         let layouts =
             [SmemTile::both(block_config.atom, size, [m, k]), SmemTile::both(block_config.atom, size, [n, k])];
-        let bytes = [k * layouts[0][0].strides[0], k * layouts[1][0].strides[0]];
+        let bytes = [k * layouts[0][0].strides[0], if block_config.atom.stages_b() { k * layouts[1][0].strides[0] } else { 0 }];
         let slab_pitch = skewed(n * acc_size, if acc_size == 16 { CHUNK } else { 8 * acc_size });
         Self {
             block_config,

@@ -3,6 +3,7 @@
 use super::block::{CHUNK, MMA_COLS, MMA_ROWS, SYSTEM_BYTES, WARP, accumulator_bytes, finished_cols, max, min, panel};
 use super::smem::SmemLayout;
 use crate::ElementType;
+use crate::weights::TILE_COLS;
 
 /// The driver's opaque description of an operand for TMA.
 #[derive(Clone, Copy, Debug, Default)]
@@ -94,19 +95,28 @@ impl Sm90 {
     /// The geometry for a tile of `m` by `n` that advances by `k`.
     pub const fn new(element: ElementType, [m, n, k]: [u32; 3]) -> Self {
         assert!(m % Self::GROUP_ROWS == 0 && n % 32 == 0 && n <= 256, "wgmma must tile the block");
-        assert!(k * element.size() == Self::LINE_BYTES, "a step is one line");
-        // Beside its accumulators, a thread holds partial sums of 8-bit inputs, or a step of an A of `f32`.
+        let has_weights = Self::has_weights(element, k);
+        assert!(k * element.size() == Self::LINE_BYTES || has_weights, "a step is one line, or a tile of weights");
+        // Beside its accumulators, a thread holds partial sums of 8-bit inputs, a step of an A of `f32`, or weights.
         let further_cols = match element.size() {
+            _ if has_weights && n > 64 => 96,
             1 => Self::part_cols(n),
             4 => k,
             _ => 0,
         };
         let (consumer_warps, borrows_registers) = (m / MMA_ROWS, m * (n + further_cols) > 128 * 128 && m > 64);
         let has_producer_group = borrows_registers || element.is_quantized();
-        let resident_blocks = if m + n <= 128 { 2 } else { 1 };
+        // Decoding is bound by instructions, and takes several warps on each scheduler to hide its loads.
+        let resident_blocks = if m + n <= 128 { 2 + has_weights as u32 } else { 1 };
         let threads = (consumer_warps + if has_producer_group { 4 } else { Self::PRODUCER_WARPS }) * WARP;
         let shared_bytes = 228 * 1024 / resident_blocks - SYSTEM_BYTES;
         Self { consumer_warps, borrows_registers, threads, resident_blocks, shared_bytes, tile: [m, n] }
+    }
+
+    /// Whether a kernel whose steps have `k` of that `element` type takes weights for its A.
+    #[inline]
+    pub const fn has_weights(element: ElementType, k: u32) -> bool {
+        element.is_half() && k == TILE_COLS
     }
 
     /// The bytes from a stage's start that `wgmma` may read, where it has so many `a_rows`. It takes a whole tile's rows
@@ -141,10 +151,11 @@ impl Sm90 {
         if n > 128 { n / 2 } else { n }
     }
 
-    /// Whether a thread has the registers to keep a tile of `m` by `n`'s rounded results while it starts on the next.
+    /// Whether a thread has the registers to keep a tile of `m` by `n`'s rounded results while it starts on the next,
+    /// where it `holds_more`: partial sums, or weights.
     #[inline]
-    pub const fn overlaps_stores([m, n]: [u32; 2], has_partial_sums: bool) -> bool {
-        (m <= 128 || n <= 160) && (n <= 192 || !has_partial_sums)
+    pub const fn overlaps_stores([m, n]: [u32; 2], holds_more: bool) -> bool {
+        (m <= 128 || n <= 160) && (n <= 192 || !holds_more)
     }
 
     /// Whether it has them for results of `f32`.

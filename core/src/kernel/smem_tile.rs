@@ -33,7 +33,7 @@ impl SmemTile {
                 let strides = [skewed(len * size, CHUNK), size];
                 return Self { along_k, strides, swizzle: Swizzle::NONE };
             }
-            MmaAtom::Hmma | MmaAtom::Imma => CHUNK,
+            MmaAtom::Hmma | MmaAtom::Imma | MmaAtom::Decoding => CHUNK,
             MmaAtom::Wide { .. } if along_k => 4 * size,
             MmaAtom::Wide { .. } => 32,
         };

@@ -2,8 +2,8 @@
 //!
 //! It yields the kernels' entry points, the descriptors that the planner chooses from, and the embedded PTX.
 
-use super::atom::{BlockConfig, fma, hmma, imma, wide};
-use super::block::{BLOCK_THREADS, MOST_CLUSTER_K, PACKED_BYTES, REDUCE_BYTES, transpose_tile_bytes};
+use super::atom::{BlockConfig, decoding, fma, hmma, imma, wide};
+use super::block::{BLOCK_THREADS, MOST_CLUSTER_K, PACKED_BYTES, REDUCE_BYTES, WARP, transpose_tile_bytes, unpack_pitch};
 use super::multistage::Multistage;
 use super::quantize::QuantizeTile;
 use super::sm90::Sm90;
@@ -12,7 +12,8 @@ use crate::{ElementType, Storable, Types, c32, c64};
 
 /// Calls the macro `$then` with every row of the table, as `name: Family<input type, m, n, k>;`.
 ///
-/// A row for [`Half`] serves both 16-bit types, and one for [`Byte`] all the 8-bit ones.
+/// A row for [`Half`] serves both 16-bit types, and one for [`Byte`] all the 8-bit ones. One that ends with
+/// `Weight` multiplies by weights in any format.
 ///
 /// A multistage kernel's row goes on with its [`BlockConfig`]: the warps down, across and along k, the stages, and the
 /// blocks on a multiprocessor. Then `wide` takes its instruction's values of k, and `fma` its vector width and register
@@ -54,6 +55,16 @@ macro_rules! variant_table {
             hopper_byte_64x128: Sm90<Byte, 64, 128, 128>;
             hopper_byte_64x64: Sm90<Byte, 64, 64, 128>;
             hopper_byte_64x32: Sm90<Byte, 64, 32, 128>;
+            hopper_weights_256x64: Sm90<Half, 256, 64, 128, Weight>;
+            hopper_weights_256x32: Sm90<Half, 256, 32, 128, Weight>;
+            hopper_weights_128x256: Sm90<Half, 128, 256, 128, Weight>;
+            hopper_weights_128x192: Sm90<Half, 128, 192, 128, Weight>;
+            hopper_weights_128x128: Sm90<Half, 128, 128, 128, Weight>;
+            hopper_weights_128x96: Sm90<Half, 128, 96, 128, Weight>;
+            hopper_weights_128x64: Sm90<Half, 128, 64, 128, Weight>;
+            hopper_weights_128x32: Sm90<Half, 128, 32, 128, Weight>;
+            hopper_weights_64x64: Sm90<Half, 64, 64, 128, Weight>;
+            hopper_weights_64x32: Sm90<Half, 64, 32, 128, Weight>;
 
             mma_half_64x64x64: Unaligned<Half, 64, 64, 64> = hmma([4, 2, 1], 2, 3);
             mma_half_64x64x32: Unaligned<Half, 64, 64, 32> = hmma([4, 2, 1], 2, 3);
@@ -70,6 +81,10 @@ macro_rules! variant_table {
             dot_c32_1x32: Gemv<c32, 1, 32, 64>;
             dot_c64_1x8: Gemv<c64, 1, 8, 128>;
             dot_c64_1x32: Gemv<c64, 1, 32, 32>;
+            dot_weights_half_1x16: Gemv<Half, 1, 16, 1024, Weight>;
+            dot_weights_half_8x16: Gemv<Half, 8, 16, 1024, Weight>;
+            dot_weights_f32_1x16: Gemv<f32, 1, 16, 1024, Weight>;
+            dot_weights_f32_8x16: Gemv<f32, 8, 16, 1024, Weight>;
 
             hmma_half_256x128: Hmma<Half, 256, 128, 64> = hmma([4, 2, 1], 4, 1);
             hmma_half_128x256: Hmma<Half, 128, 256, 64> = hmma([2, 4, 1], 3, 1);
@@ -83,6 +98,11 @@ macro_rules! variant_table {
             hmma_half_16x64: Hmma<Half, 16, 64, 32> = hmma([1, 2, 1], 3, 12);
             hmma_half_16x32: Hmma<Half, 16, 32, 128> = hmma([1, 1, 4], 4, 4);
             hmma_half_16x16: Hmma<Half, 16, 16, 256> = hmma([1, 1, 4], 4, 3);
+            hmma_weights_64x128: Hmma<Half, 64, 128, 128, Weight> = decoding([1, 4, 1], 3, 2);
+            hmma_weights_32x64: Hmma<Half, 32, 64, 256, Weight> = decoding([1, 2, 2], 2, 3);
+            hmma_weights_16x64: Hmma<Half, 16, 64, 256, Weight> = decoding([1, 4, 2], 3, 2);
+            hmma_weights_16x32: Hmma<Half, 16, 32, 512, Weight> = decoding([1, 2, 4], 3, 2);
+            hmma_weights_16x16: Hmma<Half, 16, 16, 1024, Weight> = decoding([1, 1, 8], 2, 2);
 
             imma_byte_128x128: Imma<Byte, 128, 128, 64> = imma([2, 4, 1], 4, 1);
             imma_byte_64x64: Imma<Byte, 64, 64, 64> = imma([2, 2, 1], 4, 3);
@@ -180,15 +200,19 @@ macro_rules! variant_table {
 
             quantize_half: Quantize<Half, 1, 1, 1>;
             quantize_f32: Quantize<f32, 1, 1, 1>;
+
+            unpack_weights: Unpack<f32, 8, 1024, 1, Weight>;
+            reorder_half: Reorder<Half, 8, 256, 1>;
+            reorder_f32: Reorder<f32, 8, 256, 1>;
         }
     };
 }
 
 macro_rules! descriptors {
-    ($($name:ident: $family:ident<$input:ty, $m:literal, $n:literal, $k:literal> $(= $block_config:expr)?;)*) => {
+    ($($name:ident: $family:ident<$input:ty, $m:literal, $n:literal, $k:literal $(, $b:ident)?> $(= $block_config:expr)?;)*) => {
         /// Every kernel, in the table's order.
         pub static VARIANTS: [Variant; [$($m),*].len()] =
-            [$(Variant::new(stringify!($name), Family::$family, <$input>::ELEMENT_TYPE, [$m, $n, $k])$(.with_block($block_config))?),*];
+            [$(Variant::new(stringify!($name), Family::$family, <$input>::ELEMENT_TYPE, [$m, $n, $k])$(.with_block($block_config))?$(.with_b(ElementType::$b))?),*];
     };
 }
 variant_table!(descriptors);
@@ -228,6 +252,10 @@ pub enum Family {
     Reduce,
     /// Rounds a matrix to 8 bits and finds its scales, on any GPU. Its tile is chosen for each launch.
     Quantize,
+    /// Decodes weights to a matrix, on any GPU.
+    Unpack,
+    /// Copies X with its columns in the order of the tiles of its weights, on any GPU.
+    Reorder,
 }
 
 /// The GPUs that a kernel's PTX is for.
@@ -289,6 +317,8 @@ impl Variant {
                 QuantizeTile::SHARED_BYTES,
                 if input.is_half() { 4 } else { 2 },
             ),
+            Family::Unpack => (Target::PORTABLE, BLOCK_THREADS, m * unpack_pitch(n), 4),
+            Family::Reorder => (Target::PORTABLE, BLOCK_THREADS, 0, 4),
             Family::Gemv => (Target::PORTABLE, BLOCK_THREADS, BLOCK_THREADS * input.scalar().size(), 4),
             Family::Packed => (Target::PORTABLE, BLOCK_THREADS, PACKED_BYTES, geam_blocks),
             Family::Tiny => (Target::PORTABLE, BLOCK_THREADS, PACKED_BYTES, 3),
@@ -313,6 +343,25 @@ impl Variant {
         };
         let (threads, shared_bytes, resident_blocks) = (geometry.threads, smem.shared_bytes, block.resident);
         Self { threads, shared_bytes, resident_blocks, geometry: Some(geometry), ..self }
+    }
+
+    const fn with_b(self, b: ElementType) -> Self {
+        let ([m, n, _], types) = (self.tile, Types { b, ..self.types });
+        match self.family {
+            Family::Gemv => Self { types, shared_bytes: BLOCK_THREADS / WARP * m * n * 4, resident_blocks: if m > 1 { 2 } else { 3 }, ..self },
+            _ => Self { types, ..self },
+        }
+    }
+
+    /// Whether it reads weights.
+    pub fn has_weights(&self) -> bool {
+        self.types.b == ElementType::Weight
+    }
+
+    /// The columns that it can leave out of its tile, where the sm90 kernel swaps its inputs.
+    pub fn trims(&self) -> &'static [u32] {
+        // With A in registers, `ptxas` would give each width its own.
+        if self.has_weights() { &[0] } else { Sm90::trims(self.types.a) }
     }
 
     /// Whether it takes inputs of these `types`.

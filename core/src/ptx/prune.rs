@@ -46,6 +46,9 @@ impl<'a> Constants<'a> {
             "shr.u32" => next()?.checked_shr(next()?)?,
             "setp.eq.b32" => (next()? == next()?).into(),
             "setp.ne.b32" => (next()? != next()?).into(),
+            "min.u32" => next()?.min(next()?),
+            "setp.gt.s32" => (next()? as i32 > next()? as i32).into(),
+            "setp.lt.u32" => (next()? < next()?).into(),
             "not.pred" => next()? ^ 1,
             "and.pred" | "or.pred" => match (u32::from(opcode == "or.pred"), [next(), next()]) {
                 (decisive, inputs) if inputs.contains(&Some(decisive)) => decisive,

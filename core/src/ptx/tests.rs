@@ -6,7 +6,7 @@ use crate::kernel::VARIANTS;
 fn specialised(body: &str, input: ElementType, arch: Arch, epilogue: EpilogueConfig) -> Result<String, String> {
     let variant =
         VARIANTS.iter().find(|variant| variant.family == Family::Gemv && variant.serves(Types::of(input))).unwrap();
-    let library = "// A notice\n//define add_one\n{add #0,#1,1;}\n//define add\n{add #0,#1,#2;}\n";
+    let library = "// A notice\n//define fused_add_one\n{add #0#,#1#,1;}\n//define fused_add\n{add #0#,#1#,#2#;}\n";
     let text = specialise(
         variant,
         &format!("#target\n{body}"),
@@ -32,7 +32,7 @@ fn each_generation_gets_what_it_can_run() {
 
 #[test]
 fn the_epilogue_becomes_a_constant_and_calls_their_functions() {
-    let module = "mov.u32 r1,#epilogue;\n#call (c1),add,(c2,d10);\n";
+    let module = "mov.u32 r1,#epilogue;\n#call (c1),fused_add,(c2,d10);\n";
     assert_eq!(
         specialised(module, F32, Arch::Sm80, EpilogueConfig(773)).unwrap(),
         "mov.u32 r1,773;\n{add c1,c2,d10;}\n"
@@ -74,7 +74,7 @@ fn an_edit_that_matches_nothing_is_an_error() {
         ("cvt.f32.f16 %r1,%rs1;", Bf16, Arch::Sm80, EpilogueConfig::plain(F32), "no #half"),
         ("mov.u32 r1,0;", F32, Arch::Sm80, fused, "no #epilogue"),
         ("#epilogue\n#call (c1),subtract,(c2);", F32, Arch::Sm80, fused, "subtract"),
-        ("#epilogue\n#call (c1),add,(c2);", F32, Arch::Sm80, fused, "#2"),
+        ("#epilogue\n#call (c1),fused_add,(c2);", F32, Arch::Sm80, fused, "#2"),
         ("mov.u32 r1,#unknown;", F32, Arch::Sm90, EpilogueConfig::plain(F32), "#unknown"),
         ("cp.async.cg.shared.global [%r1];", F32, Arch::Sm75, EpilogueConfig::plain(F32), "on Sm75"),
         ("cvt.rn.bf16x2.f32 %r3,%r2,%r1;", F32, Arch::Sm75, EpilogueConfig::plain(F32), "on Sm75"),

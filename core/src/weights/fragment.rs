@@ -18,7 +18,7 @@ pub const fn fragment_col(lane: u32, index: usize) -> u32 {
     index as u32 / 2 * 8 + lane % 4 * 2 + index as u32 % 2
 }
 
-/// Two vectors of codes, and two of its row's scalings. Words past [`TileFormat::vector_words`] mean nothing.
+/// Two vectors of codes, and two of its row's scalings. Words past [`TileShape::vector_words`](super::TileShape::vector_words) mean nothing.
 ///
 /// The first vector has a word for each group. Of bytes, that has the first four weights and the second vector the
 /// others. Of shorter integers, it has the top 4 bits of all eight and the second vector the rest, each a rotation
@@ -160,22 +160,20 @@ impl Fragment {
         }
     }
 
-    /// This lane's weights in a `group`, exactly.
+    /// This lane's four weights in a `slice` of 16 columns, exactly.
     ///
     /// If the format [is folded](TileFormat::folds), the bias of the raw numbers and the zero go into the offset once,
     /// and are not taken off each number. A weight of zero may then lose its sign.
     #[inline(always)]
-    pub fn decode<I: Instructions>(&self, format: TileFormat, group: usize) -> [f32; LANE_WEIGHTS] {
-        let halves: [[f32; 4]; 2] = from_fn(|half| {
-            let (raw, scaling) = (self.raw_numbers::<I>(format, group, half), self.scaling::<I>(format, group, half));
-            let ([gain, bias], [zero, scale, offset]) = (format.gain_and_bias(), scaling);
-            let (numbers, [factor, term]) = match format.is_folded {
-                true => (raw, format.folded::<I>(scaling)),
-                false => (raw.map(|raw| I::f32(raw, gain, -(bias + zero))), [scale, offset]),
-            };
-            numbers.map(|number| I::f32(number, factor, term))
-        });
-        from_fn(|i| halves[i / 4][i % 4])
+    pub fn decode<I: Instructions>(&self, format: TileFormat, slice: usize) -> [f32; 4] {
+        let (group, half) = (slice / 2, slice % 2);
+        let (raw, scaling) = (self.raw_numbers::<I>(format, group, half), self.scaling::<I>(format, group, half));
+        let ([gain, bias], [zero, scale, offset]) = (format.gain_and_bias(), scaling);
+        let (numbers, [factor, term]) = match format.is_folded {
+            true => (raw, format.folded::<I>(scaling)),
+            false => (raw.map(|raw| I::f32(raw, gain, -(bias + zero))), [scale, offset]),
+        };
+        numbers.map(|number| I::f32(number, factor, term))
     }
 }
 

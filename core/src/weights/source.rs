@@ -30,20 +30,37 @@ pub struct Source {
 
 /// One row of a [`Source`].
 #[derive(Clone, Copy)]
-pub struct SourceRow<'a> {
-    source: &'a Source,
-    format: Format,
-    /// The bytes to its part, and its number there.
-    part: u64,
-    row: u64,
+#[allow(missing_docs)]
+pub struct SourceRow {
+    pub format: Format,
+    /// The addresses of its own values and scales or, for AWQ and GPTQ, of its part's arrays.
+    pub values: u64,
+    pub scales: u64,
+    pub zeros: u64,
+    pub groups: u64,
+    /// The rows of that part, and its number among them.
+    pub rows: u64,
+    pub row: u64,
 }
 
 impl Source {
     /// Row number `row` of all the parts. The `format` is its own, which a caller can so make a constant.
     #[inline(always)]
-    pub fn row(&self, format: Format, row: u64) -> SourceRow<'_> {
-        let (part, row) = self.rows.divide(row);
-        SourceRow { source: self, format, part: part * self.part_bytes, row }
+    pub fn row(&self, format: Format, row: u64) -> SourceRow {
+        let ((part, row), rows) = (self.rows.divide(row), self.rows.value());
+        let [values, scales, zeros, groups] = self.arrays.map(|array| array + part * self.part_bytes);
+        let [values, scales] = match format {
+            Format::Awq | Format::Gptq => [values, scales],
+            Format::Mxfp4 => [values + row * self.pitch, scales + row * (self.cols / 32)],
+            _ => [values + row * self.pitch, scales + 4 * self.block[0].divide(row).0 * self.blocks_across],
+        };
+        SourceRow { format, values, scales, zeros, groups: if self.has_group_list() { groups } else { 0 }, rows, row }
+    }
+
+    /// The block of scales that a `col` is in, where the format leaves those open and no list says otherwise.
+    #[inline(always)]
+    pub fn block_of(&self, col: u64) -> u64 {
+        self.block[1].divide(col).0
     }
 
     /// Whether GPTQ's `g_idx` gives each column's group.
@@ -66,18 +83,11 @@ impl Source {
     }
 }
 
-impl SourceRow<'_> {
-    /// The address of one of its part's arrays.
-    #[inline(always)]
-    fn array(&self, number: usize) -> u64 {
-        self.source.arrays[number] + self.part
-    }
-
+impl SourceRow {
     /// The address of the block that `col` is in, or of the row's values if they have no blocks, and its place there.
     #[inline(always)]
     fn block(&self, col: u64) -> (u64, u64) {
-        let first = self.array(0) + self.row * self.source.pitch;
-        self.format.gguf_block().map_or((first, col), |[len, bytes]| (first + col / len * bytes, col % len))
+        self.format.gguf_block().map_or((self.values, col), |[len, bytes]| (self.values + col / len * bytes, col % len))
     }
 
     /// The nibble for this row in one `line` of AWQ's or GPTQ's words that each hold eight rows.
@@ -85,8 +95,8 @@ impl SourceRow<'_> {
     /// # Safety
     /// It must be readable.
     #[inline(always)]
-    unsafe fn nibble_across<I: Instructions>(&self, array: usize, line: u64) -> u32 {
-        let word: u32 = I::read(self.array(array) + 4 * (line * (self.source.rows.value() / 8) + self.row / 8));
+    unsafe fn nibble_across<I: Instructions>(&self, array: u64, line: u64) -> u32 {
+        let word: u32 = I::read(array + 4 * (line * (self.rows / 8) + self.row / 8));
         let within = self.row as u32 % 8;
         word >> (4 * if self.format == Format::Awq { within / 2 + within % 2 * 4 } else { within }) & 15
     }
@@ -110,9 +120,9 @@ impl SourceRow<'_> {
             Format::Q4K => nibble(16, 32),
             Format::Q5K => nibble(48, 32) | bits(16 + i % 32, i / 32, 1) << 4,
             Format::Q6K => nibble(0, 64) | bits(128 + i / 128 * 32 + i % 32, i / 32 % 4 * 2, 2) << 4,
-            Format::Awq => self.nibble_across::<I>(0, col),
+            Format::Awq => self.nibble_across::<I>(self.values, col),
             Format::Gptq => {
-                I::read::<u32>(self.array(0) + 4 * (col / 8 * self.source.rows.value() + self.row)) >> (col % 8 * 4) & 15
+                I::read::<u32>(self.values + 4 * (col / 8 * self.rows + self.row)) >> (col % 8 * 4) & 15
             }
             Format::Mxfp4 => nibble(0, 1),
             Format::I8 => bits(i, 0, 8) ^ 128,
@@ -122,25 +132,13 @@ impl SourceRow<'_> {
         }
     }
 
-    /// The group of AWQ's or GPTQ's that a column is in, or its block of 8-bit values.
-    ///
-    /// # Safety
-    /// As for [`SourceRow::code`].
-    #[inline(always)]
-    pub unsafe fn group<I: Instructions>(&self, col: u64) -> u64 {
-        match self.format == Format::Gptq && self.source.has_group_list() {
-            true => I::read::<u32>(self.array(3) + 4 * col).into(),
-            false => self.source.block[1].divide(col).0,
-        }
-    }
-
-    /// The scaling of a column.
+    /// The scaling of a column, which is in that [block](Source::block_of) of scales.
     ///
     /// # Safety
     /// As for [`SourceRow::code`]. Any `g_idx` must name groups that exist.
     #[inline(always)]
-    pub unsafe fn scaling<I: Instructions>(&self, col: u64) -> Scaling {
-        let ((block, i), source) = (self.block(col), self.source);
+    pub unsafe fn scaling<I: Instructions>(&self, col: u64, scale_block: u64) -> Scaling {
+        let (block, i) = self.block(col);
         let (byte, half) = (|at: u64| u32::from(I::read::<u8>(at)), |at: u64| I::widen_half(I::read(at)));
         match self.format {
             Format::Q4_0 => Scaling::new(8, half(block)),
@@ -160,15 +158,15 @@ impl SourceRow<'_> {
                 Scaling { sub_scale: (byte(block + 192 + i / 16) as i8).into(), ..Scaling::new(32, half(block + 208)) }
             }
             Format::Awq | Format::Gptq => {
-                let group = self.group::<I>(col);
-                let zero = self.nibble_across::<I>(2, group) + u32::from(self.format == Format::Gptq);
-                Scaling::new(zero, half(self.array(1) + 2 * (group * source.rows.value() + self.row)))
+                let is_listed = self.format == Format::Gptq && self.groups != 0;
+                let group = if is_listed { I::read::<u32>(self.groups + 4 * col).into() } else { scale_block };
+                let zero = self.nibble_across::<I>(self.zeros, group) + u32::from(self.format == Format::Gptq);
+                Scaling::new(zero, half(self.scales + 2 * (group * self.rows + self.row)))
             }
-            Format::Mxfp4 => Scaling::new(0, power_of_two(byte(self.array(1) + (self.row * source.cols + col) / 32))),
+            Format::Mxfp4 => Scaling::new(0, power_of_two(byte(self.scales + col / 32))),
             Format::I8 | Format::E4M3 | Format::E5M2 => {
-                let index = source.block[0].divide(self.row).0 * source.blocks_across + self.group::<I>(col);
                 let zero = if self.format == Format::I8 { 128 } else { 0 };
-                Scaling::new(zero, f32::from_bits(I::read(self.array(1) + 4 * index)))
+                Scaling::new(zero, f32::from_bits(I::read(self.scales + 4 * scale_block)))
             }
             Format::F16 | Format::Bf16 | Format::F32 => Scaling::new(0, 1.0),
         }

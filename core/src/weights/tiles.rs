@@ -14,6 +14,8 @@ pub const TILE_COLS: u32 = 128;
 pub const GROUP_COLS: u32 = 32;
 /// The groups in a row of a tile.
 pub const GROUPS: usize = (TILE_COLS / GROUP_COLS) as usize;
+/// The *slices* there: halves of a group, which a tensor core takes at once.
+pub const SLICES: usize = 2 * GROUPS;
 /// The lanes that share a row.
 pub const ROW_LANES: u32 = 4;
 
@@ -32,9 +34,6 @@ pub enum Codes {
 }
 
 impl Codes {
-    /// All of them, in the order of their numbers.
-    pub const ALL: [Self; 7] = [Self::U4, Self::U5, Self::U6, Self::U8, Self::E2M1, Self::E4M3, Self::E5M2];
-
     /// The bits of each, which is also the words that a lane has in a tile.
     #[inline]
     pub const fn bits(self) -> u32 {
@@ -73,19 +72,6 @@ pub enum Scales {
     Single,
 }
 
-impl Scales {
-    /// All of them, in the order of their numbers.
-    pub const ALL: [Self; 7] = [
-        Self::Half,
-        Self::HalfAndOffset,
-        Self::HalfAndZero,
-        Self::SubScalesAndOffsets,
-        Self::SubScales,
-        Self::Exponent,
-        Self::Single,
-    ];
-}
-
 /// What the tiles of a matrix hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(C)]
@@ -101,7 +87,7 @@ pub struct TileFormat {
 
 impl TileFormat {
     /// That for a source's `format`, in which scalings change after runs of so many columns, if it has one.
-    pub fn of(format: Format, run_len: u64) -> Option<Self> {
+    pub const fn of(format: Format, run_len: u64) -> Option<Self> {
         let (codes, scales) = match format {
             Format::Q4_0 => (Codes::U4, Scales::Half),
             Format::Q4_1 => (Codes::U4, Scales::HalfAndOffset),
@@ -118,28 +104,38 @@ impl TileFormat {
             Format::E5M2 => (Codes::E5M2, Scales::Single),
             Format::F16 | Format::Bf16 | Format::F32 => return None,
         };
-        let fits = run_len >= GROUP_COLS.into() || scales == Scales::SubScales;
-        fits.then_some(Self { codes, scales, shares_scale: run_len >= TILE_COLS.into(), is_folded: true })
+        let fits = run_len >= GROUP_COLS as u64 || matches!(scales, Scales::SubScales);
+        if fits { Some(Self { codes, scales, shares_scale: run_len >= TILE_COLS as u64, is_folded: true }) } else { None }
     }
 
-    /// The words of scalings in a row of a tile.
+    /// How much of each a tile has.
     #[inline]
-    pub const fn scale_words(self) -> u32 {
-        match self.scales {
+    pub const fn shape(self) -> TileShape {
+        let scale_words = match self.scales {
             _ if self.shares_scale => 1,
             Scales::Exponent => 1,
             Scales::Half => 2,
             Scales::SubScalesAndOffsets | Scales::SubScales => 3,
             Scales::HalfAndOffset | Scales::HalfAndZero | Scales::Single => 4,
-        }
+        };
+        TileShape { code_words: self.codes.bits(), scale_words }
     }
+}
 
+/// All that it takes to load a tile: the words of codes for each lane, and those of scalings for each row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct TileShape {
+    pub code_words: u32,
+    pub scale_words: u32,
+}
+
+impl TileShape {
     /// The words in each of a [`Fragment`](super::Fragment)'s vectors: 0, 1, 2 or 4.
     #[inline]
     pub const fn vector_words(self) -> [u32; 4] {
-        let scales = self.scale_words();
-        let odd = if scales == 3 { 1 } else { 0 };
-        [4, self.codes.bits() - 4, scales - odd, odd]
+        let odd = if self.scale_words == 3 { 1 } else { 0 };
+        [4, self.code_words - 4, self.scale_words - odd, odd]
     }
 
     /// The offset in a tile of each of a `lane`'s vectors. Like vectors lie together, and a row's lanes share its scales.
@@ -152,8 +148,8 @@ impl TileFormat {
 
     /// The bytes of a tile, which are whole sectors.
     #[inline]
-    pub const fn tile_bytes(self) -> u32 {
-        4 * TILE_ROWS * (ROW_LANES * self.codes.bits() + self.scale_words())
+    pub const fn bytes(self) -> u32 {
+        4 * TILE_ROWS * (ROW_LANES * self.code_words + self.scale_words)
     }
 }
 
@@ -165,8 +161,7 @@ pub struct Tiles {
     pub address: u64,
     /// The bytes of each.
     pub band_bytes: u64,
-    /// The address of each entry's list of the columns that its tiles hold, and then of where each column is, as `u32`.
-    /// It is zero if they are in order.
+    /// The address of each entry's list of the columns that its tiles hold, as `u32`, or zero if they are in order.
     pub order: u64,
     /// The rows from one entry to the next.
     pub entry_rows: Divisor<u64>,
@@ -183,10 +178,9 @@ impl Tiles {
         self.address + row / u64::from(TILE_ROWS) * self.band_bytes
     }
 
-    /// The address of the two lists for the entry that a `row` of so many `cols` is in.
+    /// The address of the list for the entry that a `row` of so many `cols` is in.
     #[inline]
-    pub fn lists(&self, row: u64, cols: u64) -> [u64; 2] {
-        let order = self.order + self.entry_rows.divide(row).0 * 8 * cols;
-        [order, order + 4 * cols]
+    pub fn order_of(&self, row: u64, cols: u64) -> u64 {
+        self.order + self.entry_rows.divide(row).0 * 4 * cols
     }
 }

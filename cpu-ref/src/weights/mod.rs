@@ -22,7 +22,7 @@ pub unsafe fn decode(source: &Source, row: u64, first: u64, to: &mut [f32]) {
         let (row, mut first) = (source.row(FORMAT, row), first);
         // With a length that is known, a run of GGUF's is decoded in vectors.
         for run in to.chunks_mut(if FORMAT.gguf_block().is_some() { 16 } else { run_len as usize }) {
-            let scaling = row.scaling::<HostInstructions>(first);
+            let scaling = row.scaling::<HostInstructions>(first, source.block_of(first));
             if let Ok(run) = <&mut [f32; 16]>::try_from(&mut *run) {
                 *run = std::array::from_fn(|i| row.weight::<HostInstructions>(first / 16 * 16 + i as u64, &scaling));
             } else {

@@ -23,21 +23,22 @@ struct TileRow {
 }
 
 impl TileRow {
-    /// That of a `row` of so many `cols`, from place `first` on. `col_at` gives the column at each place.
+    /// That of a `row` of a `source`, from place `first` on. `col_at` gives the column at each place.
     ///
     /// # Safety
     /// The row must be readable, and `first` exist.
     #[inline(always)]
-    unsafe fn read(row: SourceRow<'_>, cols: u64, first: u64, format: TileFormat, col_at: impl Fn(u64) -> u64) -> Self {
+    unsafe fn read(source: &Source, row: SourceRow, first: u64, format: TileFormat, col_at: impl Fn(u64) -> u64) -> Self {
         let start = |group: usize| first + group as u64 * u64::from(GROUP_COLS);
+        let (cols, scaling) = (source.cols, |col: u64| row.scaling::<HostInstructions>(col, source.block_of(col)));
         let mut scalings = [[Scaling::new(0, 0.0); 2]; GROUPS];
         for group in 0..GROUPS {
             if format.shares_scale && group > 0 {
                 scalings[group] = scalings[0];
             } else if format.scales == Scales::SubScales {
-                scalings[group] = from_fn(|half| row.scaling::<HostInstructions>(start(group) + 16 * half as u64));
+                scalings[group] = from_fn(|half| scaling(start(group) + 16 * half as u64));
             } else if start(group) < cols {
-                scalings[group] = [row.scaling::<HostInstructions>(col_at(start(group))); 2];
+                scalings[group] = [scaling(col_at(start(group))); 2];
             }
         }
         let codes = from_fn(|group| {
@@ -58,8 +59,8 @@ impl TileRow {
         let scalings = Fragment::encode_scalings(format, &self.scalings);
         for lane in row * ROW_LANES..(row + 1) * ROW_LANES {
             let codes = self.codes.each_ref().map(|group| from_fn(|i| group[fragment_col(lane, i) as usize]));
-            let (Fragment(vectors), offsets) = (Fragment::encode(format, codes, scalings), format.offsets(lane));
-            for ((vector, len), offset) in vectors.into_iter().zip(format.vector_words()).zip(offsets) {
+            let (Fragment(vectors), offsets) = (Fragment::encode(format, codes, scalings), format.shape().offsets(lane));
+            for ((vector, len), offset) in vectors.into_iter().zip(format.shape().vector_words()).zip(offsets) {
                 let words = tile[offset as usize..][..4 * len as usize].as_chunks_mut().0;
                 words.iter_mut().zip(vector).for_each(|(to, word)| *to = word.to_le_bytes());
             }
@@ -82,13 +83,13 @@ unsafe fn pack(
     // The compiler then knows the codes and the scales.
     let Some(known) = TileFormat::of(constant, GROUP_COLS.into()) else { return false };
     let format = TileFormat { shares_scale: format.shares_scale, ..known };
-    let (tiles, tile_bytes) = (source.cols.div_ceil(TILE_COLS.into()) as usize, format.tile_bytes() as usize);
+    let (tiles, tile_bytes) = (source.cols.div_ceil(TILE_COLS.into()) as usize, format.shape().bytes() as usize);
     let (all_rows, mut folds) = (bands.len() / (tiles * tile_bytes) * TILE_ROWS as usize, true);
     bands.fill(0);
     for tile in 0..tiles {
         for (within, row) in rows.clone().take(all_rows).enumerate() {
             let first = tile as u64 * u64::from(TILE_COLS);
-            let row = TileRow::read(source.row(constant, row), source.cols, first, format, col_at);
+            let row = TileRow::read(source, source.row(constant, row), first, format, col_at);
             folds &= row.scalings.as_flattened().iter().all(|scaling| format.folds::<HostInstructions>(scaling));
             let at = (within / TILE_ROWS as usize * tiles + tile) * tile_bytes;
             row.write(format, within as u32 % TILE_ROWS, &mut bands[at..][..tile_bytes]);
@@ -110,7 +111,7 @@ pub unsafe fn pack_bands(
     format: TileFormat,
     bands: &mut [u8],
 ) -> bool {
-    let band_bytes = source.cols.div_ceil(TILE_COLS.into()) as usize * format.tile_bytes() as usize;
+    let band_bytes = source.cols.div_ceil(TILE_COLS.into()) as usize * format.shape().bytes() as usize;
     let (workers, folds) = (threads.count_for(4.0 * bands.len() as f64), AtomicBool::new(true));
     let tasks = Vec::from_iter(bands.chunks_mut(TASK_BANDS * band_bytes).map(Mutex::new));
     threads.parallel_for(workers, tasks.len() as u64, &|numbers| {

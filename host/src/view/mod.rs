@@ -8,6 +8,7 @@ pub mod layout;
 pub mod mat;
 pub mod members;
 mod overlap;
+pub mod sample;
 pub mod scaled;
 pub mod storage;
 pub mod weights;

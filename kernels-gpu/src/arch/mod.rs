@@ -14,6 +14,7 @@ pub mod pdl;
 pub mod quantized;
 pub mod thread;
 pub mod tma;
+pub mod weights;
 pub mod wgmma;
 
 /// The address of a kernel's parameter. `&param` would copy it to local memory, which TMA cannot read.

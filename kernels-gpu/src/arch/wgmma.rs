@@ -66,25 +66,30 @@ impl<const N: u32> Accumulator<N> {
         for_each_width!(instruction);
     }
 
-    /// As [`Accumulator::multiply`] for TF32 and all columns, with A in registers: those at column `lane % 4` of rows
-    /// `lane / 4` and 8 below, and the same 4 columns on.
+    /// As [`Accumulator::multiply`] for all columns and a k-major B, with A in registers: the word at `lane % 4` of rows
+    /// `lane / 4` and 8 below, and the same 4 words on.
     ///
     /// # Safety
     /// As for that. No product may be under way when `a` is loaded.
-    pub unsafe fn multiply_registers(&mut self, a: [u32; 4], b: u64, keep: bool) {
+    pub unsafe fn multiply_registers<T: Storable>(&mut self, a: [u32; 4], b: u64, keep: bool) {
         macro_rules! instruction {
             ($n:literal [$($i:tt)*]) => {
-                if const { N == $n } {
-                    asm!(
-                        concat!(
-                            "{{ .reg .pred p; setp.ne.b32 p, {keep}, 0; wgmma.mma_async.sync.aligned.m64n", $n,
-                            "k8.f32.tf32.tf32 {{{0}", $(",{", $i, "}",)* "}}, {{{a0}, {a1}, {a2}, {a3}}}, {b}, p, 1, 1; }}",
-                        ),
-                        inout(reg32) self.0[0], $(inout(reg32) self.0[$i],)*
-                        a0 = in(reg32) a[0], a1 = in(reg32) a[1], a2 = in(reg32) a[2], a3 = in(reg32) a[3],
-                        b = in(reg64) b, keep = in(reg32) u32::from(keep),
-                    );
+                if const { N == $n && T::ELEMENT_TYPE.is_half() } {
+                    instruction!($n "k16.f32.#half.#half" ", 0" [$($i)*]);
+                } else if const { N == $n } {
+                    instruction!($n "k8.f32.tf32.tf32" "" [$($i)*]);
                 }
+            };
+            ($n:literal $types:literal $transposes:literal [$($i:tt)*]) => {
+                asm!(
+                    concat!(
+                        "{{ .reg .pred p; setp.ne.b32 p, {keep}, 0; wgmma.mma_async.sync.aligned.m64n", $n, $types,
+                        " {{{0}", $(",{", $i, "}",)* "}}, {{{a0}, {a1}, {a2}, {a3}}}, {b}, p, 1, 1", $transposes, "; }}",
+                    ),
+                    inout(reg32) self.0[0], $(inout(reg32) self.0[$i],)*
+                    a0 = in(reg32) a[0], a1 = in(reg32) a[1], a2 = in(reg32) a[2], a3 = in(reg32) a[3],
+                    b = in(reg64) b, keep = in(reg32) u32::from(keep),
+                )
             };
         }
         for_each_width!(instruction);

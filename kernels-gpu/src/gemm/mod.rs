@@ -8,3 +8,4 @@ pub mod reduce;
 pub mod sm90;
 pub mod tiny;
 pub mod unaligned;
+pub mod weight_dots;

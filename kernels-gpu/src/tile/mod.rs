@@ -5,6 +5,7 @@ pub mod packed;
 mod shared;
 pub mod span;
 mod vectors;
+pub mod weights;
 mod window;
 
 pub use self::shared::SharedTile;

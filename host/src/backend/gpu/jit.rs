@@ -17,7 +17,7 @@ use super::driver::{call, check, functions};
 use crate::error::{Error, error};
 
 macro_rules! embedded_ptx {
-    ($($name:ident: $family:ident<$input:ty, $m:literal, $n:literal, $k:literal> $(= $block_config:expr)?;)*) => {
+    ($($name:ident: $family:ident<$input:ty, $m:literal, $n:literal, $k:literal $(, $b:ident)?> $(= $block_config:expr)?;)*) => {
         /// Each variant's compressed module, in the table's order.
         static MODULES: [&[u8]; VARIANTS.len()] =
             [$(include_bytes!(concat!("../../../ptx/", stringify!($name), ".ptx.gz"))),*];

@@ -73,7 +73,8 @@ impl Prepared<'_> {
             FamilyParams::Quantize(tile) => Some(address(tile)),
         };
         // The driver reads as many as the kernel takes. No block of a lone copy gets to its second.
-        let last = self.step.scales.as_deref().map_or(address(params), address);
+        let (scales, weights) = (self.step.scales.as_deref().map(address), self.step.weights.as_deref().map(address));
+        let last = scales.or(weights).unwrap_or(address(params));
         let mut arguments = own.map_or([address(params), last, last], |own| [own, address(params), last]);
         let (arguments, extra, cluster_len) =
             (arguments.as_mut_ptr(), ptr::null_mut(), params.cluster.iter().product());

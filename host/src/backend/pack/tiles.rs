@@ -56,7 +56,7 @@ impl<'c, 'a> Tiling<'c, 'a> {
             return Ok(None);
         };
         let (bands, band_bytes) =
-            (rows.div_ceil(TILE_ROWS.into()), cols.div_ceil(TILE_COLS.into()) * u64::from(format.tile_bytes()));
+            (rows.div_ceil(TILE_ROWS.into()), cols.div_ceil(TILE_COLS.into()) * u64::from(format.shape().bytes()));
         let entry_rows = (bands * u64::from(TILE_ROWS)).into();
         let tiles = Tiles { address: 0, band_bytes, order: 0, entry_rows, format, source_format: source.format };
         let (tiling, source_bytes) =
@@ -64,15 +64,15 @@ impl<'c, 'a> Tiling<'c, 'a> {
         Ok((tiling.bytes() <= source_bytes + source_bytes / 4 + SPARE_BYTES).then_some(tiling))
     }
 
-    /// The offset of an entry's lists.
-    fn lists_of(&self, entry: u64) -> u64 {
+    /// The offset of an entry's list.
+    fn list_offset(&self, entry: u64) -> u64 {
         let [entries, _, cols] = self.checkpoint.extent();
-        entries * self.bands * self.tiles.band_bytes + if self.has_lists { entry * 8 * cols } else { 0 }
+        entries * self.bands * self.tiles.band_bytes + if self.has_lists { entry * 4 * cols } else { 0 }
     }
 
     /// The bytes in all.
     pub fn bytes(&self) -> u64 {
-        self.lists_of(self.checkpoint.extent()[0])
+        self.list_offset(self.checkpoint.extent()[0])
     }
 
     /// Hands `write` each piece with its offset, and gives the tiles that those make up at `address`.
@@ -102,7 +102,8 @@ impl<'c, 'a> Tiling<'c, 'a> {
                 }
             };
             let order = sorted_cols(part.group_list());
-            let lists = self.has_lists.then(|| lists(order.as_deref(), cols as u32));
+            let col_at = |place: u32| order.as_ref().map_or(place, |order| order[place as usize]);
+            let list = self.has_lists.then(|| Vec::from_iter((0..cols as u32).flat_map(|place| col_at(place).to_le_bytes())));
             for (split, entry) in (0..splits).zip(number * splits..) {
                 for first in (0..self.bands).step_by(piece_bands as usize) {
                     let piece = &mut piece.bytes()[..(piece_bands.min(self.bands - first) * band_bytes) as usize];
@@ -112,11 +113,11 @@ impl<'c, 'a> Tiling<'c, 'a> {
                         unsafe { oxgemm_cpu::pack_bands(cpu.threads(), &source, rows, order.as_deref(), format, piece) };
                     write((entry * self.bands + first) * band_bytes, piece)?;
                 }
-                lists.iter().try_for_each(|lists| write(self.lists_of(entry), lists))?;
+                list.iter().try_for_each(|list| write(self.list_offset(entry), list))?;
             }
             Ok(())
         })?;
-        Ok(Tiles { address, order: if self.has_lists { address + self.lists_of(0) } else { 0 }, format, ..self.tiles })
+        Ok(Tiles { address, order: if self.has_lists { address + self.list_offset(0) } else { 0 }, format, ..self.tiles })
     }
 }
 
@@ -125,12 +126,4 @@ impl<'a> Part<'a> {
     fn group_list(&self) -> &'a [u8] {
         if let Self::Arrays([.., list]) = self { list } else { &[] }
     }
-}
-
-/// The bytes of [`Tiles::lists`], for so many `cols` in that `order` or else in their own.
-fn lists(order: Option<&[u32]>, cols: u32) -> Vec<u8> {
-    let order = order.map_or_else(|| Vec::from_iter(0..cols), <[_]>::to_vec);
-    let mut places = vec![0; order.len()];
-    (0..cols).zip(&order).for_each(|(place, &col)| places[col as usize] = place);
-    order.into_iter().chain(places).flat_map(u32::to_le_bytes).collect()
 }

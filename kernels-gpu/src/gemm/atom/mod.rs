@@ -1,5 +1,6 @@
 //! A warp's arithmetic on a step of A and B in shared memory: plain multiply-adds, or a tensor-core instruction.
 
+mod decoding;
 mod fma;
 mod hmma;
 mod imma;
@@ -7,9 +8,10 @@ mod wide;
 
 use core::array::from_fn;
 
-use oxgemm_core::kernel::{MmaAtom, Multistage, Params, SmemTile};
+use oxgemm_core::kernel::{Multistage, Params, SmemTile};
 use oxgemm_core::{Element, Scalar, Storable};
 
+pub use self::decoding::{Decoding, WarpTiles};
 pub use self::fma::Fma;
 pub use self::hmma::Hmma;
 pub use self::imma::Imma;
@@ -58,7 +60,7 @@ impl Mode {
                 then(&Self { conjugates_one: true, ..self });
             }
             (true, ..) => then(&Self { conjugates_one: false, ..self }),
-            _ if block_config.atom == MmaAtom::Imma => then(&oriented(1, 1)),
+            _ if block_config.atom.needs_k_major() => then(&oriented(1, 1)),
             (_, false, false) => then(&oriented(0, 0)),
             (_, false, true) => then(&oriented(0, 1)),
             (_, true, false) => then(&oriented(1, 0)),

@@ -63,7 +63,7 @@ impl<'a, V: Variant, const INPUT: usize> TileLoader<'a, V, INPUT> {
 
     /// Whether pieces are chunks, as a constant where the atom leaves no choice.
     fn is_wide() -> bool {
-        V::Input::ELEMENT_TYPE.is_quantized() || (!Self::IS_FMA && input_config().has_chunks(INPUT))
+        V::GEOMETRY.block_config.atom.needs_k_major() || (!Self::IS_FMA && input_config().has_chunks(INPUT))
     }
 
     /// Starts to copy a piece that is no chunk.
@@ -180,6 +180,7 @@ pub struct TileLoaders<'a, V> {
 
 impl<'a, V: Variant> TileLoaders<'a, V> {
     const DEPTH: i64 = V::GEOMETRY.tile[2] as i64;
+    const STAGES_B: bool = V::GEOMETRY.block_config.atom.stages_b();
 
     /// # Safety
     /// The tile must exist.
@@ -197,7 +198,7 @@ impl<'a, V: Variant> TileLoaders<'a, V> {
 
     /// Whether the next step needs [`TileLoaders::start_irregular`].
     pub fn is_irregular(&self) -> bool {
-        (self.left > 0) & !((self.left >= Self::DEPTH) & self.a.is_regular & self.b.is_regular)
+        (self.left > 0) & !((self.left >= Self::DEPTH) & self.a.is_regular & (self.b.is_regular | !Self::STAGES_B))
     }
 
     /// Starts those of the next step's copies, to the stage at shared address `stage`, that are not regular.
@@ -208,7 +209,9 @@ impl<'a, V: Variant> TileLoaders<'a, V> {
         if opaque(self.is_irregular().into()) == 1 {
             let (depth, is_last) = (self.left.min(Self::DEPTH) as u32, self.left <= Self::DEPTH);
             self.a.copy_irregular(stage, depth, is_last);
-            self.b.copy_irregular(stage, depth, is_last);
+            if Self::STAGES_B {
+                self.b.copy_irregular(stage, depth, is_last);
+            }
         }
     }
 
@@ -220,7 +223,9 @@ impl<'a, V: Variant> TileLoaders<'a, V> {
     pub unsafe fn start_regular(&mut self, stage: u32, [a, b]: &[SmemTile; 2], [part, parts]: [u32; 2]) {
         let is_whole = self.left >= Self::DEPTH;
         self.a.copy_regular(stage, a, is_whole, [part, parts]);
-        self.b.copy_regular(stage, b, is_whole, [part, parts]);
+        if Self::STAGES_B {
+            self.b.copy_regular(stage, b, is_whole, [part, parts]);
+        }
         if part + 1 == parts {
             shared::close_group();
             self.left = opaque_address((self.left - Self::DEPTH) as u64) as i64;

@@ -6,10 +6,10 @@ mod loader;
 mod main_loop;
 mod store;
 
-use oxgemm_core::kernel::{Coord, InputCopies, InputScales, Multistage, Params, WorkTile};
+use oxgemm_core::kernel::{Coord, InputCopies, InputScales, Multistage, Params, WeightParams, WorkTile};
 
 pub use self::store::store;
-use super::atom::{Atom, EpilogueInput, Imma, Variant};
+use super::atom::{Atom, Decoding, EpilogueInput, Imma, Variant, WarpTiles};
 use crate::arch::outlined::epilogue_config;
 use crate::arch::pdl::launch_dependents;
 use crate::arch::thread::{block_idx_x, block_idx_y, grid_dim_x, opaque_each_time, thread_idx_x};
@@ -68,5 +68,20 @@ pub unsafe fn run_scaled<V: Variant, const M: u32, const N: u32, const PAIRS: u3
         let mut atom = main_loop::multiply::<V, _>(copies, params, work.clone(), load_scales);
         atom.finish();
         atom
+    });
+}
+
+/// The same for weights.
+///
+/// # Safety
+/// As for [`run`].
+pub unsafe fn run_decoding<V: Variant, const M: u32, const K: u32>(
+    InputCopies(copies): &InputCopies,
+    params: &Params,
+    weights: &WeightParams,
+) {
+    compute::<V, _, 4>(params, |work| {
+        let tiles = WarpTiles::new::<V>(weights, params, &work);
+        main_loop::multiply::<V, _>(copies, params, work, |atom: &mut Decoding<M, K>| atom.start::<V>(tiles))
     });
 }

@@ -8,6 +8,7 @@ use oxgemm_core::kernel::{MMA_ROWS, ScaleStages, Sm90, WgmmaLayout};
 use super::pipeline::PipelineState;
 use super::scales::{HeldScales, ScaleStage};
 use super::tf32::{FragmentReader, SLICES};
+use super::weights::WarpBands;
 use super::{Block, is_k_major};
 use crate::arch::arithmetic::{DeviceElement, InnerLoop};
 use crate::arch::outlined::input_config;
@@ -136,9 +137,33 @@ impl<'a> MainLoop<'a> {
             wgmma::begin();
             for slice in 0..SLICES {
                 let b = WgmmaLayout::new(N, true).descriptor(this.first[1], this.stage.offset(), slice as u32);
-                acc.multiply_registers(a[slice], b, started || slice > 0);
+                acc.multiply_registers::<f32>(a[slice], b, started || slice > 0);
             }
             wgmma::commit();
+        });
+    }
+
+    /// The same for an A of weights, which each warp decodes from its `bands` while another warpgroup has the tensor cores.
+    ///
+    /// # Safety
+    /// As for [`MainLoop::multiply`]. The bands must have loaded the current step.
+    #[inline(always)]
+    pub unsafe fn multiply_weights<T: DeviceElement, const N: u32>(&mut self, acc: &mut Accumulator<N>, bands: &mut WarpBands, end: u32) {
+        let halves = [self.stage.a() - self.stage.offset(), self.first[1]];
+        self.each_step(end, |this, started| {
+            for half in 0..2 {
+                wgmma::wait::<0>();
+                let a = bands.decode(half);
+                if half == 1 {
+                    bands.load();
+                }
+                wgmma::begin();
+                for slice in 0..SLICES {
+                    let b = WgmmaLayout::new(N, true).descriptor(halves[half], this.stage.offset(), slice as u32);
+                    acc.multiply_registers::<T>(a[slice], b, started || half + slice > 0);
+                }
+                wgmma::commit();
+            }
         });
     }
 
@@ -243,6 +268,7 @@ impl<'a> MainLoop<'a> {
     ///
     /// # Safety
     /// When `start` returns, the products of that one must have finished.
+    #[inline(always)]
     unsafe fn each_step(&mut self, end: u32, mut start: impl FnMut(&Self, bool)) {
         loop {
             let started = opaque(self.step) > 0;

@@ -3,7 +3,7 @@
 //! Blocks are persistent. Two threads fill a pipeline of shared-memory stages by TMA, and each warpgroup
 //! multiplies 64 rows of the tile. TMA pads ragged edges with zeros, and rounds `f32` to TF32. `wgmma`
 //! reads 16-bit inputs in either orientation, and TF32 ones along k alone: any other A goes through registers.
-//! 8-bit inputs must lie along k, and two more warps load their scales.
+//! 8-bit inputs must lie along k, and two more warps load their scales. Weights take A's place, in registers.
 //!
 //! With its inputs [swapped](oxgemm_core::kernel::InputConfig::is_swapped), a tile is as narrow as the launch says,
 //! and is transposed on its way to C. Only the stores know of that.
@@ -21,10 +21,11 @@ mod producer;
 mod scales;
 mod staging;
 mod tf32;
+mod weights;
 mod wide;
 
 use oxgemm_core::ElementType;
-use oxgemm_core::kernel::{Coord, InputScales, Params, ScaleStages, Sm90, Sm90Params, Sm90Tiles, TensorMap, WorkTile};
+use oxgemm_core::kernel::{Coord, InputScales, Params, ScaleStages, Sm90, Sm90Params, Sm90Tiles, TensorMap, WeightParams, WorkTile};
 
 use self::pipeline::PipelineState;
 use self::producer::ProducerTile;
@@ -59,6 +60,16 @@ struct Block<'a> {
 impl Block<'_> {
     fn map(&self, index: usize) -> Map {
         Map(self.maps + (index * size_of::<TensorMap>()) as u64)
+    }
+
+    /// Whether A is weights.
+    fn has_weights(&self) -> bool {
+        Sm90::has_weights(self.input, self.depth)
+    }
+
+    /// The input that a `producer` loads: its own, or with weights one half of B's step.
+    fn operand(&self, producer: usize) -> usize {
+        if self.has_weights() { 1 } else { producer }
     }
 
     /// The columns of this launch's tiles.
@@ -108,6 +119,7 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: u32, const N: u32, co
     Sm90Params { tiles, .. }: &Sm90Params,
     params: &Params,
     scales: Option<&InputScales>,
+    weights: Option<&WeightParams>,
 ) {
     let geometry = const { Sm90::new(T::ELEMENT_TYPE, [M, N, K]) };
     let block = Block { params, tiles, tile: [M, N], input: T::ELEMENT_TYPE, depth: K, maps };
@@ -125,7 +137,7 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: u32, const N: u32, co
         ClusterReduce::new(params, warp, block.cols()).init();
     }
     if warp == geometry.consumer_warps && elect_one() {
-        for input in 0..2 {
+        for input in block.operand(0)..2 {
             block.map(input).prefetch_map();
             if input_config().is_k_major(input) && tiles.loads[input].edge_len != tiles.loads[input].len {
                 block.map(Sm90Params::EDGE_MAPS + input).prefetch_map();
@@ -157,7 +169,7 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: u32, const N: u32, co
         if geometry.borrows_registers {
             if M == 128 { claim_registers::<232>() } else { claim_registers::<152>() }
         }
-        consumer::run::<T, N, PART>(&block, warp, scale_stages);
+        consumer::run::<T, N, PART>(&block, warp, scale_stages, weights);
     } else {
         if geometry.borrows_registers {
             if M == 128 { release_registers::<40>() } else { release_registers::<56>() }

@@ -1,4 +1,5 @@
-//! The two threads that keep the pipeline full, one with A and one with B: `INPUT` 0 and 1.
+//! The two threads that keep the pipeline full, one with A and one with B: `INPUT` 0 and 1. Where A is weights,
+//! each takes half of B.
 //!
 //! A lone thread takes some five clocks an instruction, and a small tile's step lasts under 200. So each has its own
 //! warp, and each way of copying its own short loop.
@@ -25,7 +26,7 @@ pub struct ProducerTile {
 
 /// The input, with k down its rows.
 fn input<const INPUT: usize>(block: &Block<'_>) -> Matrix {
-    if INPUT == 0 { block.params.a.transposed() } else { block.params.b }
+    if block.operand(INPUT) == 0 { block.params.a.transposed() } else { block.params.b }
 }
 
 impl ProducerTile {
@@ -55,11 +56,12 @@ impl ProducerTile {
         is_first: bool,
         is_last: bool,
     ) {
-        let (smem, load) = (&block.params.smem, &block.tiles.loads[INPUT]);
+        let (smem, operand) = (&block.params.smem, block.operand(INPUT));
+        let (load, along) = (&block.tiles.loads[operand], if block.has_weights() { INPUT as u32 * block.depth / 2 } else { 0 });
         // A block past C's edge loads the last tile again, which is quicker than padding.
-        let start = if INPUT == 0 { self.corner.row } else { self.corner.col }.min(load.edge_start);
+        let start = if operand == 0 { self.corner.row } else { self.corner.col }.min(load.edge_start);
         let len = if start == load.edge_start { load.edge_len } else { load.len };
-        let map = block.map(if K_CONTIGUOUS && len != load.len { Sm90Params::EDGE_MAPS + INPUT } else { INPUT });
+        let map = block.map(if K_CONTIGUOUS && len != load.len { Sm90Params::EDGE_MAPS + operand } else { operand });
         let box_len = if K_CONTIGUOUS { len / MULTICAST } else { Sm90::panel(block.input, block.tile[INPUT]) };
         let own = (MULTICAST - 1) * block.pair_rank() * box_len;
         let across = start + own;
@@ -69,7 +71,7 @@ impl ProducerTile {
                 let line = turn * MULTICAST * box_len;
                 if K_CONTIGUOUS || own + line < len {
                     let at = if K_CONTIGUOUS {
-                        [k, across + line, self.plane[0], self.plane[1]]
+                        [k + along, across + line, self.plane[0], self.plane[1]]
                     } else {
                         [across + line, k, self.plane[0], self.plane[1]]
                     };
@@ -79,7 +81,7 @@ impl ProducerTile {
         };
 
         // Later writes still land in the cache, so this need not wait for the previous kernel.
-        for step in 0..if is_first { smem.prefetch_steps } else { 0 } {
+        for step in 0..if is_first && !block.has_weights() { smem.prefetch_steps } else { 0 } {
             for_each_box((self.first + step * block.depth).min(self.last), &|_, at| map.prefetch(at));
         }
         // No step starts at a k of 1.
@@ -117,7 +119,7 @@ pub unsafe fn run<const INPUT: usize>(block: &Block<'_>, mut tile: ProducerTile)
     let (mut stage, mut is_first) = (PipelineState::at(&params.smem, 0), 1);
     loop {
         let (first, last) = (opaque(is_first) == 1, block.tile_after(tile.index).is_none());
-        match (is_k_major(block.input, INPUT), params.cluster[1 - INPUT]) {
+        match (block.has_weights() || is_k_major(block.input, INPUT), params.cluster[1 - block.operand(INPUT)]) {
             (true, 1) => tile.copy::<INPUT, true, 1>(block, &mut stage, first, last),
             (true, _) => tile.copy::<INPUT, true, 2>(block, &mut stage, first, last),
             (false, 1) => tile.copy::<INPUT, false, 1>(block, &mut stage, first, last),

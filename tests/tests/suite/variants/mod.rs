@@ -2,6 +2,7 @@
 
 mod fused;
 mod scaled;
+mod weights;
 
 use std::num::NonZeroU32;
 
@@ -21,7 +22,7 @@ pub fn space(variant: &'static Variant) -> Space {
         Family::Sm90 if variant.types.a.is_quantized() => Space { most: [4 * m + 9, 3 * n, 9 * k], ..along_k },
         Family::Imma => Space { most: [2 * m + 9, 2 * n + 9, 9 * k], ..along_k },
         Family::Decode => Space { most: [2 * m + 9, 2 * n + 9, 20 * k], ..Space::gemm() },
-        Family::Quantize => unreachable!("it has cases of its own"),
+        Family::Quantize | Family::Unpack | Family::Reorder => unreachable!("it has cases of its own"),
         Family::Sm90 => Space { most: [4 * m + 9, 3 * n, 12 * k], inputs_are: Inputs::Aligned, ..Space::gemm() },
         Family::Unaligned => Space { most: [2 * m + 9, 2 * n + 9, 12 * k], ..Space::gemm() },
         Family::Gemv => Space { most: [9, 3 * n, 4 * k], ..Space::gemm() },
@@ -84,11 +85,11 @@ fn schedule(cluster: [u32; 3], split_k: u32, most_clusters: u32) -> Overrides {
     Overrides { cluster: Some(cluster), split_k, most_clusters, ..Overrides::default() }
 }
 
-/// Runs `test` on each variant of a `family` that takes no 8-bit inputs.
+/// Runs `test` on each variant of a `family` that takes neither 8-bit inputs nor weights.
 fn each_of(family: Family, test: impl Fn(&'static Variant) + Sync) {
     let test = &test;
     std::thread::scope(|scope| {
-        for variant in VARIANTS.iter().filter(|variant| variant.family == family && !variant.types.a.is_quantized()) {
+        for variant in VARIANTS.iter().filter(|variant| variant.family == family && !variant.types.a.is_quantized() && !variant.has_weights()) {
             scope.spawn(move || test(variant));
         }
     });

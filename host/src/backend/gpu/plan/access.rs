@@ -44,7 +44,7 @@ fn has_chunks(lines: &Operand<'_>) -> bool {
 }
 
 /// Whether the rows of `lines` are whole pairs of contiguous elements, all aligned.
-fn has_pairs(lines: &Operand<'_>) -> bool {
+pub fn has_pairs(lines: &Operand<'_>) -> bool {
     lines.cols.stride == 1 && lines.cols.len.is_multiple_of(2) && rows_are_aligned(lines, 2)
 }
 
@@ -86,6 +86,7 @@ pub fn of_input(family: Family, role: Role, input: &Operand<'_>, widest: Access)
     let vector_if = |is_possible| if is_possible && widest >= Access::Vector { Access::Vector } else { Access::Scalar };
     let lines = input.in_memory_order();
     let access = match family {
+        _ if input.element == ElementType::Weight => Access::Scalar,
         Family::Sm90 => return Some((Access::Tma, Some(Tensor::of_sm90_input(input, role)?))),
         Family::Hmma => match Tensor::of_input(input, role, false) {
             None => has_pairs(&lines).then_some(Access::Pairs)?,
@@ -98,7 +99,7 @@ pub fn of_input(family: Family, role: Role, input: &Operand<'_>, widest: Access)
         Family::Unaligned if !lines.cols.is_contiguous() || widest == Access::Scalar => Access::Scalar,
         Family::Unaligned if rows_are_aligned(&lines, CHUNK / input.element.size()) => Access::Vector,
         Family::Unaligned | Family::Realign => Access::Realigned,
-        Family::Gemv | Family::Fma | Family::Decode | Family::Quantize => Access::Scalar,
+        Family::Gemv | Family::Fma | Family::Decode | Family::Quantize | Family::Unpack | Family::Reorder => Access::Scalar,
         Family::Reduce => Access::Vector,
         Family::Tiny | Family::Packed | Family::Stream | Family::Transpose => vector_if(has_vectors(&lines)),
     };
@@ -139,7 +140,7 @@ pub fn of_output(candidate: &Candidate, problem: &Problem<'_>, widest: Access) -
     }
     // The addend is read in the vectors that C is written in.
     let is_vector = widest >= Access::Vector
-        && has_vectors(&c.in_memory_order())
+        && has_vectors(c)
         && problem.addend.as_ref().is_none_or(has_vectors);
     (if is_vector { Access::Vector } else { Access::Scalar }, None)
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use oxgemm_core::kernel::{Family, Scheduler, Sm90, Variant};
+use oxgemm_core::kernel::{Family, Scheduler, Variant};
 use oxgemm_core::problem::{Axis, Batch, Operand, Problem};
 use oxgemm_core::ptx::Arch;
 
@@ -97,7 +97,7 @@ impl Candidate {
         }
         let wave = u64::from((multiprocessors * self.variant.resident_blocks / self.cluster_len()).max(1));
         let time = |it: &Self| it.tiles(extent).div_ceil(wave).saturating_mul((it.tile()[1] + OVERHEAD).into());
-        let widths = Sm90::trims(self.variant.types.a).iter().map(|&trim| Self { trim, ..self });
+        let widths = self.variant.trims().iter().map(|&trim| Self { trim, ..self });
         widths.min_by_key(time).unwrap_or(self)
     }
 
@@ -112,6 +112,8 @@ impl Candidate {
     pub fn for_each(self, planner: &Planner, problem: &Problem<'_>, repack: &Repack, mut consider: impl FnMut(Self)) {
         let Self { variant, is_swapped, .. } = self;
         let clusters: &[_] = match variant.family {
+            // Each block loads its own weights, so only X can be shared.
+            Family::Sm90 if variant.has_weights() => &[NO_CLUSTER, [2, 1, 1], [1, 1, 2], [1, 1, 3], [1, 1, 4], [1, 1, 8]],
             Family::Sm90 => &[NO_CLUSTER, [2, 1, 1], [1, 2, 1], [1, 1, 2], [1, 1, 3], [1, 1, 4], [1, 1, 8]],
             Family::Unaligned if planner.props.arch() == Arch::Sm90 => &[NO_CLUSTER, [1, 1, 2], [1, 1, 4], [1, 1, 8]],
             _ => &[NO_CLUSTER],

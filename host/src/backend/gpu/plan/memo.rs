@@ -11,6 +11,7 @@ use super::access::adds_in_pairs;
 use super::candidate::Candidate;
 use super::repack::Repack;
 use super::scaling::Scaling;
+use super::weights::WeightKind;
 use crate::backend::gpu::scratch_layout::ALIGNMENT;
 
 const CAPACITY: usize = 64;
@@ -28,6 +29,7 @@ struct Key {
     adds_in_pairs: bool,
     permits_tf32: bool,
     scaling: Option<Scaling>,
+    weights: Option<WeightKind>,
     planner: Planner,
 }
 
@@ -57,6 +59,7 @@ fn key(planner: &Planner, problem: &Problem<'_>) -> Option<Key> {
         adds_in_pairs: adds_in_pairs(problem, false),
         permits_tf32: problem.permits_tf32(),
         scaling: Scaling::of(problem),
+        weights: WeightKind::of(problem),
         planner: *planner,
     })
 }

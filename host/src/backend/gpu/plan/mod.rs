@@ -20,9 +20,11 @@ mod tensor;
 #[cfg(test)]
 mod tests;
 mod tuned;
+mod weights;
 
 use std::num::NonZeroU32;
 
+use oxgemm_core::Types;
 use oxgemm_core::kernel::{Access, Family, Sm90, Target, VARIANTS, Variant};
 use oxgemm_core::problem::{Operation, Problem};
 
@@ -117,6 +119,9 @@ impl Planner {
 
     /// Calls `consider` with each candidate for a product, its repacking, and its clocks.
     fn each_product(&self, problem: &Problem<'_>, mut consider: impl FnMut(Candidate, &Repack, f64)) {
+        if problem.weights.is_some() {
+            return self.each_with_weights(problem, consider);
+        }
         let to_tensors = |along_k| Repack::to_tensors(problem, along_k, self.scratch_limit);
         let scaling = Scaling::of(problem);
         let (in_place, aligned) = (Repack::none(problem), to_tensors([scaling.is_some(); 2]));
@@ -149,7 +154,7 @@ impl Planner {
             _ => [None; 3],
         };
         let model = cost::Model::new(problem, &self.props);
-        for variant in self.variants(problem) {
+        for variant in self.variants(problem.types()) {
             for (repack, is_swapped) in repacks(variant).into_iter().zip([false, false, true]) {
                 let (Some(repack), plain) = (repack, Candidate { is_swapped, ..Candidate::plain(variant) }) else {
                     continue;
@@ -166,6 +171,32 @@ impl Planner {
         }
     }
 
+    /// The same for a product with weights, which a kernel decodes as it multiplies, or else first to scratch.
+    fn each_with_weights(&self, problem: &Problem<'_>, mut consider: impl FnMut(Candidate, &Repack, f64)) {
+        let [packed, unpacked] = [false, true].map(|unpacks| Repack::for_weights(problem, unpacks, self.scratch_limit));
+        let has_tiles = problem.weights.is_some_and(|weights| weights.tiles().is_some());
+        let (model, dense) = (cost::Model::new(problem, &self.props), Types::of(problem.types().a));
+        for variant in self.variants(problem.types()).chain(self.variants(dense)) {
+            let repack = match (variant.family, variant.has_weights()) {
+                (Family::Sm90, _) if !self.permits_tma => None,
+                (Family::Gemv, true) => Some(Repack::none(problem)),
+                (_, true) => packed.filter(|_| has_tiles),
+                _ if variant.rounds_to_tf32() && !problem.permits_tf32() => None,
+                (Family::Hmma, _) if self.is_outclassed(variant) => None,
+                (Family::Dmma, _) if !self.props.has_fast_f64() => None,
+                (Family::Sm90 | Family::Hmma | Family::Tmma | Family::Dmma | Family::Fma, _) => unpacked,
+                _ => None,
+            };
+            let swaps = [!variant.has_weights() || variant.family != Family::Sm90, variant.family == Family::Sm90];
+            for (is_swapped, repack) in [false, true].into_iter().filter(|&it| swaps[usize::from(it)]).zip(repack.iter().cycle()) {
+                let copying = model.copying(repack);
+                Candidate { is_swapped, ..Candidate::plain(variant) }.for_each(self, problem, repack, |candidate| {
+                    consider(candidate, repack, copying + model.multiplying(&candidate, repack));
+                });
+            }
+        }
+    }
+
     /// The kernel for a problem with no product: a GEAM, or with a `split_k` above 1 the reduction of so many splits.
     fn for_geam(&self, problem: &Problem<'_>, split_k: u32) -> Option<Candidate> {
         Some(self.geam_candidates(problem, split_k).min_by_key(|(it, work)| (self.mismatches(it), *work))?.0)
@@ -177,6 +208,8 @@ impl Planner {
         let can_run = move |candidate: &Candidate| {
             let suits = match candidate.variant.family {
                 family if problem.operation == Operation::Quantize => return family == Family::Quantize,
+                Family::Unpack | Family::Reorder => problem.weights.is_some(),
+                _ if problem.weights.is_some() => false,
                 Family::Realign => !reduces && access::is_realignment(problem),
                 Family::Stream | Family::Transpose | Family::Packed => !reduces,
                 Family::Reduce => reduces,
@@ -184,12 +217,11 @@ impl Planner {
             };
             suits && (candidate.variant.family == Family::Packed || candidate.fits_grid(problem.extent()))
         };
-        let candidates = self.variants(problem).map(move |variant| Candidate { split_k, ..Candidate::plain(variant) });
+        let candidates = self.variants(problem.types()).map(move |variant| Candidate { split_k, ..Candidate::plain(variant) });
         candidates.filter(can_run).filter_map(|candidate| Some((candidate, cost::summing(&candidate, problem, self)?)))
     }
 
-    fn variants(&self, problem: &Problem<'_>) -> impl Iterator<Item = &'static Variant> {
-        let types = problem.types();
+    fn variants(&self, types: Types) -> impl Iterator<Item = &'static Variant> {
         VARIANTS.iter().filter(move |variant| variant.serves(types) && self.props.supports(variant))
     }
 

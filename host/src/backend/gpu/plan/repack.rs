@@ -1,6 +1,8 @@
 //! Inputs that the fastest kernels cannot read are copied to padded scratch first, in panels if need be.
 
+use oxgemm_core::ElementType;
 use oxgemm_core::problem::{Operand, Problem, Role, dim};
+use oxgemm_core::weights::StoredWeights;
 
 use super::tensor::Tensor;
 use crate::backend::gpu::scratch_layout::{ALIGNMENT, packed};
@@ -22,9 +24,15 @@ pub struct Repack {
     pub tiling: Tiling,
 }
 
-/// The layout that the input in that `role` gets in scratch, and the bytes that it takes.
-pub fn copy_of<'a>(operand: &Operand<'a>, role: Role, along_k: bool) -> Option<(Operand<'a>, u64)> {
-    packed(operand, Tensor::orientations(operand, role, along_k)[0], Tensor::ALIGNMENT)
+/// The layout that the input in that `role` of a `problem` gets in scratch, and the bytes that it takes. Weights get A's type.
+pub fn copy_of<'a>(problem: &Problem<'_>, operand: &Operand<'a>, role: Role, along_k: bool) -> Option<(Operand<'a>, u64)> {
+    let element = if operand.element == ElementType::Weight { problem.types().a } else { operand.element };
+    packed(&Operand { element, ..*operand }, Tensor::orientations(operand, role, along_k)[0], Tensor::ALIGNMENT)
+}
+
+/// Whether the columns of a `problem`'s weights have an order of their own.
+pub fn has_order(problem: &Problem<'_>) -> bool {
+    problem.weights.and_then(StoredWeights::tiles).is_some_and(|tiles| tiles.order != 0)
 }
 
 impl Repack {
@@ -35,13 +43,26 @@ impl Repack {
 
     /// The copies that make both inputs [`Tensor`]s, in the largest panels that take at most `limit` bytes.
     pub fn to_tensors(problem: &Problem<'_>, along_k: [bool; 2], limit: u64) -> Option<Self> {
-        let ([a, b], mut tiling) = (problem.factors()?, Self::none(problem).tiling);
-        let copied = [(Role::A, a, along_k[0]), (Role::B, b, along_k[1])]
-            .map(|it @ (role, input, along_k)| Tensor::of_input(input, role, along_k).is_none().then_some(it));
+        let [a, b] = problem.factors()?;
+        let is_copied = |input, role, along_k| Tensor::of_input(input, role, along_k).is_none();
+        Self::of(problem, [is_copied(a, Role::A, along_k[0]), is_copied(b, Role::B, along_k[1])], along_k, limit)
+    }
+
+    /// The same for a product with weights: X becomes a tensor in their order, and they a matrix if it `unpacks` them.
+    /// One copy of X cannot serve several orders.
+    pub fn for_weights(problem: &Problem<'_>, unpacks: bool, limit: u64) -> Option<Self> {
+        let ([x, weights], has_order) = (problem.factors()?, has_order(problem));
+        let copies_x = has_order || Tensor::of_input(x, Role::A, true).is_none();
+        Self::of(problem, [copies_x, unpacks], [true; 2], limit).filter(|_| !has_order || weights.batch.entries() == 1)
+    }
+
+    fn of(problem: &Problem<'_>, is_copied: [bool; 2], along_k: [bool; 2], limit: u64) -> Option<Self> {
+        let (inputs, mut tiling) = (problem.factors()?, Self::none(problem).tiling);
+        let copied = [0, 1].map(|i| is_copied[i].then_some(([Role::A, Role::B][i], inputs[i], along_k[i])));
         let entries_divide = problem.operands().all(|(_, operand)| operand.batch.stride().is_some());
         while tiling.count() <= MOST_PANELS {
             let bytes = |(role, input, along_k): (Role, &Operand<'_>, bool)| {
-                let (copy, bytes) = copy_of(&tiling.panel(0).narrow(*input, problem.dims(role)), role, along_k)?;
+                let (copy, bytes) = copy_of(problem, &tiling.panel(0).narrow(*input, problem.dims(role)), role, along_k)?;
                 Tensor::of_input(&copy, role, along_k).map(|_| bytes.next_multiple_of(ALIGNMENT))
             };
             let copy_bytes = copied.map(|input| input.map_or(0, |input| bytes(input).unwrap_or(u64::MAX)));

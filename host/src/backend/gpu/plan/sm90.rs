@@ -52,7 +52,8 @@ impl Sm90Launch {
         // With room for one of its blocks, the reduce kernel is ready when the partial accumulators are.
         let spare = if split_k > 1 { REDUCE_BYTES + SYSTEM_BYTES } else { 0 };
         // `wgmma` reads on past a short A, but past a short B it could leave the block's memory.
-        let (cols, lines) = (self.tiles.cols, [a.len, b.len.max(self.tiles.cols)]);
+        let (cols, b_lines) = (self.tiles.cols, b.len.max(self.tiles.cols));
+        let lines = [if variant.has_weights() { b_lines } else { a.len }, b_lines];
         let geometry = Sm90::new(variant.types.a, variant.tile);
         let layout = |for_scales: u32| geometry.smem(cols, lines, steps, cluster[2], spare + for_scales);
         let mut smem = layout(self.scale_stages.end);
@@ -73,7 +74,7 @@ impl Sm90Launch {
     /// The maps of [`Sm90Params`](oxgemm_core::kernel::Sm90Params) that are used, given the tensors of A, B and C.
     pub fn maps(&self, tensors: [Option<Tensor>; 3]) -> [Option<MapSpec>; 5] {
         let Candidate { variant, cluster, is_swapped, .. } = self.candidate;
-        let ([_, n, k], loads) = (variant.tile, self.tiles.loads);
+        let ([_, n, _], k, loads) = (variant.tile, Sm90::LINE_BYTES / variant.types.a.size(), self.tiles.loads);
         let input = |input: usize, len: u32| {
             let across = [Sm90::panel(variant.types.a, variant.tile[input]), k];
             Some((tensors[input]?, if self.is_k_major[input] { [k, len / cluster[1 - input]] } else { across }))

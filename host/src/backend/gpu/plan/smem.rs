@@ -7,6 +7,9 @@ use oxgemm_core::ptx::Arch;
 use super::candidate::Candidate;
 use crate::backend::gpu::props::DeviceProps;
 
+/// The steps by which the L2 cache is ahead of a multistage kernel's loads of weights.
+const WEIGHT_STEPS_AHEAD: u32 = 3;
+
 /// Whether `blocks` that each take up to `steps` let the next kernel start at once, by PDL.
 ///
 /// The blocks of several waiting kernels pile up unevenly, which only a small grid does not mind.
@@ -24,7 +27,8 @@ pub fn layout(props: &DeviceProps, candidate: Candidate, problem: &Problem<'_>, 
         if props.arch() == Arch::Sm90 && turns < variant.resident_blocks && !launches_dependents_early {
             smem.shared_bytes = smem.shared_bytes.max((props.shared_bytes + SYSTEM_BYTES) / (turns + 1));
         }
-        return SmemLayout { launches_dependents_early, ..smem };
+        let prefetch_steps = if variant.has_weights() { WEIGHT_STEPS_AHEAD } else { 0 };
+        return SmemLayout { launches_dependents_early, prefetch_steps, ..smem };
     }
     match (variant.family, &variant.geometry) {
         (Family::Unaligned, Some(geometry)) => {

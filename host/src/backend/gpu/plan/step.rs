@@ -4,15 +4,16 @@ use std::fmt;
 
 use oxgemm_core::kernel::{
     Access, CopyParams, EpilogueConfig, EpilogueParams, Family, InputConfig, InputCopies, InputScales, PackedTile,
-    Params, QuantizeTile, ScaleStages, Scheduler, Sm90Tiles, SmemLayout, Variant,
+    Params, QuantizeTile, ScaleStages, Scheduler, Sm90Tiles, SmemLayout, Variant, WeightParams,
 };
-use oxgemm_core::problem::{Problem, Role};
+use oxgemm_core::problem::{Operation, Problem, Role};
 use oxgemm_core::ptx::KernelKey;
 
 use super::candidate::{Candidate, MOST_BLOCKS};
 use super::lists::Lists;
 use super::packed::Packed;
 use super::quantize::QuantizeTiling;
+use super::repack::has_order;
 use super::scaling::{self, Scaling};
 use super::sm90::{MapSpec, Sm90Launch};
 use super::tensor::Tensor;
@@ -41,8 +42,9 @@ pub struct Step<'a> {
     pub grid: [u32; 2],
     pub family_params: FamilyParams,
     pub params: Params,
-    /// What a product of 8-bit inputs takes after those.
+    /// What a product of 8-bit inputs takes after those, and what a kernel that reads weights does.
     pub scales: Option<Box<InputScales>>,
+    pub weights: Option<Box<WeightParams>>,
     /// Whether its output is the call's C, and not scratch.
     pub writes_c: bool,
 }
@@ -90,7 +92,7 @@ impl<'a> Step<'a> {
         let mut scale_stages = ScaleStages::default();
         let (smem, family_params, inputs) = match (variant.family, packed, variant.multistage()) {
             (Family::Sm90, ..) => {
-                let inputs = scaled(InputConfig::sm90(is_swapped, [!a.column_major, b.column_major]));
+                let inputs = scaled(InputConfig::sm90(is_swapped, [!a.column_major || variant.has_weights(), b.column_major]));
                 let launch = Sm90Launch::new(candidate, product.c.shape(), inputs);
                 let smem;
                 (smem, scale_stages) = launch.smem(&planner.props, grid[0], steps);
@@ -103,7 +105,7 @@ impl<'a> Step<'a> {
             ),
             (family, _, Some(it)) => {
                 let copies = InputCopies([CopyParams::new(it, 0, &a.transposed()), CopyParams::new(it, 1, &b)]);
-                let has_chunks = [a, b].map(|input| family == Family::Fma || input.access == Access::Vector);
+                let has_chunks = [a, b].map(|input| family == Family::Fma || variant.has_weights() || input.access == Access::Vector);
                 let mut factors = problem.a.iter().chain(&problem.b);
                 let copies_halves = factors.any(|input| input.entry_zeros() < input.element.size().ilog2());
                 (tiled(), FamilyParams::Copies(copies), scaled(InputConfig::multistage(has_chunks, copies_halves)))
@@ -113,19 +115,31 @@ impl<'a> Step<'a> {
                     let has_chunks = [a, c].map(|matrix| matrix.access == Access::Vector);
                     (tiled(), FamilyParams::Quantize(tile), tile.inputs(has_chunks))
                 }
+                None if variant.family == Family::Gemv && variant.has_weights() => {
+                    let in_pairs = problem.a.iter().all(access::has_pairs) && !has_order(problem) && widest > Access::Scalar;
+                    (tiled(), FamilyParams::None, InputConfig::multistage([in_pairs, true], false))
+                }
                 None => (tiled(), FamilyParams::None, scaled(InputConfig::default())),
             },
         };
         let (scalars, rng) = (problem.epilogue_scalars().map(Into::into), problem.post_ops.rng.unwrap_or_default());
         let epilogue = EpilogueParams { scalars, c, addend, bias, rng };
-        let ([m, n], k, input_scalars) =
-            (product.c.shape(), problem.depth().unwrap_or(0), problem.input_scalars().map(Into::into));
+        let ([m, n], input_scalars) = (product.c.shape(), problem.input_scalars().map(Into::into));
+        let decoded_rows = problem.a.filter(|_| problem.operation == Operation::Decode).map(|weights| weights.rows.len);
+        let k = problem.depth().or(decoded_rows).unwrap_or(0);
         let params = Params { m, n, k, scheduler, cluster, smem, a, b, input_scalars, epilogue };
         let epilogue = EpilogueConfig::of(problem, c.access);
-        let inputs = inputs.with_cluster_k(cluster[2]);
-        let key = KernelKey { types: product.types(), arch: planner.props.arch(), inputs, epilogue };
+        let (mut inputs, mut types) = (inputs.with_cluster_k(cluster[2]), product.types());
+        if let Some(weights) = problem.weights {
+            // The others take X, or leave weights in scratch, in the tiles' order.
+            let has_list = variant.family == Family::Unpack && problem.b.is_some();
+            let follows_order = has_list || matches!(variant.family, Family::Gemv | Family::Reorder);
+            (inputs, types) = (inputs.with_weights(weights, follows_order).with_row_list(has_list), problem.types());
+        }
+        let key = KernelKey { types, arch: planner.props.arch(), inputs, epilogue };
         let scales = scaling::params(product, scale_stages, lists).map(Box::new);
-        Ok(Self { problem: *problem, variant, key, grid, family_params, params, scales, writes_c: false })
+        let weights = problem.weights.map(|weights| WeightParams::new(weights, problem.depth().unwrap_or(n)).into());
+        Ok(Self { problem: *problem, variant, key, grid, family_params, params, scales, weights, writes_c: false })
     }
 
     /// Has this launch make the `second` copy too, if it can.

@@ -5,7 +5,7 @@ use oxgemm_core::problem::{Operand, Operation, Problem, Role, ScalarArg, dim};
 
 use super::candidate::{Candidate, KernelConfig, partials};
 use super::lists::Lists;
-use super::repack::{Repack, copy_of};
+use super::repack::{Repack, copy_of, has_order};
 use super::step::{FamilyParams, Step};
 use super::{Planner, no_kernel};
 use crate::error::Error;
@@ -53,6 +53,18 @@ impl<'a> KernelPlan<'a> {
         Step::new(&self.planner, problem, candidate, lists)
     }
 
+    /// The problem that copies the input in that `role`. It decodes weights, and gives X their order.
+    fn copying(&self, role: Role, from: Operand<'a>, to: Operand<'a>) -> Option<Problem<'a>> {
+        let weights = self.problem.weights;
+        match role {
+            Role::B if weights.is_some() => {
+                Some(Problem { operation: Operation::Decode, weights, ..Problem::copy(from.transposed(), to.transposed()) })
+            }
+            _ if has_order(&self.problem) => Some(Problem { weights, ..Problem::copy(from, to) }),
+            _ => normalise(Problem::copy(from, to)),
+        }
+    }
+
     /// One pass, or else two after the `scales` are cleared.
     fn quantizing_steps(&self, scales: &Operand<'a>, lists: &Lists<'_>) -> Result<Vec<Step<'a>>, Error> {
         let mut steps = vec![Step::new(&self.planner, &self.problem, self.candidate, lists)?];
@@ -85,11 +97,11 @@ impl<'a> KernelPlan<'a> {
                 // A copy stays good for as long as the panels need the same part of its input.
                 let [_, row, col, _] = panel.place;
                 let is_stale = if role == Role::A { tiling.counts()[dim::M] > 1 || col == 0 } else { row == 0 };
-                let (layout, _) = copy_of(input, role, along_k).ok_or_else(|| no_kernel(&self.problem))?;
+                let (layout, _) = copy_of(&self.problem, input, role, along_k).ok_or_else(|| no_kernel(&self.problem))?;
                 let copy = Operand { address: free, ..layout };
                 // The product conjugates the copy, so the copy must not.
                 let [from, to] = [*input, copy].map(|operand| Operand { conjugate: false, ..operand });
-                if let Some(copying) = normalise(Problem::copy(from, to)).filter(|_| is_stale) {
+                if let Some(copying) = self.copying(role, from, to).filter(|_| is_stale) {
                     let step = geam(copying, 1)?;
                     if !steps.last_mut().is_some_and(|last| !last.writes_c && last.join(&step)) {
                         steps.push(step);
@@ -97,6 +109,7 @@ impl<'a> KernelPlan<'a> {
                 }
                 (*input, free) = (copy, free + bytes);
             }
+            product.weights = product.weights.filter(|_| copy_bytes[1] == 0);
             // With split-K the product writes plain accumulators to scratch, and a further step is its epilogue.
             let last = if self.candidate.split_k > 1 {
                 let (layout, _) = partials(&product, self.candidate.split_k).ok_or_else(|| no_kernel(&product))?;

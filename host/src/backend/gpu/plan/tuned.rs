@@ -9,6 +9,7 @@ use oxgemm_core::{ElementType, Types};
 
 use super::candidate::{Candidate, KernelConfig};
 use super::scaling::Scaling;
+use super::weights::WeightKind;
 use super::steps::KernelPlan;
 use super::tensor::Tensor;
 use super::{Overrides, Planner};
@@ -44,6 +45,7 @@ struct Kind {
     /// Whether it is a product with a beta.
     is_update: bool,
     scaling: Option<Scaling>,
+    weights: Option<WeightKind>,
     extent: [u64; 3],
     depth: Option<u64>,
     /// Whether A, B and C lie column by column, and whether their lines are contiguous and aligned.
@@ -59,6 +61,7 @@ impl Kind {
             permits_tf32: problem.permits_tf32(),
             is_update: problem.depth().is_some() && problem.beta != ScalarArg::ZERO,
             scaling: Scaling::of(problem),
+            weights: WeightKind::of(problem),
             extent: problem.extent(),
             depth: problem.depth(),
             layouts: [Role::A, Role::B, Role::C].map(|role| problem.get(role).map(layout)),

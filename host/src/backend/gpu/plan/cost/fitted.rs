@@ -15,6 +15,8 @@ unaligned { launch: 1890.0, pdl_launch: 747.0, min_line: 8.24, straddle: 1.11, m
   odd_store: 0.482, warp: 151.0, step_latency: 980.0, k_latency: 6.76, byte_latency: 0.0102, row_latency: 3.24,
   epilogue: 7500.0, addend: 0.573, exposed: 0.733 }
 decode { launch: 3560.0, run: 404.0, step_latency: 1590.0, wave: 2180.0, exposed: 0.478 }
+weights { launch: 3500.0, sm90_issue: 0.5, sm90_rate: 1900.0, hmma_issue: 0.45, hmma_rate: 1100.0, dot_issue: 2.0, stall: 4.0,
+  tile: 1200.0, store: 0.08, reduce: 400.0, reduce_block: 150.0, step_latency: 700.0, l2_rate: 30.0, unpack: 4.0 }
 sums { wait: 173.0, add: 0.46, column: 3.36, convert: 1.25 }
 multistage { launch: 2070.0, wait: 167.0, prologue: 0.134, min_line: 100.0, straddle: 1.21, copy_rate: 77.5,
   complex_copy: 0.724, barrier: 418.0, exposed: 0.125, store_rate: 171.0, scalar_store: 0.0414, reduce_rate: 97.7,

@@ -9,6 +9,7 @@ mod multistage;
 mod network;
 mod sm90;
 mod unaligned;
+mod weights;
 
 use oxgemm_core::kernel::{
     Access, BLOCK_THREADS, Family, InputConfig, REDUCE_TOGETHER, SYSTEM_BYTES, SmemLayout, Variant, reduce_groups,
@@ -18,6 +19,7 @@ use oxgemm_core::{ElementType, Types};
 
 use self::constants::Constants;
 use self::network::Network;
+use self::weights::WeightCost;
 use super::quantize::QuantizeTiling;
 use super::{Candidate, DeviceProps, Packed, Planner, Repack, Scaling, access};
 
@@ -44,6 +46,7 @@ pub struct Model<'a> {
     /// The instructions that activate and round a result, if it is stored so and if not.
     post_ops: [f64; 2],
     scaling: Option<Scaling>,
+    weights: Option<WeightCost>,
 }
 
 /// What a candidate asks of its blocks.
@@ -99,6 +102,7 @@ impl Model<'_> {
         let fma_cost = ratio * if props.capability <= 80 { 2 } else { 1 } * if types.a.is_complex() { 4 } else { 1 };
         let (uses_beta, bytes) =
             (problem.beta != ScalarArg::ZERO, |it: &Operand<'_>| it.elements() as f64 * f64::from(it.element.size()));
+        let weights = problem.weights.map(WeightCost::of);
         // These are counted, not fitted. A multiply-add in `f64` takes longer.
         let activation = if problem.post_ops.activation.is_some() { [12.0, 36.0 * f64::from(ratio)] } else { [0.0; 2] };
         let rounding = if problem.post_ops.rng.is_some() { 30.0 } else { 0.0 };
@@ -110,7 +114,7 @@ impl Model<'_> {
             types,
             output: c.element,
             sizes: [types.a, c.element, types.accumulator].map(|element| element.size().into()),
-            bytes: bytes(a) + bytes(b) + bytes(c) * if uses_beta { 2.0 } else { 1.0 },
+            bytes: bytes(a) + bytes(b) * weights.map_or(1.0, |it| it.bytes) + bytes(c) * if uses_beta { 2.0 } else { 1.0 },
             fma_cost: fma_cost.into(),
             alignments: [a, b, c].map(alignment),
             k_major: [!a.is_column_major(), b.is_column_major()],
@@ -119,6 +123,7 @@ impl Model<'_> {
                 .map(|is_swapped| access::async_store(problem, is_swapped, Access::Tma).is_some()),
             post_ops: activation.map(|instructions| instructions + rounding),
             scaling: Scaling::of(problem),
+            weights,
         }
     }
 
@@ -133,6 +138,9 @@ impl Model<'_> {
     fn correction(&self, network: &Network, candidate: &Candidate, repack: &Repack, clocks: f64) -> f64 {
         // A swapped kernel has several widths and takes half as long again to compile, so it loses near ties.
         let handicap = if candidate.is_swapped { 1.015 } else { 1.0 };
+        if self.weights.is_some() {
+            return 1.0;
+        }
         handicap * network.factor(&self.features(candidate, repack, clocks))
     }
 
@@ -155,13 +163,21 @@ impl Model<'_> {
         // Two copies of 16-bit inputs share a launch.
         let second = if self.types.a.is_half() { c.joined } else { c.second };
         let launches = entries * down * across * (c.launch + if a.min(b) > 0.0 { second } else { 0.0 });
-        if bytes == 0.0 { 0.0 } else { launches + 2.0 * bytes / f64::from(self.props.memory_bytes) }
+        let (mut moved, mut decoding) = (2.0 * bytes, 0.0);
+        if let Some(WeightCost { bytes, instructions }) = self.weights {
+            let count = entries * across * b / self.sizes[0];
+            moved -= count * (self.sizes[0] - bytes);
+            decoding = count * (instructions + self.constants.weights.unpack) / f64::from(128 * self.props.multiprocessors);
+        }
+        if bytes == 0.0 { 0.0 } else { launches + decoding.max(moved / f64::from(self.props.memory_bytes)) }
     }
 
     fn grid<'g>(&'g self, candidate: &'g Candidate, repack: &'g Repack) -> Grid<'g> {
         let Candidate { variant, cluster: [.., cluster_k], split_k, is_swapped, .. } = *candidate;
         let (model, panel) =
             (if is_swapped { self.swapped() } else { *self }, candidate.product_extent(repack.panel()));
+        let unpacked = self.weights.filter(|_| !variant.has_weights()).map_or(0.0, |it| self.sizes[0] - it.bytes);
+        let model = Model { bytes: model.bytes + unpacked * (repack.copy_bytes[1] as f64 / self.sizes[0]), ..model };
         let is_copied = [0, 1].map(|input| repack.copy_bytes[input ^ usize::from(is_swapped)] > 0);
         let in_scratch = [is_copied[0], is_copied[1], split_k > 1];
         let blocks = candidate.tiles(repack.panel()) as f64 * f64::from(split_k * candidate.cluster_len());
@@ -189,11 +205,12 @@ impl Model<'_> {
     pub fn multiplying(&self, candidate: &Candidate, repack: &Repack) -> f64 {
         let (Candidate { variant, split_k, .. }, grid) = (*candidate, self.grid(candidate, repack));
         let (panel, sms) = (grid.panel, f64::from(self.props.multiprocessors));
-        let product = match (variant.multistage(), variant.family) {
-            (Some(multistage), _) => grid.multistage(multistage),
-            (_, Family::Sm90) => grid.sm90(),
-            (_, Family::Decode) => grid.decode(),
-            (_, Family::Unaligned) => grid.unaligned(),
+        let product = match (self.weights.filter(|_| variant.has_weights()), variant.multistage(), variant.family) {
+            (Some(cost), ..) => grid.with_weights(cost),
+            (_, Some(multistage), _) => grid.multistage(multistage),
+            (.., Family::Sm90) => grid.sm90(),
+            (.., Family::Decode) => grid.decode(),
+            (.., Family::Unaligned) => grid.unaligned(),
             _ => grid.gemv(),
         };
         // Wider accumulators have other reduction tiles, so their stores are fitted apart.
@@ -315,7 +332,7 @@ pub fn summing(candidate: &Candidate, problem: &Problem<'_>, planner: &Planner) 
             (packed.tiles(extent), elements * if is_wide { 12 } else { 20 })
         }
         Family::Quantize => (QuantizeTiling::of(problem)?.0.count(extent)?, 1),
-        Family::Realign => (tiles, m * n),
+        Family::Realign | Family::Unpack | Family::Reorder => (tiles, m * n),
         Family::Stream if problem.a.iter().chain(&problem.b).any(Operand::is_column_major) => (tiles, 32 * m * n),
         Family::Stream => (tiles, 4 * m * n),
         _ => (tiles, 8 * m * n),
