@@ -1,8 +1,8 @@
 //! One entry point for each row of the variant table.
 
 use oxgemm_core::kernel::{
-    BLOCK_THREADS, InputCopies, InputScales, Multistage, PackedTile, Params, QuantizeTile, Sm90, Sm90Params, WeightParams, decoding, fma, hmma,
-    imma, vector_len, wide,
+    BLOCK_THREADS, InputCopies, InputScales, Multistage, PackedTile, Params, QuantizeTile, Sm90, Sm90Params,
+    WeightParams, decoding, fma, hmma, imma, vector_len, wide,
 };
 use oxgemm_core::types::{Byte, Half};
 use oxgemm_core::{Storable, c32, c64, variant_table};

@@ -39,7 +39,8 @@ pub unsafe fn run<const M: u32, const N: u32>(params: &Params, weights: &WeightP
     const { assert!(M == TILE_ROWS && N == BLOCK_THREADS / WARP * TILE_COLS, "each warp takes a tile") };
     launch_dependents();
     let (corner, within) = (params.scheduler.corner(block_idx_x().into()), lane() / ROW_LANES);
-    let (c, first) = (Window::new(&params.epilogue.c, [params.m, params.n], corner), first_row(weights, &params.a, corner.entry));
+    let (c, first) =
+        (Window::new(&params.epilogue.c, [params.m, params.n], corner), first_row(weights, &params.a, corner.entry));
     let (start, [rows, cols]) = (warp_idx() * TILE_COLS, c.clip(M, N));
     wait_for_previous_kernel();
     let mut row = corner.row + u64::from(within);
@@ -59,7 +60,8 @@ pub unsafe fn run<const M: u32, const N: u32>(params: &Params, weights: &WeightP
             for i in (0..4).filter(|_| input_config().has_order()) {
                 let (exists, size) = (within < rows && col(i) < cols, output_size::<f32>());
                 let ahead = col_at(weights, first, corner.col + u64::from(col(i)), exists) as i64 - corner.col as i64;
-                let address = c.address_of_size([within, 0], size).wrapping_add_signed(ahead * c.col_stride * i64::from(size));
+                let address =
+                    c.address_of_size([within, 0], size).wrapping_add_signed(ahead * c.col_stride * i64::from(size));
                 store_like_c(exists, address, decoded[i]);
             }
         });

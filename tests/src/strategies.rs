@@ -8,7 +8,9 @@ use proptest::option;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::{Batching, Bias, Case, Data, Fused, Given, GroupList, Linear, Operation, Pitch, Placement, QuantizeCase, Scaling};
+use crate::{
+    Batching, Bias, Case, Data, Fused, Given, GroupList, Linear, Operation, Pitch, Placement, QuantizeCase, Scaling,
+};
 
 /// How inputs may lie in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,29 +137,36 @@ impl Space {
         let beta = prop_oneof![scalar(), Just(c64::ZERO)];
         let data = select(vec![Data::Integers, Data::Random]);
         let (weights, has_tiles) = ((!self.formats.is_empty()).then(|| weights(self.formats)), self.has_tiles);
-        let plain = (select(self.operations), types, sizes, batch, placements, alpha, beta, given, data, any::<u64>(), scaling)
-            .prop_map(
-                move |(operation, types, [m, n, k], batch, placements, alpha, beta, given, data, seed, scaling)| Case {
-                    operation,
-                    types,
-                    m,
-                    n,
-                    k: k + self.least_depth,
-                    batch,
-                    placements: placements.into(),
-                    alpha,
-                    beta,
-                    given,
-                    precision: self.precision,
-                    fused: Fused::default(),
-                    scaling,
-                    weights: None,
-                    data,
-                    seed,
-                },
-            );
+        let plain =
+            (select(self.operations), types, sizes, batch, placements, alpha, beta, given, data, any::<u64>(), scaling)
+                .prop_map(
+                    move |(operation, types, [m, n, k], batch, placements, alpha, beta, given, data, seed, scaling)| {
+                        Case {
+                            operation,
+                            types,
+                            m,
+                            n,
+                            k: k + self.least_depth,
+                            batch,
+                            placements: placements.into(),
+                            alpha,
+                            beta,
+                            given,
+                            precision: self.precision,
+                            fused: Fused::default(),
+                            scaling,
+                            weights: None,
+                            data,
+                            seed,
+                        }
+                    },
+                );
         let Some(weights) = weights else { return plain.boxed() };
-        (plain, weights).prop_map(move |(case, weights)| if has_tiles { in_tiles(case, weights) } else { case.with_weights(weights) }).boxed()
+        (plain, weights)
+            .prop_map(
+                move |(case, weights)| if has_tiles { in_tiles(case, weights) } else { case.with_weights(weights) },
+            )
+            .boxed()
     }
 
     /// The cases, each with any of the fused settings.
@@ -221,7 +230,10 @@ pub fn weights(formats: Vec<Format>) -> impl Strategy<Value = Linear> {
 /// `case` with the nearest `weights` that the tensor cores can take: they need little padding, and at most one order.
 fn in_tiles(case: Case, Linear { format, block: [rows, cols], list }: Linear) -> Case {
     let list = if list == GroupList::Shuffled && case.batch == [1; 3] { list } else { GroupList::None };
-    let (n, k) = (if case.n < 80 { case.n.next_multiple_of(8) } else { case.n }, if case.k < 1024 { case.k.next_multiple_of(128) } else { case.k });
+    let (n, k) = (
+        if case.n < 80 { case.n.next_multiple_of(8) } else { case.n },
+        if case.k < 1024 { case.k.next_multiple_of(128) } else { case.k },
+    );
     Case { n, k, ..case }.with_weights(Linear { format, block: [rows, cols.max(32)], list })
 }
 

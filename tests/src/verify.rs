@@ -188,7 +188,14 @@ fn verify_as<T: Element, O: OutputOf<T>>(
     let scales = &[case.scale(0, &mut a_values), case.scale(1, &mut b_values)];
 
     let weights = case.sample_weights(&mut b_values);
-    let buffers = Buffers { placed: &placed, inputs: [&a, &b], scales, weights: weights.as_ref(), c: &mut c, fused: [&addend, &bias] };
+    let buffers = Buffers {
+        placed: &placed,
+        inputs: [&a, &b],
+        scales,
+        weights: weights.as_ref(),
+        c: &mut c,
+        fused: [&addend, &bias],
+    };
     let plan = run(buffers).map_err(|error| error.to_string())?.to_string();
 
     // Hopper's FP8 sums err by up to 2⁻¹⁰ of the terms' magnitudes, as so many terms could in `f32`.

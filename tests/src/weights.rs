@@ -53,7 +53,8 @@ impl Linear {
     /// If they cannot have it.
     pub fn sample(&self, shape @ [_, k]: [usize; 2], data: Data, seed: u64) -> SampleWeights {
         let mut sample = SampleWeights::new(self.format, shape, self.block, data == Data::Integers, seed).unwrap();
-        let (mut rng, mut list) = (SmallRng::seed_from_u64(seed), Vec::from_iter((0..k).map(|col| (col / self.block[1]) as i32)));
+        let (mut rng, mut list) =
+            (SmallRng::seed_from_u64(seed), Vec::from_iter((0..k).map(|col| (col / self.block[1]) as i32)));
         match self.list {
             GroupList::None => return sample,
             GroupList::Shuffled => list.shuffle(&mut rng),
@@ -83,7 +84,8 @@ impl Samples {
 /// # Panics
 /// If it fails.
 pub fn decoded(weights: &Weights) -> Vec<f32> {
-    let ([entries, n, k], rows) = ([weights.entries(), weights.rows(), weights.cols()], Vec::from_iter(0..weights.rows() as u32));
+    let ([entries, n, k], rows) =
+        ([weights.entries(), weights.rows(), weights.cols()], Vec::from_iter(0..weights.rows() as u32));
     let (mut values, layout) = (vec![0.0; entries * n * k], Layout::row_major(n, k).batch(entries, (n * k) as isize));
     let rows = MatRef::new(&rows, Layout::row_major(1, n)).unwrap();
     weights.decode_rows(rows, MatMut::new(&mut values, layout).unwrap()).run(&Cpu::new()).unwrap();
@@ -99,7 +101,8 @@ impl Case {
 
     /// Draws any weights, and sets the `values` of B to their transpose.
     pub(crate) fn sample_weights(&self, values: &mut [c64]) -> Option<Samples> {
-        let (weights, Self { n, k, data, seed, .. }, entries) = (self.weights?, *self, self.batch.iter().product::<usize>());
+        let Self { n, k, data, seed, .. } = *self;
+        let (weights, entries) = (self.weights?, self.batch.iter().product::<usize>());
         let [parts, splits] = match self.placements[1].batching {
             _ if entries == 0 => [1, 1],
             Batching::Shared | Batching::Grouped => [1, 1],

@@ -22,7 +22,8 @@ pub fn library(all: &str) -> Result<String> {
         // The body's registers hide the caller's of the same names, so values pass through a scope in between.
         let (mut before, mut after, results) = (String::new(), String::new(), store.find_iter(&body).count());
         for (_, [bits, _, number]) in load.captures_iter(&body).map(|found| found.extract()) {
-            before += &format!(".reg .{bits} in{number}; mov.{bits} in{number},#{}#;", number.parse::<usize>()? + results);
+            before +=
+                &format!(".reg .{bits} in{number}; mov.{bits} in{number},#{}#;", number.parse::<usize>()? + results);
         }
         for found in store.captures_iter(&body) {
             let (bits, offset) = (&found[1], found.get(2).map_or("", |it| it.as_str()));

@@ -86,7 +86,11 @@ fn configs(variant: &Variant, input: ElementType) -> Vec<(&'static str, InputCon
 }
 
 /// The same for a kernel that reads weights: in the commonest format, in that which takes the most registers, and others.
-fn configs_for_weights(variant: &Variant, plain: EpilogueConfig, input: ElementType) -> Vec<(&'static str, InputConfig, EpilogueConfig)> {
+fn configs_for_weights(
+    variant: &Variant,
+    plain: EpilogueConfig,
+    input: ElementType,
+) -> Vec<(&'static str, InputConfig, EpilogueConfig)> {
     let base = InputConfig::sm90(variant.family == Family::Sm90, [true; 2]);
     let of = |source_format: Format, is_folded: bool, order: u64| {
         let format = TileFormat { is_folded, ..TileFormat::of(source_format, 32).expect("it has tiles") };
@@ -107,7 +111,9 @@ fn configs_for_weights(variant: &Variant, plain: EpilogueConfig, input: ElementT
     }
     match variant.family {
         Family::Sm90 => configs.push((".cluster", of(Format::Awq, true, 0).with_cluster_k(2), plain)),
-        Family::Gemv | Family::Unpack => configs.extend([(".ordered", of(Format::Gptq, true, 8), plain), (".source", base, plain)]),
+        Family::Gemv | Family::Unpack => {
+            configs.extend([(".ordered", of(Format::Gptq, true, 8), plain), (".source", base, plain)])
+        }
         _ => {}
     }
     configs

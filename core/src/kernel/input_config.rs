@@ -87,7 +87,10 @@ impl InputConfig {
     /// The shape of those.
     #[inline]
     pub fn tile_shape(self) -> TileShape {
-        TileShape { code_words: self.0 >> Self::CODE_WORDS_SHIFT & 15, scale_words: self.0 >> Self::SCALE_WORDS_SHIFT & 7 }
+        TileShape {
+            code_words: self.0 >> Self::CODE_WORDS_SHIFT & 15,
+            scale_words: self.0 >> Self::SCALE_WORDS_SHIFT & 7,
+        }
     }
 
     /// Their format's [`shares_scale`](crate::weights::TileFormat::shares_scale).

@@ -95,7 +95,8 @@ impl Multistage {
         assert!(min(m, n) * k >= threads * piece, "every thread needs a piece to copy");
         let layouts =
             [SmemTile::both(block_config.atom, size, [m, k]), SmemTile::both(block_config.atom, size, [n, k])];
-        let bytes = [k * layouts[0][0].strides[0], if block_config.atom.stages_b() { k * layouts[1][0].strides[0] } else { 0 }];
+        let bytes =
+            [k * layouts[0][0].strides[0], if block_config.atom.stages_b() { k * layouts[1][0].strides[0] } else { 0 }];
         let slab_pitch = skewed(n * acc_size, if acc_size == 16 { CHUNK } else { 8 * acc_size });
         Self {
             block_config,

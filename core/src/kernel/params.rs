@@ -1,11 +1,11 @@
 //! What the host passes to a kernel. Every kernel takes the same [`Params`], so a new setting is a new field.
 
-use crate::types::Divisor;
 use super::scheduler::Scheduler;
 use super::smem::SmemLayout;
 use crate::c64;
 use crate::epilogue::{Axpby, RngCounter};
 use crate::problem::{BATCH_AXES, Batch, ScalarArg};
+use crate::types::Divisor;
 
 /// How a kernel moves an operand's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

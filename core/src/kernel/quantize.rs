@@ -1,8 +1,8 @@
 //! The tiles of the kernel that quantises.
 
-use crate::types::Divisor;
 use super::input_config::InputConfig;
 use super::scales::ScaleMatrix;
+use crate::types::Divisor;
 
 /// What one launch does. Blocks that are larger than a tile take the last two, in turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

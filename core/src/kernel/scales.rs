@@ -1,9 +1,9 @@
 //! How kernels find the scales of 8-bit inputs.
 
 use super::block::WARP;
-use crate::types::Divisor;
 use super::params::Entries;
 use crate::problem::{Blocks, Scales};
+use crate::types::Divisor;
 
 /// The way from a row or a column of a matrix to its scale.
 #[derive(Clone, Copy, Debug)]

@@ -3,7 +3,9 @@
 //! It yields the kernels' entry points, the descriptors that the planner chooses from, and the embedded PTX.
 
 use super::atom::{BlockConfig, decoding, fma, hmma, imma, wide};
-use super::block::{BLOCK_THREADS, MOST_CLUSTER_K, PACKED_BYTES, REDUCE_BYTES, WARP, transpose_tile_bytes, unpack_pitch};
+use super::block::{
+    BLOCK_THREADS, MOST_CLUSTER_K, PACKED_BYTES, REDUCE_BYTES, WARP, transpose_tile_bytes, unpack_pitch,
+};
 use super::multistage::Multistage;
 use super::quantize::QuantizeTile;
 use super::sm90::Sm90;
@@ -348,7 +350,12 @@ impl Variant {
     const fn with_b(self, b: ElementType) -> Self {
         let ([m, n, _], types) = (self.tile, Types { b, ..self.types });
         match self.family {
-            Family::Gemv => Self { types, shared_bytes: BLOCK_THREADS / WARP * m * n * 4, resident_blocks: if m > 1 { 2 } else { 3 }, ..self },
+            Family::Gemv => Self {
+                types,
+                shared_bytes: BLOCK_THREADS / WARP * m * n * 4,
+                resident_blocks: if m > 1 { 2 } else { 3 },
+                ..self
+            },
             _ => Self { types, ..self },
         }
     }

@@ -113,7 +113,19 @@ impl<'a> Problem<'a> {
     pub fn copy(a: Operand<'a>, c: Operand<'a>) -> Self {
         let (alpha, beta, post_ops) = (ScalarArg::ONE, ScalarArg::ZERO, PostOps::default());
         let (operation, scales) = (Operation::Geam, [None; 2]);
-        Self { operation, a: Some(a), b: None, scales, weights: None, addend: None, bias: None, c, alpha, beta, post_ops }
+        Self {
+            operation,
+            a: Some(a),
+            b: None,
+            scales,
+            weights: None,
+            addend: None,
+            bias: None,
+            c,
+            alpha,
+            beta,
+            post_ops,
+        }
     }
 
     /// `C = A·B`, with every bit of the inputs kept.
@@ -234,7 +246,9 @@ impl<'a> Problem<'a> {
     #[inline]
     pub fn epilogue_scalars(&self) -> Axpby<ScalarArg> {
         match (self.operation, &self.a, &self.b) {
-            (Operation::Gemm { .. } | Operation::Quantize | Operation::Decode, ..) => Axpby { alpha: self.alpha, beta: self.beta },
+            (Operation::Gemm { .. } | Operation::Quantize | Operation::Decode, ..) => {
+                Axpby { alpha: self.alpha, beta: self.beta }
+            }
             (Operation::Geam, _, Some(_)) => Axpby { alpha: ScalarArg::ONE, beta: ScalarArg::ZERO },
             (Operation::Geam, Some(_), None) => Axpby { alpha: ScalarArg::ONE, beta: self.beta },
             (Operation::Geam, None, None) => Axpby { alpha: ScalarArg::ZERO, beta: self.beta },

@@ -29,7 +29,11 @@ pub fn expand(module: &str, library: &str, key: KernelKey) -> Result<String, Str
         }
         let heading = format!("{DEFINE}{}\n", name.replace(FORMAT, &format));
         let block = library.split_once(&heading)?.1.split(DEFINE).next()?;
-        let marked = results.split(',').chain(arguments.split(',')).enumerate().map(|(number, register)| (format!("#{number}#"), register));
+        let marked = results
+            .split(',')
+            .chain(arguments.split(','))
+            .enumerate()
+            .map(|(number, register)| (format!("#{number}#"), register));
         Some(marked.fold(String::from(block), |block, (mark, register)| block.replace(&mark, register)))
     };
     let mut text = String::with_capacity(module.len());

@@ -30,7 +30,8 @@ pub enum GgufType {
 impl GgufType {
     /// Internal, and exempt from the compatibility promise.
     #[doc(hidden)]
-    pub const ALL: [Self; 8] = [Self::Q4_0, Self::Q4_1, Self::Q5_0, Self::Q5_1, Self::Q8_0, Self::Q4K, Self::Q5K, Self::Q6K];
+    pub const ALL: [Self; 8] =
+        [Self::Q4_0, Self::Q4_1, Self::Q5_0, Self::Q5_1, Self::Q8_0, Self::Q4K, Self::Q5K, Self::Q6K];
 }
 
 /// How a checkpoint stores weights. The first eight are those of [`GgufType`], and the 8-bit ones have `f32` scales.

@@ -72,7 +72,8 @@ impl Fragment {
                     for (half, quad) in quads.into_iter().enumerate() {
                         let (word, turn) = low_bits_place(low_bits, group, half);
                         first[group] |= (quad >> low_bits & 15 * EACH_BYTE).rotate_left(3 + 4 * half as u32);
-                        second[word] |= ((quad & ((1 << low_bits) - 1) * EACH_BYTE) << (3 - low_bits)).rotate_left(turn);
+                        second[word] |=
+                            ((quad & ((1 << low_bits) - 1) * EACH_BYTE) << (3 - low_bits)).rotate_left(turn);
                     }
                 }
             }

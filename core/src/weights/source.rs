@@ -121,9 +121,7 @@ impl SourceRow {
             Format::Q5K => nibble(48, 32) | bits(16 + i % 32, i / 32, 1) << 4,
             Format::Q6K => nibble(0, 64) | bits(128 + i / 128 * 32 + i % 32, i / 32 % 4 * 2, 2) << 4,
             Format::Awq => self.nibble_across::<I>(self.values, col),
-            Format::Gptq => {
-                I::read::<u32>(self.values + 4 * (col / 8 * self.rows + self.row)) >> (col % 8 * 4) & 15
-            }
+            Format::Gptq => I::read::<u32>(self.values + 4 * (col / 8 * self.rows + self.row)) >> (col % 8 * 4) & 15,
             Format::Mxfp4 => nibble(0, 1),
             Format::I8 => bits(i, 0, 8) ^ 128,
             Format::E4M3 | Format::E5M2 => bits(i, 0, 8),
@@ -152,7 +150,13 @@ impl SourceRow {
                     true => [scale & 63, offset & 63],
                     false => [scale >> 6 << 4 | nibbles & 15, offset >> 6 << 4 | nibbles >> 4],
                 };
-                Scaling { zero: 0, scale: half(block), sub_scale: sub_scale as i32, offset: -half(block + 2), sub_offset }
+                Scaling {
+                    zero: 0,
+                    scale: half(block),
+                    sub_scale: sub_scale as i32,
+                    offset: -half(block + 2),
+                    sub_offset,
+                }
             }
             Format::Q6K => {
                 Scaling { sub_scale: (byte(block + 192 + i / 16) as i8).into(), ..Scaling::new(32, half(block + 208)) }

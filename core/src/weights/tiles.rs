@@ -105,7 +105,11 @@ impl TileFormat {
             Format::F16 | Format::Bf16 | Format::F32 => return None,
         };
         let fits = run_len >= GROUP_COLS as u64 || matches!(scales, Scales::SubScales);
-        if fits { Some(Self { codes, scales, shares_scale: run_len >= TILE_COLS as u64, is_folded: true }) } else { None }
+        if fits {
+            Some(Self { codes, scales, shares_scale: run_len >= TILE_COLS as u64, is_folded: true })
+        } else {
+            None
+        }
     }
 
     /// How much of each a tile has.
@@ -143,7 +147,12 @@ impl TileShape {
     pub const fn offsets(self, lane: u32) -> [u32; 4] {
         let ([first, second, third, _], row, lanes) = (self.vector_words(), lane / ROW_LANES, TILE_ROWS * ROW_LANES);
         let scales = (first + second) * lanes;
-        [4 * first * lane, 4 * (first * lanes + second * lane), 4 * (scales + third * row), 4 * (scales + third * TILE_ROWS + row)]
+        [
+            4 * first * lane,
+            4 * (first * lanes + second * lane),
+            4 * (scales + third * row),
+            4 * (scales + third * TILE_ROWS + row),
+        ]
     }
 
     /// The bytes of a tile, which are whole sectors.

@@ -26,7 +26,8 @@ pub struct Plan {
 impl Plan {
     pub fn new(problem: &Problem<'_>, library: Library, threads: Threads<'_>) -> Self {
         let (shape, entries) = (problem.c.shape().map(|len| len as usize), problem.c.batch.entries());
-        let grid = Grid { shape, block: [0, 1].map(|axis| even_chunk(shape[axis], DECODED_BLOCK[axis], 16).min(shape[axis])) };
+        let grid =
+            Grid { shape, block: [0, 1].map(|axis| even_chunk(shape[axis], DECODED_BLOCK[axis], 16).min(shape[axis])) };
         let decoding = grid.block.map(|len| 2.0 / len as f64).iter().sum::<f64>();
         let cycles = problem.work() as f64 * (1.0 / library.multiply_adds(ElementType::F32) + decoding);
         Self { grid, workers: (threads.count_for(cycles) as u64).min(entries * grid.len()) as usize }

@@ -60,7 +60,13 @@ unsafe fn decode<Q: Quantized>(from: Matrix, to: Matrix, [rows, cols]: [usize; 2
 ///
 /// # Safety
 /// The inputs and their scales must be readable, and `acc` have contiguous rows of `f32`.
-pub unsafe fn accumulate(library: Library, product: &Product, scales: [InputScales; 2], origin: [usize; 2], acc: Matrix) {
+pub unsafe fn accumulate(
+    library: Library,
+    product: &Product,
+    scales: [InputScales; 2],
+    origin: [usize; 2],
+    acc: Matrix,
+) {
     let [m, n, k] = product.lens;
     let (depth, pitch) = (k.min(DECODED_BLOCK[2]), padded(n * SIZE));
     let a_pitch = padded(depth * SIZE);

@@ -42,7 +42,8 @@ impl Plan {
     /// # Safety
     /// As for [`crate::Plan::run`]. The rows in the list must exist.
     pub unsafe fn run(&self, problem: &Problem<'_>, library: Library, threads: Threads<'_>) {
-        let (Some(StoredWeights::Source(source)), Some(weights), Some(list)) = (problem.weights, &problem.a, &problem.b)
+        let (Some(StoredWeights::Source(source)), Some(weights), Some(list)) =
+            (problem.weights, &problem.a, &problem.b)
         else {
             unreachable!("the CPU decodes listed rows of a source");
         };

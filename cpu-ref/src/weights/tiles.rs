@@ -28,7 +28,13 @@ impl TileRow {
     /// # Safety
     /// The row must be readable, and `first` exist.
     #[inline(always)]
-    unsafe fn read(source: &Source, row: SourceRow, first: u64, format: TileFormat, col_at: impl Fn(u64) -> u64) -> Self {
+    unsafe fn read(
+        source: &Source,
+        row: SourceRow,
+        first: u64,
+        format: TileFormat,
+        col_at: impl Fn(u64) -> u64,
+    ) -> Self {
         let start = |group: usize| first + group as u64 * u64::from(GROUP_COLS);
         let (cols, scaling) = (source.cols, |col: u64| row.scaling::<HostInstructions>(col, source.block_of(col)));
         let mut scalings = [[Scaling::new(0, 0.0); 2]; GROUPS];
@@ -59,7 +65,8 @@ impl TileRow {
         let scalings = Fragment::encode_scalings(format, &self.scalings);
         for lane in row * ROW_LANES..(row + 1) * ROW_LANES {
             let codes = self.codes.each_ref().map(|group| from_fn(|i| group[fragment_col(lane, i) as usize]));
-            let (Fragment(vectors), offsets) = (Fragment::encode(format, codes, scalings), format.shape().offsets(lane));
+            let (Fragment(vectors), offsets) =
+                (Fragment::encode(format, codes, scalings), format.shape().offsets(lane));
             for ((vector, len), offset) in vectors.into_iter().zip(format.shape().vector_words()).zip(offsets) {
                 let words = tile[offset as usize..][..4 * len as usize].as_chunks_mut().0;
                 words.iter_mut().zip(vector).for_each(|(to, word)| *to = word.to_le_bytes());

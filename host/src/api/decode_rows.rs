@@ -70,7 +70,12 @@ impl<T, S> DecodeRows<'_, T, S> {
 
     fn check<R>(&self, then: impl FnOnce(&Call<'_>) -> Result<R, Error>) -> Result<R, Error> {
         let (weights, scalars) = (self.weights.view(None), [ScalarSetting::ONE, ScalarSetting::ZERO]);
-        let request = Settings::NONE.request(Operation::Decode, [Some(&weights), Some(&self.rows.view)], &self.out.view, scalars)?;
+        let request = Settings::NONE.request(
+            Operation::Decode,
+            [Some(&weights), Some(&self.rows.view)],
+            &self.out.view,
+            scalars,
+        )?;
         Request { weights: Some(&self.weights.stored), ..request }.check(then)
     }
 }

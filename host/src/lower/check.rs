@@ -73,7 +73,9 @@ impl<'a> Request<'_, 'a> {
             a: operand(Role::A),
             b: operand(Role::B),
             scales: [scales(0, Role::AScales), scales(1, Role::BScales)],
-            weights: self.weights.filter(|_| views.iter().flatten().any(|it| it.operand.element == ElementType::Weight)),
+            weights: self
+                .weights
+                .filter(|_| views.iter().flatten().any(|it| it.operand.element == ElementType::Weight)),
             addend: operand(Role::Addend),
             bias: operand(Role::Bias),
             c,
@@ -85,7 +87,9 @@ impl<'a> Request<'_, 'a> {
         let is_empty_list = views.into_iter().flatten().any(|view| view.is_empty_list());
         if let (Operation::Quantize, [Some(scales), _]) = (self.operation, self.scales) {
             self.check_quantizing(scales, &problem)?;
-        } else if let (Operation::Decode, Some(a), Some(list), false) = (self.operation, &problem.a, &problem.b, is_empty_list) {
+        } else if let (Operation::Decode, Some(a), Some(list), false) =
+            (self.operation, &problem.a, &problem.b, is_empty_list)
+        {
             weights::check_decoding([a, list, &c])?;
             check_sizes(&problem)?;
             if self.has_host_weights() && c.elements() > 0 {

@@ -53,7 +53,11 @@ impl Draws {
     /// A scale of about that `size`, or else a power of two near 1, of either sign.
     fn scale(&mut self, size: f32) -> f32 {
         let bits = self.bits();
-        let size = if self.are_exact { [1.0, 0.5][bits as usize / 2 % 2] } else { size * (1.0 + (bits >> 9) as f32 / 8388608.0) };
+        let size = if self.are_exact {
+            [1.0, 0.5][bits as usize / 2 % 2]
+        } else {
+            size * (1.0 + (bits >> 9) as f32 / 8388608.0)
+        };
         if bits.is_multiple_of(2) { size } else { -size }
     }
 
@@ -78,7 +82,9 @@ impl Draws {
             Format::Q8_0 => (&[(0, 0.004)], 0..0, 0),
             _ => (&[(0, 0.03)], 0..0, 0),
         };
-        halves.iter().for_each(|&(at, size)| block[at..at + 2].copy_from_slice(&f16::from_f32(self.scale(size)).to_le_bytes()));
+        halves
+            .iter()
+            .for_each(|&(at, size)| block[at..at + 2].copy_from_slice(&f16::from_f32(self.scale(size)).to_le_bytes()));
         block[subs].iter_mut().for_each(|byte| *byte &= if self.are_exact { mask } else { 0xFF });
     }
 }
@@ -86,7 +92,13 @@ impl Draws {
 impl SampleWeights {
     /// Weights of that `shape`, below about 1 in size, whose scales each serve a `block` if the format leaves that open.
     /// If they `are_exact`, each is a multiple of a quarter that every 16-bit type holds, and below 130 in size.
-    pub fn new(format: Format, shape @ [n, k]: [usize; 2], block: [usize; 2], are_exact: bool, seed: u64) -> Result<Self, Error> {
+    pub fn new(
+        format: Format,
+        shape @ [n, k]: [usize; 2],
+        block: [usize; 2],
+        are_exact: bool,
+        seed: u64,
+    ) -> Result<Self, Error> {
         let (mut draws, mut arrays) = (Draws { counter: seed << 32 ^ seed, are_exact }, SampleArrays::default());
         let (count, groups) = (n.saturating_mul(k), k.div_ceil(block[1]));
         let byte = |draws: &mut Draws| draws.bits() as u8;
@@ -98,7 +110,8 @@ impl SampleWeights {
             }
             Format::Mxfp4 => {
                 arrays.bytes = draws.fill(count / 2, byte)?;
-                arrays.exponents = draws.fill(count / 32, |draws| byte(draws) % 3 + if are_exact { 126 } else { 122 })?;
+                arrays.exponents =
+                    draws.fill(count / 32, |draws| byte(draws) % 3 + if are_exact { 126 } else { 122 })?;
             }
             Format::I8 => arrays.integers = draws.fill(count, |draws| draws.value(127.0) as i8)?,
             Format::E4M3 => arrays.e4m3 = draws.fill(count, |draws| f8e4m3::from_f32(draws.value(127.0)))?,
@@ -120,7 +133,7 @@ impl SampleWeights {
 
     /// Their view.
     pub fn as_ref(&self) -> Result<WeightsRef<'_>, Error> {
-        let (Self { format, shape: [n, k], .. }, it) = (*self, &self.arrays);
+        let Self { format, shape: [n, k], arrays: ref it, .. } = *self;
         match format {
             Format::Awq => WeightsRef::awq(&it.qweight, &it.qzeros, &it.halves, n, k),
             Format::Gptq => WeightsRef::gptq(&it.qweight, &it.qzeros, &it.halves, it.g_idx.as_deref(), n, k),

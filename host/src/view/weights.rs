@@ -71,7 +71,8 @@ impl<S> Weights<S> {
         };
         let axis = |len: u64, stride: u64| Axis { len, stride: stride as i64 };
         let batch = Batch::strided(axis(entries, entry_rows.wrapping_mul(pitch)));
-        let operand = Operand { address, element, rows: axis(rows, pitch), cols: axis(cols, 1), batch, conjugate: false };
+        let operand =
+            Operand { address, element, rows: axis(rows, pitch), cols: axis(cols, 1), batch, conjugate: false };
         View { operand, stream: self.region.stream, members: None, aliased: false }
     }
 }

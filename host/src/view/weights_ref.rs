@@ -225,7 +225,9 @@ impl<'a> WeightsRef<'a> {
         let Geometry { format, rows, cols, block: [_, width] } = self.geometry;
         match self.parts {
             Parts::Stack(sources) => sources[0].groups(),
-            Parts::Arrays([_, scales, ..]) if format == Format::Gptq && rows * cols > 0 => scales.len() as u64 / 2 / rows,
+            Parts::Arrays([_, scales, ..]) if format == Format::Gptq && rows * cols > 0 => {
+                scales.len() as u64 / 2 / rows
+            }
             _ => cols.div_ceil(width),
         }
     }

@@ -56,13 +56,16 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: usize, const N: u32, 
                 let mut values = zeroed::<[f32; 4]>();
                 let at = |i: usize| line.wrapping_add(offsets[i]);
                 if input_config().has_chunks(0) {
-                    let pairs: [[T; 2]; 2] = [global::load_if(is_wanted(0), at(0)), global::load_if(is_wanted(2), at(2))];
+                    let pairs: [[T; 2]; 2] =
+                        [global::load_if(is_wanted(0), at(0)), global::load_if(is_wanted(2), at(2))];
                     (0..4).for_each(|i| values[i] = pairs[i / 2][i % 2].widen());
                 } else {
                     (0..4).for_each(|i| values[i] = global::load_if::<T>(is_wanted(i), at(i)).widen());
                 }
                 for band in 0..BANDS {
-                    (0..4).for_each(|i| acc[token][band] = acc[token][band].plus_product::<Fma>(values[i], decoded[band][i]));
+                    (0..4).for_each(|i| {
+                        acc[token][band] = acc[token][band].plus_product::<Fma>(values[i], decoded[band][i])
+                    });
                 }
             }
         });

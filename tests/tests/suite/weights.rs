@@ -37,7 +37,8 @@ macro_rules! on_both_devices {
 /// What the `target` decodes these `rows` of each entry to.
 fn looked_up<T: OutputOf<f32>>(source: WeightsRef<'_>, rows: &[u32], target: &Target) -> Vec<T> {
     let (entries, k) = (Cpu::new().pack(source).unwrap().entries(), source.cols());
-    let (list, layout) = (Layout::row_major(1, rows.len()), Layout::row_major(rows.len(), k).batch(entries, (rows.len() * k) as isize));
+    let (list, layout) =
+        (Layout::row_major(1, rows.len()), Layout::row_major(rows.len(), k).batch(entries, (rows.len() * k) as isize));
     let mut out = vec![T::default(); entries * rows.len() * k];
     let mut run = || match target {
         Target::Host(device) => {
@@ -55,18 +56,20 @@ fn looked_up<T: OutputOf<f32>>(source: WeightsRef<'_>, rows: &[u32], target: &Ta
 }
 
 /// The weights, as a product with the identity gives them.
-fn multiplied<T: OutputOf<f32> + OutputOf<T>>(source: WeightsRef<'_>, target: &Target) -> Vec<T> {
+fn multiplied<T: OutputOf<f32>, O: OutputOf<T>>(source: WeightsRef<'_>, target: &Target) -> Vec<O> {
     let (n, k) = (source.rows(), source.cols());
     let identity = Vec::from_iter((0..k * k).map(|i| from_c64::<T>(f64::from(i % (k + 1) == 0).into())));
-    let (square, transposed, mut c) = (Layout::row_major(k, k), Layout::col_major(k, n), vec![T::default(); n * k]);
+    let (square, transposed, mut c) = (Layout::row_major(k, k), Layout::col_major(k, n), vec![O::default(); n * k]);
     let mut run = || match target {
         Target::Host(device) => {
-            Gemm::linear(MatRef::new(&identity, square)?, &Cpu::new().pack(source)?, MatMut::new(&mut c, transposed)?).run(device)
+            Gemm::linear(MatRef::new(&identity, square)?, &Cpu::new().pack(source)?, MatMut::new(&mut c, transposed)?)
+                .run(device)
         }
         #[cfg(feature = "gpu")]
         Target::Resident(gpu) => {
             let (identity, mut result) = (gpu.upload(&identity)?, gpu.upload(&c)?);
-            Gemm::linear(MatRef::new(&identity, square)?, &gpu.pack(source)?, MatMut::new(&mut result, transposed)?).run(gpu)?;
+            Gemm::linear(MatRef::new(&identity, square)?, &gpu.pack(source)?, MatMut::new(&mut result, transposed)?)
+                .run(gpu)?;
             result.read(0, &mut c)
         }
     };
@@ -99,8 +102,8 @@ fn for_each_fixture(visit: impl Fn(&str, WeightsRef<'_>, &[f32])) {
         let [qweight, qzeros, g_idx] = ["qweight", "qzeros", "g_idx"].map(|part| array::<i32>(&file, name, part));
         let (qweight, qzeros) = (qweight.unwrap_or_default(), qzeros.unwrap_or_default());
         // A byte comes first, so that they are not aligned.
-        let [bytes, blocks, exponents] =
-            ["bytes", "blocks", "scales"].map(|part| [vec![0], array::<u8>(&file, name, part).unwrap_or_default()].concat());
+        let [bytes, blocks, exponents] = ["bytes", "blocks", "scales"]
+            .map(|part| [vec![0], array::<u8>(&file, name, part).unwrap_or_default()].concat());
         let scales = array::<f16>(&file, name, "scales").unwrap_or_default();
         let source = match Format::ALL.into_iter().find(|format| name.starts_with(format.name())).unwrap() {
             Format::Awq => WeightsRef::awq(&qweight, &qzeros, &scales, n, k),
@@ -114,22 +117,26 @@ fn for_each_fixture(visit: impl Fn(&str, WeightsRef<'_>, &[f32])) {
 
 /// Weights of any format and a small shape, whose every array holds any bits.
 pub fn wild_weights() -> impl Strategy<Value = oxgemm::oxgemm_internal::SampleWeights> {
-    (oxgemm_tests::strategies::weights(Format::ALL.to_vec()), 1..40usize, 1..600usize, any::<u64>()).prop_map(|(weights, n, k, seed)| {
-        fn scramble<T: Storable>(values: &mut [T], rng: &mut rand::rngs::SmallRng) {
-            // SAFETY: any bits are such an element.
-            rand::Rng::fill_bytes(rng, unsafe { std::slice::from_raw_parts_mut(values.as_mut_ptr().cast(), size_of_val(values)) });
-        }
-        let mut sample = weights.sample(weights.fit([n, k]), Data::Random, seed);
-        let (it, rng) = (&mut sample.arrays, &mut rand::SeedableRng::seed_from_u64(seed));
-        [&mut it.bytes, &mut it.exponents].into_iter().for_each(|bytes| scramble(bytes, rng));
-        scramble(&mut it.halves, rng);
-        scramble(&mut it.brains, rng);
-        scramble(&mut it.singles, rng);
-        scramble(&mut it.integers, rng);
-        scramble(&mut it.e4m3, rng);
-        scramble(&mut it.e5m2, rng);
-        sample
-    })
+    (oxgemm_tests::strategies::weights(Format::ALL.to_vec()), 1..40usize, 1..600usize, any::<u64>()).prop_map(
+        |(weights, n, k, seed)| {
+            fn scramble<T: Storable>(values: &mut [T], rng: &mut rand::rngs::SmallRng) {
+                // SAFETY: any bits are such an element.
+                rand::Rng::fill_bytes(rng, unsafe {
+                    std::slice::from_raw_parts_mut(values.as_mut_ptr().cast(), size_of_val(values))
+                });
+            }
+            let mut sample = weights.sample(weights.fit([n, k]), Data::Random, seed);
+            let (it, rng) = (&mut sample.arrays, &mut rand::SeedableRng::seed_from_u64(seed));
+            [&mut it.bytes, &mut it.exponents].into_iter().for_each(|bytes| scramble(bytes, rng));
+            scramble(&mut it.halves, rng);
+            scramble(&mut it.brains, rng);
+            scramble(&mut it.singles, rng);
+            scramble(&mut it.integers, rng);
+            scramble(&mut it.e4m3, rng);
+            scramble(&mut it.e5m2, rng);
+            sample
+        },
+    )
 }
 
 on_both_devices! {
@@ -144,8 +151,8 @@ on_both_devices! {
 
     fn a_product_has_those_weights(target) {
         for_each_fixture(|name, source, exact| {
-            assert_rounded::<f32>(&multiplied(source, target), exact, name);
-            assert_rounded::<bf16>(&multiplied(source, target), exact, name);
+            assert_rounded(&multiplied::<f32, f32>(source, target), exact, name);
+            assert_rounded(&multiplied::<bf16, bf16>(source, target), exact, name);
         });
     }
 
@@ -157,7 +164,7 @@ on_both_devices! {
             let exact = Vec::from_iter(rows.iter().flat_map(|&row| &all[row as usize * k..][..k]).copied());
             assert_rounded::<f32>(&looked_up(source, &rows, target), &exact, source);
             // Its values mean nothing, since a NaN spreads.
-            multiplied::<bf16>(source, target);
+            multiplied::<bf16, bf16>(source, target);
         });
     }
 
@@ -218,11 +225,23 @@ fn lengths_that_do_not_fit_are_refused_by_name() {
     let (mut beyond, mut negative) = ([0; 64], [0; 64]);
     (beyond[9], negative[63]) = (2, -1);
     for (outcome, kind, words) in [
-        (WeightsRef::gguf(GgufType::Q4K, &bytes[..144], 256, 1), Mismatch, "k is 1, but q4_k weights need a multiple of 256"),
-        (WeightsRef::gguf(GgufType::Q8_0, &bytes[..67], 2, 32), Mismatch, "`bytes` has a length of 67, but 2×32 q8_0 weights need 2×34"),
+        (
+            WeightsRef::gguf(GgufType::Q4K, &bytes[..144], 256, 1),
+            Mismatch,
+            "k is 1, but q4_k weights need a multiple of 256",
+        ),
+        (
+            WeightsRef::gguf(GgufType::Q8_0, &bytes[..67], 2, 32),
+            Mismatch,
+            "`bytes` has a length of 67, but 2×32 q8_0 weights need 2×34",
+        ),
         (WeightsRef::gguf(GgufType::Q8_0, &bytes, usize::MAX, 1 << 62), Mismatch, "`bytes`"),
         (WeightsRef::awq(&words[..64], &words[..2], &halves[..14], 7, 64), Mismatch, "n is 7"),
-        (WeightsRef::awq(&words[..64], &words[..3], &halves[..24], 8, 64), Mismatch, "3 groups, which do not divide a k of 64"),
+        (
+            WeightsRef::awq(&words[..64], &words[..3], &halves[..24], 8, 64),
+            Mismatch,
+            "3 groups, which do not divide a k of 64",
+        ),
         (WeightsRef::awq(&words[..64], &words[..3], &halves[..16], 8, 64), Mismatch, "`qzeros` has a length of 3"),
         (WeightsRef::awq(&words[..63], &words[..2], &halves[..16], 8, 64), Mismatch, "`qweight`"),
         (WeightsRef::awq(&words[..64], &[], &[], 8, 64), Mismatch, "`scales` has a length of 0"),
@@ -235,7 +254,11 @@ fn lengths_that_do_not_fit_are_refused_by_name() {
         (q4.batch(4), Mismatch, "6 rows do not split into 4"),
         (q4.batch(0), Mismatch, "into 0"),
         (WeightsRef::stack(&[]), InvalidArgument, "no weights"),
-        (WeightsRef::stack(&[q4, q4.batch(2).unwrap()]), Mismatch, "entry 1 of the stack is 6×32 q4_0 split in 2, but entry 0 is 6×32"),
+        (
+            WeightsRef::stack(&[q4, q4.batch(2).unwrap()]),
+            Mismatch,
+            "entry 1 of the stack is 6×32 q4_0 split in 2, but entry 0 is 6×32",
+        ),
     ] {
         assert_refused(outcome, kind, words);
     }
@@ -249,16 +272,29 @@ fn a_refused_call_names_its_cause_and_writes_nothing() {
     let (cpu, x, mut c, of) = (Cpu::new(), [1.0f32; 256], [7.0f32; 256], Layout::row_major);
     let weights = cpu.pack(WeightsRef::gguf(GgufType::Q4_0, &[0; 108], 6, 32).unwrap().batch(2).unwrap()).unwrap();
     for (x_at, c_at, words) in [
-        (of(2, 3), of(2, 32), "X is 2×3 and the weights are 3×32, but X needs a column for each of theirs; are their n and k"),
+        (
+            of(2, 3),
+            of(2, 32),
+            "X is 2×3 and the weights are 3×32, but X needs a column for each of theirs; are their n and k",
+        ),
         (of(2, 32), of(3, 2), "C is 3×2, but X (2×32) with 3×32 weights gives 2×3"),
         (of(2, 32), of(2, 3), "the weights have 2 batch entries but C has 1"),
     ] {
-        assert_refused(Gemm::linear(MatRef::new(&x, x_at).unwrap(), &weights, MatMut::new(&mut c, c_at).unwrap()).run(&cpu), Mismatch, words);
+        assert_refused(
+            Gemm::linear(MatRef::new(&x, x_at).unwrap(), &weights, MatMut::new(&mut c, c_at).unwrap()).run(&cpu),
+            Mismatch,
+            words,
+        );
     }
     for (rows_at, out_at, kind, words) in [
         (of(2, 1), of(2, 32).batch(2, 64), Mismatch, "the list of rows is 2×1"),
         (of(1, 2), of(2, 31).batch(2, 64), Mismatch, "`out` is 2×31, but 2 rows of 3×32 weights are 2×32"),
-        (of(1, 3), of(3, 32).batch(2, 96), OutOfBounds, "number 2 of the list of rows is 3, but the weights have 3 rows"),
+        (
+            of(1, 3),
+            of(3, 32).batch(2, 96),
+            OutOfBounds,
+            "number 2 of the list of rows is 3, but the weights have 3 rows",
+        ),
     ] {
         let (rows, out) = (MatRef::new(&[0, 2, 3], rows_at).unwrap(), MatMut::new(&mut c, out_at).unwrap());
         assert_refused(weights.decode_rows(rows, out).run(&cpu), kind, words);

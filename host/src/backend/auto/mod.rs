@@ -117,7 +117,9 @@ impl Auto {
         match (self.choice.clone()?, &call.problem) {
             (Choice::PerCall, None) => return Ok(decision),
             (_, problem) if call.has_host_weights() => {
-                return Ok(problem.iter().fold(decision, |it, own| it.since(own, format_args!("it packed the weights"))));
+                return Ok(problem
+                    .iter()
+                    .fold(decision, |it, own| it.since(own, format_args!("it packed the weights"))));
             }
             (Choice::PerCall, Some(problem)) => return select(problem, &self.cpu, intent),
             (Choice::Cpu, _) => {}

@@ -60,7 +60,10 @@ fn survey(weights: &WeightsRef<'_>) -> Result<(u64, bool), Error> {
     }
 }
 
-fn visit_parts<'a>(weights: &WeightsRef<'a>, visit: &mut dyn FnMut(Part<'a>) -> Result<(), Error>) -> Result<(), Error> {
+fn visit_parts<'a>(
+    weights: &WeightsRef<'a>,
+    visit: &mut dyn FnMut(Part<'a>) -> Result<(), Error>,
+) -> Result<(), Error> {
     let (values, scales) = match &weights.parts {
         Parts::Arrays(arrays) => return visit(Part::Arrays(*arrays)),
         Parts::Stack(sources) => return sources.iter().try_for_each(|source| visit_parts(source, visit)),
@@ -80,18 +83,22 @@ fn visit_parts<'a>(weights: &WeightsRef<'a>, visit: &mut dyn FnMut(Part<'a>) -> 
 
 impl<'a> Checkpoint<'a> {
     pub fn new(weights: WeightsRef<'a>) -> Result<Self, Error> {
-        let (geometry @ Geometry { format, rows, cols, block }, (parts, has_list)) = (weights.geometry, survey(&weights)?);
+        let (geometry @ Geometry { format, rows, cols, block }, (parts, has_list)) =
+            (weights.geometry, survey(&weights)?);
         let [n, k, groups] = [rows, cols, weights.groups()].map(u128::from);
         let pitch = match (format.gguf_block(), format.element()) {
             (Some([len, bytes]), _) => k / u128::from(len) * u128::from(bytes),
             // The fastest kernels want rows that start on 16 bytes, which must not add more than a quarter.
-            (_, Some(element)) if !element.is_quantized() && k >= 32 => (k * u128::from(element.size())).next_multiple_of(16),
+            (_, Some(element)) if !element.is_quantized() && k >= 32 => {
+                (k * u128::from(element.size())).next_multiple_of(16)
+            }
             (_, Some(element)) => k * u128::from(element.size()),
             _ => k / 2,
         };
         let all = u128::from(parts).saturating_mul(u128::from(weights.splits));
         require!(
-            all <= MOST && [n + 8, k + 128].into_iter().fold(all, u128::saturating_mul) <= MOST * u128::from(weights.splits),
+            all <= MOST
+                && [n + 8, k + 128].into_iter().fold(all, u128::saturating_mul) <= MOST * u128::from(weights.splits),
             TooLarge,
             "{parts} of {weights:?} are more weights than any memory holds; check the sizes"
         );
@@ -113,7 +120,8 @@ impl<'a> Checkpoint<'a> {
     /// The offsets of a part's arrays, and of the next part. Only 8-bit values can end off the words that follow them.
     fn offsets(&self) -> [u64; 5] {
         let [values, scales, zeros, list] = self.lens;
-        let first = if self.geometry.format.element().is_some() && scales > 0 { values.next_multiple_of(4) } else { values };
+        let first =
+            if self.geometry.format.element().is_some() && scales > 0 { values.next_multiple_of(4) } else { values };
         [0, first, first + scales, first + scales + zeros, first + scales + zeros + list]
     }
 
@@ -161,7 +169,8 @@ impl<'a> Checkpoint<'a> {
         for (i, from) in operands.into_iter().flatten().enumerate() {
             let pitch = if i == 0 { self.pitch / u64::from(from.element.size()) } else { from.cols.len };
             let (rows, cols) = (Axis { stride: pitch as i64, ..from.rows }, Axis { stride: 1, ..from.cols });
-            let Some(copy) = normalise(Problem::copy(from, Operand { address: address + offsets[i], rows, cols, ..from }))
+            let Some(copy) =
+                normalise(Problem::copy(from, Operand { address: address + offsets[i], rows, cols, ..from }))
             else {
                 continue;
             };
@@ -211,7 +220,11 @@ impl Cpu {
             checkpoint.copy(part, &mut memory.bytes()[(number * part_bytes) as usize..][..part_bytes as usize], self)
         })?;
         let region = Region { address: memory.address(), len: memory.len, stream: None };
-        Ok(Weights::new(memory, region, StoredWeights::Source(checkpoint.source_at(region.address)), checkpoint.extent()))
+        Ok(Weights::new(
+            memory,
+            region,
+            StoredWeights::Source(checkpoint.source_at(region.address)),
+            checkpoint.extent(),
+        ))
     }
 }
-

@@ -84,12 +84,14 @@ impl<'c, 'a> Tiling<'c, 'a> {
     ) -> Result<Tiles, Error> {
         let (checkpoint, band_bytes, mut format) = (self.checkpoint, self.tiles.band_bytes, self.tiles.format);
         let [entries, rows, cols] = checkpoint.extent();
-        let (splits, piece_bands) = (entries / checkpoint.parts.max(1), (PIECE_BYTES / band_bytes).clamp(1, self.bands));
+        let (splits, piece_bands) =
+            (entries / checkpoint.parts.max(1), (PIECE_BYTES / band_bytes).clamp(1, self.bands));
         let (mut piece, mut copy) = (AlignedBytes::zeroed(piece_bands * band_bytes)?, None);
         checkpoint.for_each_part(|number, part| {
             let source = match part {
                 Part::Arrays(arrays) => {
-                    let address = |array: &[u8]| if array.is_empty() { 0 } else { array.as_ptr().expose_provenance() as u64 };
+                    let address =
+                        |array: &[u8]| if array.is_empty() { 0 } else { array.as_ptr().expose_provenance() as u64 };
                     Source { arrays: arrays.map(address), ..checkpoint.source_at(0) }
                 }
                 Part::Views(_) => {
@@ -103,21 +105,28 @@ impl<'c, 'a> Tiling<'c, 'a> {
             };
             let order = sorted_cols(part.group_list());
             let col_at = |place: u32| order.as_ref().map_or(place, |order| order[place as usize]);
-            let list = self.has_lists.then(|| Vec::from_iter((0..cols as u32).flat_map(|place| col_at(place).to_le_bytes())));
+            let list =
+                self.has_lists.then(|| Vec::from_iter((0..cols as u32).flat_map(|place| col_at(place).to_le_bytes())));
             for (split, entry) in (0..splits).zip(number * splits..) {
                 for first in (0..self.bands).step_by(piece_bands as usize) {
                     let piece = &mut piece.bytes()[..(piece_bands.min(self.bands - first) * band_bytes) as usize];
                     let rows = split * rows + first * u64::from(TILE_ROWS)..(split + 1) * rows;
                     // SAFETY: the source's arrays are borrowed or copied, and any list in them was checked.
-                    format.is_folded &=
-                        unsafe { oxgemm_cpu::pack_bands(cpu.threads(), &source, rows, order.as_deref(), format, piece) };
+                    format.is_folded &= unsafe {
+                        oxgemm_cpu::pack_bands(cpu.threads(), &source, rows, order.as_deref(), format, piece)
+                    };
                     write((entry * self.bands + first) * band_bytes, piece)?;
                 }
                 list.iter().try_for_each(|list| write(self.list_offset(entry), list))?;
             }
             Ok(())
         })?;
-        Ok(Tiles { address, order: if self.has_lists { address + self.list_offset(0) } else { 0 }, format, ..self.tiles })
+        Ok(Tiles {
+            address,
+            order: if self.has_lists { address + self.list_offset(0) } else { 0 },
+            format,
+            ..self.tiles
+        })
     }
 }
 

@@ -148,7 +148,12 @@ impl<'a> MainLoop<'a> {
     /// # Safety
     /// As for [`MainLoop::multiply`]. The bands must have loaded the current step.
     #[inline(always)]
-    pub unsafe fn multiply_weights<T: DeviceElement, const N: u32>(&mut self, acc: &mut Accumulator<N>, bands: &mut WarpBands, end: u32) {
+    pub unsafe fn multiply_weights<T: DeviceElement, const N: u32>(
+        &mut self,
+        acc: &mut Accumulator<N>,
+        bands: &mut WarpBands,
+        end: u32,
+    ) {
         let halves = [self.stage.a() - self.stage.offset(), self.first[1]];
         self.each_step(end, |this, started| {
             for half in 0..2 {

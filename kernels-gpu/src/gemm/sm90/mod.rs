@@ -25,7 +25,9 @@ mod weights;
 mod wide;
 
 use oxgemm_core::ElementType;
-use oxgemm_core::kernel::{Coord, InputScales, Params, ScaleStages, Sm90, Sm90Params, Sm90Tiles, TensorMap, WeightParams, WorkTile};
+use oxgemm_core::kernel::{
+    Coord, InputScales, Params, ScaleStages, Sm90, Sm90Params, Sm90Tiles, TensorMap, WeightParams, WorkTile,
+};
 
 use self::pipeline::PipelineState;
 use self::producer::ProducerTile;

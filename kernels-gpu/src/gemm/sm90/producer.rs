@@ -57,7 +57,8 @@ impl ProducerTile {
         is_last: bool,
     ) {
         let (smem, operand) = (&block.params.smem, block.operand(INPUT));
-        let (load, along) = (&block.tiles.loads[operand], if block.has_weights() { INPUT as u32 * block.depth / 2 } else { 0 });
+        let (load, along) =
+            (&block.tiles.loads[operand], if block.has_weights() { INPUT as u32 * block.depth / 2 } else { 0 });
         // A block past C's edge loads the last tile again, which is quicker than padding.
         let start = if operand == 0 { self.corner.row } else { self.corner.col }.min(load.edge_start);
         let len = if start == load.edge_start { load.edge_len } else { load.len };

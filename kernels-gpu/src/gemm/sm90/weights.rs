@@ -32,7 +32,8 @@ impl WarpBands {
         let WorkTile { corner, input_entry, k_steps } = block.work_tile(index);
         let (first, left) = (first_row(weights, &block.params.a, input_entry), (k_steps.end - k_steps.start) as u32);
         // A band past the edge reads the last one again.
-        let row = |band: usize| (corner.row + u64::from(warp * MMA_ROWS + band as u32 * TILE_ROWS)).min(block.params.m - 1);
+        let row =
+            |band: usize| (corner.row + u64::from(warp * MMA_ROWS + band as u32 * TILE_ROWS)).min(block.params.m - 1);
         let readers = from_fn(|band| BandReader::new(weights, first + row(band), k_steps.start));
         let bands = Self { readers, left, fragments: zeroed() };
         (0..opaque(block.params.smem.prefetch_steps.max(AHEAD))).for_each(|step| bands.prefetch(step));

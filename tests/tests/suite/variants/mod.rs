@@ -89,7 +89,10 @@ fn schedule(cluster: [u32; 3], split_k: u32, most_clusters: u32) -> Overrides {
 fn each_of(family: Family, test: impl Fn(&'static Variant) + Sync) {
     let test = &test;
     std::thread::scope(|scope| {
-        for variant in VARIANTS.iter().filter(|variant| variant.family == family && !variant.types.a.is_quantized() && !variant.has_weights()) {
+        for variant in VARIANTS
+            .iter()
+            .filter(|variant| variant.family == family && !variant.types.a.is_quantized() && !variant.has_weights())
+        {
             scope.spawn(move || test(variant));
         }
     });

@@ -9,8 +9,17 @@ use super::*;
 pub fn space(variant: &'static Variant, formats: &[Format]) -> Space {
     let [m, n, k] = variant.tile.map(|len| len as usize);
     let [m, n] = if variant.family == Family::Sm90 { [n, m] } else { [m, n] };
-    let inputs = if variant.types.a.is_half() { [ElementType::F16, ElementType::Bf16][variant.index() % 2] } else { ElementType::F32 };
-    let space = Space { inputs: vec![inputs], formats: formats.to_vec(), most: [2 * m + 9, 3 * n, 8 * k.min(256)], ..Space::linear() };
+    let inputs = if variant.types.a.is_half() {
+        [ElementType::F16, ElementType::Bf16][variant.index() % 2]
+    } else {
+        ElementType::F32
+    };
+    let space = Space {
+        inputs: vec![inputs],
+        formats: formats.to_vec(),
+        most: [2 * m + 9, 3 * n, 8 * k.min(256)],
+        ..Space::linear()
+    };
     Space { degenerate: false, has_tiles: variant.family != Family::Gemv, ..space }
 }
 
@@ -35,15 +44,20 @@ fn product(variant: &'static Variant) {
         let placements = [Placement::DENSE, case.placements[1], Placement::DENSE];
         Case { types: [case.types[0]; 2], n: case.n.next_multiple_of(8), placements, ..case }
     });
-    assert_some_plan_has(&check_all(dense, 24, &target), &[if variant.family == Family::Sm90 { "C by TMA" } else { "C vectorised" }]);
+    assert_some_plan_has(
+        &check_all(dense, 24, &target),
+        &[if variant.family == Family::Sm90 { "C by TMA" } else { "C vectorised" }],
+    );
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn many_rows_take_unpacked_panels() {
     let overrides = Overrides { repacks: Some(true), ..Overrides::default() };
-    let space = Space { formats: vec![Format::Gptq, Format::Q6K, Format::F16], most: [300, 900, 600], ..Space::linear() };
-    let plans = [1 << 30, 600_000].map(|limit| exercise(space.clone(), &gpu().with_scratch_limit(limit), overrides, 40));
+    let space =
+        Space { formats: vec![Format::Gptq, Format::Q6K, Format::F16], most: [300, 900, 600], ..Space::linear() };
+    let plans =
+        [1 << 30, 600_000].map(|limit| exercise(space.clone(), &gpu().with_scratch_limit(limit), overrides, 40));
     assert_some_plan_has(&plans.concat(), &["unpack_weights", "reorder_half", "reorder_f32", "panels"]);
 }
 

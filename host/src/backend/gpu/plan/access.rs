@@ -99,7 +99,9 @@ pub fn of_input(family: Family, role: Role, input: &Operand<'_>, widest: Access)
         Family::Unaligned if !lines.cols.is_contiguous() || widest == Access::Scalar => Access::Scalar,
         Family::Unaligned if rows_are_aligned(&lines, CHUNK / input.element.size()) => Access::Vector,
         Family::Unaligned | Family::Realign => Access::Realigned,
-        Family::Gemv | Family::Fma | Family::Decode | Family::Quantize | Family::Unpack | Family::Reorder => Access::Scalar,
+        Family::Gemv | Family::Fma | Family::Decode | Family::Quantize | Family::Unpack | Family::Reorder => {
+            Access::Scalar
+        }
         Family::Reduce => Access::Vector,
         Family::Tiny | Family::Packed | Family::Stream | Family::Transpose => vector_if(has_vectors(&lines)),
     };
@@ -139,8 +141,6 @@ pub fn of_output(candidate: &Candidate, problem: &Problem<'_>, widest: Access) -
         return access;
     }
     // The addend is read in the vectors that C is written in.
-    let is_vector = widest >= Access::Vector
-        && has_vectors(c)
-        && problem.addend.as_ref().is_none_or(has_vectors);
+    let is_vector = widest >= Access::Vector && has_vectors(c) && problem.addend.as_ref().is_none_or(has_vectors);
     (if is_vector { Access::Vector } else { Access::Scalar }, None)
 }

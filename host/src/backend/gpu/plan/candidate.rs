@@ -113,7 +113,9 @@ impl Candidate {
         let Self { variant, is_swapped, .. } = self;
         let clusters: &[_] = match variant.family {
             // Each block loads its own weights, so only X can be shared.
-            Family::Sm90 if variant.has_weights() => &[NO_CLUSTER, [2, 1, 1], [1, 1, 2], [1, 1, 3], [1, 1, 4], [1, 1, 8]],
+            Family::Sm90 if variant.has_weights() => {
+                &[NO_CLUSTER, [2, 1, 1], [1, 1, 2], [1, 1, 3], [1, 1, 4], [1, 1, 8]]
+            }
             Family::Sm90 => &[NO_CLUSTER, [2, 1, 1], [1, 2, 1], [1, 1, 2], [1, 1, 3], [1, 1, 4], [1, 1, 8]],
             Family::Unaligned if planner.props.arch() == Arch::Sm90 => &[NO_CLUSTER, [1, 1, 2], [1, 1, 4], [1, 1, 8]],
             _ => &[NO_CLUSTER],

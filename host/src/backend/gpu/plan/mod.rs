@@ -188,7 +188,9 @@ impl Planner {
                 _ => None,
             };
             let swaps = [!variant.has_weights() || variant.family != Family::Sm90, variant.family == Family::Sm90];
-            for (is_swapped, repack) in [false, true].into_iter().filter(|&it| swaps[usize::from(it)]).zip(repack.iter().cycle()) {
+            for (is_swapped, repack) in
+                [false, true].into_iter().filter(|&it| swaps[usize::from(it)]).zip(repack.iter().cycle())
+            {
                 let copying = model.copying(repack);
                 Candidate { is_swapped, ..Candidate::plain(variant) }.for_each(self, problem, repack, |candidate| {
                     consider(candidate, repack, copying + model.multiplying(&candidate, repack));
@@ -217,7 +219,8 @@ impl Planner {
             };
             suits && (candidate.variant.family == Family::Packed || candidate.fits_grid(problem.extent()))
         };
-        let candidates = self.variants(problem.types()).map(move |variant| Candidate { split_k, ..Candidate::plain(variant) });
+        let candidates =
+            self.variants(problem.types()).map(move |variant| Candidate { split_k, ..Candidate::plain(variant) });
         candidates.filter(can_run).filter_map(|candidate| Some((candidate, cost::summing(&candidate, problem, self)?)))
     }
 

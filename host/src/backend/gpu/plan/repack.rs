@@ -25,7 +25,12 @@ pub struct Repack {
 }
 
 /// The layout that the input in that `role` of a `problem` gets in scratch, and the bytes that it takes. Weights get A's type.
-pub fn copy_of<'a>(problem: &Problem<'_>, operand: &Operand<'a>, role: Role, along_k: bool) -> Option<(Operand<'a>, u64)> {
+pub fn copy_of<'a>(
+    problem: &Problem<'_>,
+    operand: &Operand<'a>,
+    role: Role,
+    along_k: bool,
+) -> Option<(Operand<'a>, u64)> {
     let element = if operand.element == ElementType::Weight { problem.types().a } else { operand.element };
     packed(&Operand { element, ..*operand }, Tensor::orientations(operand, role, along_k)[0], Tensor::ALIGNMENT)
 }
@@ -62,7 +67,8 @@ impl Repack {
         let entries_divide = problem.operands().all(|(_, operand)| operand.batch.stride().is_some());
         while tiling.count() <= MOST_PANELS {
             let bytes = |(role, input, along_k): (Role, &Operand<'_>, bool)| {
-                let (copy, bytes) = copy_of(problem, &tiling.panel(0).narrow(*input, problem.dims(role)), role, along_k)?;
+                let (copy, bytes) =
+                    copy_of(problem, &tiling.panel(0).narrow(*input, problem.dims(role)), role, along_k)?;
                 Tensor::of_input(&copy, role, along_k).map(|_| bytes.next_multiple_of(ALIGNMENT))
             };
             let copy_bytes = copied.map(|input| input.map_or(0, |input| bytes(input).unwrap_or(u64::MAX)));

@@ -92,7 +92,8 @@ impl<'a> Step<'a> {
         let mut scale_stages = ScaleStages::default();
         let (smem, family_params, inputs) = match (variant.family, packed, variant.multistage()) {
             (Family::Sm90, ..) => {
-                let inputs = scaled(InputConfig::sm90(is_swapped, [!a.column_major || variant.has_weights(), b.column_major]));
+                let inputs =
+                    scaled(InputConfig::sm90(is_swapped, [!a.column_major || variant.has_weights(), b.column_major]));
                 let launch = Sm90Launch::new(candidate, product.c.shape(), inputs);
                 let smem;
                 (smem, scale_stages) = launch.smem(&planner.props, grid[0], steps);
@@ -105,7 +106,8 @@ impl<'a> Step<'a> {
             ),
             (family, _, Some(it)) => {
                 let copies = InputCopies([CopyParams::new(it, 0, &a.transposed()), CopyParams::new(it, 1, &b)]);
-                let has_chunks = [a, b].map(|input| family == Family::Fma || variant.has_weights() || input.access == Access::Vector);
+                let has_chunks = [a, b]
+                    .map(|input| family == Family::Fma || variant.has_weights() || input.access == Access::Vector);
                 let mut factors = problem.a.iter().chain(&problem.b);
                 let copies_halves = factors.any(|input| input.entry_zeros() < input.element.size().ilog2());
                 (tiled(), FamilyParams::Copies(copies), scaled(InputConfig::multistage(has_chunks, copies_halves)))
@@ -116,7 +118,8 @@ impl<'a> Step<'a> {
                     (tiled(), FamilyParams::Quantize(tile), tile.inputs(has_chunks))
                 }
                 None if variant.family == Family::Gemv && variant.has_weights() => {
-                    let in_pairs = problem.a.iter().all(access::has_pairs) && !has_order(problem) && widest > Access::Scalar;
+                    let in_pairs =
+                        problem.a.iter().all(access::has_pairs) && !has_order(problem) && widest > Access::Scalar;
                     (tiled(), FamilyParams::None, InputConfig::multistage([in_pairs, true], false))
                 }
                 None => (tiled(), FamilyParams::None, scaled(InputConfig::default())),

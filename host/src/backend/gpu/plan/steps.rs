@@ -57,9 +57,11 @@ impl<'a> KernelPlan<'a> {
     fn copying(&self, role: Role, from: Operand<'a>, to: Operand<'a>) -> Option<Problem<'a>> {
         let weights = self.problem.weights;
         match role {
-            Role::B if weights.is_some() => {
-                Some(Problem { operation: Operation::Decode, weights, ..Problem::copy(from.transposed(), to.transposed()) })
-            }
+            Role::B if weights.is_some() => Some(Problem {
+                operation: Operation::Decode,
+                weights,
+                ..Problem::copy(from.transposed(), to.transposed())
+            }),
             _ if has_order(&self.problem) => Some(Problem { weights, ..Problem::copy(from, to) }),
             _ => normalise(Problem::copy(from, to)),
         }
@@ -97,7 +99,8 @@ impl<'a> KernelPlan<'a> {
                 // A copy stays good for as long as the panels need the same part of its input.
                 let [_, row, col, _] = panel.place;
                 let is_stale = if role == Role::A { tiling.counts()[dim::M] > 1 || col == 0 } else { row == 0 };
-                let (layout, _) = copy_of(&self.problem, input, role, along_k).ok_or_else(|| no_kernel(&self.problem))?;
+                let (layout, _) =
+                    copy_of(&self.problem, input, role, along_k).ok_or_else(|| no_kernel(&self.problem))?;
                 let copy = Operand { address: free, ..layout };
                 // The product conjugates the copy, so the copy must not.
                 let [from, to] = [*input, copy].map(|operand| Operand { conjugate: false, ..operand });

@@ -9,9 +9,9 @@ use oxgemm_core::{ElementType, Types};
 
 use super::candidate::{Candidate, KernelConfig};
 use super::scaling::Scaling;
-use super::weights::WeightKind;
 use super::steps::KernelPlan;
 use super::tensor::Tensor;
+use super::weights::WeightKind;
 use super::{Overrides, Planner};
 use crate::tuning::{Entry, Model, Shape, Tuning};
 

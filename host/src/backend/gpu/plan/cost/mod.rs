@@ -114,7 +114,9 @@ impl Model<'_> {
             types,
             output: c.element,
             sizes: [types.a, c.element, types.accumulator].map(|element| element.size().into()),
-            bytes: bytes(a) + bytes(b) * weights.map_or(1.0, |it| it.bytes) + bytes(c) * if uses_beta { 2.0 } else { 1.0 },
+            bytes: bytes(a)
+                + bytes(b) * weights.map_or(1.0, |it| it.bytes)
+                + bytes(c) * if uses_beta { 2.0 } else { 1.0 },
             fma_cost: fma_cost.into(),
             alignments: [a, b, c].map(alignment),
             k_major: [!a.is_column_major(), b.is_column_major()],
@@ -167,7 +169,8 @@ impl Model<'_> {
         if let Some(WeightCost { bytes, instructions }) = self.weights {
             let count = entries * across * b / self.sizes[0];
             moved -= count * (self.sizes[0] - bytes);
-            decoding = count * (instructions + self.constants.weights.unpack) / f64::from(128 * self.props.multiprocessors);
+            decoding =
+                count * (instructions + self.constants.weights.unpack) / f64::from(128 * self.props.multiprocessors);
         }
         if bytes == 0.0 { 0.0 } else { launches + decoding.max(moved / f64::from(self.props.memory_bytes)) }
     }

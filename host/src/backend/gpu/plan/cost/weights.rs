@@ -20,13 +20,20 @@ impl WeightCost {
         match weights {
             StoredWeights::Tiles(tiles) => {
                 let format = tiles.format;
-                let codes = if format.codes.are_integers() { [2.9, 3.4, 3.4, 0.0, 2.5][format.codes.bits() as usize - 4] } else { 4.0 };
+                let codes = if format.codes.are_integers() {
+                    [2.9, 3.4, 3.4, 0.0, 2.5][format.codes.bits() as usize - 4]
+                } else {
+                    4.0
+                };
                 let instructions = codes + f64::from(format.shape().scale_words) / 6.0 + f64::from(!format.is_folded);
                 Self { bytes: f64::from(format.shape().bytes()) / f64::from(TILE_ROWS * TILE_COLS), instructions }
             }
             StoredWeights::Source(source) => {
                 let bytes = source.part_bytes as f64 / (source.rows.value() * source.cols) as f64;
-                Self { bytes, instructions: if source.arrays[1] == 0 && source.format.element().is_some() { 8.0 } else { 60.0 } }
+                Self {
+                    bytes,
+                    instructions: if source.arrays[1] == 0 && source.format.element().is_some() { 8.0 } else { 60.0 },
+                }
             }
         }
     }
@@ -47,9 +54,14 @@ impl Grid<'_> {
         let warps = f64::from(variant.threads / WARP) * per_sm.min(resident);
         let step = scale * norm4(issue * (1.0 + c.stall / warps), mma);
         let (waves, cluster_k) = ((per_sm / resident).ceil(), f64::from(candidate.cluster[2]));
-        let tile = c.tile + c.store * rows * tokens / cluster_k + if cluster_k > 1.0 { c.reduce + c.reduce_block * cluster_k } else { 0.0 };
+        let tile = c.tile
+            + c.store * rows * tokens / cluster_k
+            + if cluster_k > 1.0 { c.reduce + c.reduce_block * cluster_k } else { 0.0 };
         let busy = norm4(per_sm * steps * step, waves * steps * c.step_latency) + waves * tile;
-        let loads = self.blocks * steps * k * (rows * cost.bytes + tokens.min(self.lens[usize::from(candidate.is_swapped)]) * model.sizes[0]);
+        let loads = self.blocks
+            * steps
+            * k
+            * (rows * cost.bytes + tokens.min(self.lens[usize::from(candidate.is_swapped)]) * model.sizes[0]);
         let memory = model.bytes / self.repack.tiling.count() as f64 / f64::from(model.props.memory_bytes);
         c.launch + norm4(busy, norm4(memory, loads / (f64::from(sms) * c.l2_rate)))
     }
