@@ -26,6 +26,10 @@ TYPES: dict[str, torch.dtype] = {
     "e5m2": torch.float8_e5m2,
     "i8": torch.int8,
 }
+# The formats that its 4-bit kernel can stand for, each with the weights that share a scale.
+INT4_GROUPS: dict[str, int] = {"awq": 128, "gptq": 128, "q4_0": 32, "q4_1": 32, "q4_k": 32, "mxfp4": 32}
+# With more rows, that kernel is many times slower than a dense product.
+INT4_MOST_ROWS: int = 128
 REPLAY_SECONDS: float = 2e-3
 
 
@@ -73,9 +77,20 @@ def multiply(line: str) -> None:
     (c * (parts[1] * parts[3].T) if type_name == "i8" else c).cpu().numpy().tofile(path)
 
 
-def call_on_new_operands(op: str, dtype: torch.dtype, layout: str, sizes: list[int]) -> Callable[[], object]:
+def int4_call(group: int, m: int, n: int, k: int) -> Callable[[], object]:
+    """The product of a bf16 X and random 4-bit weights, which have a scale and a zero for each group."""
+    x, scales = (torch.randn(shape, dtype=torch.bfloat16, device="cuda") for shape in [(m, k), (k // group, n, 2)])
+    codes = torch.randint(256, (n, k // 2), dtype=torch.uint8, device="cuda")
+    weights = torch._convert_weight_to_int4pack(codes, 8 if k % 128 == 0 else 2)
+    return lambda: torch._weight_int4pack_mm(x, weights, group, scales)
+
+
+def call_on_new_operands(op: str, type_name: str, layout: str, sizes: list[int]) -> Callable[[], object]:
     """One call, on operands of its own."""
     batch, m, n, k = sizes
+    if op == "linear":
+        return int4_call(math.gcd(INT4_GROUPS[type_name], k), m, n, k)
+    dtype = TYPES[type_name]
     if op.startswith("scaled"):
         scales = [torch.rand(shape, device="cuda") for shape in scale_shapes(op, m, n, k)]
         return scaled_call([random_values(dtype, m, k), random_values(dtype, n, k)], scales, torch.bfloat16)
@@ -108,11 +123,13 @@ def replay_seconds(calls: list[Callable[[], object]], rounds: int) -> float:
 
 
 def measure(line: str) -> float:
-    """The seconds that a call of one row takes."""
+    """The seconds that a call of one row takes, which are infinite if it has none."""
     op, type_name, layout, *numbers = line.strip().split(",")
     *sizes, sets, rounds = map(int, numbers)
+    if op == "linear" and (type_name not in INT4_GROUPS or sizes[1] > INT4_MOST_ROWS or sizes[2] % 8 or sizes[3] % 32):
+        return math.inf
     torch.backends.cuda.matmul.allow_tf32 = type_name == "tf32"
-    calls = [call_on_new_operands(op, TYPES[type_name], layout, sizes) for _ in range(sets)]
+    calls = [call_on_new_operands(op, type_name, layout, sizes) for _ in range(sets)]
     calls[0]()
     calls *= math.ceil(REPLAY_SECONDS / replay_seconds(calls, 1))
     return replay_seconds(calls, rounds) / len(calls)

@@ -35,7 +35,7 @@ const MODELS: [(&str, [u64; 4]); 14] = [
 type Attempt = fn(&mut Draw) -> Option<String>;
 
 /// The classes that can be drawn.
-const CLASSES: [(&str, Attempt); 16] = [
+const CLASSES: [(&str, Attempt); 20] = [
     ("llm", Draw::llm),
     ("layers", |draw| draw.layers(8192)),
     ("wild", Draw::wild),
@@ -52,6 +52,10 @@ const CLASSES: [(&str, Attempt); 16] = [
     ("int8", |draw| draw.quantized_llm("i8", 32..=8192)),
     ("scaled", Draw::scaled),
     ("decode", |draw| draw.layers(320)),
+    ("w4-decode", |draw| draw.linear_llm(&["awq", "awq", "q4_k", "q4_k", "q4_0", "mxfp4"], 1..=64)),
+    ("w8-decode", |draw| draw.linear_llm(&["q6_k", "q8_0"], 1..=32)),
+    ("w-prefill", |draw| draw.linear_llm(&["awq", "q4_k"], 128..=4096)),
+    ("linear", Draw::linear),
 ];
 
 /// The first `count` shapes that `seed` gives of that `class`.
@@ -109,6 +113,22 @@ impl Draw {
             (self.weights(), if type_name == "i8" { "row" } else { self.one_of(&["tensor", "row", "block"]) });
         let m = self.size(tokens, if by == "block" || type_name == "i8" { 4 } else { 1 });
         (by != "block" || k % 512 == 0).then(|| format!("{type_name} nt {m}x{n}x{k} scaled-{by}"))
+    }
+
+    /// The same with weights in one of some `formats`.
+    fn linear_llm(&mut self, formats: &[&str], tokens: RangeInclusive<u64>) -> Option<String> {
+        let ([n, k], format) = (self.weights(), self.one_of(formats));
+        (k % 256 == 0 || !format.ends_with("_k")).then(|| format!("{format} nt {}x{n}x{k} linear", self.size(tokens, 1)))
+    }
+
+    /// For fitting: quantised layers of no real model.
+    fn linear(&mut self) -> Option<String> {
+        let format = self.one_of(&["awq", "awq", "awq", "q4_k", "q4_k", "q4_k", "q4_0", "mxfp4", "q6_k", "q8_0"]);
+        let [n, k, _] = self.sizes([768..=60_000, 768..=30_000, 1..=1], &[256, 512, 1024]);
+        let most_tokens = self.one_of(&[64, 256, 8192]);
+        let multiple = self.one_of(&[1, 1, 8]);
+        let m = self.size(most_tokens / 64..=most_tokens, multiple);
+        (m * n * k <= 200_000_000_000 && n * k <= 250_000_000).then(|| format!("{format} nt {m}x{n}x{k} linear"))
     }
 
     /// For fitting: 8-bit layers of no real model, and now and then any shape and layout.

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
+use plotters::coord::Shift;
 use plotters::coord::ranged1d::{AsRangedCoord, ValueFormatter};
 use plotters::prelude::*;
 
@@ -24,45 +25,66 @@ fn lines<'a>(rows: impl Iterator<Item = &'a Row> + Clone, suffix: &str, x: fn(&R
     })
 }
 
-/// Draws class `sizes` of `rows`, or else class `tokens`, as an SVG file: our TFLOP/s and cuBLAS's.
+/// For each format of `rows` with weights, and for cuBLAS on dense ones, a `rate` of the seconds and bytes of a call.
+fn weight_lines(rows: &[&Row], rate: impl Fn(&Row, f64, f64) -> f64) -> Vec<Line> {
+    let formats = Vec::from_iter(rows.chunk_by(|one, other| one.shape.format() == other.shape.format()));
+    let ours = |row: &&Row| (row.shape.m() as u32, rate(row, row.ours, row.bytes));
+    let dense = |row: &&Row| {
+        let bytes = row.shape.lens().iter().sum::<usize>() as f64 * f64::from(row.shape.input().size());
+        Some((row.shape.m() as u32, rate(row, row.peer.filter(|(name, _)| *name == "cuBLAS")?.1, bytes)))
+    };
+    let line = |rows: &&[&Row]| (format!("oxgemm, {}", rows[0].shape.type_name()), rows.iter().map(ours).collect());
+    let mut lines: Vec<Line> = formats.iter().map(line).collect();
+    lines.insert(1, ("cuBLAS, bf16".into(), formats[0].iter().filter_map(dense).collect()));
+    lines
+}
+
+/// Draws class `sizes`, `tokens` or `w-tokens` of `rows` as an SVG file: our speed and cuBLAS's.
 pub fn draw(rows: &[Row], hardware: &str, path: &Path) -> Result<()> {
     let of = |class: &'static str| rows.iter().filter(move |row| row.shape.class == class);
+    let canvas = |height: u32| SVGBackend::new(path, (860, height)).into_drawing_area();
+    let against_tokens = |last: &Row| {
+        let caption = format!("bf16 tokens×{}×{} on {hardware}", last.shape.n(), last.shape.k());
+        (caption, ("tokens", (1..last.shape.m() as u32).log_scale().base(2.0)))
+    };
     if let Some(largest) = of("sizes").map(|row| row.shape.n() as u32).max() {
         let both = [(0, ", aligned n"), (1, ", odd n")].map(|(parity, suffix)| {
             lines(of("sizes").filter(move |row| row.shape.n() % 2 == parity), suffix, |row| row.shape.n())
         });
-        chart(&format!("bf16 n×n×n on {hardware}"), ("n", 0..largest), both.as_flattened(), path)
-    } else if let Some(last) = of("tokens").next_back() {
-        let caption = format!("bf16 tokens×{}×{} on {hardware}", last.shape.n(), last.shape.k());
-        let axis = (1..last.shape.m() as u32).log_scale().base(2.0);
-        chart(&caption, ("tokens", axis), &lines(of("tokens"), "", |row| row.shape.m()), path)
+        chart(&format!("bf16 n×n×n on {hardware}"), ("n", 0..largest), "TFLOP/s", both.as_flattened(), &canvas(480))
+    } else if let Some((caption, axis)) = of("tokens").next_back().map(against_tokens) {
+        chart(&caption, axis, "TFLOP/s", &lines(of("tokens"), "", |row| row.shape.m()), &canvas(480))
+    } else if let Some((caption, axis)) = of("w-tokens").next_back().map(against_tokens) {
+        let (rows, (upper, lower)) = (Vec::from_iter(of("w-tokens")), canvas(760).split_vertically(400));
+        let operations = weight_lines(&rows, |row, seconds, _| row.operations / seconds / 1e12);
+        chart(&caption, axis.clone(), "TFLOP/s", &operations, &upper)?;
+        chart("", axis, "TB/s", &weight_lines(&rows, |_, seconds, bytes| bytes / seconds / 1e12), &lower)
     } else {
-        bail!("a plot shows class `sizes` or `tokens`, and neither was run")
+        bail!("a plot shows class `sizes`, `tokens` or `w-tokens`, and none was run")
     }
 }
 
-fn chart<X>(caption: &str, (x_name, x_range): (&str, X), lines: &[Line], path: &Path) -> Result<()>
+fn chart<X>(caption: &str, (x_name, x_range): (&str, X), y_name: &str, lines: &[Line], canvas: &DrawingArea<SVGBackend<'_>, Shift>) -> Result<()>
 where
     X: AsRangedCoord<Value = u32, CoordDescType: ValueFormatter<u32>>,
 {
     let fastest = lines.iter().flat_map(|(_, points)| points).map(|(_, rate)| *rate).fold(0.0, f64::max);
-    let canvas = SVGBackend::new(path, (860, 480)).into_drawing_area();
     canvas.fill(&WHITE)?;
-    let mut chart = ChartBuilder::on(&canvas)
+    let mut chart = ChartBuilder::on(canvas)
         .caption(caption, ("sans-serif", 20))
         .margin(16)
         .x_label_area_size(44)
         .y_label_area_size(56)
         .build_cartesian_2d(x_range, 0.0..fastest * 1.05)?;
-    let (text, whole) = (("sans-serif", 16), |rate: &f64| format!("{rate:.0}"));
+    let (text, figure) = (("sans-serif", 16), |rate: &f64| format!("{rate:.*}", usize::from(fastest < 10.0)));
     chart
         .configure_mesh()
         .light_line_style(TRANSPARENT)
         .label_style(text)
         .x_labels(14)
-        .y_label_formatter(&whole)
+        .y_label_formatter(&figure)
         .x_desc(x_name)
-        .y_desc("TFLOP/s")
+        .y_desc(y_name)
         .draw()?;
     for ((name, points), colour) in lines.iter().zip(COLOURS) {
         let pen = colour.stroke_width(3);
@@ -73,7 +95,7 @@ where
     }
     chart
         .configure_series_labels()
-        .position(SeriesLabelPosition::MiddleRight)
+        .position(if y_name == "TB/s" { SeriesLabelPosition::UpperRight } else { SeriesLabelPosition::LowerRight })
         .label_font(text)
         .background_style(WHITE)
         .draw()?;
@@ -101,7 +123,7 @@ mod tests {
             }
         };
         let path = std::env::temp_dir().join(format!("oxgemm-plot-{}.svg", std::process::id()));
-        for (class, words, lines) in [("sizes", "cuBLAS, odd n", 4), ("tokens", "tokens×4096×4096", 2)] {
+        for (class, words, lines) in [("sizes", "cuBLAS, odd n", 4), ("tokens", "tokens×4096×4096", 2), ("w-tokens", "oxgemm, q4_k", 8)] {
             let rows: Vec<Row> = select(BUILT_IN, &[class.into()]).unwrap().into_iter().map(row).collect();
             draw(&rows, "a GPU", &path).unwrap();
             let svg = std::fs::read_to_string(&path).unwrap();

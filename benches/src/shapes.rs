@@ -6,8 +6,9 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
 use oxgemm::Precision;
-use oxgemm::oxgemm_internal::{self, Shape, default_output, parse_classified, type_name};
+use oxgemm::oxgemm_internal::{self, Shape, default_output, parse_classified};
 use oxgemm_core::ElementType;
+use oxgemm_core::weights::Format;
 
 /// The project's own list.
 pub const BUILT_IN: &str = include_str!("../shapes.csv");
@@ -81,7 +82,12 @@ impl BenchShape {
 
     /// The inputs' type as a list names it.
     pub fn type_name(&self) -> String {
-        if self.precision() == Precision::Tf32 { "tf32".into() } else { type_name(self.input()) }
+        self.shape.oxgemm_internal_type_name()
+    }
+
+    /// The format of the weights that take B's place, if any do.
+    pub fn format(&self) -> Option<Format> {
+        self.shape.oxgemm_internal_format()
     }
 
     /// Whether A, B or C, as `operand` 0, 1 or 2, is stored transposed.
@@ -153,10 +159,23 @@ pub fn product(class: &str, type_name: &str, layout: &str, [m, n, k]: [usize; 3]
     BenchShape::parse(class, &format!("{type_name} {layout} {m}x{n}x{k}")).expect("generated shapes are valid")
 }
 
+/// Numbers of tokens up to 2^`most_power`, with some `quarters` of each power of two, a little off the round ones.
+fn token_counts(most_power: u32, quarters: &[usize]) -> BTreeSet<usize> {
+    let near = |power: u32| quarters.iter().map(move |quarters| (quarters << power) / 4 + (1 << power) / 32);
+    (0..=most_power).flat_map(near).collect()
+}
+
+/// Class `w-tokens`: a Llama 3 8B model's up projection in three formats, for a growing number of tokens.
+fn weight_tokens() -> impl Iterator<Item = BenchShape> {
+    let texts = ["awq", "q4_k", "q8_0"].into_iter().flat_map(|format| {
+        token_counts(11, &[4, 6]).into_iter().map(move |count| format!("{format} nt {count}x14336x4096 linear"))
+    });
+    texts.map(|text| BenchShape::parse("w-tokens", &text).expect("generated shapes are valid"))
+}
+
 /// Class `tokens`: a Llama 3 8B model's output projection, for a growing number of tokens.
 fn tokens() -> impl Iterator<Item = BenchShape> {
-    let counts = (0..=12).flat_map(|power| [4, 5, 6, 7].map(|quarters| (quarters << power) / 4 + (1 << power) / 32));
-    BTreeSet::from_iter(counts).into_iter().map(|count| product("tokens", "bf16", "nt", [count, 4096, 4096]))
+    token_counts(12, &[4, 5, 6, 7]).into_iter().map(|count| product("tokens", "bf16", "nt", [count, 4096, 4096]))
 }
 
 /// Class `sizes`: square `bf16` products up to 8192, each aligned one followed by the odd one below it.
@@ -193,7 +212,7 @@ pub fn select(csv: &str, classes: &[String]) -> Result<Vec<BenchShape>> {
     if classes.is_empty() {
         return Ok(shapes);
     }
-    shapes.extend(tokens().chain(sizes()).chain(accuracy()).chain(scaled_accuracy()));
+    shapes.extend(tokens().chain(weight_tokens()).chain(sizes()).chain(accuracy()).chain(scaled_accuracy()));
     let mut known: Vec<&str> = shapes.iter().map(|shape| shape.class.as_str()).collect();
     known.dedup();
     for class in classes {

@@ -233,19 +233,19 @@ impl<'a> Tile<'a> {
     /// The table must be whole, and the window at this tile.
     unsafe fn store<T: DeviceElement<Scalar = f32>>(&self, vectors: &[Vector<T>; VECTORS], values: &Window) {
         let (mut next_vector, count, word) = (self.addresses::<u8>(values), self.vectors() as usize, self.words());
-        let divisor_at = |[row, col]: [u32; 2], j: usize| Divisor::new(shared::load(self.word([row, col + j as u32])));
-        let mut of_columns = zeroed::<[Divisor; LEN]>();
+        let reciprocal_at = |[row, col]: [u32; 2], j: usize| Reciprocal::new(shared::load(self.word([row, col + j as u32])));
+        let mut of_columns = zeroed::<[Reciprocal; LEN]>();
         if input_config().has_scale_per_column() {
-            (0..LEN).for_each(|j| of_columns[j] = divisor_at(self.vector(0).0, j));
+            (0..LEN).for_each(|j| of_columns[j] = reciprocal_at(self.vector(0).0, j));
         }
         for i in 0..VECTORS {
             let ((place, len), x, address) = (self.vector(i), vectors[i].widen(), next_vector());
             let quotients: [f32; LEN] = if input_config().has_scale_per_column() {
                 from_fn(|j| of_columns[j].divide(x[j]))
             } else if input_config().has_short_blocks() {
-                from_fn(|j| divisor_at(place, j).divide(x[j]))
+                from_fn(|j| reciprocal_at(place, j).divide(x[j]))
             } else {
-                Divisor::divide_all(x, shared::load(word(i)))
+                Reciprocal::divide_all(x, shared::load(word(i)))
             };
             let words: [u32; 2] = from_fn(|half| in_value_type!(round_four(from_fn(|j| quotients[4 * half + j]))));
             if input_config().has_chunks(1) {
@@ -276,14 +276,14 @@ fn word_address(index: u32) -> u32 {
 /// A scale, by which it divides as [`scaled_down`](oxgemm_core::epilogue::scaled_down) does, in a third of the
 /// instructions: a reciprocal's product, corrected by its remainder.
 #[derive(Clone, Copy)]
-struct Divisor {
+struct Reciprocal {
     /// What the scale and the dividends are multiplied by.
     boost: f32,
     scale: f32,
     inverse: f32,
 }
 
-impl Divisor {
+impl Reciprocal {
     /// A scale below the inverse of this may have no reciprocal, and its remainders could underflow.
     const BOOST: f32 = (1u128 << 64) as f32;
 
@@ -305,8 +305,8 @@ impl Divisor {
             let boost = f32::from_bits(opaque_each_time(Self::BOOST.to_bits()));
             (x, scale) = (x.map(|x| x * boost), if scale == 0.0 { boost } else { scale * boost });
         }
-        let divisor = Self { boost: 1.0, scale, inverse: reciprocal(scale) };
-        x.map(|x| divisor.divide(x))
+        let plain = Self { boost: 1.0, scale, inverse: reciprocal(scale) };
+        x.map(|x| plain.divide(x))
     }
 }
 

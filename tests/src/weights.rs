@@ -38,12 +38,8 @@ impl Linear {
 
     /// The least n and k from these on that it can have.
     pub fn fit(&self, [n, k]: [usize; 2]) -> [usize; 2] {
-        let [rows, cols] = match self.format {
-            Format::Awq => [8, self.block[1]],
-            Format::Gptq => [8, self.block[1].next_multiple_of(8)],
-            Format::Mxfp4 => [1, 32],
-            format => [1, format.gguf_block().map_or(1, |[len, _]| len as usize)],
-        };
+        let [rows, cols] = self.format.size_multiples().map(|len| len as usize);
+        let cols = if matches!(self.format, Format::Awq | Format::Gptq) { self.block[1].next_multiple_of(cols) } else { cols };
         [n.next_multiple_of(rows), k.next_multiple_of(cols)]
     }
 

@@ -52,9 +52,10 @@ pub fn extract(all: &str, variant: &Variant) -> Result<String> {
         ensure!(signature.contains(&format!(".align 8 {maps}")), "{name} does not start with its tensor maps");
         signature = signature.replace(&format!(".align 8 {maps}"), &format!(".align 64 {maps}"));
     }
-    // Before Hopper fewer threads fit on a multiprocessor, and the `Unaligned` kernel needs more registers.
+    // Before Hopper fewer threads fit on a multiprocessor, and these kernels need more registers.
+    let needs_more = variant.family == Family::Unaligned || (variant.family == Family::Gemv && variant.has_weights());
     let only_if_clustered =
-        if variant.family == Family::Unaligned || threads * resident_blocks > 1024 { SM90_ONLY } else { "" };
+        if needs_more || threads * resident_blocks > 1024 { SM90_ONLY } else { "" };
     Ok(format!(
         "{NOTICE}{TARGET}\n.address_size 64\n\
          .extern .shared .align 1024 .b8 smem[];\n\

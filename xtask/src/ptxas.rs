@@ -93,9 +93,10 @@ fn configs_for_weights(
 ) -> Vec<(&'static str, InputConfig, EpilogueConfig)> {
     let base = InputConfig::sm90(variant.family == Family::Sm90, [true; 2]);
     let of = |source_format: Format, is_folded: bool, order: u64| {
-        let format = TileFormat { is_folded, ..TileFormat::of(source_format, 32).expect("it has tiles") };
-        let tiles = Tiles { address: 0, band_bytes: 0, order, entry_rows: 8.into(), format, source_format };
-        base.with_weights(&StoredWeights::Tiles(tiles), true)
+        let format = TileFormat { is_folded, ..TileFormat::of(source_format, if source_format == Format::Awq { 128 } else { 32 }).expect("it has tiles") };
+        let tiles = Tiles { order, ..Tiles::new(source_format, format, [1; 2]) };
+        let takes_pairs = matches!(variant.family, Family::Sm90 | Family::Hmma);
+        base.with_weights(&StoredWeights::Tiles(tiles), true).with_pairs(takes_pairs && format.has_pairs(input))
     };
     if variant.family == Family::Reorder {
         return vec![("", of(Format::Gptq, true, 8), plain)];
@@ -103,8 +104,9 @@ fn configs_for_weights(
     let stored = if variant.family == Family::Sm90 { plain.stored_by(Access::Tma) } else { plain };
     let mut configs = vec![
         ("", of(Format::Q4K, true, 0), stored),
+        (".awq", of(Format::Awq, true, 0), stored),
         (".q6_k", of(Format::Q6K, true, 0), stored),
-        (".e4m3", of(Format::E4M3, false, 0), stored),
+        (".i8", of(Format::I8, false, 0), stored),
     ];
     if variant.family != Family::Unpack {
         configs.push((".fused", of(Format::Mxfp4, true, 0), stored.richest(input)));
@@ -151,7 +153,10 @@ pub fn check(variant: &Variant, module: &str, library: &str, folder: &Path) -> R
         let report = String::from_utf8_lossy(&output.stderr);
         ensure!(output.status.success(), "{} for {gpu}: {report}", variant.name);
         // `Imma`'s widest tile is just short of registers where it both widens FP8 and scales each step.
-        let may_spill = epilogue.is_fused() || (variant.family == Family::Imma && inputs.scales_each_step());
+        // So are some for weights, where those take two multiply-adds each.
+        let may_spill = epilogue.is_fused()
+            || (variant.family == Family::Imma && inputs.scales_each_step())
+            || (inputs.has_tiles() && !inputs.is_folded());
         let most_stack = if may_spill { FUSED_STACK_BYTES } else { 0 };
         let registers =
             registers_in(&report, most_stack).with_context(|| format!("{} for {gpu}{suffix}", variant.name))?;

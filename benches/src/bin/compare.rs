@@ -18,7 +18,7 @@ use oxgemm_core::{ElementType, with_types};
 /// Every result is checked first. The CPU's Rust peers need feature `cpu-peers`.
 #[derive(Parser)]
 struct Options {
-    /// The classes to run: those of the list, `tokens`, `sizes`, `accuracy` or `accuracy-scaled` [default: the whole list]
+    /// The classes to run: those of the list, `tokens`, `w-tokens`, `sizes`, `accuracy` or `accuracy-scaled` [default: the whole list]
     classes: Vec<String>,
     /// A list with the columns of benches/shapes.csv, to use in its place
     #[arg(long)]
@@ -27,13 +27,13 @@ struct Options {
     #[arg(long, value_delimiter = ',')]
     types: Vec<String>,
     /// Draws so many fresh shapes of each class: llm, layers, wild, update, narrow, deep, speech, random, round, any,
-    /// square, fp8, fp8-decode, int8, scaled or decode
+    /// square, fp8, fp8-decode, int8, scaled, decode, w4-decode, w8-decode, w-prefill or linear
     #[arg(long, value_name = "COUNT", requires = "classes", conflicts_with = "shapes")]
     draw: Option<usize>,
     /// Gives another draw
     #[arg(long, default_value_t = 1, requires = "draw")]
     seed: u64,
-    /// Draws class `sizes`, or else `tokens`, into this SVG file
+    /// Draws class `sizes`, `tokens` or `w-tokens` into this SVG file
     #[arg(long)]
     plot: Option<PathBuf>,
     /// Writes the tables to this file too
@@ -75,6 +75,9 @@ struct Options {
     /// Times `Quantize` on a square matrix of this side, in place of any class
     #[arg(long, value_name = "SIDE", conflicts_with = "classes")]
     quantize: Option<NonZeroUsize>,
+    /// Times `Gpu::pack` on 14336×4096 weights in each format, in place of any class
+    #[arg(long, conflicts_with_all = ["classes", "quantize"])]
+    pack: bool,
 }
 
 impl Options {
@@ -85,6 +88,8 @@ impl Options {
         ensure!(input.may_give(output), "{input} inputs cannot give {output}");
         let is_plain = self.beta == 0.0 && !self.fused && !shape.is_for_cpu();
         ensure!(is_plain || !input.is_quantized(), "8-bit products are timed on the GPU, with no beta or fused step");
+        let is_linear = is_plain && !self.errors && output == input;
+        ensure!(is_linear || shape.format().is_none(), "weights are timed on the GPU, with a C like X and no other option");
         Ok([input, output])
     }
 
@@ -123,18 +128,22 @@ fn show_errors(_: &[BenchShape], _: &Options) -> Result<()> {
     anyhow::bail!("errors are measured on a GPU; build with `--features gpu`")
 }
 
+/// Shows the table of `--quantize` or `--pack`.
 #[cfg(feature = "gpu")]
-fn show_quantizing(side: usize, options: &Options) -> Result<()> {
+fn show_conversions(options: &Options) -> Result<()> {
     let mut bench = options.open_gpu()?;
-    let table = oxgemm_benches::gpu::quantize_table(&mut bench, side, options.rounds.into())?;
+    let table = match options.quantize {
+        Some(side) => oxgemm_benches::gpu::quantize_table(&mut bench, side.get(), options.rounds.into())?,
+        None => oxgemm_benches::gpu::pack_table(&bench, [14336, 4096])?,
+    };
     let text = format!("{}\n\n{table}", bench.describe()?);
     print!("{text}");
     options.save(&text)
 }
 
 #[cfg(not(feature = "gpu"))]
-fn show_quantizing(_: usize, _: &Options) -> Result<()> {
-    anyhow::bail!("`Quantize` is timed on a GPU; build with `--features gpu`")
+fn show_conversions(_: &Options) -> Result<()> {
+    anyhow::bail!("`Quantize` and `pack` are timed on a GPU; build with `--features gpu`")
 }
 
 /// The devices that the shapes need. The GPU is opened by the first that does.
@@ -160,6 +169,9 @@ impl Devices {
             let bench = self.gpu.take().map_or_else(|| options.open_gpu(), Ok)?;
             let bench = self.gpu.insert(bench);
             self.descriptions.push(bench.describe()?);
+            if shape.format().is_some() {
+                return oxgemm_benches::gpu::measure_linear(bench, shape, rounds);
+            }
             if input.is_quantized() {
                 return oxgemm_benches::gpu::measure_scaled(bench, shape, output, rounds);
             }
@@ -170,8 +182,8 @@ impl Devices {
 
 fn main() -> Result<()> {
     let options = Options::parse();
-    if let Some(side) = options.quantize {
-        return show_quantizing(side.get(), &options);
+    if options.quantize.is_some() || options.pack {
+        return show_conversions(&options);
     }
     let csv = match &options.shapes {
         Some(path) => fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?,

@@ -2,6 +2,7 @@
 
 mod cublas;
 mod cublas_lt;
+mod linear;
 mod scaled;
 mod torch;
 
@@ -17,6 +18,7 @@ use oxgemm_core::kernel::VARIANTS;
 
 use self::cublas::Cublas;
 use self::cublas_lt::CublasLt;
+pub use self::linear::{measure_linear, pack_table};
 pub use self::scaled::{measure_scaled, quantize_table, scaled_errors};
 use self::torch::Torch;
 use crate::shapes::{BenchShape, Operation};
@@ -75,6 +77,7 @@ fn parse_overrides(text: &str, input: oxgemm_core::ElementType) -> Result<Overri
     let mut next = || fields.next().flatten();
     let variant = next().map(|kernel| {
         let own = match input.size() {
+            _ if input == oxgemm_core::ElementType::Weight => "_weights_".into(),
             1 => "_byte_".into(),
             2 => "_half_".into(),
             _ => format!("_{input}_"),

@@ -28,6 +28,7 @@ impl InputConfig {
     const CODE_WORDS_SHIFT: u32 = 17;
     const SCALE_WORDS_SHIFT: u32 = 21;
     const FORMAT_SHIFT: u32 = 24;
+    const PAIRS: u32 = 1 << 29;
 
     /// That of the sm90 kernel.
     pub fn sm90(is_swapped: bool, is_k_major: [bool; 2]) -> Self {
@@ -73,6 +74,11 @@ impl InputConfig {
             .with(Self::ORDER, follows_order && tiles.order != 0)
     }
 
+    /// The same for one that gives them to the tensor cores, with this answer to [`InputConfig::decodes_pairs`].
+    pub fn with_pairs(self, decodes_pairs: bool) -> Self {
+        self.with(Self::PAIRS, decodes_pairs)
+    }
+
     /// The same for one that decodes the rows in a list.
     pub fn with_row_list(self, has_list: bool) -> Self {
         self.with(Self::ROW_LIST, has_list)
@@ -105,11 +111,17 @@ impl InputConfig {
         self.0 & Self::FOLDED != 0
     }
 
+    /// Whether they are [decoded in pairs](crate::weights::Fragment::decode_pairs).
+    #[inline]
+    pub fn decodes_pairs(self) -> bool {
+        self.0 & Self::PAIRS != 0
+    }
+
     /// The format that the weights came in.
     #[inline]
     pub fn weight_format(self) -> Format {
         // SAFETY: formats are numbered from zero to that last one. A table of them would be in global memory.
-        unsafe { transmute::<u32, Format>((self.0 >> Self::FORMAT_SHIFT).min(Format::F32 as u32)) }
+        unsafe { transmute::<u32, Format>((self.0 >> Self::FORMAT_SHIFT & 31).min(Format::F32 as u32)) }
     }
 
     /// Whether the tiles' columns have an order of their own, which the kernel must follow.
@@ -179,6 +191,13 @@ impl InputConfig {
     #[inline]
     pub fn scales_each_step(self) -> bool {
         self.0 & Self::SCALES_EACH_STEP != 0
+    }
+
+    /// Whether the sm90 kernel gives each step of 8-bit inputs sums of its own. The tensor cores keep only some 14 bits
+    /// of FP8's.
+    #[inline]
+    pub fn has_partial_sums(self) -> bool {
+        !self.are_integers() || self.scales_each_step()
     }
 
     /// Whether B's scales can change within a [part](super::Sm90::part_cols) of the sm90 kernel's tile.

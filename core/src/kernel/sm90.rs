@@ -67,6 +67,7 @@ pub struct Sm90 {
     /// The most shared memory that a block takes.
     pub shared_bytes: u32,
     tile: [u32; 2],
+    has_weights: bool,
 }
 
 impl Sm90 {
@@ -88,6 +89,8 @@ impl Sm90 {
     /// the next prefetches as many, so that memory stays busy in between. A longer overlap slows the kernel that is
     /// still running.
     pub const OVERLAP: u32 = 8;
+    /// The bytes of what TMA counts as an element of weights. A box has at most 256 of those to a line.
+    pub const WEIGHT_WORD_BYTES: u32 = 8;
     const MOST_STAGES: u32 = 32;
     /// With fewer stages than this, more are worth a wait before a cluster reduce.
     const ENOUGH_STAGES: u32 = 5;
@@ -95,34 +98,32 @@ impl Sm90 {
     /// The geometry for a tile of `m` by `n` that advances by `k`.
     pub const fn new(element: ElementType, [m, n, k]: [u32; 3]) -> Self {
         assert!(m % Self::GROUP_ROWS == 0 && n % 32 == 0 && n <= 256, "wgmma must tile the block");
-        let has_weights = Self::has_weights(element, k);
+        let has_weights = element.is_half() && k == TILE_COLS;
         assert!(k * element.size() == Self::LINE_BYTES || has_weights, "a step is one line, or a tile of weights");
         // Beside its accumulators, a thread holds partial sums of 8-bit inputs, a step of an A of `f32`, or weights.
         let further_cols = match element.size() {
-            _ if has_weights && n > 64 => 96,
+            _ if has_weights && n > 64 => 64,
             1 => Self::part_cols(n),
             4 => k,
             _ => 0,
         };
         let (consumer_warps, borrows_registers) = (m / MMA_ROWS, m * (n + further_cols) > 128 * 128 && m > 64);
         let has_producer_group = borrows_registers || element.is_quantized();
-        // Decoding is bound by instructions, and takes several warps on each scheduler to hide its loads.
-        let resident_blocks = if m + n <= 128 { 2 + has_weights as u32 } else { 1 };
+        let resident_blocks = match has_weights {
+            // Decoding takes several warps on each scheduler, and the next kernel's weights can load meanwhile.
+            true if m <= 128 && n <= 64 => 4 - m / 64,
+            _ if m + n <= 128 => 2,
+            _ => 1,
+        };
         let threads = (consumer_warps + if has_producer_group { 4 } else { Self::PRODUCER_WARPS }) * WARP;
         let shared_bytes = 228 * 1024 / resident_blocks - SYSTEM_BYTES;
-        Self { consumer_warps, borrows_registers, threads, resident_blocks, shared_bytes, tile: [m, n] }
+        Self { consumer_warps, borrows_registers, threads, resident_blocks, shared_bytes, tile: [m, n], has_weights }
     }
 
-    /// Whether a kernel whose steps have `k` of that `element` type takes weights for its A.
-    #[inline]
-    pub const fn has_weights(element: ElementType, k: u32) -> bool {
-        element.is_half() && k == TILE_COLS
-    }
-
-    /// The bytes from a stage's start that `wgmma` may read, where it has so many `a_rows`. It takes a whole tile's rows
-    /// and at times its columns too, however few are loaded, for results that are never stored.
-    pub const fn reach(&self, a_rows: u32) -> u32 {
-        max(self.tile[0], a_rows + self.tile[1]) * Self::LINE_BYTES
+    /// The bytes from a stage's start that `wgmma` may read, where that has so many `lines` of A and of B. It takes a whole
+    /// tile's rows and at times its columns too, however few are loaded, for results that are never stored.
+    pub const fn reach(&self, [a, b]: [u32; 2]) -> u32 {
+        Self::LINE_BYTES * if self.has_weights { a + b / 2 + self.tile[1] } else { max(self.tile[0], a + self.tile[1]) }
     }
 
     /// The longest pipeline that leaves `spare` bytes, for a tile of `cols` with so many lines of A and of B, and for
@@ -135,7 +136,7 @@ impl Sm90 {
         let mut smem = SmemLayout::new(stage_bytes, most_stages, staging, room);
         if cluster_k > 1 && smem.stages < min(steps, Self::ENOUGH_STAGES) {
             // The staging areas no longer follow the last stage, so padding must.
-            let padding = (self.reach(lines[0]).saturating_sub(stage_bytes)).div_ceil(warps).next_multiple_of(CHUNK);
+            let padding = (self.reach(lines).saturating_sub(stage_bytes)).div_ceil(warps).next_multiple_of(CHUNK);
             smem = SmemLayout::new(stage_bytes, most_stages, [warps, padding], room).with_staging_over_stages(staging);
         }
         SmemLayout { a_rows: lines[0], finished_cols, ..smem }
@@ -155,7 +156,7 @@ impl Sm90 {
     /// where it `holds_more`: partial sums, or weights.
     #[inline]
     pub const fn overlaps_stores([m, n]: [u32; 2], holds_more: bool) -> bool {
-        (m <= 128 || n <= 160) && (n <= 192 || !holds_more)
+        if holds_more { m <= 128 && n <= 192 } else { m <= 128 || n <= 160 }
     }
 
     /// Whether it has them for results of `f32`.

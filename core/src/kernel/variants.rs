@@ -59,13 +59,13 @@ macro_rules! variant_table {
             hopper_byte_64x32: Sm90<Byte, 64, 32, 128>;
             hopper_weights_256x64: Sm90<Half, 256, 64, 128, Weight>;
             hopper_weights_256x32: Sm90<Half, 256, 32, 128, Weight>;
-            hopper_weights_128x256: Sm90<Half, 128, 256, 128, Weight>;
+            hopper_weights_192x128: Sm90<Half, 192, 128, 128, Weight>;
             hopper_weights_128x192: Sm90<Half, 128, 192, 128, Weight>;
+            hopper_weights_128x160: Sm90<Half, 128, 160, 128, Weight>;
             hopper_weights_128x128: Sm90<Half, 128, 128, 128, Weight>;
             hopper_weights_128x96: Sm90<Half, 128, 96, 128, Weight>;
             hopper_weights_128x64: Sm90<Half, 128, 64, 128, Weight>;
             hopper_weights_128x32: Sm90<Half, 128, 32, 128, Weight>;
-            hopper_weights_64x64: Sm90<Half, 64, 64, 128, Weight>;
             hopper_weights_64x32: Sm90<Half, 64, 32, 128, Weight>;
 
             mma_half_64x64x64: Unaligned<Half, 64, 64, 64> = hmma([4, 2, 1], 2, 3);
@@ -84,9 +84,9 @@ macro_rules! variant_table {
             dot_c64_1x8: Gemv<c64, 1, 8, 128>;
             dot_c64_1x32: Gemv<c64, 1, 32, 32>;
             dot_weights_half_1x16: Gemv<Half, 1, 16, 1024, Weight>;
-            dot_weights_half_8x16: Gemv<Half, 8, 16, 1024, Weight>;
+            dot_weights_half_4x16: Gemv<Half, 4, 16, 1024, Weight>;
             dot_weights_f32_1x16: Gemv<f32, 1, 16, 1024, Weight>;
-            dot_weights_f32_8x16: Gemv<f32, 8, 16, 1024, Weight>;
+            dot_weights_f32_2x16: Gemv<f32, 2, 16, 1024, Weight>;
 
             hmma_half_256x128: Hmma<Half, 256, 128, 64> = hmma([4, 2, 1], 4, 1);
             hmma_half_128x256: Hmma<Half, 128, 256, 64> = hmma([2, 4, 1], 3, 1);
@@ -101,7 +101,8 @@ macro_rules! variant_table {
             hmma_half_16x32: Hmma<Half, 16, 32, 128> = hmma([1, 1, 4], 4, 4);
             hmma_half_16x16: Hmma<Half, 16, 16, 256> = hmma([1, 1, 4], 4, 3);
             hmma_weights_64x128: Hmma<Half, 64, 128, 128, Weight> = decoding([1, 4, 1], 3, 2);
-            hmma_weights_32x64: Hmma<Half, 32, 64, 256, Weight> = decoding([1, 2, 2], 2, 3);
+            hmma_weights_32x128: Hmma<Half, 32, 128, 128, Weight> = decoding([1, 4, 1], 4, 2);
+            hmma_weights_32x64: Hmma<Half, 32, 64, 256, Weight> = decoding([1, 4, 2], 3, 2);
             hmma_weights_16x64: Hmma<Half, 16, 64, 256, Weight> = decoding([1, 4, 2], 3, 2);
             hmma_weights_16x32: Hmma<Half, 16, 32, 512, Weight> = decoding([1, 2, 4], 3, 2);
             hmma_weights_16x16: Hmma<Half, 16, 16, 1024, Weight> = decoding([1, 1, 8], 2, 2);

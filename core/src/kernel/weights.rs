@@ -21,8 +21,7 @@ impl WeightParams {
     pub fn new(weights: &StoredWeights, cols: u64) -> Self {
         let (one, format) = (1.into(), Format::Q4_0);
         let of_tiles = TileFormat { codes: Codes::U4, scales: Scales::Half, shares_scale: false, is_folded: false };
-        let tiles =
-            Tiles { address: 0, band_bytes: 0, order: 0, entry_rows: one, format: of_tiles, source_format: format };
+        let tiles = Tiles::new(format, of_tiles, [1; 2]);
         let source = Source {
             arrays: [0; 4],
             part_bytes: 0,

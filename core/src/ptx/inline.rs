@@ -6,7 +6,7 @@
 use alloc::format;
 use alloc::string::String;
 
-use super::KernelKey;
+use super::{HALF, KernelKey};
 
 /// Comes before each function's name in a library. The lines after it are a block of PTX, where `#0#` and so on stand for
 /// the results and then the arguments.
@@ -22,12 +22,12 @@ pub fn expand(module: &str, library: &str, key: KernelKey) -> Result<String, Str
         let (name, arguments) = rest.strip_suffix(");")?.split_once(",(")?;
         let is_reached = match name.split_once('_')?.0 {
             "fused" => key.epilogue.is_fused(),
-            kind => key.inputs.has_tiles() == (kind == "tile"),
+            kind => key.inputs.has_tiles() == (kind != "source"),
         };
         if !is_reached {
             return Some(String::new());
         }
-        let heading = format!("{DEFINE}{}\n", name.replace(FORMAT, &format));
+        let heading = format!("{DEFINE}{}\n", name.replace(FORMAT, &format).replace(HALF, &format!("{:?}", key.types.a)));
         let block = library.split_once(&heading)?.1.split(DEFINE).next()?;
         let marked = results
             .split(',')

@@ -5,6 +5,10 @@ use core::fmt;
 
 use super::Storable;
 
+/// From 2²³ to 2²⁴, `f32` holds just the whole numbers. So the sum of this and an integer of under 2²² has that added to
+/// its bits, which is quicker than converting.
+pub const INTEGER_SHIFT: f32 = (3 << 22) as f32;
+
 /// A type of 8 bits that scaled products take: [`f8e4m3`], [`f8e5m2`] or `i8`. Sealed.
 pub trait Quantized: Storable {
     /// The largest finite number. Internal, and exempt from the compatibility promise, as are the items below.
@@ -41,9 +45,7 @@ impl Quantized for i8 {
 
     #[inline]
     fn round_saturating(value: f32) -> u8 {
-        // From 2²³ to 2²⁴, `f32` holds just the whole numbers.
-        const SHIFT: f32 = (3 << 22) as f32;
-        if value.is_nan() { 0 } else { (value.clamp(-128.0, 127.0) + SHIFT).to_bits() as u8 }
+        if value.is_nan() { 0 } else { (value.clamp(-128.0, 127.0) + INTEGER_SHIFT).to_bits() as u8 }
     }
 }
 

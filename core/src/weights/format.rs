@@ -98,6 +98,26 @@ impl Format {
         })
     }
 
+    /// What its n and its k are multiples of.
+    pub const fn size_multiples(self) -> [u64; 2] {
+        match (self, self.gguf_block()) {
+            (_, Some([len, _])) => [1, len],
+            (Self::Mxfp4, _) => [1, 32],
+            (Self::Awq, _) => [8, 1],
+            (Self::Gptq, _) => [8, 8],
+            _ => [1, 1],
+        }
+    }
+
+    /// The columns that share a scale in most checkpoints with so many `cols`, at most 32 where it has blocks of its own.
+    pub const fn usual_group(self, cols: u64) -> u64 {
+        match self {
+            Self::Awq | Self::Gptq => 1 << (cols | 128).trailing_zeros(),
+            Self::I8 | Self::E4M3 | Self::E5M2 => 128,
+            _ => 32,
+        }
+    }
+
     /// The type of its values, if they are a matrix of one.
     #[inline]
     pub const fn element(self) -> Option<ElementType> {

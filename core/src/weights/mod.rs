@@ -12,6 +12,7 @@ pub use self::format::*;
 pub use self::fragment::*;
 pub use self::source::*;
 pub use self::tiles::*;
+use crate::ElementType;
 use crate::types::Fused;
 
 /// Weights in the memory of whichever device runs a problem. Rows are numbered through all the entries of a batch.
@@ -29,6 +30,11 @@ impl StoredWeights {
             Self::Source(source) => source.format,
             Self::Tiles(tiles) => tiles.source_format,
         }
+    }
+
+    /// Their source's arrays, if they are in those.
+    pub fn source(&self) -> Option<&Source> {
+        if let Self::Source(source) = self { Some(source) } else { None }
     }
 
     /// Their tiles, if they are in those.
@@ -53,6 +59,18 @@ pub trait Instructions: Fused {
 
     /// For each hexadecimal digit of the `selector`, that byte of the eight in `words`.
     fn permute_bytes(words: [u32; 2], selector: u32) -> u32;
+
+    /// `word & mask | bits`, in one instruction even if both are constants.
+    fn mask_and_set(word: u32, mask: u32, bits: u32) -> u32;
+
+    /// `bits` plus 2¹⁵ times the byte of `word` with that `index`.
+    fn add_shifted_byte(word: u32, index: usize, bits: u32) -> u32;
+
+    /// Two `values`, rounded to a pair of that `half` type.
+    fn round_pair(half: ElementType, values: [f32; 2]) -> u32;
+
+    /// `a·b + c` for both numbers of such pairs.
+    fn fma_pairs(half: ElementType, a: u32, b: u32, c: u32) -> u32;
 }
 
 /// Those of any CPU.
@@ -62,7 +80,7 @@ pub struct HostInstructions;
 #[cfg(not(target_arch = "nvptx64"))]
 mod host {
     use super::*;
-    use crate::{f8e4m3, f16};
+    use crate::{bf16, f8e4m3, f16};
 
     /// The products that decoding adds to are exact in `f64`.
     impl Fused for HostInstructions {
@@ -97,6 +115,31 @@ mod host {
         fn permute_bytes([low, high]: [u32; 2], selector: u32) -> u32 {
             let bytes = (u64::from(high) << 32 | u64::from(low)).to_le_bytes();
             u32::from_le_bytes(core::array::from_fn(|i| bytes[selector as usize >> (4 * i) & 7]))
+        }
+
+        fn mask_and_set(word: u32, mask: u32, bits: u32) -> u32 {
+            word & mask | bits
+        }
+
+        fn add_shifted_byte(word: u32, index: usize, bits: u32) -> u32 {
+            bits + (u32::from(word.to_le_bytes()[index]) << 15)
+        }
+
+        fn round_pair(half: ElementType, values: [f32; 2]) -> u32 {
+            let [low, high] = values.map(|value| match half {
+                ElementType::F16 => f16::from_f32(value).to_bits(),
+                _ => bf16::from_f32(value).to_bits(),
+            });
+            u32::from(high) << 16 | u32::from(low)
+        }
+
+        /// Those that decoding asks for are exact in `f32`.
+        fn fma_pairs(half: ElementType, a: u32, b: u32, c: u32) -> u32 {
+            let widen = |bits: u32| match half {
+                ElementType::F16 => Self::widen_half(bits as u16),
+                _ => f32::from_bits(bits << 16),
+            };
+            Self::round_pair(half, [0, 16].map(|at| Self::f32(widen(a >> at), widen(b >> at), widen(c >> at))))
         }
     }
 }

@@ -181,6 +181,18 @@ pub struct Tiles {
 }
 
 impl Tiles {
+    /// Those at address zero for entries of that `shape` from a `source_format`, with their columns in order.
+    pub fn new(source_format: Format, format: TileFormat, [rows, cols]: [u64; 2]) -> Self {
+        let band_bytes = cols.div_ceil(TILE_COLS.into()) * u64::from(format.shape().bytes());
+        let entry_rows = rows.next_multiple_of(TILE_ROWS.into()).into();
+        Self { address: 0, band_bytes, order: 0, entry_rows, format, source_format }
+    }
+
+    /// The bytes of an entry.
+    pub fn entry_bytes(&self) -> u64 {
+        self.entry_rows.value() / u64::from(TILE_ROWS) * self.band_bytes
+    }
+
     /// The address of the band that a `row` is in.
     #[inline]
     pub fn band(&self, row: u64) -> u64 {

@@ -22,10 +22,10 @@ impl Shape {
     ///
     /// | column | holds | if empty or absent |
     /// |---|---|---|
-    /// | `op` | `gemm`, `update`, `scaled-tensor`, `scaled-row`, `scaled-block`, `geam` or `copy` | `gemm` |
-    /// | `type` | the inputs' type, or `tf32` | an error |
+    /// | `op` | `gemm`, `update`, `scaled-tensor`, `scaled-row`, `scaled-block`, `linear`, `geam` or `copy` | `gemm` |
+    /// | `type` | the inputs' type, or `tf32`; for `linear`, a format such as `awq` or `f16*awq` | an error |
     /// | `output` | C's type | the inputs', or for FP8 `bf16` and for `i8` `f32` |
-    /// | `layout` | an `n` or a `t` for each input | `nn` |
+    /// | `layout` | an `n` or a `t` for each input | `nn`, or for `linear` `nt` |
     /// | `batch` | the number of entries | 1 |
     /// | `m`, `n`, `k` | the sizes, of which only products have `k` | an error |
     ///

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use oxgemm_core::ElementType;
 use oxgemm_core::problem::{self, Axis, Batch, Blocks, Operand, Problem, ScalarArg, Scales};
+use oxgemm_core::weights::{Format, GROUP_COLS, StoredWeights, TILE_ROWS, TileFormat, Tiles};
 
 use crate::error::{Error, error, require};
 use crate::lower::check::MOST_WORK;
@@ -22,6 +23,8 @@ use crate::lower::normalise::normalise;
 /// | `f64 nt 512x512x64 update` | `C = A·B + C` |
 /// | `e4m3 nt 128x4096x1024 scaled-block` | [8-bit](crate::Gemm::scaled), in blocks of 1×128 and 128×128, with a `bf16` result |
 /// | `i8 nt 128x4096x1024 scaled-row` | a scale for each row of A and column of B, and an `f32` result; also `scaled-tensor` |
+/// | `q4_k nt 16x4096x1024 linear` | [weights](crate::Gemm::linear) in a quantised format, with `bf16` X and C |
+/// | `f16*awq->f32 nt 1x4096x1024 linear` | the same with other types. The plan serves any group size |
 /// | `f64 tn 300x200 sum` | `C = A + B`, with m and n |
 /// | `f32 t 300x200 copy` | `C = A` |
 ///
@@ -38,6 +41,8 @@ pub struct Shape {
     operation: Operation,
     /// The inputs', and C's.
     pub(crate) types: [ElementType; 2],
+    /// That of any weights, which then take B's place.
+    pub(crate) format: Option<Format>,
     permits_tf32: bool,
     transposed: [bool; 2],
     /// The entries, m, n and k, which is 1 in a sum.
@@ -54,18 +59,21 @@ pub enum Operation {
     ScaledTensor,
     ScaledRow,
     ScaledBlock,
+    /// A product with quantised weights.
+    Linear,
     Geam,
     Copy,
 }
 
 impl Operation {
     /// Each one, by its name in a list.
-    const NAMED: [(&str, Self); 7] = [
+    const NAMED: [(&str, Self); 8] = [
         ("gemm", Self::Gemm),
         ("update", Self::Update),
         ("scaled-tensor", Self::ScaledTensor),
         ("scaled-row", Self::ScaledRow),
         ("scaled-block", Self::ScaledBlock),
+        ("linear", Self::Linear),
         ("geam", Self::Geam),
         ("copy", Self::Copy),
     ];
@@ -112,6 +120,17 @@ pub fn element_type(name: &str) -> Result<ElementType, Error> {
     })
 }
 
+/// The name of X's type and the format of the weights, from a name such as `awq` or `f16*awq`.
+fn weight_types(name: &str) -> Result<(&str, Format), Error> {
+    let ((x, name), quantized) = (name.split_once('*').unwrap_or(("bf16", name)), &Format::ALL[..Format::F16 as usize]);
+    let format = quantized.iter().find(|format| format.name() == name.trim_start_matches("f8").trim());
+    let unknown = || {
+        let names = Vec::from_iter(quantized.iter().map(|format| format.name())).join(", ");
+        error!(InvalidArgument, "`linear` has no format `{name}`; choose from {names}, or for dense weights use `gemm`")
+    };
+    Ok((x.trim(), *format.ok_or_else(unknown)?))
+}
+
 /// The name that a shape gives a type.
 pub fn type_name(element: ElementType) -> String {
     element.to_string().trim_start_matches("f8").into()
@@ -155,7 +174,16 @@ impl Fields<'_> {
             let names = Operation::NAMED.map(|(name, _)| name).join(", ");
             error!(InvalidArgument, "there is no operation `{name}`; choose from {names}")
         })?;
-        let input = element_type(self.types[0])?;
+        let weights = (operation == Operation::Linear).then(|| weight_types(self.types[0])).transpose()?;
+        let (input_name, format) = weights.map_or((self.types[0], None), |(x, format)| (x, Some(format)));
+        let is_format = Format::ALL.into_iter().any(|it| it.name() == input_name && it.element().is_none());
+        require!(!is_format, InvalidArgument, "{input_name} is a format of weights, which goes with `linear`, not `{name}`");
+        let input = element_type(input_name)?;
+        require!(
+            format.is_none() || input.is_half() || input == ElementType::F32,
+            InvalidArgument,
+            "`linear` takes an X of f16, bf16, f32 or tf32, not {input}"
+        );
         require!(
             input.is_quantized() == operation.blocks().is_some(),
             InvalidArgument,
@@ -174,9 +202,16 @@ impl Fields<'_> {
         let sizes = [entries, size("m", m)?, size("n", n)?, if is_gemm { size("k", k)? } else { 1 }];
         let work = sizes.into_iter().fold(1, u64::saturating_mul);
         require!(work <= MOST_WORK, TooLarge, "that is more than 2⁵⁶ multiply-adds; check the sizes");
-        let transposed = [0, 1].map(|input| layout.as_bytes().get(input) == Some(&b't'));
-        let permits_tf32 = is_gemm && self.types[0] == "tf32";
-        Ok(Shape { operation, types: [input, output], permits_tf32, transposed, sizes })
+        let mut transposed = [0, 1].map(|input| layout.as_bytes().get(input) == Some(&b't'));
+        if let Some(format) = format {
+            require!(!layout.ends_with('n'), InvalidArgument, "the layout is `{layout}`, but weights are n×k; write `nt`");
+            let ([.., n, k], [rows, cols]) = (sizes, format.size_multiples());
+            let fits = n.is_multiple_of(rows) && k.is_multiple_of(cols);
+            require!(fits, InvalidArgument, "{format} weights cannot be {n}×{k}; make n a multiple of {rows}, and k of {cols}");
+            transposed[1] = true;
+        }
+        let permits_tf32 = is_gemm && input_name == "tf32";
+        Ok(Shape { operation, types: [input, output], format, permits_tf32, transposed, sizes })
     }
 }
 
@@ -187,7 +222,7 @@ impl FromStr for Shape {
         let lower = text.to_lowercase();
         let words: Vec<&str> = lower.split_whitespace().collect();
         let (words, operation) = match &words[..] {
-            [rest @ .., last @ ("update" | "sum" | "copy")] => (rest, *last),
+            [rest @ .., last @ ("update" | "linear" | "sum" | "copy")] => (rest, *last),
             [rest @ .., last] if last.starts_with("scaled") => (rest, *last),
             all => (all, ""),
         };
@@ -210,7 +245,7 @@ impl FromStr for Shape {
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { operation, types: [input, output], sizes: [entries, m, n, k], .. } = *self;
-        let input_name = if self.permits_tf32 { "tf32".into() } else { type_name(input) };
+        let input_name = self.oxgemm_internal_type_name();
         let output_name = if output == default_output(input) { String::new() } else { format!("->{output}") };
         let batch = if entries == 1 { String::new() } else { format!("{entries} of ") };
         let [a, b] = self.transposed.map(|is_transposed| if is_transposed { 't' } else { 'n' });
@@ -231,6 +266,31 @@ impl Shape {
         (self.operation, self.types, self.permits_tf32, self.transposed, self.sizes)
     }
 
+    /// The format of any weights. This is internal too.
+    #[doc(hidden)]
+    pub fn oxgemm_internal_format(&self) -> Option<Format> {
+        self.format
+    }
+
+    /// The inputs' types, as a list names them. This is internal too.
+    #[doc(hidden)]
+    pub fn oxgemm_internal_type_name(&self) -> String {
+        let input = if self.permits_tf32 { "tf32".into() } else { type_name(self.types[0]) };
+        match self.format {
+            Some(format) if self.types[0] == ElementType::Bf16 => format.to_string(),
+            Some(format) => format!("{input}*{format}"),
+            None => input,
+        }
+    }
+
+    /// Any weights, in tiles at that `address`, as a checkpoint's usual ones are packed.
+    pub(crate) fn weights(&self, address: u64) -> Option<StoredWeights> {
+        let (source, [.., n, k]) = (self.format?, self.sizes);
+        let format = TileFormat::of(source, source.usual_group(k).max(GROUP_COLS.into()))?;
+        let format = TileFormat { is_folded: source != Format::I8, ..format };
+        Some(StoredWeights::Tiles(Tiles { address, ..Tiles::new(source, format, [n, k]) }))
+    }
+
     /// A, B and C at address zero. A copy's B has one element.
     pub(crate) fn operands(&self) -> [Operand<'static>; 3] {
         let [entries, m, n, k] = self.sizes;
@@ -243,7 +303,11 @@ impl Shape {
             let [entries, rows, cols] = sizes[role];
             let strides = if self.transposed.get(role) == Some(&true) { [1, rows] } else { [cols, 1] };
             let axis = |len: u64, stride: u64| Axis { len, stride: stride as i64 };
-            let (element, batch) = (self.types[role / 2], Batch::strided(axis(entries, rows * cols)));
+            let (element, entry_cols) = match self.format {
+                Some(_) if role == 1 => (ElementType::Weight, cols.next_multiple_of(TILE_ROWS.into())),
+                _ => (self.types[role / 2], cols),
+            };
+            let batch = Batch::strided(axis(entries, rows * entry_cols));
             let (rows, cols) = (axis(rows, strides[0]), axis(cols, strides[1]));
             Operand { address: 0, element, rows, cols, batch, conjugate: false }
         })
@@ -266,8 +330,15 @@ impl Shape {
         Some(Scales { operand: if input == 0 { operand } else { operand.transposed() }, blocks: block.map(Blocks::of) })
     }
 
-    /// The normalised call, with A, B and C at these addresses, and any scales at address zero.
+    /// The normalised call, with A, B and C at these addresses, and any scales at address zero. It has no weights.
+    #[cfg(test)]
     pub(crate) fn problem(&self, addresses: [u64; 3]) -> Problem<'static> {
+        self.problem_with(addresses, None)
+    }
+
+    /// The normalised call, with A, B and C at these addresses, any scales at address zero, and its [`Shape::weights`].
+    pub(crate) fn problem_with<'a>(&self, mut addresses: [u64; 3], weights: Option<&'a StoredWeights>) -> Problem<'a> {
+        addresses[1] = if weights.is_some() { 0 } else { addresses[1] };
         let [a, b, c] = [0, 1, 2].map(|role| Operand { address: addresses[role], ..self.operands()[role] });
         let problem = match self.operation {
             Operation::Geam => Problem { b: Some(b), beta: ScalarArg::ONE, ..Problem::copy(a, c) },
@@ -275,6 +346,7 @@ impl Shape {
             _ => Problem {
                 operation: problem::Operation::Gemm { permits_tf32: self.permits_tf32 },
                 scales: [0, 1].map(|input| self.scales(input)),
+                weights,
                 beta: if self.operation == Operation::Update { ScalarArg::ONE } else { ScalarArg::ZERO },
                 ..Problem::gemm(a, b, c)
             },

@@ -72,6 +72,12 @@ impl Draws {
         Ok(values)
     }
 
+    fn bytes(&mut self, len: usize) -> Result<Vec<u8>, Error> {
+        let mut bytes = try_filled(len, "for random weights")?;
+        bytes.chunks_mut(4).for_each(|word| word.copy_from_slice(&self.bits().to_le_bytes()[..word.len()]));
+        Ok(bytes)
+    }
+
     /// Gives a GGUF `block` of random bytes its scales.
     fn scale_block(&mut self, format: Format, block: &mut [u8]) {
         // Where each `f16` is and its size, and the bytes of sub-scales with the bits that keep them small.
@@ -109,7 +115,7 @@ impl SampleWeights {
                 arrays.halves = draws.fill(groups * n, |draws| f16::from_f32(draws.scale(0.03)))?;
             }
             Format::Mxfp4 => {
-                arrays.bytes = draws.fill(count / 2, byte)?;
+                arrays.bytes = draws.bytes(count / 2)?;
                 arrays.exponents =
                     draws.fill(count / 32, |draws| byte(draws) % 3 + if are_exact { 126 } else { 122 })?;
             }
@@ -121,7 +127,7 @@ impl SampleWeights {
             Format::F32 => arrays.singles = draws.fill(count, |draws| draws.value(1.0))?,
             _ => {
                 let [len, bytes] = format.gguf_block().expect("the others are above").map(|it| it as usize);
-                arrays.bytes = draws.fill((count / len).saturating_mul(bytes), byte)?;
+                arrays.bytes = draws.bytes((count / len).saturating_mul(bytes))?;
                 arrays.bytes.chunks_exact_mut(bytes).for_each(|block| draws.scale_block(format, block));
             }
         }

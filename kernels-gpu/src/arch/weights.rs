@@ -3,13 +3,14 @@
 
 use core::arch::asm;
 
-use oxgemm_core::f16;
 use oxgemm_core::weights::{Format, Fragment, GROUP_COLS, Instructions, Source, SourceRow, TileFormat};
+use oxgemm_core::{ElementType, f16};
 
 use super::arithmetic::{DeviceElement, Fma};
 use super::memory::global;
 use super::outlined::input_config;
 use super::thread::{opaque, opaque_address};
+use super::wgmma::round_pair;
 
 impl Instructions for Fma {
     unsafe fn read<T: Copy>(address: u64) -> T {
@@ -35,26 +36,83 @@ impl Instructions for Fma {
         }
         word
     }
+
+    fn mask_and_set(word: u32, mask: u32, bits: u32) -> u32 {
+        let result;
+        // SAFETY: works on registers alone.
+        unsafe {
+            asm!("lop3.b32 {}, {}, {}, {}, 0xEA;", out(reg32) result, in(reg32) word, in(reg32) mask, in(reg32) bits, options(pure, nomem));
+        }
+        result
+    }
+
+    fn add_shifted_byte(word: u32, index: usize, bits: u32) -> u32 {
+        let (sum, factors): (_, u32) = (0, 1 << (15 + index % 2 * 16));
+        let mut sum: u32 = sum;
+        // SAFETY: works on registers alone.
+        unsafe {
+            match index / 2 {
+                0 => asm!("dp2a.lo.u32.u32 {}, {}, {}, {};", out(reg32) sum, in(reg32) factors, in(reg32) word, in(reg32) bits, options(pure, nomem)),
+                _ => asm!("dp2a.hi.u32.u32 {}, {}, {}, {};", out(reg32) sum, in(reg32) factors, in(reg32) word, in(reg32) bits, options(pure, nomem)),
+            }
+        }
+        sum
+    }
+
+    /// That type is the module's.
+    fn round_pair(_: ElementType, [low, high]: [f32; 2]) -> u32 {
+        round_pair(low, high)
+    }
+
+    fn fma_pairs(_: ElementType, a: u32, b: u32, c: u32) -> u32 {
+        let result;
+        // SAFETY: works on registers alone.
+        unsafe {
+            asm!("fma.rn.#halfx2 {}, {}, {}, {};", out(reg32) result, in(reg32) a, in(reg32) b, in(reg32) c, options(pure, nomem));
+        }
+        result
+    }
+}
+
+/// Calls the decoder of that `$name` for a constant `$slice` of a `$fragment`, and sets the `$results` with those indices.
+macro_rules! call_decoder {
+    ($name:literal, $fragment:expr, $slice:expr, $results:ident[0 $($more:literal)*]) => {
+        let Fragment([low, high, scales, [last, ..]]) = *$fragment;
+        unroll!(SLICE in [0 1 2 3 4 5 6 7] {
+            if $slice == SLICE as usize {
+                // SAFETY: works on registers alone.
+                unsafe {
+                    asm!(
+                        concat!("#call ({0}", $(", {", $more, "}",)* "), ", $name, "_{slice}, ({a}, {b}, {c}, {d}, {e}, {f}, {g}, {h}, {i}, {j});"),
+                        out(reg32) $results[0], $(out(reg32) $results[$more],)* slice = const SLICE,
+                        a = in(reg32) low[SLICE as usize / 2],
+                        b = in(reg32) high[0], c = in(reg32) high[1], d = in(reg32) high[2], e = in(reg32) high[3],
+                        f = in(reg32) scales[0], g = in(reg32) scales[1], h = in(reg32) scales[2], i = in(reg32) scales[3],
+                        j = in(reg32) last,
+                    );
+                }
+            }
+        });
+    };
 }
 
 /// [`Fragment::decode`], for the module's tiles and a constant `slice`.
-pub fn decode_slice(&Fragment([low, high, scales, [last, ..]]): &Fragment, slice: usize) -> [f32; 4] {
+pub fn decode_slice(fragment: &Fragment, slice: usize) -> [f32; 4] {
     let mut weights = [0.0; 4];
-    unroll!(SLICE in [0 1 2 3 4 5 6 7] {
-        if slice == SLICE as usize {
-            // SAFETY: works on registers alone.
-            unsafe {
-                asm!(
-                    "#call ({}, {}, {}, {}), tile_#format_{}, ({}, {}, {}, {}, {}, {}, {}, {}, {}, {});",
-                    out(reg32) weights[0], out(reg32) weights[1], out(reg32) weights[2], out(reg32) weights[3], const SLICE,
-                    in(reg32) low[SLICE as usize / 2], in(reg32) high[0], in(reg32) high[1], in(reg32) high[2],
-                    in(reg32) high[3], in(reg32) scales[0], in(reg32) scales[1], in(reg32) scales[2], in(reg32) scales[3],
-                    in(reg32) last,
-                );
-            }
-        }
-    });
+    call_decoder!("tile_#format", fragment, slice, weights[0 1 2 3]);
     weights
+}
+
+/// The same as the tensor cores take it: two pairs, rounded to the module's 16-bit type.
+pub fn decode_pairs(fragment: &Fragment, slice: usize) -> [u32; 2] {
+    let mut pairs = [0; 2];
+    if input_config().decodes_pairs() {
+        call_decoder!("pairs_#format_#half", fragment, slice, pairs[0 1]);
+    } else {
+        let weights = decode_slice(fragment, slice);
+        pairs = [round_pair(weights[0], weights[1]), round_pair(weights[2], weights[3])];
+    }
+    pairs
 }
 
 /// The weight at a `row` and `col` of a `source` in the module's format.
@@ -73,13 +131,15 @@ pub unsafe fn source_weight(source: &Source, row: u64, col: u64) -> f32 {
 }
 
 #[repr(C)]
-struct Slice([f32; 4]);
+struct Results<T>(T);
 
-/// Defines the functions that those two call, for formats that have tiles and for those that have none.
+/// Defines the functions that those call: for formats that have tiles, for those that have none, and for those that
+/// [have pairs](TileFormat::has_pairs) of some types.
 macro_rules! decoders {
-    ($($tiled:ident)*; $($dense:ident)*) => {
-        $(decoders!(source $tiled); decoders!(tile $tiled 0 1 2 3 4 5 6 7);)*
+    ($($tiled:ident)*; $($dense:ident)*; $($paired:ident $half:ident),*) => {
+        $(decoders!(source $tiled); decoders!(slices "tile_" $tiled, [f32; 4], decode(input_config().0 >> 31 != 0), "", 0 1 2 3 4 5 6 7);)*
         $(decoders!(source $dense);)*
+        $(decoders!(slices "pairs_" $paired, [u32; 2], decode_pairs(ElementType::$half), concat!("_", stringify!($half)), 0 1 2 3 4 5 6 7);)*
     };
     (source $format:ident) => {
         const _: () = {
@@ -91,17 +151,20 @@ macro_rules! decoders {
             }
         };
     };
-    (tile $format:ident $($slice:literal)*) => {$(
+    (slices $prefix:literal $format:ident, $results:ty, $method:ident($more:expr), $suffix:expr, $($slice:literal)*) => {$(
         const _: () = {
-            #[unsafe(export_name = concat!("tile_", stringify!($format), "_", $slice))]
-            extern "C" fn decode(low: u32, h0: u32, h1: u32, h2: u32, h3: u32, s0: u32, s1: u32, s2: u32, s3: u32, last: u32) -> Slice {
+            #[unsafe(export_name = concat!($prefix, stringify!($format), $suffix, "_", $slice))]
+            extern "C" fn decode(low: u32, h0: u32, h1: u32, h2: u32, h3: u32, s0: u32, s1: u32, s2: u32, s3: u32, last: u32) -> Results<$results> {
                 let known = const { TileFormat::of(Format::$format, GROUP_COLS as u64).expect("it has tiles") };
                 let format = TileFormat { shares_scale: input_config().shares_scale(), is_folded: input_config().is_folded(), ..known };
                 // LLVM would load parts of an argument, or choose between two by their addresses.
                 let vectors = [[low; 4], [h0, h1, h2, h3], [s0, s1, s2, s3], [last; 4]].map(|vector| vector.map(opaque));
-                Slice(Fragment(vectors).decode::<Fma>(format, $slice))
+                Results(Fragment(vectors).$method::<Fma>(format, $slice, $more))
             }
         };
     )*};
 }
-decoders!(Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q4K Q5K Q6K Awq Gptq Mxfp4 I8 E4M3 E5M2; F16 Bf16 F32);
+decoders!(
+    Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q4K Q5K Q6K Awq Gptq Mxfp4 I8 E4M3 E5M2; F16 Bf16 F32;
+    Q4_0 F16, Q4_0 Bf16, Q5_0 F16, Q5_0 Bf16, Awq F16, Awq Bf16, Gptq F16, Gptq Bf16, Mxfp4 Bf16
+);

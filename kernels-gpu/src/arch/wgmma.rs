@@ -70,7 +70,7 @@ impl<const N: u32> Accumulator<N> {
     /// `lane / 4` and 8 below, and the same 4 words on.
     ///
     /// # Safety
-    /// As for that. No product may be under way when `a` is loaded.
+    /// As for that. `ptxas` keeps `a` until it is waited for.
     pub unsafe fn multiply_registers<T: Storable>(&mut self, a: [u32; 4], b: u64, keep: bool) {
         macro_rules! instruction {
             ($n:literal [$($i:tt)*]) => {

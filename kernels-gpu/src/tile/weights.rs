@@ -1,6 +1,4 @@
 //! Weights in global memory, which each lane reads straight into its registers.
-//!
-//! No kernel writes them, so they may be read before the previous one has ended.
 
 use core::array::from_fn;
 use core::mem::zeroed;
@@ -12,7 +10,6 @@ use crate::arch::memory::global;
 use crate::arch::outlined::input_config;
 use crate::arch::thread::{keep_rolled, lane, opaque, opaque_address};
 use crate::arch::weights::{decode_slice, source_weight};
-use crate::arch::wgmma::round_pair;
 
 /// The bytes that the L2 cache fetches for a prefetch.
 const PREFETCH_BYTES: u32 = 64;
@@ -20,6 +17,18 @@ const PREFETCH_BYTES: u32 = 64;
 /// The number in all the `weights` of the first row of an `entry` of their `operand`, which has no list.
 pub fn first_row(weights: &WeightParams, operand: &Matrix, entry: u64) -> u64 {
     weights.cols.divide(operand.address.wrapping_add_signed(operand.entries.offset(entry, |_| 0))).0
+}
+
+/// A fragment, from a function that will `load` a constant number of words for each of its vectors' `places`.
+#[inline(always)]
+pub fn read_fragment(places: [u32; 4], load: impl Fn(u32, u32) -> [u32; 4]) -> Fragment {
+    let words = input_config().tile_shape().vector_words();
+    Fragment(from_fn(|i| match words[i] {
+        4 if i < 3 => load(places[i], 4),
+        2 if i == 1 || i == 2 => load(places[i], 2),
+        1 if i > 0 => load(places[i], 1),
+        _ => [0; 4],
+    }))
 }
 
 /// A lane's place in a band of tiles.
@@ -52,18 +61,15 @@ impl BandReader {
     /// # Safety
     /// If it is wanted, the tile must exist.
     pub unsafe fn load_if(&self, wanted: bool) -> Fragment {
-        let shape = input_config().tile_shape();
-        let (words, offsets) = (shape.vector_words(), shape.offsets(self.lane));
-        Fragment(from_fn(|i| {
-            let (at, mut vector) = (self.tile + u64::from(offsets[i]), [0; 4]);
-            match words[i] {
-                4 if i < 3 => vector = global::load_if(wanted, at),
-                2 if i == 1 || i == 2 => [vector[0], vector[1]] = global::load_if(wanted, at),
-                1 if i > 0 => vector[0] = global::load_if(wanted, at),
-                _ => {}
+        read_fragment(input_config().tile_shape().offsets(self.lane), |offset, words| {
+            let (at, mut vector) = (self.tile + u64::from(offset), [0; 4]);
+            match words {
+                4 => vector = global::load_if(wanted, at),
+                2 => [vector[0], vector[1]] = global::load_if(wanted, at),
+                _ => vector[0] = global::load_if(wanted, at),
             }
             vector
-        }))
+        })
     }
 
     /// Has the whole warp ask the L2 cache for the tile that is so many `ahead`, if it is `wanted`.
@@ -74,12 +80,6 @@ impl BandReader {
         let (bytes, own) = (input_config().tile_shape().bytes(), self.lane * PREFETCH_BYTES);
         global::prefetch_if(wanted && own < bytes, self.tile + u64::from(ahead * bytes + own));
     }
-}
-
-/// A `slice` of a `fragment` as the tensor cores take it: two pairs, rounded to the module's 16-bit type.
-pub fn decode_pairs(fragment: &Fragment, slice: usize) -> [u32; 2] {
-    let weights = decode_slice(fragment, slice);
-    [round_pair(weights[0], weights[1]), round_pair(weights[2], weights[3])]
 }
 
 /// Calls `visit` with the number of each slice of a `tile`, and this lane's weights there for each of its `rows`.

@@ -94,16 +94,16 @@ impl Prepared<'_> {
     }
 }
 
-/// The map for copying boxes of `lines` lines of `line_len` elements, 64 or 128 bytes, swizzled over a whole line.
+/// The map for copying boxes of `lines` lines of `line_len` elements. Those of 64 or 128 bytes are swizzled.
 ///
 /// It copies elements as they are, but rounds an input of `f32` to the nearest TF32.
 fn encode_tensor_map(tensor: &Tensor, [line_len, lines]: [u32; 2], is_input: bool) -> Result<TensorMap, Error> {
     let (mut map, box_lens, steps) = (AlignedTensorMap::default(), [line_len, lines, 1, 1], [1u32; 4]);
     // Fetching 256 bytes at a time into L2 is no faster on aligned rows, and slower on others.
     let (rank, not_interleaved, promote_128_bytes, fill_with_zeros) = (4, 0, 2, 0);
-    let (uint8, uint16, float32, tfloat32) = (0, 1, 7, 11);
-    let data_type = [uint8, uint16, if is_input { tfloat32 } else { float32 }][tensor.size.ilog2() as usize];
-    let swizzle = if line_len * tensor.size == 128 { 3 } else { 2 };
+    let (uint8, uint16, uint64, float32, tfloat32) = (0, 1, 4, 7, 11);
+    let data_type = [uint8, uint16, if is_input { tfloat32 } else { float32 }, uint64][tensor.size.ilog2() as usize];
+    let swizzle = match line_len * tensor.size { 64 => 2, 128 => 3, _ => 0 };
     // SAFETY: the driver reads `rank` lens and one stride fewer, and writes the map.
     let encoded = unsafe {
         call!(cuTensorMapEncodeTiled(

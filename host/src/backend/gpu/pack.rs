@@ -20,7 +20,7 @@ impl Gpu {
     /// Quantised ones are reordered on the way, by the threads of the current rayon pool. Too little memory is an error.
     pub fn pack(&self, weights: WeightsRef<'_>) -> Result<Weights<OnGpu>, Error> {
         let (checkpoint, cpu) = (Checkpoint::new(weights)?, Cpu::new());
-        let (tiling, part_bytes) = (Tiling::new(&checkpoint)?, checkpoint.part_bytes());
+        let (tiling, part_bytes) = (Tiling::new(&checkpoint)?.filter(Tiling::is_compact), checkpoint.part_bytes());
         let bytes = tiling.as_ref().map_or(checkpoint.parts * part_bytes, Tiling::bytes);
         let (mut buffer, _queue) = GpuBuffer::<u8>::uninitialised(&self.stream, bytes as usize)?;
         let region = buffer.lend_region();

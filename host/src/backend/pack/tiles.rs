@@ -38,7 +38,7 @@ fn sorted_run_len(list: &[u8]) -> u64 {
 }
 
 impl<'c, 'a> Tiling<'c, 'a> {
-    /// That of a `checkpoint`, unless its format has no tiles, or padding would make them too large.
+    /// That of a `checkpoint`, unless its format has no tiles.
     pub fn new(checkpoint: &'c Checkpoint<'a>) -> Result<Option<Self>, Error> {
         let (source, [_, rows, cols]) = (checkpoint.source_at(1), checkpoint.extent());
         let unlisted = Source { arrays: [0; 4], ..source }.run_len(TILE_COLS.into());
@@ -55,19 +55,20 @@ impl<'c, 'a> Tiling<'c, 'a> {
         let Some(format) = TileFormat::of(source.format, run_len).filter(|_| rows * cols > 0 && fits_lists) else {
             return Ok(None);
         };
-        let (bands, band_bytes) =
-            (rows.div_ceil(TILE_ROWS.into()), cols.div_ceil(TILE_COLS.into()) * u64::from(format.shape().bytes()));
-        let entry_rows = (bands * u64::from(TILE_ROWS)).into();
-        let tiles = Tiles { address: 0, band_bytes, order: 0, entry_rows, format, source_format: source.format };
-        let (tiling, source_bytes) =
-            (Self { checkpoint, tiles, bands, has_lists }, checkpoint.parts * checkpoint.part_bytes());
-        Ok((tiling.bytes() <= source_bytes + source_bytes / 4 + SPARE_BYTES).then_some(tiling))
+        let (tiles, bands) = (Tiles::new(source.format, format, [rows, cols]), rows.div_ceil(TILE_ROWS.into()));
+        Ok(Some(Self { checkpoint, tiles, bands, has_lists }))
+    }
+
+    /// Whether padding leaves it as small as [`Weights`](crate::Weights) promise.
+    pub fn is_compact(&self) -> bool {
+        let source_bytes = self.checkpoint.parts * self.checkpoint.part_bytes();
+        self.bytes() <= source_bytes + source_bytes / 4 + SPARE_BYTES
     }
 
     /// The offset of an entry's list.
     fn list_offset(&self, entry: u64) -> u64 {
         let [entries, _, cols] = self.checkpoint.extent();
-        entries * self.bands * self.tiles.band_bytes + if self.has_lists { entry * 4 * cols } else { 0 }
+        entries * self.tiles.entry_bytes() + if self.has_lists { entry * 4 * cols } else { 0 }
     }
 
     /// The bytes in all.

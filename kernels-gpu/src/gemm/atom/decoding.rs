@@ -9,8 +9,9 @@ use oxgemm_core::weights::{Fragment, SLICES, TILE_COLS, TILE_ROWS};
 use super::{Atom, Mode, Variant, store_fragments, warp_place};
 use crate::arch::mma::multiply_add;
 use crate::arch::thread::opaque;
+use crate::arch::weights::decode_pairs;
 use crate::tile::fragments::FragmentLoader;
-use crate::tile::weights::{BandReader, decode_pairs, first_row};
+use crate::tile::weights::{BandReader, first_row};
 
 /// The most strips of a warp's, and bands.
 const MOST: usize = 4;

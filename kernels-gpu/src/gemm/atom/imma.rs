@@ -6,6 +6,7 @@ use core::array::from_fn;
 use core::marker::PhantomData;
 use core::mem::zeroed;
 
+use oxgemm_core::types::INTEGER_SHIFT;
 use oxgemm_core::kernel::{InputScales, MMA_ROWS, Multistage, Params, ScaleAxis, WARP, WorkTile};
 
 use super::{Atom, Mode, Variant, store_fragments, warp_place};
@@ -22,8 +23,6 @@ use crate::tile::fragments::FragmentLoader;
 const STRIPS: usize = 4;
 /// The most groups of eight columns, which leaves each lane the scale of one column to load.
 const GROUPS: usize = 4;
-/// Added to an `i32` of under 2²², its bits make the `f32` that is larger by as much. Converting is slower.
-const INTEGER_SHIFT: f32 = (3 << 22) as f32;
 
 /// A warp's scales. Each lane loads those of two rows and a column, a step ahead, and passes them to the others.
 struct WarpScales {

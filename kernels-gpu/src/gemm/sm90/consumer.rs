@@ -4,14 +4,13 @@ use core::mem::zeroed;
 use core::ops::Range;
 
 use oxgemm_core::ElementType;
-use oxgemm_core::kernel::{MMA_ROWS, Matrix, ScaleStages, Sm90, WARP, WeightParams, panel};
+use oxgemm_core::kernel::{MMA_ROWS, Matrix, ScaleStages, Sm90, WARP, panel};
 
 use super::Block;
 use super::async_store::AsyncStore;
 use super::fragment::MmaFragment;
-use super::main_loop::{MainLoop, has_partial_sums};
+use super::main_loop::MainLoop;
 use super::pipeline::Corner;
-use super::weights::WarpBands;
 use super::wide::{WideFragment, is_wide};
 use crate::arch::arithmetic::DeviceElement;
 use crate::arch::cluster::sync_cluster;
@@ -72,7 +71,6 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const N: u32, const PART: u32>
     block: &Block<'_>,
     warp: u32,
     scales: ScaleStages,
-    weights: Option<&WeightParams>,
 ) {
     let (params, staging) = (block.params, StagingArea::of(&block.params.smem, warp));
     let mut acc: Accumulator<N> = zeroed();
@@ -81,14 +79,16 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const N: u32, const PART: u32>
     let may_store_async = block.input != ElementType::F32 || Sm90::stores_f32_async(block.tile);
     let stores_async = may_store_async && epilogue_config().stores_async();
     prefetch_addend::<T::EpilogueInput>(block, block.first_tile(), warp);
-    let bands_of = |index: u64| weights.map(|weights| WarpBands::new(block, weights, index, warp));
-    let mut bands = bands_of(block.first_tile());
-    let overlaps_stores = Sm90::overlaps_stores(block.tile, has_partial_sums(block.input) || block.has_weights());
+    let has_partial_sums = block.input.is_quantized() && input_config().has_partial_sums();
+    let overlaps_stores = match block.has_weights() {
+        // Narrower tiles share a multiprocessor, and its registers.
+        true => Sm90::overlaps_stores(block.tile, true) && N > 64,
+        false => Sm90::overlaps_stores(block.tile, has_partial_sums),
+    };
     loop {
         main_loop.step = 0;
-        bands.iter_mut().for_each(|bands| bands.load());
         // Once the tensor cores are busy, the last tile's results leave at no cost.
-        if has_partial_sums(block.input) {
+        if has_partial_sums {
             acc = zeroed();
             main_loop.multiply_parts::<T, N, PART>(&mut acc, block.cols(), || {
                 if Sm90::overlaps_stores(block.tile, true) {
@@ -98,9 +98,9 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const N: u32, const PART: u32>
         } else {
             loop {
                 let end = opaque(if async_store.is_empty() { main_loop.steps } else { main_loop.step + 1 });
-                match &mut bands {
-                    Some(bands) => main_loop.multiply_weights::<T, N>(&mut acc, bands, end),
-                    None => main_loop.multiply::<T, N>(&mut acc, block.cols(), end),
+                match block.has_weights() {
+                    true => main_loop.multiply_weights::<T, N>(&mut acc, end),
+                    false => main_loop.multiply::<T, N>(&mut acc, block.cols(), end),
                 }
                 async_store.send_piece();
                 if main_loop.step == main_loop.steps {
@@ -148,8 +148,9 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const N: u32, const PART: u32>
             let c = window(block, &params.epilogue.c, strip, cols).skip(shift, 0);
             staging.store::<T::EpilogueInput, f32, N>(&acc, cols, is_swapped, c, epilogue);
         }
-        let Some(index) = following else { break };
-        bands = bands_of(index);
+        if following.is_none() {
+            break;
+        }
     }
     async_store.close();
 }

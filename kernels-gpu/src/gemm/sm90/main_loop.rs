@@ -1,14 +1,16 @@
 //! The main loop: a warpgroup's products, step by step.
 
+use core::array::from_fn;
 use core::mem::zeroed;
 
 use oxgemm_core::ElementType;
 use oxgemm_core::kernel::{MMA_ROWS, ScaleStages, Sm90, WgmmaLayout};
+use oxgemm_core::weights::GROUPS;
 
 use super::pipeline::PipelineState;
 use super::scales::{HeldScales, ScaleStage};
 use super::tf32::{FragmentReader, SLICES};
-use super::weights::WarpBands;
+use super::weights::StepWeights;
 use super::{Block, is_k_major};
 use crate::arch::arithmetic::{DeviceElement, InnerLoop};
 use crate::arch::outlined::input_config;
@@ -16,11 +18,6 @@ use crate::arch::quantized::from_integer;
 use crate::arch::thread::{lane, opaque};
 use crate::arch::wgmma::{self, Accumulator};
 use crate::epilogue::cluster_reduce::k_rank;
-
-/// Whether each step of this `input` type has sums of its own. The tensor cores keep only some 14 bits of FP8's.
-pub fn has_partial_sums(input: ElementType) -> bool {
-    input.is_quantized() && (!input_config().are_integers() || input_config().scales_each_step())
-}
 
 /// Whether a launch's tiles of `cols` have the kernel's own width.
 fn is_whole<const N: u32>(cols: u32) -> bool {
@@ -37,6 +34,8 @@ pub struct MainLoop<'a> {
     pub steps: u32,
     /// The addresses of this warpgroup's rows of A, and of B, in the first stage.
     first: [u32; 2],
+    /// Those of this lane's weights, if A is such.
+    weights: [u32; 4],
     reader: FragmentReader,
     scales: ScaleStage,
     /// This thread's first row of the tile, and its scales for the current step. Those are read a step ahead.
@@ -49,7 +48,10 @@ pub struct MainLoop<'a> {
 
 impl<'a> MainLoop<'a> {
     /// That of a `warp`, before its first tile.
-    pub fn new(block: &Block<'a>, warp: u32, scales: ScaleStages) -> Self {
+    ///
+    /// # Safety
+    /// The whole warp must call this together.
+    pub unsafe fn new(block: &Block<'a>, warp: u32, scales: ScaleStages) -> Self {
         let (stage, k_steps) = (PipelineState::at(&block.params.smem, 0), block.work_tile(block.first_tile()).k_steps);
         Self {
             stage,
@@ -57,6 +59,7 @@ impl<'a> MainLoop<'a> {
             step: 0,
             steps: (k_steps.end - k_steps.start) as u32,
             first: [stage.a() + warp / 4 * Sm90::GROUP_ROWS * Sm90::LINE_BYTES, stage.b()],
+            weights: if block.has_weights() { StepWeights::places(stage.a(), warp) } else { [0; 4] },
             reader: FragmentReader::new(warp),
             scales: ScaleStage::first(block, scales),
             row: opaque(warp * MMA_ROWS + lane() / 4),
@@ -122,6 +125,7 @@ impl<'a> MainLoop<'a> {
             }
             wgmma::commit();
             wgmma::wait::<1>();
+            this.release(started);
         });
     }
 
@@ -140,34 +144,31 @@ impl<'a> MainLoop<'a> {
                 acc.multiply_registers::<f32>(a[slice], b, started || slice > 0);
             }
             wgmma::commit();
+            this.release(started);
         });
     }
 
-    /// The same for an A of weights, which each warp decodes from its `bands` while another warpgroup has the tensor cores.
+    /// The same for an A of weights. A warp decodes one group of their columns while the one before is multiplied.
     ///
     /// # Safety
-    /// As for [`MainLoop::multiply`]. The bands must have loaded the current step.
+    /// As for [`MainLoop::multiply`].
     #[inline(always)]
-    pub unsafe fn multiply_weights<T: DeviceElement, const N: u32>(
-        &mut self,
-        acc: &mut Accumulator<N>,
-        bands: &mut WarpBands,
-        end: u32,
-    ) {
-        let halves = [self.stage.a() - self.stage.offset(), self.first[1]];
+    pub unsafe fn multiply_weights<T: DeviceElement, const N: u32>(&mut self, acc: &mut Accumulator<N>, end: u32) {
+        let (layout, lines) = (WgmmaLayout::new(N, true), [self.first[1], self.first[1] + self.stage.half_of_b()]);
         self.each_step(end, |this, started| {
-            for half in 0..2 {
-                wgmma::wait::<0>();
-                let a = bands.decode(half);
-                if half == 1 {
-                    bands.load();
-                }
+            let weights = StepWeights::read(this.weights, this.stage.offset());
+            for group in 0..GROUPS {
+                let a: [_; 2] = from_fn(|half| weights.decode(2 * group + half));
                 wgmma::begin();
-                for slice in 0..SLICES {
-                    let b = WgmmaLayout::new(N, true).descriptor(halves[half], this.stage.offset(), slice as u32);
-                    acc.multiply_registers::<T>(a[slice], b, started || half + slice > 0);
+                for slice in 2 * group..2 * group + 2 {
+                    let b = layout.descriptor(lines[slice / SLICES], this.stage.offset(), (slice % SLICES) as u32);
+                    acc.multiply_registers::<T>(a[slice % 2], b, started || slice > 0);
                 }
                 wgmma::commit();
+                wgmma::wait::<1>();
+                if group == 0 {
+                    this.release(started);
+                }
             }
         });
     }
@@ -236,7 +237,7 @@ impl<'a> MainLoop<'a> {
         }
         sums.finish();
         if part + 1 == N / PART {
-            (self.previous, self.stage, self.step) = (self.stage, self.stage.next(), self.step + 1);
+            self.advance();
             self.release(self.step < self.steps);
         }
         let (first, cols) = ((part * PART / 2) as usize, PART - TRIM);
@@ -269,18 +270,21 @@ impl<'a> MainLoop<'a> {
         self.scales.release();
     }
 
+    fn advance(&mut self) {
+        (self.previous, self.stage, self.step) = (self.stage, self.stage.next(), self.step + 1);
+    }
+
     /// Calls `start` on each full stage up to step `end`, with whether there was one before.
     ///
     /// # Safety
-    /// When `start` returns, the products of that one must have finished.
+    /// If so, `start` must release that one.
     #[inline(always)]
     unsafe fn each_step(&mut self, end: u32, mut start: impl FnMut(&Self, bool)) {
         loop {
             let started = opaque(self.step) > 0;
             self.stage.wait_until_full();
             start(self, started);
-            self.release(started);
-            (self.previous, self.stage, self.step) = (self.stage, self.stage.next(), self.step + 1);
+            self.advance();
             if self.step == end {
                 break;
             }

@@ -3,7 +3,8 @@
 //! Blocks are persistent. Two threads fill a pipeline of shared-memory stages by TMA, and each warpgroup
 //! multiplies 64 rows of the tile. TMA pads ragged edges with zeros, and rounds `f32` to TF32. `wgmma`
 //! reads 16-bit inputs in either orientation, and TF32 ones along k alone: any other A goes through registers.
-//! 8-bit inputs must lie along k, and two more warps load their scales. Weights take A's place, in registers.
+//! 8-bit inputs must lie along k, and two more warps load their scales. Weights take A's place, and are decoded
+//! from a stage into registers.
 //!
 //! With its inputs [swapped](oxgemm_core::kernel::InputConfig::is_swapped), a tile is as narrow as the launch says,
 //! and is transposed on its way to C. Only the stores know of that.
@@ -57,6 +58,8 @@ struct Block<'a> {
     depth: u32,
     /// The address of the tensor maps.
     maps: u64,
+    /// Any that are A.
+    weights: Option<&'a WeightParams>,
 }
 
 impl Block<'_> {
@@ -66,12 +69,7 @@ impl Block<'_> {
 
     /// Whether A is weights.
     fn has_weights(&self) -> bool {
-        Sm90::has_weights(self.input, self.depth)
-    }
-
-    /// The input that a `producer` loads: its own, or with weights one half of B's step.
-    fn operand(&self, producer: usize) -> usize {
-        if self.has_weights() { 1 } else { producer }
+        self.weights.is_some()
     }
 
     /// The columns of this launch's tiles.
@@ -124,7 +122,7 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: u32, const N: u32, co
     weights: Option<&WeightParams>,
 ) {
     let geometry = const { Sm90::new(T::ELEMENT_TYPE, [M, N, K]) };
-    let block = Block { params, tiles, tile: [M, N], input: T::ELEMENT_TYPE, depth: K, maps };
+    let block = Block { params, tiles, tile: [M, N], input: T::ELEMENT_TYPE, depth: K, maps, weights };
 
     let warp = warp_idx();
     // A warp sets up its barriers one after another, so they all take some.
@@ -139,7 +137,7 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: u32, const N: u32, co
         ClusterReduce::new(params, warp, block.cols()).init();
     }
     if warp == geometry.consumer_warps && elect_one() {
-        for input in block.operand(0)..2 {
+        for input in 0..2 {
             block.map(input).prefetch_map();
             if input_config().is_k_major(input) && tiles.loads[input].edge_len != tiles.loads[input].len {
                 block.map(Sm90Params::EDGE_MAPS + input).prefetch_map();
@@ -171,7 +169,7 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: u32, const N: u32, co
         if geometry.borrows_registers {
             if M == 128 { claim_registers::<232>() } else { claim_registers::<152>() }
         }
-        consumer::run::<T, N, PART>(&block, warp, scale_stages, weights);
+        consumer::run::<T, N, PART>(&block, warp, scale_stages);
     } else {
         if geometry.borrows_registers {
             if M == 128 { release_registers::<40>() } else { release_registers::<56>() }

@@ -1,23 +1,24 @@
-//! The two threads that keep the pipeline full, one with A and one with B: `INPUT` 0 and 1. Where A is weights,
-//! each takes half of B.
+//! The two threads that keep the pipeline full, one with A and one with B: `INPUT` 0 and 1.
 //!
 //! A lone thread takes some five clocks an instruction, and a small tile's step lasts under 200. So each has its own
 //! warp, and each way of copying its own short loop.
 
 use oxgemm_core::kernel::{EntryAxes, Matrix, Sm90, Sm90Params, WorkTile};
+use oxgemm_core::weights::TILE_ROWS;
 
 use super::pipeline::{Corner, PipelineState};
-use super::{Block, is_k_major};
+use super::{Block, is_k_major, weights};
 use crate::arch::pdl::{launch_dependents, wait_for_previous_kernel};
 use crate::arch::thread::opaque;
 use crate::tile::entry_address;
+use crate::tile::weights::first_row;
 
 /// What a producer needs to know of a tile.
 #[derive(Clone, Copy, Default)]
 pub struct ProducerTile {
     index: u64,
     corner: Corner,
-    /// The coordinates of the input's entry.
+    /// The coordinates of the input's entry, or the first band of its weights.
     plane: [u32; 2],
     /// The first value of k, and that of the last step.
     first: u32,
@@ -26,7 +27,7 @@ pub struct ProducerTile {
 
 /// The input, with k down its rows.
 fn input<const INPUT: usize>(block: &Block<'_>) -> Matrix {
-    if block.operand(INPUT) == 0 { block.params.a.transposed() } else { block.params.b }
+    if INPUT == 0 { block.params.a.transposed() } else { block.params.b }
 }
 
 impl ProducerTile {
@@ -35,10 +36,14 @@ impl ProducerTile {
     pub unsafe fn new<const INPUT: usize>(block: &Block<'_>, index: u64) -> Self {
         let (WorkTile { corner, input_entry, k_steps }, matrix) = (block.work_tile(index), input::<INPUT>(block));
         let c_entry = if INPUT == 0 { entry_address(&block.params.epilogue.c, corner.entry) } else { 0 };
+        let plane = match block.weights.filter(|_| INPUT == 0) {
+            Some(weights) => [(first_row(weights, &matrix, input_entry) / u64::from(TILE_ROWS)) as u32, 0],
+            None => EntryAxes::coordinates(entry_address(&matrix, input_entry).wrapping_sub(matrix.mapped)),
+        };
         Self {
             index,
             corner: Corner { entry: c_entry, row: corner.row as u32, col: corner.col as u32 },
-            plane: EntryAxes::coordinates(entry_address(&matrix, input_entry).wrapping_sub(matrix.mapped)),
+            plane,
             first: k_steps.start as u32 * block.depth,
             last: (k_steps.end as u32 - 1) * block.depth,
         }
@@ -56,23 +61,30 @@ impl ProducerTile {
         is_first: bool,
         is_last: bool,
     ) {
-        let (smem, operand) = (&block.params.smem, block.operand(INPUT));
-        let (load, along) =
-            (&block.tiles.loads[operand], if block.has_weights() { INPUT as u32 * block.depth / 2 } else { 0 });
+        let (smem, load) = (&block.params.smem, &block.tiles.loads[INPUT]);
         // A block past C's edge loads the last tile again, which is quicker than padding.
-        let start = if operand == 0 { self.corner.row } else { self.corner.col }.min(load.edge_start);
+        let start = if INPUT == 0 { self.corner.row } else { self.corner.col }.min(load.edge_start);
         let len = if start == load.edge_start { load.edge_len } else { load.len };
-        let map = block.map(if K_CONTIGUOUS && len != load.len { Sm90Params::EDGE_MAPS + operand } else { operand });
+        let map = block.map(if K_CONTIGUOUS && len != load.len { Sm90Params::EDGE_MAPS + INPUT } else { INPUT });
         let box_len = if K_CONTIGUOUS { len / MULTICAST } else { Sm90::panel(block.input, block.tile[INPUT]) };
         let own = (MULTICAST - 1) * block.pair_rank() * box_len;
-        let across = start + own;
+        let (across, half_of_b) = (start + own, stage.half_of_b());
+        let (is_weights, is_x) = (block.has_weights() && INPUT == 0, block.has_weights() && INPUT == 1);
+        let bytes = if is_weights { weights::stage_bytes(len) } else { len * Sm90::LINE_BYTES * if is_x { 2 } else { 1 } };
         // Calls `copy` with each of this block's boxes: its offset in the input's part of a stage, and its coordinates.
         let for_each_box = |k: u32, copy: &dyn Fn(u32, [u32; 4])| {
+            if is_weights {
+                let line_len = weights::stage_bytes(TILE_ROWS) / Sm90::WEIGHT_WORD_BYTES;
+                return copy(0, [k / block.depth * line_len, self.plane[0] + start / TILE_ROWS, 0, 0]);
+            }
+            if is_x {
+                copy(half_of_b + own * Sm90::LINE_BYTES, [k + block.depth / 2, across, self.plane[0], self.plane[1]]);
+            }
             for turn in 0..if K_CONTIGUOUS { 1 } else { block.tile[INPUT].div_ceil(MULTICAST * box_len) } {
                 let line = turn * MULTICAST * box_len;
                 if K_CONTIGUOUS || own + line < len {
                     let at = if K_CONTIGUOUS {
-                        [k + along, across + line, self.plane[0], self.plane[1]]
+                        [k, across + line, self.plane[0], self.plane[1]]
                     } else {
                         [across + line, k, self.plane[0], self.plane[1]]
                     };
@@ -82,14 +94,17 @@ impl ProducerTile {
         };
 
         // Later writes still land in the cache, so this need not wait for the previous kernel.
-        for step in 0..if is_first && !block.has_weights() { smem.prefetch_steps } else { 0 } {
+        for step in 0..if is_first && !is_weights { smem.prefetch_steps } else { 0 } {
             for_each_box((self.first + step * block.depth).min(self.last), &|_, at| map.prefetch(at));
         }
         // No step starts at a k of 1.
         let launch_at = self.last.saturating_sub((Sm90::OVERLAP - 1) * block.depth).max(self.first);
         let launch_at = opaque(if is_last { launch_at } else { 1 });
         // As late as can be. Consumers need no wait of their own, since they touch nothing before a stage is full.
-        wait_for_previous_kernel();
+        // No kernel writes weights, so they fill the stages meanwhile.
+        if !is_weights {
+            wait_for_previous_kernel();
+        }
         let mut k = self.first;
         loop {
             let (to, full) = (if INPUT == 0 { stage.a() } else { stage.b() }, stage.full());
@@ -100,7 +115,7 @@ impl ProducerTile {
             if INPUT == 1 && k == launch_at {
                 launch_dependents();
             }
-            full.expect_bytes(len * Sm90::LINE_BYTES);
+            full.expect_bytes(bytes);
             for_each_box(k, &|offset, at| {
                 if MULTICAST == 1 { map.load(to + offset, at, full) } else { map.load_multicast(to + offset, at, full) }
             });
@@ -120,7 +135,8 @@ pub unsafe fn run<const INPUT: usize>(block: &Block<'_>, mut tile: ProducerTile)
     let (mut stage, mut is_first) = (PipelineState::at(&params.smem, 0), 1);
     loop {
         let (first, last) = (opaque(is_first) == 1, block.tile_after(tile.index).is_none());
-        match (block.has_weights() || is_k_major(block.input, INPUT), params.cluster[1 - block.operand(INPUT)]) {
+        let multicast = if block.has_weights() && INPUT == 0 { 1 } else { params.cluster[1 - INPUT] };
+        match (block.has_weights() || is_k_major(block.input, INPUT), multicast) {
             (true, 1) => tile.copy::<INPUT, true, 1>(block, &mut stage, first, last),
             (true, _) => tile.copy::<INPUT, true, 2>(block, &mut stage, first, last),
             (false, 1) => tile.copy::<INPUT, false, 1>(block, &mut stage, first, last),

@@ -1,69 +1,57 @@
-//! Weights as the swapped product's A. They pass through no stage: each warp loads the tiles of its own rows, and
-//! decodes them into the registers that `wgmma` takes. A step is one tile, so a stage holds two lines of each row of X.
+//! Weights as the swapped product's A. A stage holds one tile of each band as it is stored, and so two lines of each
+//! row of X. Each warp decodes its own two bands into the registers that `wgmma` takes.
 
 use core::array::from_fn;
-use core::mem::zeroed;
 
-use oxgemm_core::kernel::{MMA_ROWS, WeightParams, WorkTile};
+use oxgemm_core::kernel::MMA_ROWS;
 use oxgemm_core::weights::{Fragment, TILE_ROWS};
 
-use super::Block;
-use super::tf32::SLICES;
-use crate::arch::thread::opaque;
-use crate::tile::weights::{BandReader, decode_pairs, first_row};
+use crate::arch::memory::shared;
+use crate::arch::outlined::input_config;
+use crate::arch::thread::{from_lane, lane};
+use crate::arch::weights::decode_pairs;
+use crate::tile::weights::read_fragment;
 
-/// The steps by which the L2 cache is ahead of a warp's loads.
-const AHEAD: u32 = 4;
+/// A lane's fragments of its warp's bands, for one step.
+pub struct StepWeights([Fragment; 2]);
 
-/// A warp's two bands, over a tile's steps.
-pub struct WarpBands {
-    readers: [BandReader; 2],
-    /// The steps that are yet to be loaded.
-    left: u32,
-    fragments: [Fragment; 2],
+/// The bytes that so many `rows` of weights take in a stage.
+pub fn stage_bytes(rows: u32) -> u32 {
+    rows / TILE_ROWS * input_config().tile_shape().bytes()
 }
 
-impl WarpBands {
-    /// Those of a `warp` in tile number `index`. It starts to bring the first steps into the L2 cache.
-    ///
-    /// # Safety
-    /// The whole warp must call this together, for a tile that exists.
-    pub unsafe fn new(block: &Block<'_>, weights: &WeightParams, index: u64, warp: u32) -> Self {
-        let WorkTile { corner, input_entry, k_steps } = block.work_tile(index);
-        let (first, left) = (first_row(weights, &block.params.a, input_entry), (k_steps.end - k_steps.start) as u32);
-        // A band past the edge reads the last one again.
-        let row =
-            |band: usize| (corner.row + u64::from(warp * MMA_ROWS + band as u32 * TILE_ROWS)).min(block.params.m - 1);
-        let readers = from_fn(|band| BandReader::new(weights, first + row(band), k_steps.start));
-        let bands = Self { readers, left, fragments: zeroed() };
-        (0..opaque(block.params.smem.prefetch_steps.max(AHEAD))).for_each(|step| bands.prefetch(step));
-        bands
-    }
-
-    /// # Safety
-    /// The whole warp must call this together.
-    unsafe fn prefetch(&self, ahead: u32) {
-        (0..2).for_each(|band| self.readers[band].prefetch_if(ahead < self.left, ahead));
-    }
-
-    /// Starts to load the next step's fragments. Past the last, it loads that again.
+impl StepWeights {
+    /// The shared addresses of this lane's vectors in a `warp`'s upper band, in the stage at `first`.
     ///
     /// # Safety
     /// The whole warp must call this together.
-    pub unsafe fn load(&mut self) {
-        self.prefetch(AHEAD);
-        self.left = self.left.saturating_sub(1);
-        for band in 0..2 {
-            self.fragments[band] = self.readers[band].load_if(true);
-            self.readers[band].skip(self.left.min(1));
-        }
+    pub unsafe fn places(first: u32, warp: u32) -> [u32; 4] {
+        let offsets = input_config().tile_shape().offsets(lane());
+        // Without the shuffle, `ptxas` would work them out again in every step.
+        from_fn(|i| from_lane(first + warp * stage_bytes(MMA_ROWS) + offsets[i], lane()))
     }
 
-    /// The slices of one `half` of the step, as `wgmma` takes them.
-    pub fn decode(&self, half: usize) -> [[u32; 4]; SLICES] {
-        from_fn(|slice| {
-            let [upper, lower] = from_fn(|band| decode_pairs(&self.fragments[band], half * SLICES + slice));
-            [upper[0], lower[0], upper[1], lower[1]]
-        })
+    /// Reads those at these `places` in the stage with that `offset`.
+    ///
+    /// # Safety
+    /// It must be full.
+    pub unsafe fn read(places: [u32; 4], offset: u32) -> Self {
+        Self(from_fn(|band| {
+            read_fragment(places, |place, words| {
+                let (at, mut vector) = (place + offset + band as u32 * stage_bytes(TILE_ROWS), [0; 4]);
+                match words {
+                    4 => vector = shared::load(at),
+                    2 => [vector[0], vector[1]] = shared::load(at),
+                    _ => vector[0] = shared::load(at),
+                }
+                vector
+            })
+        }))
+    }
+
+    /// A constant `slice`, as `wgmma` takes it.
+    pub fn decode(&self, slice: usize) -> [u32; 4] {
+        let [upper, lower] = from_fn(|band| decode_pairs(&self.0[band], slice));
+        [upper[0], lower[0], upper[1], lower[1]]
     }
 }

@@ -38,17 +38,18 @@ impl Scaling {
         self.along_k[0].len.min(self.along_k[1].len)
     }
 
-    /// `inputs`, with how a `candidate` scales.
-    pub fn config(&self, candidate: &Candidate, inputs: InputConfig) -> InputConfig {
+    /// `inputs`, with how a `candidate` applies any `scaling`.
+    pub fn config(scaling: Option<Self>, candidate: &Candidate, inputs: InputConfig) -> InputConfig {
+        let Some(Self { are_integers, depth, along_k, across }) = scaling else { return inputs };
         let Candidate { variant, cluster, split_k, is_swapped, trim } = *candidate;
-        let terms = candidate.steps(self.depth).div_ceil((split_k * cluster[2]).into()) * u64::from(variant.tile[2]);
-        let each_step = self.along_k != [Blocks::WHOLE; 2] || (self.are_integers && terms > MOST_TERMS);
-        let cols = self.across[usize::from(!is_swapped)];
+        let terms = candidate.steps(depth).div_ceil((split_k * cluster[2]).into()) * u64::from(variant.tile[2]);
+        let each_step = along_k != [Blocks::WHOLE; 2] || (are_integers && terms > MOST_TERMS);
+        let cols = across[usize::from(!is_swapped)];
         let is_uniform =
             cols == Blocks::WHOLE || (trim == 0 && cols.holds_tiles(Sm90::part_cols(variant.tile[1]).into()));
         // Other kernels ask less, and each answer would be compiled apart.
         inputs.scaled(
-            self.are_integers,
+            are_integers,
             each_step && variant.family != Family::Decode,
             !is_uniform && variant.family == Family::Sm90,
         )

@@ -3,11 +3,15 @@
 use oxgemm_core::kernel::{
     InputConfig, MMA_ROWS, REDUCE_BYTES, SYSTEM_BYTES, ScaleStages, Sm90, Sm90Tiles, SmemLayout, TileLoad, panel,
 };
+use oxgemm_core::weights::TILE_ROWS;
 
 use super::candidate::Candidate;
 use super::smem::launches_dependents_early;
 use super::tensor::Tensor;
 use crate::backend::gpu::props::DeviceProps;
+
+/// The rows of X that a stage may lack. Reading them stays within the staging areas.
+const MOST_MISSING: u32 = 24;
 
 /// What a tensor map describes, and the box that it copies: the elements of a line, and the lines.
 pub type MapSpec = (Tensor, [u32; 2]);
@@ -18,6 +22,8 @@ pub struct Sm90Launch {
     candidate: Candidate,
     is_k_major: [bool; 2],
     pub tiles: Sm90Tiles,
+    /// The bytes in a tile of any weights.
+    weight_bytes: u32,
     /// For the scales of 8-bit inputs, from offset zero.
     scale_stages: ScaleStages,
 }
@@ -43,7 +49,7 @@ impl Sm90Launch {
         let scales = [rows, if inputs.has_column_scales() { cols } else { cols / Sm90::part_cols(cols) }];
         let scale_stages = variant.types.a.is_quantized().then(|| ScaleStages::new(scales, inputs.scales_each_step()));
         let tiles = Sm90Tiles { cols: tile[1], loads };
-        Self { candidate, is_k_major, tiles, scale_stages: scale_stages.unwrap_or_default() }
+        Self { candidate, is_k_major, tiles, weight_bytes: inputs.tile_shape().bytes(), scale_stages: scale_stages.unwrap_or_default() }
     }
 
     /// The shared memory for `blocks` that each take up to `steps`, and the stages for any scales, which end it.
@@ -51,9 +57,12 @@ impl Sm90Launch {
         let (Candidate { variant, cluster, split_k, .. }, [a, b]) = (self.candidate, self.tiles.loads);
         // With room for one of its blocks, the reduce kernel is ready when the partial accumulators are.
         let spare = if split_k > 1 { REDUCE_BYTES + SYSTEM_BYTES } else { 0 };
-        // `wgmma` reads on past a short A, but past a short B it could leave the block's memory.
-        let (cols, b_lines) = (self.tiles.cols, b.len.max(self.tiles.cols));
-        let lines = [if variant.has_weights() { b_lines } else { a.len }, b_lines];
+        let (cols, of_weights) = (self.tiles.cols, variant.tile[0] / TILE_ROWS * self.weight_bytes);
+        // `wgmma` reads on past a short A, but far past a short B it could leave the block's memory.
+        let lines = match variant.has_weights() {
+            true => [of_weights.div_ceil(Sm90::LINE_BYTES).next_multiple_of(Sm90::COL_STEP), 2 * b.len.max(cols - MOST_MISSING)],
+            false => [a.len, b.len.max(cols)],
+        };
         let geometry = Sm90::new(variant.types.a, variant.tile);
         let layout = |for_scales: u32| geometry.smem(cols, lines, steps, cluster[2], spare + for_scales);
         let mut smem = layout(self.scale_stages.end);
@@ -76,6 +85,9 @@ impl Sm90Launch {
         let Candidate { variant, cluster, is_swapped, .. } = self.candidate;
         let ([_, n, _], k, loads) = (variant.tile, Sm90::LINE_BYTES / variant.types.a.size(), self.tiles.loads);
         let input = |input: usize, len: u32| {
+            if variant.has_weights() && input == 0 {
+                return Some((tensors[0]?, [self.weight_bytes / Sm90::WEIGHT_WORD_BYTES, len / TILE_ROWS]));
+            }
             let across = [Sm90::panel(variant.types.a, variant.tile[input]), k];
             Some((tensors[input]?, if self.is_k_major[input] { [k, len / cluster[1 - input]] } else { across }))
         };

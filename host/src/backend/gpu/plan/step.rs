@@ -17,7 +17,7 @@ use super::repack::has_order;
 use super::scaling::{self, Scaling};
 use super::sm90::{MapSpec, Sm90Launch};
 use super::tensor::Tensor;
-use super::{Planner, access, no_kernel, smem};
+use super::{Planner, access, no_kernel, smem, weights};
 use crate::error::Error;
 
 /// What a family's kernel takes before its [`Params`].
@@ -64,6 +64,9 @@ impl<'a> Step<'a> {
             is_packed.then(|| Packed::new(problem, variant, planner).ok_or_else(|| no_kernel(problem))).transpose()?;
         let product = &if is_swapped { problem.transposed() } else { *problem };
         let input = |role: Role| match product.get(role) {
+            Some(_) if variant.family == Family::Sm90 && variant.has_weights() && role == Role::A => {
+                Ok((Access::Tma, Some(weights::tensor(problem).ok_or_else(|| no_kernel(problem))?)))
+            }
             Some(input) => access::of_input(variant.family, role, input, widest).ok_or_else(|| no_kernel(problem)),
             None => Ok((Access::Scalar, None)),
         };
@@ -88,12 +91,14 @@ impl<'a> Step<'a> {
         let own_tile = packed.map(|it| it.packing.tile()).or(quantizing.map(|(it, _)| [1, it.tile[0], it.tile[1]]));
         let (scheduler, grid, steps) = schedule(planner, product, &candidate, own_tile);
         let tiled = || smem::layout(&planner.props, candidate, problem, grid[0], steps);
-        let scaled = |inputs| Scaling::of(problem).map_or(inputs, |scaling| scaling.config(&candidate, inputs));
+        let configured = |inputs| {
+            weights::config(problem, variant, Scaling::config(Scaling::of(problem), &candidate, inputs))
+        };
         let mut scale_stages = ScaleStages::default();
         let (smem, family_params, inputs) = match (variant.family, packed, variant.multistage()) {
             (Family::Sm90, ..) => {
                 let inputs =
-                    scaled(InputConfig::sm90(is_swapped, [!a.column_major || variant.has_weights(), b.column_major]));
+                    configured(InputConfig::sm90(is_swapped, [!a.column_major, b.column_major]));
                 let launch = Sm90Launch::new(candidate, product.c.shape(), inputs);
                 let smem;
                 (smem, scale_stages) = launch.smem(&planner.props, grid[0], steps);
@@ -110,7 +115,7 @@ impl<'a> Step<'a> {
                     .map(|input| family == Family::Fma || variant.has_weights() || input.access == Access::Vector);
                 let mut factors = problem.a.iter().chain(&problem.b);
                 let copies_halves = factors.any(|input| input.entry_zeros() < input.element.size().ilog2());
-                (tiled(), FamilyParams::Copies(copies), scaled(InputConfig::multistage(has_chunks, copies_halves)))
+                (tiled(), FamilyParams::Copies(copies), configured(InputConfig::multistage(has_chunks, copies_halves)))
             }
             _ => match quantizing.map(|(tiling, scales)| tiling.params(scales, lists.address_of(&scales.operand))) {
                 Some(tile) => {
@@ -120,9 +125,9 @@ impl<'a> Step<'a> {
                 None if variant.family == Family::Gemv && variant.has_weights() => {
                     let in_pairs =
                         problem.a.iter().all(access::has_pairs) && !has_order(problem) && widest > Access::Scalar;
-                    (tiled(), FamilyParams::None, InputConfig::multistage([in_pairs, true], false))
+                    (tiled(), FamilyParams::None, configured(InputConfig::multistage([in_pairs, true], false)))
                 }
-                None => (tiled(), FamilyParams::None, scaled(InputConfig::default())),
+                None => (tiled(), FamilyParams::None, configured(InputConfig::default())),
             },
         };
         let (scalars, rng) = (problem.epilogue_scalars().map(Into::into), problem.post_ops.rng.unwrap_or_default());
@@ -132,13 +137,7 @@ impl<'a> Step<'a> {
         let k = problem.depth().or(decoded_rows).unwrap_or(0);
         let params = Params { m, n, k, scheduler, cluster, smem, a, b, input_scalars, epilogue };
         let epilogue = EpilogueConfig::of(problem, c.access);
-        let (mut inputs, mut types) = (inputs.with_cluster_k(cluster[2]), product.types());
-        if let Some(weights) = problem.weights {
-            // The others take X, or leave weights in scratch, in the tiles' order.
-            let has_list = variant.family == Family::Unpack && problem.b.is_some();
-            let follows_order = has_list || matches!(variant.family, Family::Gemv | Family::Reorder);
-            (inputs, types) = (inputs.with_weights(weights, follows_order).with_row_list(has_list), problem.types());
-        }
+        let (inputs, types) = (inputs.with_cluster_k(cluster[2]), if problem.weights.is_some() { problem } else { product }.types());
         let key = KernelKey { types, arch: planner.props.arch(), inputs, epilogue };
         let scales = scaling::params(product, scale_stages, lists).map(Box::new);
         let weights = problem.weights.map(|weights| WeightParams::new(weights, problem.depth().unwrap_or(n)).into());

@@ -5,13 +5,13 @@ use std::num::NonZeroU32;
 
 use oxgemm_core::kernel::VARIANTS;
 use oxgemm_core::problem::{Operand, Problem, Role, ScalarArg};
+use oxgemm_core::weights::{Format, StoredWeights};
 use oxgemm_core::{ElementType, Types};
 
 use super::candidate::{Candidate, KernelConfig};
 use super::scaling::Scaling;
 use super::steps::KernelPlan;
 use super::tensor::Tensor;
-use super::weights::WeightKind;
 use super::{Overrides, Planner};
 use crate::tuning::{Entry, Model, Shape, Tuning};
 
@@ -45,7 +45,7 @@ struct Kind {
     /// Whether it is a product with a beta.
     is_update: bool,
     scaling: Option<Scaling>,
-    weights: Option<WeightKind>,
+    weights: Option<Format>,
     extent: [u64; 3],
     depth: Option<u64>,
     /// Whether A, B and C lie column by column, and whether their lines are contiguous and aligned.
@@ -55,13 +55,16 @@ struct Kind {
 impl Kind {
     fn of(problem: &Problem<'_>) -> Self {
         let layout =
-            |operand: &Operand<'_>| [operand.is_column_major(), Tensor::of_input(operand, Role::A, false).is_some()];
+            |operand: &Operand<'_>| match operand.element {
+                ElementType::Weight => [true; 2],
+                _ => [operand.is_column_major(), Tensor::of_input(operand, Role::A, false).is_some()],
+            };
         Self {
             types: (problem.types(), problem.c.element),
             permits_tf32: problem.permits_tf32(),
             is_update: problem.depth().is_some() && problem.beta != ScalarArg::ZERO,
             scaling: Scaling::of(problem),
-            weights: WeightKind::of(problem),
+            weights: problem.weights.map(StoredWeights::format),
             extent: problem.extent(),
             depth: problem.depth(),
             layouts: [Role::A, Role::B, Role::C].map(|role| problem.get(role).map(layout)),
@@ -83,7 +86,7 @@ impl Table {
             };
             let (cluster, split_k, is_swapped) = (cluster.map(u32::from), split_k.get(), *is_swapped);
             let candidate = Candidate { cluster, split_k, is_swapped, ..Candidate::plain(variant) };
-            Some((Kind::of(&shape.problem([0; 3])), KernelConfig { candidate, repacks: *repacks }))
+            Some((Kind::of(&shape.problem_with([0; 3], shape.weights(0).as_ref())), KernelConfig { candidate, repacks: *repacks }))
         };
         Self(tuning.entries(model).filter_map(plan).collect())
     }

@@ -1,7 +1,9 @@
 //! What a plan needs to know of a product's weights.
 
-use oxgemm_core::kernel::InputConfig;
+use oxgemm_core::kernel::{Family, InputConfig, Variant};
 use oxgemm_core::problem::Problem;
+
+use super::tensor::Tensor;
 
 /// All that tells one kind of weights from another: the configuration of a kernel that reads them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -12,4 +14,22 @@ impl WeightKind {
     pub fn of(problem: &Problem<'_>) -> Option<Self> {
         problem.weights.map(|weights| Self(InputConfig::default().with_weights(weights, true).0))
     }
+}
+
+/// The tiles of a product's weights, if it has any that TMA can read.
+pub fn tensor(product: &Problem<'_>) -> Option<Tensor> {
+    Tensor::of_tiles(product.weights?.tiles()?, product.b.as_ref()?, product.depth()?)
+}
+
+/// `inputs`, with how a `variant` reads any weights of a `problem`.
+pub fn config(problem: &Problem<'_>, variant: &Variant, inputs: InputConfig) -> InputConfig {
+    let Some(weights) = problem.weights else { return inputs };
+    // The others take X, or leave weights in scratch, in the tiles' order.
+    let has_list = variant.family == Family::Unpack && problem.b.is_some();
+    let follows_order = has_list || matches!(variant.family, Family::Gemv | Family::Reorder);
+    let has_pairs = weights.tiles().is_some_and(|tiles| tiles.format.has_pairs(problem.types().a));
+    let decodes_pairs = has_pairs && matches!(variant.family, Family::Sm90 | Family::Hmma);
+    let mode = std::env::var("OXMODE").unwrap_or_default();
+    let inputs = InputConfig(inputs.0 | u32::from(mode == "idp") << 31);
+    inputs.with_weights(weights, follows_order).with_row_list(has_list).with_pairs(decodes_pairs && mode.is_empty())
 }

@@ -1,6 +1,7 @@
 //! Checks and times the plans for one shape: a short screening round for each, and a final one for the fastest.
 
 mod graph;
+mod weights;
 mod workload;
 
 use std::sync::Arc;
@@ -35,7 +36,7 @@ const FINAL: Timing = Timing { seconds: 1e-3, most_calls: 256, replays: 7 };
 struct Profiler<'q> {
     gpu: &'q Gpu,
     queue: &'q Queue<'q>,
-    workload: Workload<'q>,
+    workload: &'q Workload<'q>,
     /// The address of enough scratch for any of the plans.
     scratch: u64,
 }
@@ -83,7 +84,7 @@ fn run(gpu: &Gpu, shape: &Shape) -> Result<(KernelConfig, TuningReport), Error> 
     let plans: Vec<KernelPlan<'_>> = configs.filter_map(|config| gpu.planner.follow(config, &problem)).collect();
 
     let scratch = queue.scratch(plans.iter().map(KernelPlan::scratch_bytes).fold(0, u64::max) as usize)?;
-    let profiler = Profiler { gpu, queue, workload, scratch: scratch.address };
+    let profiler = Profiler { gpu, queue, workload: &workload, scratch: scratch.address };
     let mut configs = Vec::new();
     for plan in &plans {
         match launch::prepare(queue, &plan.steps(scratch.address)?).map(drop) {

@@ -2,8 +2,10 @@
 
 use oxgemm_core::epilogue::RngCounter;
 use oxgemm_core::problem::{Axis, Batch, Operand, Problem, ScalarArg};
+use oxgemm_core::weights::StoredWeights;
 use oxgemm_core::{ElementType, bf16, c64, f8e4m3, f8e5m2, f16};
 
+use super::weights::{PERIOD_BANDS, WeightPeriod};
 use crate::backend::gpu::Gpu;
 use crate::backend::gpu::driver::stream::{Queue, Scratch};
 use crate::backend::gpu::scratch_layout::ALIGNMENT;
@@ -14,6 +16,8 @@ use crate::tuning::Shape;
 /// A's values and B's repeat after these primes, which line up with no shape, nor with each other.
 const PERIODS: [u64; 2] = [65_521, 65_519];
 const MOST_SETS: u64 = 256;
+/// What X is multiplied by, so that its sums with exact weights stay within `f16`.
+const X_RANGE: f64 = 1.0 / 64.0;
 
 /// What the inputs hold.
 #[derive(Clone, Copy)]
@@ -46,6 +50,8 @@ pub struct Workload<'q> {
     /// The bytes from one set's A, B and C to the next's.
     pitches: [u64; 3],
     operands: [Scratch<'q>; 3],
+    /// Any weights of each set, in B's memory.
+    weights: Vec<StoredWeights>,
     /// Ones, which are all the scales of 8-bit inputs.
     scales: Scratch<'q>,
     /// The result that every plan must give.
@@ -61,31 +67,44 @@ fn matrix(address: u64, element: ElementType, rows: Axis, cols: u64) -> Operand<
 impl<'q> Workload<'q> {
     pub fn new(gpu: &'q Gpu, queue: &'q Queue<'q>, shape: Shape) -> Result<Self, Error> {
         let bytes = shape.operands().map(|it| it.elements() * u64::from(it.element.size()));
-        let pitches = bytes.map(|bytes| bytes.next_multiple_of(ALIGNMENT));
+        let (mut pitches, mut period) = (bytes.map(|bytes| bytes.next_multiple_of(ALIGNMENT)), PERIODS[0] * size_of::<c64>() as u64);
+        if let Some(StoredWeights::Tiles(tiles)) = shape.weights(0) {
+            pitches[1] = tiles.entry_bytes() * shape.operands()[1].batch.entries();
+            period = period.max(PERIOD_BANDS * tiles.band_bytes);
+        }
         let cache = queue.stream.context.cache_bytes;
         let sets = (4 * cache).div_ceil(pitches.iter().sum()).clamp(1, MOST_SETS);
         // Inputs are filled in whole periods.
-        let take = |role: usize| queue.scratch((sets * pitches[role] + PERIODS[0] * size_of::<c64>() as u64) as usize);
+        let take = |role: usize| queue.scratch((sets * pitches[role] + period) as usize);
         let (operands, expected) = ([take(0)?, take(1)?, take(2)?], queue.scratch(pitches[2] as usize)?);
-        let spare = queue.scratch(2 * cache as usize + (2 << 20))?;
-        let counts = shape.problem([0; 3]).scales.map(|scales| scales.map_or(0, |scales| scales.operand.elements()));
+        let spare = queue.scratch((2 * cache + period + (1 << 20)) as usize)?;
+        let weights = Vec::from_iter((0..sets).filter_map(|set| shape.weights(operands[1].address + set * pitches[1])));
+        let counts = shape.problem_with([0; 3], weights.first()).scales.map(|scales| scales.map_or(0, |scales| scales.operand.elements()));
         let ones = vec![1.0f32; counts[0].max(counts[1]).max(1) as usize];
         let scales = queue.scratch(size_of_val(&ones[..]))?;
         // SAFETY: both have that many bytes.
         unsafe { queue.upload(scales.address, ones.as_ptr().cast(), size_of_val(&ones[..])) }?;
-        Ok(Self { gpu, queue, shape, sets, pitches, operands, scales, expected, spare })
+        Ok(Self { gpu, queue, shape, sets, pitches, operands, weights, scales, expected, spare })
     }
 
-    /// The shape's problem, with A, B and C at these addresses.
-    fn problem_at(&self, addresses: [u64; 3]) -> Problem<'static> {
-        let mut problem = self.shape.problem(addresses);
+    /// The problem of a `set`, with C at that `address`.
+    fn problem_of(&self, set: u64, address: u64) -> Problem<'_> {
+        let [a, b] = [0, 1].map(|role| self.operands[role].address + set * self.pitches[role]);
+        let mut problem = self.shape.problem_with([a, b, address], self.weights.get(set as usize));
         problem.scales.iter_mut().flatten().for_each(|scales| scales.operand.address = self.scales.address);
         problem
     }
 
     /// The problem of call number `call`.
-    pub fn problem(&self, call: u64) -> Problem<'static> {
-        self.problem_at([0, 1, 2].map(|role| self.operands[role].address + call % self.sets * self.pitches[role]))
+    pub fn problem(&self, call: u64) -> Problem<'_> {
+        let set = call % self.sets;
+        self.problem_of(set, self.operands[2].address + set * self.pitches[2])
+    }
+
+    /// A period of any weights, with that `data`.
+    fn weight_period(&self, data: Data) -> Result<Option<WeightPeriod>, Error> {
+        let period = |format| WeightPeriod::new(format, self.shape.operands()[0].cols.len, matches!(data, Data::Integers));
+        self.shape.format.map(period).transpose()
     }
 
     /// Queues a problem on the workload's own memory, by the plan that the estimates select.
@@ -104,13 +123,21 @@ impl<'q> Workload<'q> {
             self.sets * self.pitches[2] / u64::from(output.size()),
         );
         self.compute(Problem { alpha: ScalarArg::ZERO, ..Problem::copy(all, all) })?;
-        let range = if matches!((data, element), (Data::Random, ElementType::I8)) { 127.0 } else { 1.0 };
+        let range = match (data, element) {
+            (Data::Random, ElementType::I8) => 127.0,
+            (Data::Integers, _) if self.shape.format.is_some() => X_RANGE,
+            _ => 1.0,
+        };
+        let weights = self.weight_period(data)?;
         (0..2).try_for_each(|input| {
-            let bytes: Vec<u8> =
-                (0..PERIODS[input]).flat_map(|index| stored(element, data.value(input, index) * range)).collect();
+            let values = (0..PERIODS[input]).flat_map(|index| stored(element, data.value(input, index) * range));
+            let (bytes, element) = match weights.as_ref().filter(|_| input == 1) {
+                Some(weights) => (weights.tiles()?, ElementType::I8),
+                None => (values.collect(), element),
+            };
             // SAFETY: the spare memory is longer than a period of any type.
             unsafe { self.queue.upload(self.spare.address, bytes.as_ptr(), bytes.len()) }?;
-            let (period, len) = (PERIODS[input], self.sets * self.pitches[input] / u64::from(element.size()));
+            let [period, len] = [bytes.len() as u64, self.sets * self.pitches[input]].map(|it| it / u64::from(element.size()));
             let [from, to] = [(&self.spare, 0), (&self.operands[input], period as i64)]
                 .map(|(at, stride)| matrix(at.address, element, Axis { len: len.div_ceil(period), stride }, period));
             self.compute(Problem::copy(from, to))
@@ -120,7 +147,8 @@ impl<'q> Workload<'q> {
     /// Computes the first set's result from [`Data::Integers`], and checks some of its elements on the CPU.
     pub fn compute_expected(&self) -> Result<(), Error> {
         let [a, b, c] = self.shape.operands();
-        let problem = self.problem_at([self.operands[0].address, self.operands[1].address, self.expected.address]);
+        let problem = self.problem_of(0, self.expected.address);
+        let weights = self.weight_period(Data::Integers)?;
         self.compute(if problem.depth().is_some() { Problem { beta: ScalarArg::ZERO, ..problem } } else { problem })?;
         let value = |input: usize, place: [u64; 3]| {
             let axes = [a, b].map(|it| [it.batch.axes[0], it.rows, it.cols])[input];
@@ -130,9 +158,13 @@ impl<'q> Workload<'q> {
         for index in [0, c.elements() / 3, c.elements() - 1] {
             let place @ [entry, i, j] =
                 [index / c.cols.len / c.rows.len, index / c.cols.len % c.rows.len, index % c.cols.len];
-            let exact: c64 = match problem.depth() {
-                Some(k) => (0..k).map(|l| value(0, [entry, i, l]) * value(1, [entry, l, j])).sum(),
-                None => value(0, place) + problem.b.map_or(c64::ZERO, |_| value(1, place)),
+            let exact: c64 = match (problem.depth(), &weights) {
+                (Some(k), Some(weights)) => {
+                    let row = weights.row(entry * b.batch.axes[0].stride as u64 / k + j)?;
+                    (0..k).zip(row).map(|(l, weight)| value(0, [entry, i, l]) * X_RANGE * f64::from(weight)).sum()
+                }
+                (Some(k), None) => (0..k).map(|l| value(0, [entry, i, l]) * value(1, [entry, l, j])).sum(),
+                (None, _) => value(0, place) + problem.b.map_or(c64::ZERO, |_| value(1, place)),
             };
             let at = self.expected.address + index * u64::from(c.element.size());
             let is_right = self.holds(at, c.element, exact)?;
@@ -153,7 +185,7 @@ impl<'q> Workload<'q> {
             if problem.epilogue_scalars().beta == ScalarArg::ZERO { (f64::NAN, 1.0) } else { (1.0, 2.0) };
         self.compute(times(before))?;
         work()?;
-        // The differences are whole numbers, so the sum of their squares is zero only if all are.
+        // No difference is so small that its square underflows, so the sum of their squares is zero only if all are.
         self.compute(Problem { beta: ScalarArg::ONE, ..times(-after) })?;
         let (a, total) = (Operand { conjugate: element.is_complex(), ..found }, element.scalar());
         self.compute(Problem::gemm(a, found.transposed(), matrix(self.spare.address, total, Axis::UNIT, 1)))?;

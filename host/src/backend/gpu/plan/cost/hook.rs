@@ -19,7 +19,8 @@ pub struct Estimator {
 impl Estimator {
     /// Those of every plan for a product of that `shape`, in the planner's order.
     pub fn all(shape: &crate::Shape, props: DeviceProps) -> Vec<Self> {
-        let (planner, problem) = (Planner::new(props, DEFAULT_SCRATCH_BYTES), shape.problem([0; 3]));
+        let (planner, weights) = (Planner::new(props, DEFAULT_SCRATCH_BYTES), shape.weights(0));
+        let problem = shape.problem_with([0; 3], weights.as_ref());
         let (model, mut all) = (Model::new(&problem, &props), Vec::new());
         planner.each_product(&problem, |candidate @ Candidate { variant, .. }, &repack, _| {
             let packed = (variant.family == Family::Tiny).then(|| Packed::new(&problem, variant, &planner)).flatten();
@@ -40,12 +41,12 @@ impl Estimator {
     pub fn correction(&self, constants: &Constants, network: &Network) -> f64 {
         let model = Model { constants, ..self.model };
         let corrected = || model.correction(network, &self.candidate, &self.repack, self.clocks(constants));
-        if model.props.is_whole_hopper() { corrected() } else { 1.0 }
+        if model.is_corrected() { corrected() } else { 1.0 }
     }
 
     /// What the network is given, if it is asked on this GPU.
     pub fn features(&self, constants: &Constants) -> Option<Features> {
         let model = Model { constants, ..self.model };
-        model.props.is_whole_hopper().then(|| model.features(&self.candidate, &self.repack, self.clocks(constants)))
+        model.is_corrected().then(|| model.features(&self.candidate, &self.repack, self.clocks(constants)))
     }
 }

@@ -132,17 +132,19 @@ impl Model<'_> {
     /// The best of some `choices`, each with its estimate.
     pub fn pick(&self, choices: Vec<((Candidate, Repack), f64)>) -> Option<(Candidate, Repack)> {
         let factor = |(candidate, repack): &_, clocks| self.correction(&network::TRAINED, candidate, repack, clocks);
-        let is_corrected = self.props.is_whole_hopper() && choices.len() > 1;
+        let is_corrected = self.is_corrected() && choices.len() > 1;
         network::pick(choices, |choice, clocks| if is_corrected { factor(choice, clocks) } else { 1.0 })
     }
 
-    /// What a candidate's estimate of `clocks` is multiplied by on a whole Hopper.
+    /// Whether the network corrects the estimates. It knows one GPU, and nothing of weights.
+    fn is_corrected(&self) -> bool {
+        self.props.is_whole_hopper() && self.weights.is_none()
+    }
+
+    /// What a candidate's estimate of `clocks` is then multiplied by.
     fn correction(&self, network: &Network, candidate: &Candidate, repack: &Repack, clocks: f64) -> f64 {
         // A swapped kernel has several widths and takes half as long again to compile, so it loses near ties.
         let handicap = if candidate.is_swapped { 1.015 } else { 1.0 };
-        if self.weights.is_some() {
-            return 1.0;
-        }
         handicap * network.factor(&self.features(candidate, repack, clocks))
     }
 
@@ -247,7 +249,7 @@ impl Model<'_> {
 impl Grid<'_> {
     /// `inputs`, with how it scales any 8-bit ones.
     fn scaled(&self, inputs: InputConfig) -> InputConfig {
-        self.model.scaling.map_or(inputs, |scaling| scaling.config(self.candidate, inputs))
+        Scaling::config(self.model.scaling, self.candidate, inputs)
     }
 
     /// Whether its results leave while the next tile is multiplied.

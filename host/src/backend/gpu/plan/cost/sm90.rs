@@ -59,7 +59,7 @@ impl Grid<'_> {
     /// The clocks of a step in which each warpgroup waits for its share of the `mma` clocks, and then adds up the sums.
     fn partial_sums(&self, inputs: InputConfig, mma: f64) -> f64 {
         let (c, [m, n, _]) = (&self.model.constants.sums, self.tile);
-        if self.model.scaling.is_none() || (inputs.are_integers() && !inputs.scales_each_step()) {
+        if self.model.scaling.is_none() || !inputs.has_partial_sums() {
             return 0.0;
         }
         let has_columns = inputs.scales_each_step() && inputs.has_column_scales();

@@ -1,0 +1,46 @@
+//! The weights that a shape's plans are checked and timed on: a few bands, which the GPU repeats.
+
+use oxgemm_core::weights::{Format, HostInstructions, TILE_ROWS};
+
+use crate::backend::cpu::Cpu;
+use crate::backend::pack::Checkpoint;
+use crate::backend::pack::tiles::Tiling;
+use crate::error::{Error, error};
+use crate::view::sample::SampleWeights;
+use crate::view::weights::Weights;
+
+/// The bands after which they repeat: a prime, which lines up with no tile.
+pub const PERIOD_BANDS: u64 = 13;
+const PERIOD_ROWS: u64 = PERIOD_BANDS * TILE_ROWS as u64;
+
+/// One period of weights.
+pub struct WeightPeriod(SampleWeights);
+
+impl WeightPeriod {
+    /// One with so many `cols`. If its weights `are_exact`, so are their sums.
+    pub fn new(format: Format, cols: u64, are_exact: bool) -> Result<Self, Error> {
+        let (shape, block) = ([PERIOD_ROWS, cols], [1, format.usual_group(cols)]);
+        SampleWeights::new(format, shape.map(|len| len as usize), block.map(|len| len as usize), are_exact, 1).map(Self)
+    }
+
+    /// The bytes of its tiles.
+    pub fn tiles(&self) -> Result<Vec<u8>, Error> {
+        let (checkpoint, mut bytes) = (Checkpoint::new(self.0.as_ref()?)?, Vec::new());
+        let has_none = || error!(InvalidArgument, "such weights have one plan; make k a multiple of 32, or leave them out");
+        Tiling::new(&checkpoint)?.ok_or_else(has_none)?.pack(&Cpu::new(), 0, |_, piece| {
+            bytes.extend_from_slice(piece);
+            Ok(())
+        })?;
+        Ok(bytes)
+    }
+
+    /// A `row` of the repeated weights.
+    pub fn row(&self, row: u64) -> Result<Vec<f32>, Error> {
+        let weights: Weights = Cpu::new().pack(self.0.as_ref()?)?;
+        let source = weights.stored.source().expect("the CPU keeps weights as they are");
+        let row = source.row(source.format, row % PERIOD_ROWS);
+        // SAFETY: the row and its columns exist, in memory that `weights` owns.
+        let weight = |col| unsafe { row.weight::<HostInstructions>(col, &row.scaling::<HostInstructions>(col, source.block_of(col))) };
+        Ok((0..source.cols).map(weight).collect())
+    }
+}
