@@ -37,7 +37,7 @@ fn expected<T: OutputOf<f32>>(x: &[T], sample: &SampleWeights, [m, n, k]: [usize
     Ok(spread(m).into_iter().flat_map(of_row).collect())
 }
 
-fn time<T: OutputOf<f32> + OutputOf<T>>(bench: &mut Bench, shape: &BenchShape, rounds: usize) -> Result<Row> {
+fn time<T: OutputOf<f32>>(bench: &mut Bench, shape: &BenchShape, rounds: usize) -> Result<Row> {
     ensure!(shape.batch() == 1 && !shape.is_transposed(0), "weights are timed one at a time, in layout nt");
     let (lens @ [m, n, k], gpu) = ([shape.m(), shape.n(), shape.k()], &bench.gpu);
     let dense_shape = product("", &T::ELEMENT_TYPE.to_string(), "nt", lens);

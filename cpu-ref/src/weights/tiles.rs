@@ -68,8 +68,9 @@ impl TileRow {
             let (Fragment(vectors), offsets) =
                 (Fragment::encode(format, codes, scalings), format.shape().offsets(lane));
             for ((vector, len), offset) in vectors.into_iter().zip(format.shape().vector_words()).zip(offsets) {
-                let words = tile[offset as usize..][..4 * len as usize].as_chunks_mut().0;
-                words.iter_mut().zip(vector).for_each(|(to, word)| *to = word.to_le_bytes());
+                for (word, at) in vector[..len as usize].iter().zip((offset as usize..).step_by(4)) {
+                    tile[at..at + 4].copy_from_slice(&word.to_le_bytes());
+                }
             }
         }
     }

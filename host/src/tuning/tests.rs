@@ -121,3 +121,20 @@ fn a_bad_list_is_refused_with_its_line() {
         assert!(fault.line == line && fault.message.contains(words), "{text}: {fault:?}");
     }
 }
+
+#[test]
+fn a_linear_shape_names_its_format_and_any_other_types() {
+    for text in ["q4_k nt 16x4097x1024 linear", "f16*awq->f32 nt 3 of 1x8x96 linear", "tf32*e4m3 tt 2x3x5 linear"] {
+        assert_eq!(shape(&text.to_uppercase()).to_string(), text);
+    }
+    assert_eq!(list::parse("op,type,m,n,k\nlinear,BF16 * Q8_0,1,2,32").unwrap(), [shape("q8_0 nt 1x2x32 linear")]);
+    for (text, words) in [
+        ("q4_k nt 1x8x256", "goes with `linear`"),
+        ("bf16 nt 1x8x256 linear", "for dense weights use `gemm`"),
+        ("f64*awq nt 1x8x256 linear", "not f64"),
+        ("awq nn 1x8x256 linear", "write `nt`"),
+        ("q6_k nt 1x8x576 linear", "k of 256"),
+    ] {
+        assert!(text.parse::<Shape>().unwrap_err().to_string().contains(words), "{text}");
+    }
+}

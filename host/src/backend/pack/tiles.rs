@@ -137,3 +137,69 @@ impl<'a> Part<'a> {
         if let Self::Arrays([.., list]) = self { list } else { &[] }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use oxgemm_core::ElementType::{Bf16, F16};
+    use oxgemm_core::epilogue::RngCounter;
+    use oxgemm_core::weights::{Format, Fragment, HostInstructions, Instructions, ROW_LANES, SLICES, fragment_col};
+
+    use super::*;
+    use crate::view::sample::SampleWeights;
+    use crate::{Layout, MatMut, MatRef, f16};
+
+    const SHAPE: [usize; 2] = [24, 512];
+
+    /// Decodes every lane's part of every tile as a GPU does, and compares that with the source. Returns the format.
+    fn check(sample: &SampleWeights) -> TileFormat {
+        let (cpu, [n, k], source) = (Cpu::new(), SHAPE, sample.as_ref().unwrap());
+        let (rows, mut exact, mut bytes) = (Vec::from_iter(0..n as u32), vec![0.0f32; n * k], Vec::new());
+        let (rows, out) = (MatRef::new(&rows, Layout::row_major(1, n)), MatMut::new(&mut exact, Layout::row_major(n, k)));
+        cpu.pack(source).unwrap().decode_rows(rows.unwrap(), out.unwrap()).run(&cpu).unwrap();
+        let checkpoint = Checkpoint::new(source).unwrap();
+        let tiling = Tiling::new(&checkpoint).unwrap().filter(Tiling::is_compact).unwrap();
+        let Tiles { format, .. } = tiling.pack(&cpu, 0, |_, piece| Ok(bytes.extend(piece))).unwrap();
+        let (shape, across) = (format.shape(), k / TILE_COLS as usize);
+        for ((number, tile), lane) in bytes.chunks(shape.bytes() as usize).enumerate().flat_map(|it| (0..32).map(move |lane| (it, lane))) {
+            let word = |vector: usize, i: u32| match i < shape.vector_words()[vector] {
+                true => u32::from_le_bytes(*tile[(shape.offsets(lane)[vector] + 4 * i) as usize..].first_chunk().unwrap()),
+                false => 0,
+            };
+            let fragment = Fragment([0, 1, 2, 3].map(|vector| [0, 1, 2, 3].map(|i| word(vector, i))));
+            let row = number / across * TILE_ROWS as usize + (lane / ROW_LANES) as usize;
+            for slice in 0..SLICES {
+                let first = row * k + number % across * TILE_COLS as usize + 16 * slice;
+                let exact = [0, 1, 2, 3].map(|i| exact[first + fragment_col(lane, i) as usize]);
+                let found = fragment.decode::<HostInstructions>(format, slice, false);
+                assert!((0..4).all(|i| found[i] == exact[i] || (found[i].is_nan() && exact[i].is_nan())), "{source:?}: {found:?} {exact:?}");
+                for half in [F16, Bf16].into_iter().filter(|&half| format.has_pairs(half) && !exact[0].is_nan()) {
+                    // Adding zero gives every zero one sign.
+                    let one = HostInstructions::round_pair(half, [1.0; 2]);
+                    let found = fragment.decode_pairs::<HostInstructions>(format, slice, half);
+                    let rounded = [0, 2].map(|i| HostInstructions::round_pair(half, [exact[i], exact[i + 1]]));
+                    let [found, rounded] = [found, rounded].map(|it| it.map(|pair| HostInstructions::fma_pairs(half, pair, one, 0)));
+                    assert_eq!(found, rounded, "{source:?} as {half}: {exact:?}");
+                }
+            }
+        }
+        format
+    }
+
+    #[test]
+    fn tiles_decode_to_their_sources_weights_rounded_once() {
+        for (format, group) in Format::ALL[..Format::F16 as usize].iter().flat_map(|&it| [(it, 32), (it, 128)]) {
+            let mut sample = SampleWeights::new(format, SHAPE, [8, group], false, group as u64).unwrap();
+            assert_eq!(check(&sample).is_folded, format != Format::I8, "{format}");
+            let (it, mut counts) = (&mut sample.arrays, 0..);
+            let mut bits = || RngCounter::new(counts.next().unwrap()).first as u16;
+            // Scales of any finite size, subnormal ones too, and then any bits at all.
+            it.halves.fill_with(|| f16::from_bits(bits() % 0x7C00 | bits() & 0x8000));
+            it.exponents.fill_with(|| bits() as u8 % 129);
+            assert_eq!(check(&sample).is_folded, format != Format::I8, "{format}");
+            let it = &mut sample.arrays;
+            it.halves.fill_with(|| f16::from_bits(bits() | 0x7000));
+            it.bytes.iter_mut().chain(&mut it.exponents).for_each(|byte| *byte = bits() as u8);
+            check(&sample);
+        }
+    }
+}

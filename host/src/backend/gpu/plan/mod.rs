@@ -181,7 +181,7 @@ impl Planner {
                 (Family::Sm90, _) if !self.permits_tma => None,
                 (Family::Gemv, true) => Some(Repack::none(problem)),
                 (Family::Sm90, true) => packed.filter(|_| weights::tensor(problem).is_some()),
-                (_, true) => packed.filter(|_| has_tiles),
+                (Family::Hmma, true) => packed.filter(|_| has_tiles),
                 _ if variant.rounds_to_tf32() && !problem.permits_tf32() => None,
                 (Family::Hmma, _) if self.is_outclassed(variant) => None,
                 (Family::Dmma, _) if !self.props.has_fast_f64() => None,

@@ -3,6 +3,7 @@
 use oxgemm_core::epilogue::RngCounter;
 use oxgemm_core::kernel::{EpilogueConfig, InputConfig, SYSTEM_BYTES};
 use oxgemm_core::ptx::{Arch, KernelKey};
+use oxgemm_core::weights::{StoredWeights, Tiles};
 use proptest::prelude::{ProptestConfig, Strategy as _, prop, prop_assert, proptest};
 
 use super::*;
@@ -58,9 +59,10 @@ fn no_gpu_is_offered_an_instruction_that_it_lacks() {
             let input = if variant.serves(Types::of(Bf16)) { Bf16 } else { variant.types.a };
             let plain = EpilogueConfig::plain(input);
             let epilogue =
-                if matches!(variant.family, Family::Realign | Family::Quantize) { plain } else { plain.richest(input) };
-            let key =
-                KernelKey { types: Types::of(input), arch: props.arch(), inputs: InputConfig::default(), epilogue };
+                if matches!(variant.family, Family::Realign | Family::Quantize | Family::Unpack | Family::Reorder) { plain } else { plain.richest(input) };
+            let weights = "e4m3 nt 1x8x8 linear".parse::<Shape>().unwrap().weights(0).filter(|_| variant.has_weights());
+            let inputs = weights.iter().fold(InputConfig::default(), |inputs, it| inputs.with_weights(it, true));
+            let key = KernelKey { types: Types::of(input), arch: props.arch(), inputs, epilogue };
             let module = jit::ptx(variant, key).unwrap();
             let code = module.lines().filter(|line| !line.starts_with("//")).collect::<Vec<_>>().join("\n");
             let target = code.split_once(".target sm_").unwrap().1[..2].parse::<u32>().unwrap();
@@ -88,8 +90,8 @@ fn only_hopper_with_a_recent_driver_gets_its_kernel() {
 #[test]
 fn every_variant_is_selected_for_something() {
     let mut unselected: HashSet<&str> = VARIANTS.iter().map(|variant| variant.name).collect();
-    for seed in 0..60_000 {
-        let mut draws = (0..).map(|draw| RngCounter::new(16 * seed + draw).first >> 8);
+    for seed in 0..70_000 {
+        let mut draws = (0..).map(|draw| RngCounter::new(32 * seed + draw).first >> 8);
         let mut below = |end: u64| draws.next().unwrap() % end;
         let (element, props) = (ElementType::ALL[below(6) as usize], DeviceProps::NAMED[below(7) as usize].1);
         let multiple = [1, 8][below(2) as usize];
@@ -99,7 +101,13 @@ fn every_variant_is_selected_for_something() {
             Operand { rows: Axis { stride: a.rows.stride * 2, ..a.rows }, ..a },
             dense(element, shape)[0],
         );
-        let problem = match below(12) {
+        let [m, n, k] = [shape[0], shape[1].next_multiple_of(8), shape[2].next_multiple_of(256)];
+        let linear = format!("{}*{} nt {m}x{n}x{k} linear", ["bf16", "f32"][below(2) as usize], ["gptq", "q6_k"][below(2) as usize]);
+        let linear: Shape = linear.parse().unwrap();
+        let tiles = *linear.weights(0).unwrap().tiles().unwrap();
+        let weights = StoredWeights::Tiles(Tiles { order: below(9) / 8, ..tiles });
+        let problem = match below(14) {
+            12.. => linear.problem_with([0; 3], Some(&weights)),
             0 => {
                 let (layout, by) =
                     (["nt", "nt", "nn"][below(3) as usize], ["tensor", "row", "block"][below(3) as usize]);

@@ -1,5 +1,6 @@
 mod gpus;
 mod scaled;
+mod weights;
 
 use std::collections::HashSet;
 
@@ -80,7 +81,7 @@ fn assert_plan(problem: Problem<'_>, props: &DeviceProps, words: &[&str]) {
 #[track_caller]
 fn assert_families(problem: Problem<'_>, scratch_limit: u64, expected: &[Family]) {
     let steps = steps_of(problem, &planner(&H100, scratch_limit));
-    assert!(steps.iter().map(|step| &step.variant.family).eq(expected), "{steps:#?}");
+    assert!(steps.iter().map(|step| &step.variant.family).eq(expected), "{:#?}", Vec::from_iter(steps.iter().map(Step::to_string)));
 }
 
 #[test]
