@@ -112,7 +112,11 @@ fn configs_for_weights(
         configs.push((".fused", of(Format::Mxfp4, true, 0), stored.richest(input)));
     }
     match variant.family {
-        Family::Sm90 => configs.push((".cluster", of(Format::Awq, true, 0).with_cluster_k(2), plain)),
+        Family::Sm90 => {
+            let narrowest = variant.trims().iter().copied().fold(0, u32::max);
+            configs.push((".cluster", of(Format::Awq, true, 0).with_cluster_k(2).with_trim(narrowest), plain));
+            configs.push((".narrow", of(Format::Q4K, true, 0).with_trim(narrowest), stored));
+        }
         Family::Gemv | Family::Unpack => {
             configs.extend([(".ordered", of(Format::Gptq, true, 8), plain), (".source", base, plain)])
         }

@@ -2,6 +2,7 @@
 
 use core::mem::transmute;
 
+use super::block::MMA_COLS;
 use crate::weights::{Format, StoredWeights, TileShape};
 
 /// How a kernel takes its inputs, as a word that the host writes into its module like an
@@ -29,6 +30,7 @@ impl InputConfig {
     const SCALE_WORDS_SHIFT: u32 = 21;
     const FORMAT_SHIFT: u32 = 24;
     const PAIRS: u32 = 1 << 29;
+    const TRIM_SHIFT: u32 = 30;
 
     /// That of the sm90 kernel.
     pub fn sm90(is_swapped: bool, is_k_major: [bool; 2]) -> Self {
@@ -79,6 +81,11 @@ impl InputConfig {
         self.with(Self::PAIRS, decodes_pairs)
     }
 
+    /// The same for one with that [`InputConfig::trim`].
+    pub fn with_trim(self, trim: u32) -> Self {
+        Self(self.0 | (trim / MMA_COLS) << Self::TRIM_SHIFT)
+    }
+
     /// The same for one that decodes the rows in a list.
     pub fn with_row_list(self, has_list: bool) -> Self {
         self.with(Self::ROW_LIST, has_list)
@@ -115,6 +122,12 @@ impl InputConfig {
     #[inline]
     pub fn decodes_pairs(self) -> bool {
         self.0 & Self::PAIRS != 0
+    }
+
+    /// The columns that the sm90 kernel leaves out of its tile, if it takes weights.
+    #[inline]
+    pub fn trim(self) -> u32 {
+        (self.0 >> Self::TRIM_SHIFT) * MMA_COLS
     }
 
     /// The format that the weights came in.

@@ -58,6 +58,8 @@ impl Sm90Params {
 pub struct Sm90 {
     /// The warps that multiply.
     pub consumer_warps: u32,
+    /// Into how many groups those fall, each with a part of every step's k. Only weights have several.
+    pub k_groups: u32,
     /// Whether those need more than an even share of the registers. They then take them from a whole warpgroup.
     pub borrows_registers: bool,
     /// All threads.
@@ -67,7 +69,6 @@ pub struct Sm90 {
     /// The most shared memory that a block takes.
     pub shared_bytes: u32,
     tile: [u32; 2],
-    has_weights: bool,
 }
 
 impl Sm90 {
@@ -98,8 +99,10 @@ impl Sm90 {
     /// The geometry for a tile of `m` by `n` that advances by `k`.
     pub const fn new(element: ElementType, [m, n, k]: [u32; 3]) -> Self {
         assert!(m % Self::GROUP_ROWS == 0 && n % 32 == 0 && n <= 256, "wgmma must tile the block");
-        let has_weights = element.is_half() && k == TILE_COLS;
-        assert!(k * element.size() == Self::LINE_BYTES || has_weights, "a step is one line, or a tile of weights");
+        let has_weights = element.is_half() && k.is_multiple_of(TILE_COLS);
+        let k_groups = if has_weights { k / TILE_COLS } else { 1 };
+        assert!(k * element.size() == Self::LINE_BYTES || has_weights, "a step is one line, or tiles of weights");
+        assert!(k_groups == 1 || accumulator_bytes(n) <= Self::STAGING_BYTES, "groups pass sums through their staging areas");
         // Beside its accumulators, a thread holds partial sums of 8-bit inputs, a step of an A of `f32`, or weights.
         let further_cols = match element.size() {
             _ if has_weights && n > 64 => 64,
@@ -107,23 +110,24 @@ impl Sm90 {
             4 => k,
             _ => 0,
         };
-        let (consumer_warps, borrows_registers) = (m / MMA_ROWS, m * (n + further_cols) > 128 * 128 && m > 64);
+        let (consumer_warps, borrows_registers) = (m / MMA_ROWS * k_groups, m * (n + further_cols) > 128 * 128 && m > 64);
         let has_producer_group = borrows_registers || element.is_quantized();
         let resident_blocks = match has_weights {
             // Decoding takes several warps on each scheduler, and the next kernel's weights can load meanwhile.
-            true if m <= 128 && n <= 64 => 4 - m / 64,
+            true if consumer_warps <= 8 && n <= 64 => 4 - consumer_warps / 4,
+            true => 1,
             _ if m + n <= 128 => 2,
             _ => 1,
         };
         let threads = (consumer_warps + if has_producer_group { 4 } else { Self::PRODUCER_WARPS }) * WARP;
         let shared_bytes = 228 * 1024 / resident_blocks - SYSTEM_BYTES;
-        Self { consumer_warps, borrows_registers, threads, resident_blocks, shared_bytes, tile: [m, n], has_weights }
+        Self { consumer_warps, k_groups, borrows_registers, threads, resident_blocks, shared_bytes, tile: [m, n] }
     }
 
-    /// The bytes from a stage's start that `wgmma` may read, where that has so many `lines` of A and of B. It takes a whole
-    /// tile's rows and at times its columns too, however few are loaded, for results that are never stored.
-    pub const fn reach(&self, [a, b]: [u32; 2]) -> u32 {
-        Self::LINE_BYTES * if self.has_weights { a + b / 2 + self.tile[1] } else { max(self.tile[0], a + self.tile[1]) }
+    /// The bytes from a stage's start that `wgmma` may read, where it has so many `a_rows`. It takes a whole tile's rows
+    /// and at times its columns too, however few are loaded, for results that are never stored.
+    pub const fn reach(&self, a_rows: u32) -> u32 {
+        max(self.tile[0], a_rows + self.tile[1]) * Self::LINE_BYTES
     }
 
     /// The longest pipeline that leaves `spare` bytes, for a tile of `cols` with so many lines of A and of B, and for
@@ -134,9 +138,9 @@ impl Sm90 {
         let (staging, room) = ([warps, max(Self::STAGING_BYTES, received)], self.shared_bytes - spare);
         let (stage_bytes, most_stages) = ((lines[0] + lines[1]) * Self::LINE_BYTES, min(steps, Self::MOST_STAGES));
         let mut smem = SmemLayout::new(stage_bytes, most_stages, staging, room);
-        if cluster_k > 1 && smem.stages < min(steps, Self::ENOUGH_STAGES) {
+        if cluster_k > 1 && self.k_groups == 1 && smem.stages < min(steps, Self::ENOUGH_STAGES) {
             // The staging areas no longer follow the last stage, so padding must.
-            let padding = (self.reach(lines).saturating_sub(stage_bytes)).div_ceil(warps).next_multiple_of(CHUNK);
+            let padding = (self.reach(lines[0]).saturating_sub(stage_bytes)).div_ceil(warps).next_multiple_of(CHUNK);
             smem = SmemLayout::new(stage_bytes, most_stages, [warps, padding], room).with_staging_over_stages(staging);
         }
         SmemLayout { a_rows: lines[0], finished_cols, ..smem }
@@ -145,6 +149,11 @@ impl Sm90 {
     /// The columns that a swapped kernel can leave out of its tile. For `i8`, `wgmma` takes columns 16 at a time.
     pub const fn trims(element: ElementType) -> &'static [u32] {
         if element.is_quantized() { &[0, 16] } else { &[0, 8, 16, 24] }
+    }
+
+    /// The same for a tile of `n` whose A is weights. Each width is compiled apart, so there are fewer.
+    pub const fn weight_trims(n: u32) -> &'static [u32] {
+        if n == 32 { &[0, 16, 24] } else { &[0, 16] }
     }
 
     /// The columns in a *part* of a tile of `n`: those whose partial sums of 8-bit inputs a thread holds at once.

@@ -67,6 +67,10 @@ macro_rules! variant_table {
             hopper_weights_128x64: Sm90<Half, 128, 64, 128, Weight>;
             hopper_weights_128x32: Sm90<Half, 128, 32, 128, Weight>;
             hopper_weights_64x32: Sm90<Half, 64, 32, 128, Weight>;
+            hopper_weights_128x64x256: Sm90<Half, 128, 64, 256, Weight>;
+            hopper_weights_128x32x256: Sm90<Half, 128, 32, 256, Weight>;
+            hopper_weights_64x32x256: Sm90<Half, 64, 32, 256, Weight>;
+            hopper_weights_64x32x512: Sm90<Half, 64, 32, 512, Weight>;
 
             mma_half_64x64x64: Unaligned<Half, 64, 64, 64> = hmma([4, 2, 1], 2, 3);
             mma_half_64x64x32: Unaligned<Half, 64, 64, 32> = hmma([4, 2, 1], 2, 3);
@@ -368,8 +372,7 @@ impl Variant {
 
     /// The columns that it can leave out of its tile, where the sm90 kernel swaps its inputs.
     pub fn trims(&self) -> &'static [u32] {
-        // With A in registers, `ptxas` would give each width its own.
-        if self.has_weights() { &[0] } else { Sm90::trims(self.types.a) }
+        if self.has_weights() { Sm90::weight_trims(self.tile[1]) } else { Sm90::trims(self.types.a) }
     }
 
     /// Whether it takes inputs of these `types`.

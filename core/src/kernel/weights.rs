@@ -1,7 +1,7 @@
 //! How kernels find a product's weights.
 
 use crate::types::Divisor;
-use crate::weights::{Codes, Format, Scales, Source, StoredWeights, TileFormat, Tiles};
+use crate::weights::{Format, Source, StoredWeights, TileFormat, Tiles};
 
 /// The last parameter of a kernel that reads weights. Its [`InputConfig`](super::InputConfig) says which of the two
 /// forms they have, and the other means nothing.
@@ -20,8 +20,7 @@ impl WeightParams {
     /// Describes `weights` of so many `cols`.
     pub fn new(weights: &StoredWeights, cols: u64) -> Self {
         let (one, format) = (1.into(), Format::Q4_0);
-        let of_tiles = TileFormat { codes: Codes::U4, scales: Scales::Half, shares_scale: false, is_folded: false };
-        let tiles = Tiles::new(format, of_tiles, [1; 2]);
+        let tiles = Tiles::new(format, TileFormat::ANY, [1; 2]);
         let source = Source {
             arrays: [0; 4],
             part_bytes: 0,

@@ -44,10 +44,13 @@ impl<'a> Constants<'a> {
             "mov.u32" | "mov.b32" => next()?,
             "and.b32" => next()? & next()?,
             "shr.u32" => next()?.checked_shr(next()?)?,
+            "shl.b32" => next()?.checked_shl(next()?)?,
             "setp.eq.b32" => (next()? == next()?).into(),
             "setp.ne.b32" => (next()? != next()?).into(),
             "min.u32" => next()?.min(next()?),
             "setp.gt.s32" => (next()? as i32 > next()? as i32).into(),
+            "setp.lt.s32" => ((next()? as i32) < next()? as i32).into(),
+            "setp.gt.u32" => (next()? > next()?).into(),
             "setp.lt.u32" => (next()? < next()?).into(),
             "not.pred" => next()? ^ 1,
             "and.pred" | "or.pred" => match (u32::from(opcode == "or.pred"), [next(), next()]) {

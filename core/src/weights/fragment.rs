@@ -54,6 +54,7 @@ impl TileFormat {
     }
 
     /// Whether those are exact for a `scaling`. They are for real models, but for integers with `f32` scales.
+    #[inline(always)]
     pub fn folds<I: Instructions>(self, scaling: &Scaling) -> bool {
         let ([scale, offset], [gain, bias], zero) = (scaling.products(), self.gain_and_bias(), scaling.zero as f32);
         let [factor, term] = self.folded::<I>([zero, scale, offset]).map(f64::from);
@@ -170,16 +171,12 @@ impl Fragment {
 
     /// What the codes of one `half` of a `group` give for the least work. An integer becomes the top of a mantissa.
     #[inline(always)]
-    fn raw_numbers<I: Instructions>(&self, format: TileFormat, group: usize, half: usize, idp: bool) -> [f32; 4] {
+    fn raw_numbers<I: Instructions>(&self, format: TileFormat, group: usize, half: usize) -> [f32; 4] {
         let ([first, second, ..], [_, bias]) = (self.0, format.gain_and_bias());
         let (bytes, bias) = (if half == 0 { first[group] } else { second[group] }, bias.to_bits());
         let of_pairs = |pairs: [u32; 2]| from_fn(|i| I::widen_half((pairs[i / 2] >> (i % 2 * 16)) as u16));
         let placed = |bytes: u32, selector: usize| f32::from_bits(I::permute_bytes([bytes, bias], selector as u32));
         match format.codes {
-            Codes::U4 if half == 1 && idp => {
-                let bytes = first[group].rotate_right(3) & 0xF0 * EACH_BYTE;
-                SHORT_ORDER.map(|byte| f32::from_bits(I::add_shifted_byte(bytes, byte, bias)))
-            }
             Codes::U4 | Codes::U5 | Codes::U6 => {
                 let bytes = self.short_codes::<I>(format.codes, [group, half, 0], EACH_BYTE, (bias >> 16 & 0x80) * EACH_BYTE);
                 SHORT_ORDER.map(|byte| placed(bytes, 0x7044 | byte << 8))
@@ -196,9 +193,9 @@ impl Fragment {
     /// If the format [is folded](TileFormat::folds), the bias of the raw numbers and the zero go into the offset once,
     /// and are not taken off each number. A weight of zero may then lose its sign.
     #[inline(always)]
-    pub fn decode<I: Instructions>(&self, format: TileFormat, slice: usize, idp: bool) -> [f32; 4] {
+    pub fn decode<I: Instructions>(&self, format: TileFormat, slice: usize) -> [f32; 4] {
         let (group, half) = (slice / 2, slice % 2);
-        let (raw, scaling) = (self.raw_numbers::<I>(format, group, half, idp), self.scaling::<I>(format, group, half));
+        let (raw, scaling) = (self.raw_numbers::<I>(format, group, half), self.scaling::<I>(format, group, half));
         let ([gain, bias], [zero, scale, offset]) = (format.gain_and_bias(), scaling);
         let (numbers, [factor, term]) = match format.is_folded {
             true => (raw, format.folded::<I>(scaling)),

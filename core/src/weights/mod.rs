@@ -63,9 +63,6 @@ pub trait Instructions: Fused {
     /// `word & mask | bits`, in one instruction even if both are constants.
     fn mask_and_set(word: u32, mask: u32, bits: u32) -> u32;
 
-    /// `bits` plus 2¹⁵ times the byte of `word` with that `index`.
-    fn add_shifted_byte(word: u32, index: usize, bits: u32) -> u32;
-
     /// Two `values`, rounded to a pair of that `half` type.
     fn round_pair(half: ElementType, values: [f32; 2]) -> u32;
 
@@ -119,10 +116,6 @@ mod host {
 
         fn mask_and_set(word: u32, mask: u32, bits: u32) -> u32 {
             word & mask | bits
-        }
-
-        fn add_shifted_byte(word: u32, index: usize, bits: u32) -> u32 {
-            bits + (u32::from(word.to_le_bytes()[index]) << 15)
         }
 
         fn round_pair(half: ElementType, values: [f32; 2]) -> u32 {

@@ -86,6 +86,9 @@ pub struct TileFormat {
 }
 
 impl TileFormat {
+    /// One to fill a place where there are no tiles.
+    pub const ANY: Self = Self { codes: Codes::U4, scales: Scales::Half, shares_scale: false, is_folded: false };
+
     /// That for a source's `format`, in which scalings change after runs of so many columns, if it has one.
     pub const fn of(format: Format, run_len: u64) -> Option<Self> {
         let (codes, scales) = match format {

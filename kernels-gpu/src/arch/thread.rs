@@ -72,6 +72,15 @@ pub unsafe fn sync_warps(warps: u32) {
     asm!("bar.sync {}, {};", in(reg32) 1 + thread_idx_x() / WARP / warps, in(reg32) warps * WARP);
 }
 
+/// The same for the block's first `warps`, on the last of its barriers.
+///
+/// # Safety
+/// They must all call this together.
+pub unsafe fn sync_first_warps(warps: u32) {
+    converge();
+    asm!("bar.sync 15, {};", in(reg32) warps * WARP);
+}
+
 /// The first lane's `value`, in every lane.
 ///
 /// # Safety

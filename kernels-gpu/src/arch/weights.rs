@@ -46,19 +46,6 @@ impl Instructions for Fma {
         result
     }
 
-    fn add_shifted_byte(word: u32, index: usize, bits: u32) -> u32 {
-        let (sum, factors): (_, u32) = (0, 1 << (15 + index % 2 * 16));
-        let mut sum: u32 = sum;
-        // SAFETY: works on registers alone.
-        unsafe {
-            match index / 2 {
-                0 => asm!("dp2a.lo.u32.u32 {}, {}, {}, {};", out(reg32) sum, in(reg32) factors, in(reg32) word, in(reg32) bits, options(pure, nomem)),
-                _ => asm!("dp2a.hi.u32.u32 {}, {}, {}, {};", out(reg32) sum, in(reg32) factors, in(reg32) word, in(reg32) bits, options(pure, nomem)),
-            }
-        }
-        sum
-    }
-
     /// That type is the module's.
     fn round_pair(_: ElementType, [low, high]: [f32; 2]) -> u32 {
         round_pair(low, high)
@@ -137,9 +124,12 @@ struct Results<T>(T);
 /// [have pairs](TileFormat::has_pairs) of some types.
 macro_rules! decoders {
     ($($tiled:ident)*; $($dense:ident)*; $($paired:ident $half:ident),*) => {
-        $(decoders!(source $tiled); decoders!(slices "tile_" $tiled, [f32; 4], decode(input_config().0 >> 31 != 0), "", 0 1 2 3 4 5 6 7);)*
+        $(decoders!(source $tiled); decoders!(slices "tile_" $tiled, [f32; 4], decode(), "", 0 1 2 3 4 5 6 7);)*
         $(decoders!(source $dense);)*
         $(decoders!(slices "pairs_" $paired, [u32; 2], decode_pairs(ElementType::$half), concat!("_", stringify!($half)), 0 1 2 3 4 5 6 7);)*
+    };
+    (call $fragment:expr, $method:ident, $format:ident, $slice:literal, ($($more:expr)?)) => {
+        $fragment.$method::<Fma>($format, $slice $(, $more)?)
     };
     (source $format:ident) => {
         const _: () = {
@@ -151,7 +141,7 @@ macro_rules! decoders {
             }
         };
     };
-    (slices $prefix:literal $format:ident, $results:ty, $method:ident($more:expr), $suffix:expr, $($slice:literal)*) => {$(
+    (slices $prefix:literal $format:ident, $results:ty, $method:ident $more:tt, $suffix:expr, $($slice:literal)*) => {$(
         const _: () = {
             #[unsafe(export_name = concat!($prefix, stringify!($format), $suffix, "_", $slice))]
             extern "C" fn decode(low: u32, h0: u32, h1: u32, h2: u32, h3: u32, s0: u32, s1: u32, s2: u32, s3: u32, last: u32) -> Results<$results> {
@@ -159,7 +149,7 @@ macro_rules! decoders {
                 let format = TileFormat { shares_scale: input_config().shares_scale(), is_folded: input_config().is_folded(), ..known };
                 // LLVM would load parts of an argument, or choose between two by their addresses.
                 let vectors = [[low; 4], [h0, h1, h2, h3], [s0, s1, s2, s3], [last; 4]].map(|vector| vector.map(opaque));
-                Results(Fragment(vectors).$method::<Fma>(format, $slice, $more))
+                Results(decoders!(call Fragment(vectors), $method, format, $slice, $more))
             }
         };
     )*};

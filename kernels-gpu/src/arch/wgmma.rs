@@ -66,17 +66,17 @@ impl<const N: u32> Accumulator<N> {
         for_each_width!(instruction);
     }
 
-    /// As [`Accumulator::multiply`] for all columns and a k-major B, with A in registers: the word at `lane % 4` of rows
+    /// As [`Accumulator::multiply`] for a k-major B, with A in registers: the word at `lane % 4` of rows
     /// `lane / 4` and 8 below, and the same 4 words on.
     ///
     /// # Safety
     /// As for that. `ptxas` keeps `a` until it is waited for.
-    pub unsafe fn multiply_registers<T: Storable>(&mut self, a: [u32; 4], b: u64, keep: bool) {
+    pub unsafe fn multiply_registers<T: Storable, const TRIM: u32>(&mut self, a: [u32; 4], b: u64, keep: bool) {
         macro_rules! instruction {
             ($n:literal [$($i:tt)*]) => {
-                if const { N == $n && T::ELEMENT_TYPE.is_half() } {
+                if const { N - TRIM == $n && T::ELEMENT_TYPE.is_half() } {
                     instruction!($n "k16.f32.#half.#half" ", 0" [$($i)*]);
-                } else if const { N == $n } {
+                } else if const { N - TRIM == $n } {
                     instruction!($n "k8.f32.tf32.tf32" "" [$($i)*]);
                 }
             };

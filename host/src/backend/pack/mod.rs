@@ -2,14 +2,16 @@
 //!
 //! The CPU keeps them as they are. So does a GPU where they have no [tiles](oxgemm_core::weights::Tiles).
 
+pub mod destination;
 #[cfg(feature = "gpu")]
 pub mod tiles;
 
 use oxgemm_core::problem::{Axis, Batch, Operand, Problem};
 use oxgemm_core::weights::{Format, Source, StoredWeights};
 
+use self::destination::{AlignedBytes, Destination, PIECE_BYTES};
 use super::cpu::Cpu;
-use crate::error::{Error, error, require, try_filled};
+use crate::error::{Error, require};
 use crate::lower::normalise::normalise;
 use crate::view::erased::View;
 use crate::view::members;
@@ -152,60 +154,49 @@ impl<'a> Checkpoint<'a> {
         }
     }
 
-    /// Copies a `part` to its bytes, which must start on a multiple of 4 unless it is of arrays.
-    pub fn copy(&self, part: Part<'_>, to: &mut [u8], cpu: &Cpu) -> Result<(), Error> {
-        let (offsets, address) = (self.offsets(), to.as_mut_ptr().expose_provenance() as u64);
-        assert_eq!(to.len() as u64, self.part_bytes());
-        let operands = match part {
-            Part::Views(operands) => operands,
-            Part::Arrays(arrays) => {
-                (0..4).for_each(|i| to[offsets[i] as usize..][..arrays[i].len()].copy_from_slice(arrays[i]));
-                // In a stack, a part with no `g_idx` gets the one that it stands for.
-                let missing = to[offsets[3] as usize + arrays[3].len()..].as_chunks_mut().0.iter_mut();
-                missing.zip(0..).for_each(|(word, col)| *word = ((col / self.geometry.block[1]) as u32).to_le_bytes());
-                return Ok(());
+    /// The bytes of all the parts.
+    pub fn bytes(&self) -> u64 {
+        self.parts.saturating_mul(self.part_bytes())
+    }
+
+    /// Copies every part as it is.
+    pub fn copy(&self, to: &mut impl Destination, cpu: &Cpu) -> Result<(), Error> {
+        self.for_each_part(|number, part| {
+            let offsets = self.offsets().map(|offset| number * self.part_bytes() + offset);
+            match part {
+                Part::Views([values, scales]) => {
+                    values.iter().try_for_each(|values| copy_view(values, self.pitch, offsets[0], to, cpu))?;
+                    scales.iter().try_for_each(|scales| copy_view(scales, 4 * scales.cols.len, offsets[1], to, cpu))
+                }
+                Part::Arrays(arrays) => {
+                    (0..4).try_for_each(|i| to.copy(offsets[i], arrays[i]))?;
+                    // In a stack, a part with no `g_idx` gets the one that it stands for.
+                    let missing = 0..(self.lens[3] - arrays[3].len() as u64) / 4;
+                    let groups = missing.flat_map(|col| ((col / self.geometry.block[1]) as u32).to_le_bytes());
+                    to.copy(offsets[3], &Vec::from_iter(groups))
+                }
             }
-        };
-        for (i, from) in operands.into_iter().flatten().enumerate() {
-            let pitch = if i == 0 { self.pitch / u64::from(from.element.size()) } else { from.cols.len };
-            let (rows, cols) = (Axis { stride: pitch as i64, ..from.rows }, Axis { stride: 1, ..from.cols });
-            let Some(copy) =
-                normalise(Problem::copy(from, Operand { address: address + offsets[i], rows, cols, ..from }))
-            else {
-                continue;
-            };
-            // SAFETY: the view is borrowed from host memory, and `to` has room for its copy.
-            unsafe { cpu.run(&copy) }?;
+        })
+    }
+}
+
+/// Copies a `view` of host memory to rows that start at `offset`, which is aligned for its type, `pitch` bytes apart.
+fn copy_view(view: &Operand<'_>, pitch: u64, offset: u64, to: &mut impl Destination, cpu: &Cpu) -> Result<(), Error> {
+    let ([rows, cols], size) = (view.shape(), u64::from(view.element.size()));
+    let [most_rows, most_cols] = [(PIECE_BYTES / pitch).max(1), PIECE_BYTES / size];
+    for row in (0..rows).step_by(most_rows as usize) {
+        for col in (0..cols).step_by(most_cols as usize) {
+            let (rows, cols) = (Axis { len: most_rows.min(rows - row), ..view.rows }, Axis { len: most_cols.min(cols - col), ..view.cols });
+            let from = Operand { address: view.address_at(row as i64 * rows.stride + col as i64 * cols.stride), rows, cols, ..*view };
+            to.write(offset + row * pitch + col * size, (rows.len - 1) * pitch + cols.len * size, |piece| {
+                let (rows, cols) = (Axis { stride: (pitch / size) as i64, ..rows }, Axis { stride: 1, ..cols });
+                let copy = Operand { address: piece.as_mut_ptr().expose_provenance() as u64, rows, cols, ..from };
+                // SAFETY: the view is borrowed from host memory, and the piece has room for this part of it.
+                normalise(Problem::copy(from, copy)).map_or(Ok(()), |copy| unsafe { cpu.run(&copy) })
+            })?;
         }
-        Ok(())
     }
-}
-
-/// Host memory that starts on a cache line.
-pub struct AlignedBytes {
-    all: Vec<u8>,
-    first: usize,
-    len: usize,
-}
-
-impl AlignedBytes {
-    const ALIGNMENT: usize = 64;
-
-    pub fn zeroed(len: u64) -> Result<Self, Error> {
-        let too_large = |_| error!(TooLarge, "{len} bytes of weights are more than any memory holds");
-        let len = usize::try_from(len).map_err(too_large)?;
-        let all: Vec<u8> = try_filled(len.saturating_add(Self::ALIGNMENT), "for the weights")?;
-        Ok(Self { first: all.as_ptr().addr().wrapping_neg() % Self::ALIGNMENT, all, len })
-    }
-
-    pub fn bytes(&mut self) -> &mut [u8] {
-        &mut self.all[self.first..][..self.len]
-    }
-
-    /// Its address, for reading until it is next borrowed.
-    pub fn address(&self) -> u64 {
-        (self.all.as_ptr().expose_provenance() + self.first) as u64
-    }
+    Ok(())
 }
 
 impl Cpu {
@@ -214,12 +205,9 @@ impl Cpu {
     /// Too little memory is an error.
     pub fn pack(&self, weights: WeightsRef<'_>) -> Result<Weights, Error> {
         let checkpoint = Checkpoint::new(weights)?;
-        let part_bytes = checkpoint.part_bytes();
-        let mut memory = AlignedBytes::zeroed(checkpoint.parts.saturating_mul(part_bytes))?;
-        checkpoint.for_each_part(|number, part| {
-            checkpoint.copy(part, &mut memory.bytes()[(number * part_bytes) as usize..][..part_bytes as usize], self)
-        })?;
-        let region = Region { address: memory.address(), len: memory.len, stream: None };
+        let mut memory = AlignedBytes::zeroed(checkpoint.bytes())?;
+        checkpoint.copy(&mut memory, self)?;
+        let region = Region { address: memory.address(), len: memory.bytes().len(), stream: None };
         Ok(Weights::new(
             memory,
             region,

@@ -1,13 +1,12 @@
 //! Packs a checkpoint's weights into [`Tiles`], on the CPU and a piece at a time.
 
-use oxgemm_core::weights::{GROUP_COLS, Source, TILE_COLS, TILE_ROWS, TileFormat, Tiles};
+use oxgemm_core::weights::{Source, TILE_COLS, TILE_ROWS, TileFormat, Tiles};
 
-use super::{AlignedBytes, Checkpoint, Part};
+use super::destination::{AlignedBytes, Destination, PIECE_BYTES};
+use super::{Checkpoint, Part, copy_view};
 use crate::backend::cpu::Cpu;
 use crate::error::Error;
 
-/// About the bytes that are packed and then handed on, which stay in the caches meanwhile.
-const PIECE_BYTES: u64 = 16 << 20;
 /// What tiles may take beyond 1.25 times their source.
 const SPARE_BYTES: u64 = 4096;
 
@@ -38,7 +37,7 @@ fn sorted_run_len(list: &[u8]) -> u64 {
 }
 
 impl<'c, 'a> Tiling<'c, 'a> {
-    /// That of a `checkpoint`, unless its format has no tiles.
+    /// That of a `checkpoint`, unless its format has no tiles, or its rows are millions long.
     pub fn new(checkpoint: &'c Checkpoint<'a>) -> Result<Option<Self>, Error> {
         let (source, [_, rows, cols]) = (checkpoint.source_at(1), checkpoint.extent());
         let unlisted = Source { arrays: [0; 4], ..source }.run_len(TILE_COLS.into());
@@ -51,17 +50,16 @@ impl<'c, 'a> Tiling<'c, 'a> {
                 Ok(())
             })?;
         }
-        let fits_lists = cols <= u64::from(u32::MAX - GROUP_COLS);
-        let Some(format) = TileFormat::of(source.format, run_len).filter(|_| rows * cols > 0 && fits_lists) else {
+        let Some(format) = TileFormat::of(source.format, run_len).filter(|_| rows * cols > 0) else {
             return Ok(None);
         };
         let (tiles, bands) = (Tiles::new(source.format, format, [rows, cols]), rows.div_ceil(TILE_ROWS.into()));
-        Ok(Some(Self { checkpoint, tiles, bands, has_lists }))
+        Ok((tiles.band_bytes <= PIECE_BYTES).then_some(Self { checkpoint, tiles, bands, has_lists }))
     }
 
     /// Whether padding leaves it as small as [`Weights`](crate::Weights) promise.
     pub fn is_compact(&self) -> bool {
-        let source_bytes = self.checkpoint.parts * self.checkpoint.part_bytes();
+        let source_bytes = self.checkpoint.bytes();
         self.bytes() <= source_bytes + source_bytes / 4 + SPARE_BYTES
     }
 
@@ -76,49 +74,54 @@ impl<'c, 'a> Tiling<'c, 'a> {
         self.list_offset(self.checkpoint.extent()[0])
     }
 
-    /// Hands `write` each piece with its offset, and gives the tiles that those make up at `address`.
-    pub fn pack(
-        &self,
-        cpu: &Cpu,
-        address: u64,
-        mut write: impl FnMut(u64, &[u8]) -> Result<(), Error>,
-    ) -> Result<Tiles, Error> {
+    /// A `part` where it lies. Scales are copied, and so are values that are not in rows: those `copies` hold them.
+    fn source_of(&self, part: Part<'_>, copies: &mut Vec<AlignedBytes>, cpu: &Cpu) -> Result<Source, Error> {
+        let mut source = Source { arrays: [0; 4], ..self.checkpoint.source_at(0) };
+        let views = match part {
+            Part::Views(views) => views,
+            Part::Arrays(arrays) => {
+                let address = |array: &[u8]| if array.is_empty() { 0 } else { array.as_ptr().expose_provenance() as u64 };
+                return Ok(Source { arrays: arrays.map(address), ..source });
+            }
+        };
+        for (i, view) in views.into_iter().flatten().enumerate() {
+            if i == 0 && view.cols.is_contiguous() && view.rows.stride >= 0 {
+                (source.arrays[0], source.pitch) = (view.address, view.rows.stride as u64);
+                continue;
+            }
+            let mut copy = AlignedBytes::zeroed(self.checkpoint.lens[i])?;
+            copy_view(&view, view.cols.len * u64::from(view.element.size()), 0, &mut copy, cpu)?;
+            source.arrays[i] = copy.address();
+            copies.push(copy);
+        }
+        Ok(source)
+    }
+
+    /// Writes the tiles, and describes them as they will lie at `address`.
+    pub fn pack(&self, to: &mut impl Destination, address: u64, cpu: &Cpu) -> Result<Tiles, Error> {
         let (checkpoint, band_bytes, mut format) = (self.checkpoint, self.tiles.band_bytes, self.tiles.format);
         let [entries, rows, cols] = checkpoint.extent();
-        let (splits, piece_bands) =
-            (entries / checkpoint.parts.max(1), (PIECE_BYTES / band_bytes).clamp(1, self.bands));
-        let (mut piece, mut copy) = (AlignedBytes::zeroed(piece_bands * band_bytes)?, None);
+        let (splits, piece_bands) = (entries / checkpoint.parts.max(1), PIECE_BYTES / band_bytes);
         checkpoint.for_each_part(|number, part| {
-            let source = match part {
-                Part::Arrays(arrays) => {
-                    let address =
-                        |array: &[u8]| if array.is_empty() { 0 } else { array.as_ptr().expose_provenance() as u64 };
-                    Source { arrays: arrays.map(address), ..checkpoint.source_at(0) }
-                }
-                Part::Views(_) => {
-                    let copy = match &mut copy {
-                        Some(copy) => copy,
-                        None => copy.insert(AlignedBytes::zeroed(checkpoint.part_bytes())?),
-                    };
-                    checkpoint.copy(part, copy.bytes(), cpu)?;
-                    checkpoint.source_at(copy.address())
-                }
-            };
+            let mut copies = Vec::new();
+            let source = self.source_of(part, &mut copies, cpu)?;
             let order = sorted_cols(part.group_list());
             let col_at = |place: u32| order.as_ref().map_or(place, |order| order[place as usize]);
             let list =
                 self.has_lists.then(|| Vec::from_iter((0..cols as u32).flat_map(|place| col_at(place).to_le_bytes())));
             for (split, entry) in (0..splits).zip(number * splits..) {
                 for first in (0..self.bands).step_by(piece_bands as usize) {
-                    let piece = &mut piece.bytes()[..(piece_bands.min(self.bands - first) * band_bytes) as usize];
                     let rows = split * rows + first * u64::from(TILE_ROWS)..(split + 1) * rows;
-                    // SAFETY: the source's arrays are borrowed or copied, and any list in them was checked.
-                    format.is_folded &= unsafe {
-                        oxgemm_cpu::pack_bands(cpu.threads(), &source, rows, order.as_deref(), format, piece)
-                    };
-                    write((entry * self.bands + first) * band_bytes, piece)?;
+                    let len = piece_bands.min(self.bands - first) * band_bytes;
+                    to.write((entry * self.bands + first) * band_bytes, len, |piece| {
+                        // SAFETY: the source's arrays are borrowed or copied, and any list in them was checked.
+                        format.is_folded &= unsafe {
+                            oxgemm_cpu::pack_bands(cpu.threads(), &source, rows, order.as_deref(), format, piece)
+                        };
+                        Ok(())
+                    })?;
                 }
-                list.iter().try_for_each(|list| write(self.list_offset(entry), list))?;
+                list.iter().try_for_each(|list| to.copy(self.list_offset(entry), list))?;
             }
             Ok(())
         })?;
@@ -153,12 +156,13 @@ mod tests {
     /// Decodes every lane's part of every tile as a GPU does, and compares that with the source. Returns the format.
     fn check(sample: &SampleWeights) -> TileFormat {
         let (cpu, [n, k], source) = (Cpu::new(), SHAPE, sample.as_ref().unwrap());
-        let (rows, mut exact, mut bytes) = (Vec::from_iter(0..n as u32), vec![0.0f32; n * k], Vec::new());
+        let (rows, mut exact) = (Vec::from_iter(0..n as u32), vec![0.0f32; n * k]);
         let (rows, out) = (MatRef::new(&rows, Layout::row_major(1, n)), MatMut::new(&mut exact, Layout::row_major(n, k)));
         cpu.pack(source).unwrap().decode_rows(rows.unwrap(), out.unwrap()).run(&cpu).unwrap();
         let checkpoint = Checkpoint::new(source).unwrap();
         let tiling = Tiling::new(&checkpoint).unwrap().filter(Tiling::is_compact).unwrap();
-        let Tiles { format, .. } = tiling.pack(&cpu, 0, |_, piece| Ok(bytes.extend(piece))).unwrap();
+        let mut memory = AlignedBytes::zeroed(tiling.bytes()).unwrap();
+        let (Tiles { format, .. }, bytes) = (tiling.pack(&mut memory, 0, &cpu).unwrap(), memory.bytes());
         let (shape, across) = (format.shape(), k / TILE_COLS as usize);
         for ((number, tile), lane) in bytes.chunks(shape.bytes() as usize).enumerate().flat_map(|it| (0..32).map(move |lane| (it, lane))) {
             let word = |vector: usize, i: u32| match i < shape.vector_words()[vector] {
@@ -170,7 +174,7 @@ mod tests {
             for slice in 0..SLICES {
                 let first = row * k + number % across * TILE_COLS as usize + 16 * slice;
                 let exact = [0, 1, 2, 3].map(|i| exact[first + fragment_col(lane, i) as usize]);
-                let found = fragment.decode::<HostInstructions>(format, slice, false);
+                let found = fragment.decode::<HostInstructions>(format, slice);
                 assert!((0..4).all(|i| found[i] == exact[i] || (found[i].is_nan() && exact[i].is_nan())), "{source:?}: {found:?} {exact:?}");
                 for half in [F16, Bf16].into_iter().filter(|&half| format.has_pairs(half) && !exact[0].is_nan()) {
                     // Adding zero gives every zero one sign.

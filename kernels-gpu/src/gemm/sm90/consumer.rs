@@ -11,6 +11,7 @@ use super::async_store::AsyncStore;
 use super::fragment::MmaFragment;
 use super::main_loop::MainLoop;
 use super::pipeline::Corner;
+use super::weights::{WeightReader, add_groups};
 use super::wide::{WideFragment, is_wide};
 use crate::arch::arithmetic::DeviceElement;
 use crate::arch::cluster::sync_cluster;
@@ -51,7 +52,7 @@ unsafe fn reduce<const N: u32>(block: &Block<'_>, warp: u32, corner: Corner, acc
 /// # Safety
 /// The tile must exist.
 unsafe fn prefetch_addend<T: DeviceElement>(block: &Block<'_>, index: u64, warp: u32) {
-    if !epilogue_config().uses_beta() {
+    if !epilogue_config().uses_beta() || !block.stores(warp) {
         return;
     }
     let (addend, [rows, _], corner) = (&block.params.epilogue.addend, block.tile, block.work_tile(index).corner);
@@ -77,7 +78,7 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const N: u32, const PART: u32>
     let mut async_store = AsyncStore::<N>::new(block, staging.address);
     let mut main_loop = MainLoop::new(block, warp, scales);
     let may_store_async = block.input != ElementType::F32 || Sm90::stores_f32_async(block.tile);
-    let stores_async = may_store_async && epilogue_config().stores_async();
+    let stores_async = may_store_async && epilogue_config().stores_async() && block.stores(warp);
     prefetch_addend::<T::EpilogueInput>(block, block.first_tile(), warp);
     let has_partial_sums = block.input.is_quantized() && input_config().has_partial_sums();
     let overlaps_stores = match block.has_weights() {
@@ -96,6 +97,9 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const N: u32, const PART: u32>
                 }
             });
         } else {
+            if block.has_weights() && N == 32 && WeightReader::is_narrow(block.cols()) {
+                acc = zeroed();
+            }
             loop {
                 let end = opaque(if async_store.is_empty() { main_loop.steps } else { main_loop.step + 1 });
                 match block.has_weights() {
@@ -127,6 +131,9 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const N: u32, const PART: u32>
 
         let following = block.tile_after(index);
         following.into_iter().for_each(|index| prefetch_addend::<T::EpilogueInput>(block, index, warp));
+        if block.k_groups() > 1 {
+            add_groups(block, warp, &mut acc, following.is_none());
+        }
         if stores_async {
             let results = &mut acc.0[..N as usize / 2];
             if is_wide(block) {
@@ -140,7 +147,7 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const N: u32, const PART: u32>
                 // Shows the compiler that the two never need their registers at once.
                 (async_store, acc) = (async_store.emptied(), zeroed());
             }
-        } else {
+        } else if block.stores(warp) && !(block.has_weights() && epilogue_config().stores_async()) {
             let own = if input_config().shares_k() { reduce(block, warp, corner, &mut acc) } else { 0..block.cols() };
             let (is_swapped, cols) = (input_config().is_swapped(), own.end - own.start);
             let shift = if is_swapped { transposing_rank(panel(N)) * MMA_ROWS } else { 0 };

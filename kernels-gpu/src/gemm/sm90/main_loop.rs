@@ -1,16 +1,14 @@
 //! The main loop: a warpgroup's products, step by step.
 
-use core::array::from_fn;
 use core::mem::zeroed;
 
 use oxgemm_core::ElementType;
 use oxgemm_core::kernel::{MMA_ROWS, ScaleStages, Sm90, WgmmaLayout};
-use oxgemm_core::weights::GROUPS;
 
 use super::pipeline::PipelineState;
 use super::scales::{HeldScales, ScaleStage};
 use super::tf32::{FragmentReader, SLICES};
-use super::weights::StepWeights;
+use super::weights::WeightReader;
 use super::{Block, is_k_major};
 use crate::arch::arithmetic::{DeviceElement, InnerLoop};
 use crate::arch::outlined::input_config;
@@ -34,8 +32,7 @@ pub struct MainLoop<'a> {
     pub steps: u32,
     /// The addresses of this warpgroup's rows of A, and of B, in the first stage.
     first: [u32; 2],
-    /// Those of this lane's weights, if A is such.
-    weights: [u32; 4],
+    weights: WeightReader,
     reader: FragmentReader,
     scales: ScaleStage,
     /// This thread's first row of the tile, and its scales for the current step. Those are read a step ahead.
@@ -59,7 +56,7 @@ impl<'a> MainLoop<'a> {
             step: 0,
             steps: (k_steps.end - k_steps.start) as u32,
             first: [stage.a() + warp / 4 * Sm90::GROUP_ROWS * Sm90::LINE_BYTES, stage.b()],
-            weights: if block.has_weights() { StepWeights::places(stage.a(), warp) } else { [0; 4] },
+            weights: if block.has_weights() { WeightReader::new(block, stage, warp) } else { WeightReader::default() },
             reader: FragmentReader::new(warp),
             scales: ScaleStage::first(block, scales),
             row: opaque(warp * MMA_ROWS + lane() / 4),
@@ -141,34 +138,26 @@ impl<'a> MainLoop<'a> {
             wgmma::begin();
             for slice in 0..SLICES {
                 let b = WgmmaLayout::new(N, true).descriptor(this.first[1], this.stage.offset(), slice as u32);
-                acc.multiply_registers::<f32>(a[slice], b, started || slice > 0);
+                acc.multiply_registers::<f32, 0>(a[slice], b, started || slice > 0);
             }
             wgmma::commit();
             this.release(started);
         });
     }
 
-    /// The same for an A of weights. A warp decodes one group of their columns while the one before is multiplied.
+    /// The same for an A of weights, at the width that the module was loaded for.
     ///
     /// # Safety
     /// As for [`MainLoop::multiply`].
     #[inline(always)]
     pub unsafe fn multiply_weights<T: DeviceElement, const N: u32>(&mut self, acc: &mut Accumulator<N>, end: u32) {
-        let (layout, lines) = (WgmmaLayout::new(N, true), [self.first[1], self.first[1] + self.stage.half_of_b()]);
+        const { assert!(matches!(Sm90::weight_trims(N), [0, 16] | [0, 16, 24])) };
         self.each_step(end, |this, started| {
-            let weights = StepWeights::read(this.weights, this.stage.offset());
-            for group in 0..GROUPS {
-                let a: [_; 2] = from_fn(|half| weights.decode(2 * group + half));
-                wgmma::begin();
-                for slice in 2 * group..2 * group + 2 {
-                    let b = layout.descriptor(lines[slice / SLICES], this.stage.offset(), (slice % SLICES) as u32);
-                    acc.multiply_registers::<T>(a[slice % 2], b, started || slice > 0);
-                }
-                wgmma::commit();
-                wgmma::wait::<1>();
-                if group == 0 {
-                    this.release(started);
-                }
+            let (offset, release) = (this.stage.offset(), || this.release(started));
+            match input_config().trim() {
+                0 => this.weights.multiply::<T, N, 0>(acc, offset, started, release),
+                24 if N == 32 => this.weights.multiply::<T, N, 24>(acc, offset, started, release),
+                _ => this.weights.multiply::<T, N, 16>(acc, offset, started, release),
             }
         });
     }

@@ -27,8 +27,9 @@ mod wide;
 
 use oxgemm_core::ElementType;
 use oxgemm_core::kernel::{
-    Coord, InputScales, Params, ScaleStages, Sm90, Sm90Params, Sm90Tiles, TensorMap, WeightParams, WorkTile,
+    Coord, InputScales, MMA_ROWS, Params, ScaleStages, Sm90, Sm90Params, Sm90Tiles, TensorMap, WeightParams, WorkTile,
 };
+use oxgemm_core::weights::TILE_COLS;
 
 use self::pipeline::PipelineState;
 use self::producer::ProducerTile;
@@ -72,9 +73,28 @@ impl Block<'_> {
         self.weights.is_some()
     }
 
+    /// The groups of warps that each take one tile of weights in a step, or else 1.
+    fn k_groups(&self) -> u32 {
+        if self.has_weights() { self.depth / TILE_COLS } else { 1 }
+    }
+
+    /// The warps of each.
+    fn group_warps(&self) -> u32 {
+        self.tile[0] / MMA_ROWS
+    }
+
+    /// Whether a multiplying `warp` is of the first, which stores the sums of all.
+    fn stores(&self, warp: u32) -> bool {
+        self.k_groups() == 1 || warp < self.group_warps()
+    }
+
     /// The columns of this launch's tiles.
     fn cols(&self) -> u32 {
-        if input_config().is_swapped() { self.tiles.cols } else { self.tile[1] }
+        match self.has_weights() {
+            true => self.tile[1] - input_config().trim(),
+            false if input_config().is_swapped() => self.tiles.cols,
+            false => self.tile[1],
+        }
     }
 
     /// The blocks that share each other's loads: this one, and its partner if it has one.
@@ -133,7 +153,7 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: u32, const N: u32, co
             index += geometry.consumer_warps;
         }
     }
-    if warp < geometry.consumer_warps && input_config().shares_k() {
+    if warp < block.group_warps() && input_config().shares_k() {
         ClusterReduce::new(params, warp, block.cols()).init();
     }
     if warp == geometry.consumer_warps && elect_one() {

@@ -61,9 +61,9 @@ impl<'a> PipelineState<'a> {
         self.a() + self.smem.a_rows * Sm90::LINE_BYTES
     }
 
-    /// Half of that tile's bytes. With weights for A, it is two halves of a step.
-    pub fn half_of_b(self) -> u32 {
-        (self.smem.stage_bytes - self.smem.a_rows * Sm90::LINE_BYTES) / 2
+    /// The bytes of that tile.
+    pub fn b_bytes(self) -> u32 {
+        self.smem.stage_bytes - self.smem.a_rows * Sm90::LINE_BYTES
     }
 
     /// Completes when the stage's bytes have landed.

@@ -4,7 +4,7 @@
 //! warp, and each way of copying its own short loop.
 
 use oxgemm_core::kernel::{EntryAxes, Matrix, Sm90, Sm90Params, WorkTile};
-use oxgemm_core::weights::TILE_ROWS;
+use oxgemm_core::weights::{TILE_COLS, TILE_ROWS};
 
 use super::pipeline::{Corner, PipelineState};
 use super::{Block, is_k_major, weights};
@@ -68,17 +68,21 @@ impl ProducerTile {
         let map = block.map(if K_CONTIGUOUS && len != load.len { Sm90Params::EDGE_MAPS + INPUT } else { INPUT });
         let box_len = if K_CONTIGUOUS { len / MULTICAST } else { Sm90::panel(block.input, block.tile[INPUT]) };
         let own = (MULTICAST - 1) * block.pair_rank() * box_len;
-        let (across, half_of_b) = (start + own, stage.half_of_b());
+        let (across, b_bytes) = (start + own, stage.b_bytes());
         let (is_weights, is_x) = (block.has_weights() && INPUT == 0, block.has_weights() && INPUT == 1);
-        let bytes = if is_weights { weights::stage_bytes(len) } else { len * Sm90::LINE_BYTES * if is_x { 2 } else { 1 } };
+        // The boxes along k, where a step is longer than a line.
+        let pieces = block.k_groups() * if is_x { 2 } else { 1 };
+        let bytes = pieces * if is_weights { weights::stage_bytes(len) } else { len * Sm90::LINE_BYTES };
         // Calls `copy` with each of this block's boxes: its offset in the input's part of a stage, and its coordinates.
         let for_each_box = |k: u32, copy: &dyn Fn(u32, [u32; 4])| {
-            if is_weights {
-                let line_len = weights::stage_bytes(TILE_ROWS) / Sm90::WEIGHT_WORD_BYTES;
-                return copy(0, [k / block.depth * line_len, self.plane[0] + start / TILE_ROWS, 0, 0]);
-            }
-            if is_x {
-                copy(half_of_b + own * Sm90::LINE_BYTES, [k + block.depth / 2, across, self.plane[0], self.plane[1]]);
+            if block.has_weights() {
+                return (0..pieces).for_each(|piece| {
+                    let (k, line_len) = (k + piece * block.depth / pieces, weights::stage_bytes(TILE_ROWS) / Sm90::WEIGHT_WORD_BYTES);
+                    match is_weights {
+                        true => copy(piece * weights::stage_bytes(block.tile[0]), [k / TILE_COLS * line_len, self.plane[0] + start / TILE_ROWS, 0, 0]),
+                        false => copy(piece * (b_bytes / pieces) + own * Sm90::LINE_BYTES, [k, across, self.plane[0], self.plane[1]]),
+                    }
+                });
             }
             for turn in 0..if K_CONTIGUOUS { 1 } else { block.tile[INPUT].div_ceil(MULTICAST * box_len) } {
                 let line = turn * MULTICAST * box_len;

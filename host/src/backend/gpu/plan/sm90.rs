@@ -10,9 +10,6 @@ use super::smem::launches_dependents_early;
 use super::tensor::Tensor;
 use crate::backend::gpu::props::DeviceProps;
 
-/// The rows of X that a stage may lack. Reading them stays within the staging areas.
-const MOST_MISSING: u32 = 24;
-
 /// What a tensor map describes, and the box that it copies: the elements of a line, and the lines.
 pub type MapSpec = (Tensor, [u32; 2]);
 
@@ -57,13 +54,13 @@ impl Sm90Launch {
         let (Candidate { variant, cluster, split_k, .. }, [a, b]) = (self.candidate, self.tiles.loads);
         // With room for one of its blocks, the reduce kernel is ready when the partial accumulators are.
         let spare = if split_k > 1 { REDUCE_BYTES + SYSTEM_BYTES } else { 0 };
-        let (cols, of_weights) = (self.tiles.cols, variant.tile[0] / TILE_ROWS * self.weight_bytes);
-        // `wgmma` reads on past a short A, but far past a short B it could leave the block's memory.
-        let lines = match variant.has_weights() {
-            true => [of_weights.div_ceil(Sm90::LINE_BYTES).next_multiple_of(Sm90::COL_STEP), 2 * b.len.max(cols - MOST_MISSING)],
-            false => [a.len, b.len.max(cols)],
-        };
-        let geometry = Sm90::new(variant.types.a, variant.tile);
+        let (cols, geometry) = (self.tiles.cols, Sm90::new(variant.types.a, variant.tile));
+        // `wgmma` reads on past a short A, but past a short B it could leave the block's memory.
+        let mut lines = [a.len, b.len.max(cols)];
+        if variant.has_weights() {
+            let bytes = geometry.k_groups * variant.tile[0] / TILE_ROWS * self.weight_bytes;
+            lines = [bytes.div_ceil(Sm90::LINE_BYTES).next_multiple_of(Sm90::COL_STEP), 2 * geometry.k_groups * lines[1]];
+        }
         let layout = |for_scales: u32| geometry.smem(cols, lines, steps, cluster[2], spare + for_scales);
         let mut smem = layout(self.scale_stages.end);
         // Scales come from memory too, so a long pipeline is no use unless theirs is as long.

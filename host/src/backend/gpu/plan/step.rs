@@ -92,7 +92,7 @@ impl<'a> Step<'a> {
         let (scheduler, grid, steps) = schedule(planner, product, &candidate, own_tile);
         let tiled = || smem::layout(&planner.props, candidate, problem, grid[0], steps);
         let configured = |inputs| {
-            weights::config(problem, variant, Scaling::config(Scaling::of(problem), &candidate, inputs))
+            weights::config(problem, &candidate, Scaling::config(Scaling::of(problem), &candidate, inputs))
         };
         let mut scale_stages = ScaleStages::default();
         let (smem, family_params, inputs) = match (variant.family, packed, variant.multistage()) {

@@ -89,6 +89,10 @@ impl<'a> KernelPlan<'a> {
         if let (Operation::Quantize, [Some(scales), _]) = (self.problem.operation, &self.problem.scales) {
             return self.quantizing_steps(&scales.operand, &lists);
         }
+        // Its weights and its list have other shapes than C, so no panel can be cut from them.
+        if self.problem.operation == Operation::Decode {
+            return Ok(vec![Step { writes_c: true, ..geam(self.problem, 1)? }]);
+        }
         // Steps are large, so moving them to a longer list takes as long as making one.
         let mut steps: Vec<Step<'a>> = Vec::with_capacity(3);
         for panel in tiling.panels() {

@@ -1,8 +1,9 @@
 //! What a plan needs to know of a product's weights.
 
-use oxgemm_core::kernel::{Family, InputConfig, Variant};
+use oxgemm_core::kernel::{Family, InputConfig};
 use oxgemm_core::problem::Problem;
 
+use super::candidate::Candidate;
 use super::tensor::Tensor;
 
 /// All that tells one kind of weights from another: the configuration of a kernel that reads them.
@@ -21,8 +22,8 @@ pub fn tensor(product: &Problem<'_>) -> Option<Tensor> {
     Tensor::of_tiles(product.weights?.tiles()?, product.b.as_ref()?, product.depth()?)
 }
 
-/// `inputs`, with how a `variant` reads any weights of a `problem`.
-pub fn config(problem: &Problem<'_>, variant: &Variant, inputs: InputConfig) -> InputConfig {
+/// `inputs`, with how a `candidate` reads any weights of a `problem`.
+pub fn config(problem: &Problem<'_>, &Candidate { variant, trim, .. }: &Candidate, inputs: InputConfig) -> InputConfig {
     let Some(weights) = problem.weights else { return inputs };
     // The others take X, or leave weights in scratch, in the tiles' order.
     let has_list = variant.family == Family::Unpack && problem.b.is_some();
@@ -30,6 +31,6 @@ pub fn config(problem: &Problem<'_>, variant: &Variant, inputs: InputConfig) -> 
     let has_pairs = weights.tiles().is_some_and(|tiles| tiles.format.has_pairs(problem.types().a));
     let decodes_pairs = has_pairs && matches!(variant.family, Family::Sm90 | Family::Hmma);
     let mode = std::env::var("OXMODE").unwrap_or_default();
-    let inputs = InputConfig(inputs.0 | u32::from(mode == "idp") << 31);
-    inputs.with_weights(weights, follows_order).with_row_list(has_list).with_pairs(decodes_pairs && mode.is_empty())
+    let inputs = InputConfig(inputs.0 | if variant.family == Family::Sm90 { u32::from(mode == "wg") << 6 | u32::from(mode == "mma") << 7 } else { 0 });
+    inputs.with_weights(weights, follows_order).with_row_list(has_list).with_pairs(decodes_pairs && mode != "f32").with_trim(trim)
 }

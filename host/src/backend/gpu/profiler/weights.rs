@@ -4,6 +4,7 @@ use oxgemm_core::weights::{Format, HostInstructions, TILE_ROWS};
 
 use crate::backend::cpu::Cpu;
 use crate::backend::pack::Checkpoint;
+use crate::backend::pack::destination::AlignedBytes;
 use crate::backend::pack::tiles::Tiling;
 use crate::error::{Error, error};
 use crate::view::sample::SampleWeights;
@@ -25,13 +26,12 @@ impl WeightPeriod {
 
     /// The bytes of its tiles.
     pub fn tiles(&self) -> Result<Vec<u8>, Error> {
-        let (checkpoint, mut bytes) = (Checkpoint::new(self.0.as_ref()?)?, Vec::new());
-        let has_none = || error!(InvalidArgument, "such weights have one plan; make k a multiple of 32, or leave them out");
-        Tiling::new(&checkpoint)?.ok_or_else(has_none)?.pack(&Cpu::new(), 0, |_, piece| {
-            bytes.extend_from_slice(piece);
-            Ok(())
-        })?;
-        Ok(bytes)
+        let checkpoint = Checkpoint::new(self.0.as_ref()?)?;
+        let has_none = || error!(InvalidArgument, "no tensor-core kernel takes such weights; leave them out");
+        let tiling = Tiling::new(&checkpoint)?.ok_or_else(has_none)?;
+        let mut memory = AlignedBytes::zeroed(tiling.bytes())?;
+        tiling.pack(&mut memory, 0, &Cpu::new())?;
+        Ok(memory.bytes().to_vec())
     }
 
     /// A `row` of the repeated weights.

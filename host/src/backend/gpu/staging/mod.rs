@@ -7,7 +7,7 @@ pub mod execute;
 mod operand;
 #[cfg(test)]
 mod tests;
-mod transfer;
+pub mod transfer;
 
 use oxgemm_core::problem::{Axis, Batch, Blocks, Operand, Problem, ScalarArg, dim};
 

@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 use std::ffi::c_void;
-use std::ptr;
 use std::sync::{Mutex, PoisonError};
+use std::{mem, ptr, slice};
 
 use oxgemm_cpu::Reservation;
 
@@ -96,17 +96,39 @@ impl<'q> Transfer<'q> {
     /// Its elements must be readable, and its layout fit there, in memory that no queued work uses.
     pub unsafe fn upload(&mut self, slice: HostSlice<'_>, to: u64) -> Result<(), Error> {
         for chunk in chunks(slice, BUFFER_BYTES) {
-            let buffer = self.next_buffer();
-            self.buffers().copied[buffer].wait()?;
-            // SAFETY: the caller's, and the buffer is free.
-            unsafe {
-                chunk.pack(self.buffers().address(buffer), &mut self.addresses)?;
-                let own = self.buffers();
-                call!(cuMemcpyHtoDAsync_v2(to + chunk.offset, own.pointer(buffer), chunk.bytes, own.stream.raw()))?;
-                own.copied[buffer].record(own.stream.raw())?;
-            }
+            let mut addresses = mem::take(&mut self.addresses);
+            // SAFETY: the caller's, and a chunk fits in a buffer.
+            let sent = unsafe {
+                self.upload_with(to + chunk.offset, chunk.bytes, |bytes| {
+                    chunk.pack(bytes.as_mut_ptr().expose_provenance() as u64, &mut addresses)
+                })
+            };
+            self.addresses = addresses;
+            sent?;
         }
         Ok(())
+    }
+
+    /// Has `fill` write `len` bytes, at most a buffer's, and starts to copy them to address `to`.
+    ///
+    /// # Safety
+    /// They must fit there, in memory that no queued work uses.
+    pub unsafe fn upload_with(&mut self, to: u64, len: usize, fill: impl FnOnce(&mut [u8]) -> Result<(), Error>) -> Result<(), Error> {
+        assert!(len as u64 <= BUFFER_BYTES, "{len} bytes do not fit in a pinned buffer");
+        let (buffer, own) = (self.next_buffer(), self.buffers());
+        own.copied[buffer].wait()?;
+        // SAFETY: the caller's, and the buffer is free.
+        unsafe {
+            fill(slice::from_raw_parts_mut(own.pointer(buffer).cast(), len))?;
+            call!(cuMemcpyHtoDAsync_v2(to, own.pointer(buffer), len, own.stream.raw()))?;
+            own.copied[buffer].record(own.stream.raw())
+        }
+    }
+
+    /// Waits until the uploads so far have arrived.
+    pub fn finish(&self) -> Result<(), Error> {
+        // SAFETY: the stream is valid.
+        unsafe { call!(cuStreamSynchronize(self.buffers().stream.raw())) }
     }
 
     /// Holds back the queue's later work until the uploads so far have arrived.
@@ -144,8 +166,8 @@ impl<'q> Transfer<'q> {
 
 impl Drop for Transfer<'_> {
     fn drop(&mut self) {
-        // SAFETY: the stream is valid. A failure means that the context is lost, and no copy runs.
-        drop(unsafe { call!(cuStreamSynchronize(self.buffers().stream.raw())) });
+        // A failure means that the context is lost, and no copy runs.
+        drop(self.finish());
         let own = self.buffers.take().map(|buffers| (self.queue.stream.context.ordinal, buffers));
         IDLE.lock().unwrap_or_else(PoisonError::into_inner).extend(own);
     }

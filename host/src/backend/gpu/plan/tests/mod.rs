@@ -229,7 +229,7 @@ fn wgmma_and_the_staging_areas_stay_within_shared_memory() {
         for step in plans.flat_map(|plan| steps(&plan)).filter(|step| step.variant.family == Family::Sm90) {
             let (smem, geometry) = (step.params.smem, Sm90::new(step.variant.types.a, step.variant.tile));
             assert!(
-                smem.stages_end - smem.stage_bytes + geometry.reach([smem.a_rows, smem.stage_bytes / Sm90::LINE_BYTES - smem.a_rows]) <= smem.shared_bytes,
+                smem.stages_end - smem.stage_bytes + geometry.reach(smem.a_rows) <= smem.shared_bytes,
                 "{name}: {step}"
             );
             assert!(smem.staging + geometry.consumer_warps * smem.staging_bytes <= smem.controls, "{name}: {step}");

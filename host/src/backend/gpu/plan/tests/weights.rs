@@ -46,9 +46,8 @@ fn every_sm90_plan_has_two_stages_that_hold_its_boxes() {
                 let (smem, geometry) = (step.params.smem, Sm90::new(step.variant.types.a, step.variant.tile));
                 let lines = [smem.a_rows, smem.stage_bytes / Sm90::LINE_BYTES - smem.a_rows];
                 assert!(smem.stages >= 2 && smem.shared_bytes <= geometry.shared_bytes, "{step}");
-                assert!(smem.stages_end - smem.stage_bytes + geometry.reach(lines) <= smem.shared_bytes, "{step}");
-                assert!(of_weights[0] * of_weights[1] * weights.size <= lines[0] * Sm90::LINE_BYTES, "{step}");
-                assert!(2 * of_x[1] * step.params.cluster[0] <= lines[1] && weights.lens[1] == 3 * 125, "{step}");
+                assert!(geometry.k_groups * of_weights[0] * of_weights[1] * weights.size <= lines[0] * Sm90::LINE_BYTES, "{step}");
+                assert!(2 * geometry.k_groups * of_x[1] * step.params.cluster[0] <= lines[1] && weights.lens[1] == 3 * 125, "{step}");
             }
         });
     }
