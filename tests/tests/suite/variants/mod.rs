@@ -77,7 +77,8 @@ fn is_short_run() -> bool {
 pub fn assert_ran(variant: &Variant, plans: &[String]) {
     // Now and then, merging axes leaves strides that the variant cannot take.
     let ran = plans.iter().filter(|plan| runs(variant, plan)).count();
-    assert!(ran > 0 && ran + 1 >= plans.len() * 9 / 10, "{} ran {ran} of {} cases", variant.name, plans.len());
+    let others = Vec::from_iter(plans.iter().filter(|plan| !runs(variant, plan)));
+    assert!(ran > 0 && ran + 1 >= plans.len() * 9 / 10, "{} ran {ran} cases, but not {others:#?}", variant.name);
 }
 
 fn schedule(cluster: [u32; 3], split_k: u32, most_clusters: u32) -> Overrides {

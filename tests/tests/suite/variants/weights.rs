@@ -17,7 +17,7 @@ pub fn space(variant: &'static Variant, formats: &[Format]) -> Space {
     let space = Space {
         inputs: vec![inputs],
         formats: formats.to_vec(),
-        most: [2 * m + 9, 3 * n, 8 * k.min(256)],
+        most: [2 * m + 9, 3 * n, (8 * k).min(4000)],
         ..Space::linear()
     };
     Space { degenerate: false, has_tiles: variant.family != Family::Gemv, ..space }
@@ -27,14 +27,20 @@ sharded!(every_product, "needs a Hopper GPU", weights, product);
 
 fn product(variant: &'static Variant) {
     // Each format is compiled apart, and its decoder is the same in every kernel. So they take a few each.
-    let kinds = if variant.family == Family::Gemv { Format::ALL.len() } else { Format::F16 as usize };
-    let formats = [0, 4, 9].map(|ahead| Format::ALL[(variant.index() + ahead) % kinds]);
+    let mut formats = [0, 4, 9].map(|ahead| Format::ALL[(variant.index() + ahead) % Format::F16 as usize]);
+    if variant.family == Family::Gemv {
+        // Dense weights of another type than X's.
+        formats[2] = if variant.types.a.is_half() { Format::F32 } else { Format::Bf16 };
+    }
     let mut schedules = vec![(schedule([1; 3], 1, 2), "C scalar"), (schedule([1; 3], 3, 0), "3 parts")];
     if variant.family == Family::Sm90 {
         schedules.extend([(schedule([2, 1, 1], 1, 1), "in pairs"), (schedule([1, 1, 3], 1, 0), "of 3 that")]);
     }
     for (overrides, words) in schedules {
-        assert_some_plan_has(&exercise_variant(variant, space(variant, &formats), overrides, 24), &[words]);
+        // Each block of a cluster needs a step.
+        let least_depth = if words == "of 3 that" { 2 * variant.tile[2] as usize + 1 } else { 0 };
+        let space = Space { least_depth, ..space(variant, &formats) };
+        assert_some_plan_has(&exercise_variant(variant, space, overrides, 24), &[words]);
     }
     let space = space(variant, &formats[..1]);
     let [all, _] = fused::settings(variant);
@@ -51,13 +57,15 @@ fn product(variant: &'static Variant) {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[ignore = "needs a Hopper GPU"]
 fn many_rows_take_unpacked_panels() {
-    let overrides = Overrides { repacks: Some(true), ..Overrides::default() };
-    let space =
-        Space { formats: vec![Format::Gptq, Format::Q6K, Format::F16], most: [300, 900, 600], ..Space::linear() };
-    let plans =
-        [1 << 30, 600_000].map(|limit| exercise(space.clone(), &gpu().with_scratch_limit(limit), overrides, 40));
+    let mut plans = Vec::new();
+    for (input, name) in [(ElementType::Bf16, "hopper_half_128x128"), (ElementType::F32, "fma_f32_64x64")] {
+        let overrides = Overrides { variant: VARIANTS.iter().find(|it| it.name == name), ..Overrides::default() };
+        let formats = vec![Format::Gptq, Format::Gptq, Format::Q6K, Format::F16];
+        let space = Space { inputs: vec![input], formats, most: [300, 900, 600], has_tiles: true, ..Space::linear() };
+        plans.extend([1 << 30, 600_000].map(|limit| exercise(space.clone(), &gpu().with_scratch_limit(limit), overrides, 40)));
+    }
     assert_some_plan_has(&plans.concat(), &["unpack_weights", "reorder_half", "reorder_f32", "panels"]);
 }
 
