@@ -118,7 +118,8 @@ impl Draw {
     /// The same with weights in one of some `formats`.
     fn linear_llm(&mut self, formats: &[&str], tokens: RangeInclusive<u64>) -> Option<String> {
         let ([n, k], format) = (self.weights(), self.one_of(formats));
-        (k % 256 == 0 || !format.ends_with("_k")).then(|| format!("{format} nt {}x{n}x{k} linear", self.size(tokens, 1)))
+        (k % 256 == 0 || !format.ends_with("_k"))
+            .then(|| format!("{format} nt {}x{n}x{k} linear", self.size(tokens, 1)))
     }
 
     /// For fitting: quantised layers of no real model.

@@ -64,7 +64,13 @@ pub fn draw(rows: &[Row], hardware: &str, path: &Path) -> Result<()> {
     }
 }
 
-fn chart<X>(caption: &str, (x_name, x_range): (&str, X), y_name: &str, lines: &[Line], canvas: &DrawingArea<SVGBackend<'_>, Shift>) -> Result<()>
+fn chart<X>(
+    caption: &str,
+    (x_name, x_range): (&str, X),
+    y_name: &str,
+    lines: &[Line],
+    canvas: &DrawingArea<SVGBackend<'_>, Shift>,
+) -> Result<()>
 where
     X: AsRangedCoord<Value = u32, CoordDescType: ValueFormatter<u32>>,
 {
@@ -123,7 +129,9 @@ mod tests {
             }
         };
         let path = std::env::temp_dir().join(format!("oxgemm-plot-{}.svg", std::process::id()));
-        for (class, words, lines) in [("sizes", "cuBLAS, odd n", 4), ("tokens", "tokens×4096×4096", 2), ("w-tokens", "oxgemm, q4_k", 8)] {
+        for (class, words, lines) in
+            [("sizes", "cuBLAS, odd n", 4), ("tokens", "tokens×4096×4096", 2), ("w-tokens", "oxgemm, q4_k", 8)]
+        {
             let rows: Vec<Row> = select(BUILT_IN, &[class.into()]).unwrap().into_iter().map(row).collect();
             draw(&rows, "a GPU", &path).unwrap();
             let svg = std::fs::read_to_string(&path).unwrap();

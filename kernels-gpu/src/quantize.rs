@@ -233,7 +233,8 @@ impl<'a> Tile<'a> {
     /// The table must be whole, and the window at this tile.
     unsafe fn store<T: DeviceElement<Scalar = f32>>(&self, vectors: &[Vector<T>; VECTORS], values: &Window) {
         let (mut next_vector, count, word) = (self.addresses::<u8>(values), self.vectors() as usize, self.words());
-        let reciprocal_at = |[row, col]: [u32; 2], j: usize| Reciprocal::new(shared::load(self.word([row, col + j as u32])));
+        let reciprocal_at =
+            |[row, col]: [u32; 2], j: usize| Reciprocal::new(shared::load(self.word([row, col + j as u32])));
         let mut of_columns = zeroed::<[Reciprocal; LEN]>();
         if input_config().has_scale_per_column() {
             (0..LEN).for_each(|j| of_columns[j] = reciprocal_at(self.vector(0).0, j));

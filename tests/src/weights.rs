@@ -39,7 +39,8 @@ impl Linear {
     /// The least n and k from these on that it can have.
     pub fn fit(&self, [n, k]: [usize; 2]) -> [usize; 2] {
         let [rows, cols] = self.format.size_multiples().map(|len| len as usize);
-        let cols = if matches!(self.format, Format::Awq | Format::Gptq) { self.block[1].next_multiple_of(cols) } else { cols };
+        let cols =
+            if matches!(self.format, Format::Awq | Format::Gptq) { self.block[1].next_multiple_of(cols) } else { cols };
         [n.next_multiple_of(rows), k.next_multiple_of(cols)]
     }
 

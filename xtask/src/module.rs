@@ -54,8 +54,7 @@ pub fn extract(all: &str, variant: &Variant) -> Result<String> {
     }
     // Before Hopper fewer threads fit on a multiprocessor, and these kernels need more registers.
     let needs_more = variant.family == Family::Unaligned || (variant.family == Family::Gemv && variant.has_weights());
-    let only_if_clustered =
-        if needs_more || threads * resident_blocks > 1024 { SM90_ONLY } else { "" };
+    let only_if_clustered = if needs_more || threads * resident_blocks > 1024 { SM90_ONLY } else { "" };
     Ok(format!(
         "{NOTICE}{TARGET}\n.address_size 64\n\
          .extern .shared .align 1024 .b8 smem[];\n\

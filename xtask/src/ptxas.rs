@@ -93,7 +93,10 @@ fn configs_for_weights(
 ) -> Vec<(&'static str, InputConfig, EpilogueConfig)> {
     let base = InputConfig::sm90(variant.family == Family::Sm90, [true; 2]);
     let of = |source_format: Format, is_folded: bool, order: u64| {
-        let format = TileFormat { is_folded, ..TileFormat::of(source_format, if source_format == Format::Awq { 128 } else { 32 }).expect("it has tiles") };
+        let format = TileFormat {
+            is_folded,
+            ..TileFormat::of(source_format, if source_format == Format::Awq { 128 } else { 32 }).expect("it has tiles")
+        };
         let tiles = Tiles { order, ..Tiles::new(source_format, format, [1; 2]) };
         let takes_pairs = matches!(variant.family, Family::Sm90 | Family::Hmma);
         base.with_weights(&StoredWeights::Tiles(tiles), true).with_pairs(takes_pairs && format.has_pairs(input))

@@ -89,7 +89,10 @@ impl Options {
         let is_plain = self.beta == 0.0 && !self.fused && !shape.is_for_cpu();
         ensure!(is_plain || !input.is_quantized(), "8-bit products are timed on the GPU, with no beta or fused step");
         let is_linear = is_plain && !self.errors && output == input;
-        ensure!(is_linear || shape.format().is_none(), "weights are timed on the GPU, with a C like X and no other option");
+        ensure!(
+            is_linear || shape.format().is_none(),
+            "weights are timed on the GPU, with a C like X and no other option"
+        );
         Ok([input, output])
     }
 

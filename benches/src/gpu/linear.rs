@@ -32,7 +32,8 @@ fn expected<T: OutputOf<f32>>(x: &[T], sample: &SampleWeights, [m, n, k]: [usize
     let (cpu, list, mut rows) = (Cpu::new(), spread(n).map(|row| row as u32), vec![0.0f32; SAMPLES * k]);
     let out = MatMut::new(&mut rows, Layout::row_major(SAMPLES, k))?;
     cpu.pack(sample.as_ref()?)?.decode_rows(MatRef::new(&list, Layout::row_major(1, SAMPLES))?, out).run(&cpu)?;
-    let dot = |i: usize, row: &[f32]| x[i * k..].iter().zip(row).map(|(&x, &weight)| exact(x).re * f64::from(weight)).sum();
+    let dot =
+        |i: usize, row: &[f32]| x[i * k..].iter().zip(row).map(|(&x, &weight)| exact(x).re * f64::from(weight)).sum();
     let of_row = |i: usize| spread(n).into_iter().zip(rows.chunks(k)).map(move |(j, row)| (i * n + j, dot(i, row)));
     Ok(spread(m).into_iter().flat_map(of_row).collect())
 }
@@ -41,7 +42,8 @@ fn time<T: OutputOf<f32>>(bench: &mut Bench, shape: &BenchShape, rounds: usize) 
     ensure!(shape.batch() == 1 && !shape.is_transposed(0), "weights are timed one at a time, in layout nt");
     let (lens @ [m, n, k], gpu) = ([shape.m(), shape.n(), shape.k()], &bench.gpu);
     let dense_shape = product("", &T::ELEMENT_TYPE.to_string(), "nt", lens);
-    let (dense, sample) = (Workload::<T, T>::new(&dense_shape, 0.0), sample(shape.format().context("it has no weights")?, [n, k])?);
+    let (dense, sample) =
+        (Workload::<T, T>::new(&dense_shape, 0.0), sample(shape.format().context("it has no weights")?, [n, k])?);
     let set = |_| anyhow::Ok((gpu.upload(&dense.inputs[0])?, gpu.pack(sample.as_ref()?)?, gpu.zeros::<T>(m * n)?));
     let (mut sets, mut dense_sets) = (vec![set(0)?], Sets::new(bench, &dense)?);
     let bytes = sets[0].1.bytes() + (m * k + m * n) * size_of::<T>();
@@ -51,7 +53,11 @@ fn time<T: OutputOf<f32>>(bench: &mut Bench, shape: &BenchShape, rounds: usize) 
 
     let run = |(x, weights, c): &mut (_, _, _), gpu: &Gpu| {
         let x = MatRef::new(x, Layout::row_major(m, k))?;
-        anyhow::Ok(Gemm::<T, T, _>::linear(x, weights, MatMut::new(c, Layout::row_major(m, n))?).precision(shape.precision()).run(gpu)?)
+        anyhow::Ok(
+            Gemm::<T, T, _>::linear(x, weights, MatMut::new(c, Layout::row_major(m, n))?)
+                .precision(shape.precision())
+                .run(gpu)?,
+        )
     };
     let expected = expected(&dense.inputs[0], &sample, lens)?;
     for candidate in &candidates {

@@ -102,7 +102,10 @@ impl Sm90 {
         let has_weights = element.is_half() && k.is_multiple_of(TILE_COLS);
         let k_groups = if has_weights { k / TILE_COLS } else { 1 };
         assert!(k * element.size() == Self::LINE_BYTES || has_weights, "a step is one line, or tiles of weights");
-        assert!(k_groups == 1 || accumulator_bytes(n) <= Self::STAGING_BYTES, "groups pass sums through their staging areas");
+        assert!(
+            k_groups == 1 || accumulator_bytes(n) <= Self::STAGING_BYTES,
+            "groups pass sums through their staging areas"
+        );
         // Beside its accumulators, a thread holds partial sums of 8-bit inputs, a step of an A of `f32`, or weights.
         let further_cols = match element.size() {
             _ if has_weights && n > 64 => 64,
@@ -110,7 +113,8 @@ impl Sm90 {
             4 => k,
             _ => 0,
         };
-        let (consumer_warps, borrows_registers) = (m / MMA_ROWS * k_groups, m * (n + further_cols) > 128 * 128 && m > 64);
+        let (consumer_warps, borrows_registers) =
+            (m / MMA_ROWS * k_groups, m * (n + further_cols) > 128 * 128 && m > 64);
         let has_producer_group = borrows_registers || element.is_quantized();
         let resident_blocks = match has_weights {
             // Decoding takes several warps on each scheduler, and the next kernel's weights can load meanwhile.

@@ -27,7 +27,8 @@ pub fn expand(module: &str, library: &str, key: KernelKey) -> Result<String, Str
         if !is_reached {
             return Some(String::new());
         }
-        let heading = format!("{DEFINE}{}\n", name.replace(FORMAT, &format).replace(HALF, &format!("{:?}", key.types.a)));
+        let heading =
+            format!("{DEFINE}{}\n", name.replace(FORMAT, &format).replace(HALF, &format!("{:?}", key.types.a)));
         let block = library.split_once(&heading)?.1.split(DEFINE).next()?;
         let marked = results
             .split(',')

@@ -155,7 +155,13 @@ impl Fragment {
     /// The short integers of one `half` of a `group`, each at the top of the low 7 bits of a byte, with other `bits` set.
     /// They are rotated down by so many `bytes`, and only those that `each` marks are kept.
     #[inline(always)]
-    fn short_codes<I: Instructions>(&self, codes: Codes, [group, half, bytes]: [usize; 3], each: u32, bits: u32) -> u32 {
+    fn short_codes<I: Instructions>(
+        &self,
+        codes: Codes,
+        [group, half, bytes]: [usize; 3],
+        each: u32,
+        bits: u32,
+    ) -> u32 {
         let ([first, second, ..], low_bits, more) = (self.0, codes.bits() - 4, 8 * bytes as u32);
         let (word, turn) = low_bits_place(low_bits, group, half);
         let high = I::mask_and_set(first[group].rotate_right(4 * half as u32 + more), 0x78 * each, bits);
@@ -178,7 +184,8 @@ impl Fragment {
         let placed = |bytes: u32, selector: usize| f32::from_bits(I::permute_bytes([bytes, bias], selector as u32));
         match format.codes {
             Codes::U4 | Codes::U5 | Codes::U6 => {
-                let bytes = self.short_codes::<I>(format.codes, [group, half, 0], EACH_BYTE, (bias >> 16 & 0x80) * EACH_BYTE);
+                let bytes =
+                    self.short_codes::<I>(format.codes, [group, half, 0], EACH_BYTE, (bias >> 16 & 0x80) * EACH_BYTE);
                 SHORT_ORDER.map(|byte| placed(bytes, 0x7044 | byte << 8))
             }
             Codes::U8 => from_fn(|byte| placed(bytes, 0x7404 | byte << 4)),
@@ -216,7 +223,11 @@ impl Fragment {
                 let raw = self.e2m1_pair(group, 2 * half + pair, 7);
                 return match format.is_folded {
                     // The gain adds to the scale's exponent.
-                    true => fma(raw, (self.0[2][0] >> (8 * group) & 255) * (EACH_HALF << 7) + both(E2M1_BF16_GAIN) - both(1.0), NEGATIVE_ZEROS),
+                    true => fma(
+                        raw,
+                        (self.0[2][0] >> (8 * group) & 255) * (EACH_HALF << 7) + both(E2M1_BF16_GAIN) - both(1.0),
+                        NEGATIVE_ZEROS,
+                    ),
                     false => times(times(raw, E2M1_BF16_GAIN), scale),
                 };
             }

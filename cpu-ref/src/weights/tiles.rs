@@ -6,8 +6,8 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use oxgemm_core::weights::{
-    Format, Fragment, GROUP_COLS, GROUPS, HostInstructions, ROW_LANES, Scales, Scaling, Source, TILE_COLS,
-    TILE_ROWS, TileFormat, fragment_col,
+    Format, Fragment, GROUP_COLS, GROUPS, HostInstructions, ROW_LANES, Scales, Scaling, Source, TILE_COLS, TILE_ROWS,
+    TileFormat, fragment_col,
 };
 use oxgemm_core::with_format;
 
@@ -69,8 +69,11 @@ impl<const FORMAT: usize, const SHARES_SCALE: bool> TileRow<FORMAT, SHARES_SCALE
     /// Whether all its scalings [fold](TileFormat::folds).
     #[inline(always)]
     fn folds(&self) -> bool {
-        let (groups, halves) = (if SHARES_SCALE { 1 } else { GROUPS }, if Self::TILES.scales == Scales::SubScales { 2 } else { 1 });
-        self.scalings[..groups].iter().all(|own| own[..halves].iter().all(|it| Self::TILES.folds::<HostInstructions>(it)))
+        let (groups, halves) =
+            (if SHARES_SCALE { 1 } else { GROUPS }, if Self::TILES.scales == Scales::SubScales { 2 } else { 1 });
+        self.scalings[..groups]
+            .iter()
+            .all(|own| own[..halves].iter().all(|it| Self::TILES.folds::<HostInstructions>(it)))
     }
 
     /// Writes it as row number `row` of a `tile`.
@@ -79,10 +82,12 @@ impl<const FORMAT: usize, const SHARES_SCALE: bool> TileRow<FORMAT, SHARES_SCALE
         let (scalings, shape) = (Fragment::encode_scalings(Self::TILES, &self.scalings), Self::TILES.shape());
         for lane in 0..ROW_LANES {
             let codes = self.codes.each_ref().map(|group| from_fn(|i| group[fragment_col(lane, i) as usize]));
-            let (Fragment(vectors), offsets) = (Fragment::encode(Self::TILES, codes, scalings), shape.offsets(row * ROW_LANES + lane));
+            let (Fragment(vectors), offsets) =
+                (Fragment::encode(Self::TILES, codes, scalings), shape.offsets(row * ROW_LANES + lane));
             for vector in 0..4 {
                 for word in 0..shape.vector_words()[vector] as usize {
-                    tile[offsets[vector] as usize + 4 * word..][..4].copy_from_slice(&vectors[vector][word].to_le_bytes());
+                    tile[offsets[vector] as usize + 4 * word..][..4]
+                        .copy_from_slice(&vectors[vector][word].to_le_bytes());
                 }
             }
         }
@@ -93,7 +98,8 @@ impl<const FORMAT: usize, const SHARES_SCALE: bool> TileRow<FORMAT, SHARES_SCALE
     /// # Safety
     /// As for that.
     unsafe fn pack(source: &Source, rows: Range<u64>, col_at: impl Fn(u64) -> u64, bands: &mut [u8]) -> bool {
-        let (tiles, tile_bytes) = (source.cols.div_ceil(TILE_COLS.into()) as usize, Self::TILES.shape().bytes() as usize);
+        let (tiles, tile_bytes) =
+            (source.cols.div_ceil(TILE_COLS.into()) as usize, Self::TILES.shape().bytes() as usize);
         let (all_rows, mut folds) = (bands.len() / (tiles * tile_bytes) * TILE_ROWS as usize, true);
         bands.fill(0);
         for tile in 0..tiles {
@@ -112,7 +118,13 @@ impl<const FORMAT: usize, const SHARES_SCALE: bool> TileRow<FORMAT, SHARES_SCALE
 ///
 /// # Safety
 /// As for that.
-unsafe fn pack<const FORMAT: usize>(source: &Source, rows: Range<u64>, col_at: impl Fn(u64) -> u64, share_scale: bool, bands: &mut [u8]) -> bool {
+unsafe fn pack<const FORMAT: usize>(
+    source: &Source,
+    rows: Range<u64>,
+    col_at: impl Fn(u64) -> u64,
+    share_scale: bool,
+    bands: &mut [u8],
+) -> bool {
     // Those with blocks of their own never do, and dense ones have no tiles.
     match share_scale && const { Format::ALL[FORMAT].usual_group(TILE_COLS as u64) > GROUP_COLS as u64 } {
         _ if const { FORMAT >= Format::F16 as usize } => false,

@@ -177,7 +177,11 @@ impl Fields<'_> {
         let weights = (operation == Operation::Linear).then(|| weight_types(self.types[0])).transpose()?;
         let (input_name, format) = weights.map_or((self.types[0], None), |(x, format)| (x, Some(format)));
         let is_format = Format::ALL.into_iter().any(|it| it.name() == input_name && it.element().is_none());
-        require!(!is_format, InvalidArgument, "{input_name} is a format of weights, which goes with `linear`, not `{name}`");
+        require!(
+            !is_format,
+            InvalidArgument,
+            "{input_name} is a format of weights, which goes with `linear`, not `{name}`"
+        );
         let input = element_type(input_name)?;
         require!(
             format.is_none() || input.is_half() || input == ElementType::F32,
@@ -204,10 +208,18 @@ impl Fields<'_> {
         require!(work <= MOST_WORK, TooLarge, "that is more than 2⁵⁶ multiply-adds; check the sizes");
         let mut transposed = [0, 1].map(|input| layout.as_bytes().get(input) == Some(&b't'));
         if let Some(format) = format {
-            require!(!layout.ends_with('n'), InvalidArgument, "the layout is `{layout}`, but weights are n×k; write `nt`");
+            require!(
+                !layout.ends_with('n'),
+                InvalidArgument,
+                "the layout is `{layout}`, but weights are n×k; write `nt`"
+            );
             let ([.., n, k], [rows, cols]) = (sizes, format.size_multiples());
             let fits = n.is_multiple_of(rows) && k.is_multiple_of(cols);
-            require!(fits, InvalidArgument, "{format} weights cannot be {n}×{k}; make n a multiple of {rows}, and k of {cols}");
+            require!(
+                fits,
+                InvalidArgument,
+                "{format} weights cannot be {n}×{k}; make n a multiple of {rows}, and k of {cols}"
+            );
             transposed[1] = true;
         }
         let permits_tf32 = is_gemm && input_name == "tf32";

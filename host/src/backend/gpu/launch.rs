@@ -103,7 +103,11 @@ fn encode_tensor_map(tensor: &Tensor, [line_len, lines]: [u32; 2], is_input: boo
     let (rank, not_interleaved, promote_128_bytes, fill_with_zeros) = (4, 0, 2, 0);
     let (uint8, uint16, uint64, float32, tfloat32) = (0, 1, 4, 7, 11);
     let data_type = [uint8, uint16, if is_input { tfloat32 } else { float32 }, uint64][tensor.size.ilog2() as usize];
-    let swizzle = match line_len * tensor.size { 64 => 2, 128 => 3, _ => 0 };
+    let swizzle = match line_len * tensor.size {
+        64 => 2,
+        128 => 3,
+        _ => 0,
+    };
     // SAFETY: the driver reads `rank` lens and one stride fewer, and writes the map.
     let encoded = unsafe {
         call!(cuTensorMapEncodeTiled(

@@ -42,7 +42,9 @@ impl Gpu {
         let mut upload = Upload { transfer: Transfer::new(&queue, 0)?, address: region.address };
         let stored = match tiling {
             Some(tiling) => StoredWeights::Tiles(tiling.pack(&mut upload, region.address, &cpu)?),
-            None => checkpoint.copy(&mut upload, &cpu).map(|()| StoredWeights::Source(checkpoint.source_at(region.address)))?,
+            None => checkpoint
+                .copy(&mut upload, &cpu)
+                .map(|()| StoredWeights::Source(checkpoint.source_at(region.address)))?,
         };
         // Kernels read weights before their predecessors end, so no queued work may still be writing them.
         upload.transfer.finish()?;

@@ -186,8 +186,16 @@ fn copy_view(view: &Operand<'_>, pitch: u64, offset: u64, to: &mut impl Destinat
     let [most_rows, most_cols] = [(PIECE_BYTES / pitch).max(1), PIECE_BYTES / size];
     for row in (0..rows).step_by(most_rows as usize) {
         for col in (0..cols).step_by(most_cols as usize) {
-            let (rows, cols) = (Axis { len: most_rows.min(rows - row), ..view.rows }, Axis { len: most_cols.min(cols - col), ..view.cols });
-            let from = Operand { address: view.address_at(row as i64 * rows.stride + col as i64 * cols.stride), rows, cols, ..*view };
+            let (rows, cols) = (
+                Axis { len: most_rows.min(rows - row), ..view.rows },
+                Axis { len: most_cols.min(cols - col), ..view.cols },
+            );
+            let from = Operand {
+                address: view.address_at(row as i64 * rows.stride + col as i64 * cols.stride),
+                rows,
+                cols,
+                ..*view
+            };
             to.write(offset + row * pitch + col * size, (rows.len - 1) * pitch + cols.len * size, |piece| {
                 let (rows, cols) = (Axis { stride: (pitch / size) as i64, ..rows }, Axis { stride: 1, ..cols });
                 let copy = Operand { address: piece.as_mut_ptr().expose_provenance() as u64, rows, cols, ..from };

@@ -80,7 +80,8 @@ impl<'c, 'a> Tiling<'c, 'a> {
         let views = match part {
             Part::Views(views) => views,
             Part::Arrays(arrays) => {
-                let address = |array: &[u8]| if array.is_empty() { 0 } else { array.as_ptr().expose_provenance() as u64 };
+                let address =
+                    |array: &[u8]| if array.is_empty() { 0 } else { array.as_ptr().expose_provenance() as u64 };
                 return Ok(Source { arrays: arrays.map(address), ..source });
             }
         };
@@ -157,16 +158,21 @@ mod tests {
     fn check(sample: &SampleWeights) -> TileFormat {
         let (cpu, [n, k], source) = (Cpu::new(), SHAPE, sample.as_ref().unwrap());
         let (rows, mut exact) = (Vec::from_iter(0..n as u32), vec![0.0f32; n * k]);
-        let (rows, out) = (MatRef::new(&rows, Layout::row_major(1, n)), MatMut::new(&mut exact, Layout::row_major(n, k)));
+        let (rows, out) =
+            (MatRef::new(&rows, Layout::row_major(1, n)), MatMut::new(&mut exact, Layout::row_major(n, k)));
         cpu.pack(source).unwrap().decode_rows(rows.unwrap(), out.unwrap()).run(&cpu).unwrap();
         let checkpoint = Checkpoint::new(source).unwrap();
         let tiling = Tiling::new(&checkpoint).unwrap().filter(Tiling::is_compact).unwrap();
         let mut memory = AlignedBytes::zeroed(tiling.bytes()).unwrap();
         let (Tiles { format, .. }, bytes) = (tiling.pack(&mut memory, 0, &cpu).unwrap(), memory.bytes());
         let (shape, across) = (format.shape(), k / TILE_COLS as usize);
-        for ((number, tile), lane) in bytes.chunks(shape.bytes() as usize).enumerate().flat_map(|it| (0..32).map(move |lane| (it, lane))) {
+        for ((number, tile), lane) in
+            bytes.chunks(shape.bytes() as usize).enumerate().flat_map(|it| (0..32).map(move |lane| (it, lane)))
+        {
             let word = |vector: usize, i: u32| match i < shape.vector_words()[vector] {
-                true => u32::from_le_bytes(*tile[(shape.offsets(lane)[vector] + 4 * i) as usize..].first_chunk().unwrap()),
+                true => {
+                    u32::from_le_bytes(*tile[(shape.offsets(lane)[vector] + 4 * i) as usize..].first_chunk().unwrap())
+                }
                 false => 0,
             };
             let fragment = Fragment([0, 1, 2, 3].map(|vector| [0, 1, 2, 3].map(|i| word(vector, i))));
@@ -175,13 +181,17 @@ mod tests {
                 let first = row * k + number % across * TILE_COLS as usize + 16 * slice;
                 let exact = [0, 1, 2, 3].map(|i| exact[first + fragment_col(lane, i) as usize]);
                 let found = fragment.decode::<HostInstructions>(format, slice);
-                assert!((0..4).all(|i| found[i] == exact[i] || (found[i].is_nan() && exact[i].is_nan())), "{source:?}: {found:?} {exact:?}");
+                assert!(
+                    (0..4).all(|i| found[i] == exact[i] || (found[i].is_nan() && exact[i].is_nan())),
+                    "{source:?}: {found:?} {exact:?}"
+                );
                 for half in [F16, Bf16].into_iter().filter(|&half| format.has_pairs(half) && !exact[0].is_nan()) {
                     // Adding zero gives every zero one sign.
                     let one = HostInstructions::round_pair(half, [1.0; 2]);
                     let found = fragment.decode_pairs::<HostInstructions>(format, slice, half);
                     let rounded = [0, 2].map(|i| HostInstructions::round_pair(half, [exact[i], exact[i + 1]]));
-                    let [found, rounded] = [found, rounded].map(|it| it.map(|pair| HostInstructions::fma_pairs(half, pair, one, 0)));
+                    let [found, rounded] =
+                        [found, rounded].map(|it| it.map(|pair| HostInstructions::fma_pairs(half, pair, one, 0)));
                     assert_eq!(found, rounded, "{source:?} as {half}: {exact:?}");
                 }
             }

@@ -6,8 +6,8 @@ use core::array::from_fn;
 use core::marker::PhantomData;
 use core::mem::zeroed;
 
-use oxgemm_core::types::INTEGER_SHIFT;
 use oxgemm_core::kernel::{InputScales, MMA_ROWS, Multistage, Params, ScaleAxis, WARP, WorkTile};
+use oxgemm_core::types::INTEGER_SHIFT;
 
 use super::{Atom, Mode, Variant, store_fragments, warp_place};
 use crate::arch::arithmetic::InnerLoop;

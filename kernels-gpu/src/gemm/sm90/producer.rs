@@ -77,10 +77,17 @@ impl ProducerTile {
         let for_each_box = |k: u32, copy: &dyn Fn(u32, [u32; 4])| {
             if block.has_weights() {
                 return (0..pieces).for_each(|piece| {
-                    let (k, line_len) = (k + piece * block.depth / pieces, weights::stage_bytes(TILE_ROWS) / Sm90::WEIGHT_WORD_BYTES);
+                    let (k, line_len) =
+                        (k + piece * block.depth / pieces, weights::stage_bytes(TILE_ROWS) / Sm90::WEIGHT_WORD_BYTES);
                     match is_weights {
-                        true => copy(piece * weights::stage_bytes(block.tile[0]), [k / TILE_COLS * line_len, self.plane[0] + start / TILE_ROWS, 0, 0]),
-                        false => copy(piece * (b_bytes / pieces) + own * Sm90::LINE_BYTES, [k, across, self.plane[0], self.plane[1]]),
+                        true => copy(
+                            piece * weights::stage_bytes(block.tile[0]),
+                            [k / TILE_COLS * line_len, self.plane[0] + start / TILE_ROWS, 0, 0],
+                        ),
+                        false => copy(
+                            piece * (b_bytes / pieces) + own * Sm90::LINE_BYTES,
+                            [k, across, self.plane[0], self.plane[1]],
+                        ),
                     }
                 });
             }

@@ -58,7 +58,9 @@ impl WeightReader {
         let (kept, offsets) = (|address: u32| from_lane(address, lane()), input_config().tile_shape().offsets(lane()));
         let (group, pitch) = (warp / block.group_warps(), first.b_bytes() / (2 * block.k_groups()));
         let lines = from_fn(|line| first.b() + (2 * group + line as u32) * pitch);
-        let square = |group: usize| half_line_offset(lane() % 8, group as u32 * GROUP_COLS + lane() / 8 * 8, Sm90::LINE_BYTES / 2);
+        let square = |group: usize| {
+            half_line_offset(lane() % 8, group as u32 * GROUP_COLS + lane() / 8 * 8, Sm90::LINE_BYTES / 2)
+        };
         Self {
             places: from_fn(|i| kept(first.a() + warp * stage_bytes(MMA_ROWS) + offsets[i])),
             lines,
@@ -114,7 +116,11 @@ impl WeightReader {
             } else {
                 wgmma::begin();
                 for slice in 2 * group..2 * group + 2 {
-                    let b = WgmmaLayout::new(N, true).descriptor(self.lines[slice / SLICES], offset, (slice % SLICES) as u32);
+                    let b = WgmmaLayout::new(N, true).descriptor(
+                        self.lines[slice / SLICES],
+                        offset,
+                        (slice % SLICES) as u32,
+                    );
                     acc.multiply_registers::<T, TRIM>(a[slice % 2], b, started || slice > 0);
                 }
                 wgmma::commit();
@@ -133,7 +139,8 @@ impl WeightReader {
 /// Every multiplying warp must call this together, with its number and its products finished.
 pub unsafe fn add_groups<const N: u32>(block: &Block<'_>, warp: u32, acc: &mut Accumulator<N>, is_last: bool) {
     let (warps, is_first) = (block.group_warps() * block.k_groups(), block.stores(warp));
-    let place = |warp: u32, j: usize| StagingArea::of(&block.params.smem, warp).address + (j as u32 * WARP + lane()) * 16;
+    let place =
+        |warp: u32, j: usize| StagingArea::of(&block.params.smem, warp).address + (j as u32 * WARP + lane()) * 16;
     let used = || (0..(N / MMA_COLS) as usize).filter(|&j| (j as u32) * MMA_COLS < block.cols());
     if !is_first {
         used().for_each(|j| shared::store(place(warp, j), from_fn::<f32, 4, _>(|i| acc.0[4 * j + i])));

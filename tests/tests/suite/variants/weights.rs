@@ -64,7 +64,9 @@ fn many_rows_take_unpacked_panels() {
         let overrides = Overrides { variant: VARIANTS.iter().find(|it| it.name == name), ..Overrides::default() };
         let formats = vec![Format::Gptq, Format::Gptq, Format::Q6K, Format::F16];
         let space = Space { inputs: vec![input], formats, most: [300, 900, 600], has_tiles: true, ..Space::linear() };
-        plans.extend([1 << 30, 600_000].map(|limit| exercise(space.clone(), &gpu().with_scratch_limit(limit), overrides, 40)));
+        plans.extend(
+            [1 << 30, 600_000].map(|limit| exercise(space.clone(), &gpu().with_scratch_limit(limit), overrides, 40)),
+        );
     }
     assert_some_plan_has(&plans.concat(), &["unpack_weights", "reorder_half", "reorder_f32", "panels"]);
 }

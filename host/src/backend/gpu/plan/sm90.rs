@@ -46,7 +46,13 @@ impl Sm90Launch {
         let scales = [rows, if inputs.has_column_scales() { cols } else { cols / Sm90::part_cols(cols) }];
         let scale_stages = variant.types.a.is_quantized().then(|| ScaleStages::new(scales, inputs.scales_each_step()));
         let tiles = Sm90Tiles { cols: tile[1], loads };
-        Self { candidate, is_k_major, tiles, weight_bytes: inputs.tile_shape().bytes(), scale_stages: scale_stages.unwrap_or_default() }
+        Self {
+            candidate,
+            is_k_major,
+            tiles,
+            weight_bytes: inputs.tile_shape().bytes(),
+            scale_stages: scale_stages.unwrap_or_default(),
+        }
     }
 
     /// The shared memory for `blocks` that each take up to `steps`, and the stages for any scales, which end it.
@@ -59,7 +65,8 @@ impl Sm90Launch {
         let mut lines = [a.len, b.len.max(cols)];
         if variant.has_weights() {
             let bytes = geometry.k_groups * variant.tile[0] / TILE_ROWS * self.weight_bytes;
-            lines = [bytes.div_ceil(Sm90::LINE_BYTES).next_multiple_of(Sm90::COL_STEP), 2 * geometry.k_groups * lines[1]];
+            lines =
+                [bytes.div_ceil(Sm90::LINE_BYTES).next_multiple_of(Sm90::COL_STEP), 2 * geometry.k_groups * lines[1]];
         }
         let layout = |for_scales: u32| geometry.smem(cols, lines, steps, cluster[2], spare + for_scales);
         let mut smem = layout(self.scale_stages.end);

@@ -91,14 +91,12 @@ impl<'a> Step<'a> {
         let own_tile = packed.map(|it| it.packing.tile()).or(quantizing.map(|(it, _)| [1, it.tile[0], it.tile[1]]));
         let (scheduler, grid, steps) = schedule(planner, product, &candidate, own_tile);
         let tiled = || smem::layout(&planner.props, candidate, problem, grid[0], steps);
-        let configured = |inputs| {
-            weights::config(problem, &candidate, Scaling::config(Scaling::of(problem), &candidate, inputs))
-        };
+        let configured =
+            |inputs| weights::config(problem, &candidate, Scaling::config(Scaling::of(problem), &candidate, inputs));
         let mut scale_stages = ScaleStages::default();
         let (smem, family_params, inputs) = match (variant.family, packed, variant.multistage()) {
             (Family::Sm90, ..) => {
-                let inputs =
-                    configured(InputConfig::sm90(is_swapped, [!a.column_major, b.column_major]));
+                let inputs = configured(InputConfig::sm90(is_swapped, [!a.column_major, b.column_major]));
                 let launch = Sm90Launch::new(candidate, product.c.shape(), inputs);
                 let smem;
                 (smem, scale_stages) = launch.smem(&planner.props, grid[0], steps);
@@ -137,7 +135,8 @@ impl<'a> Step<'a> {
         let k = problem.depth().or(decoded_rows).unwrap_or(0);
         let params = Params { m, n, k, scheduler, cluster, smem, a, b, input_scalars, epilogue };
         let epilogue = EpilogueConfig::of(problem, c.access);
-        let (inputs, types) = (inputs.with_cluster_k(cluster[2]), if problem.weights.is_some() { problem } else { product }.types());
+        let (inputs, types) =
+            (inputs.with_cluster_k(cluster[2]), if problem.weights.is_some() { problem } else { product }.types());
         let key = KernelKey { types, arch: planner.props.arch(), inputs, epilogue };
         let scales = scaling::params(product, scale_stages, lists).map(Box::new);
         let weights = problem.weights.map(|weights| WeightParams::new(weights, problem.depth().unwrap_or(n)).into());

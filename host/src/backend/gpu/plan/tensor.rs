@@ -63,11 +63,20 @@ impl Tensor {
 
     /// The bands of some `tiles` as lines, as far as an `operand` reaches whose rows have so many `cols`.
     pub fn of_tiles(tiles: &Tiles, operand: &Operand<'_>, cols: u64) -> Option<Self> {
-        let bands = operand.address.checked_add_signed(operand.reach().high.try_into().ok()?)? / cols / u64::from(TILE_ROWS) + 1;
+        let bands =
+            operand.address.checked_add_signed(operand.reach().high.try_into().ok()?)? / cols / u64::from(TILE_ROWS)
+                + 1;
         let (size, all) = (Sm90::WEIGHT_WORD_BYTES, bands * tiles.band_bytes);
         let lens = [tiles.band_bytes / u64::from(size), bands, 1, 1];
-        let valid = all < Self::STRIDE_LIMIT && cols.max(operand.shape()[0]).max(operand.shape()[1]).max(bands) <= Self::LEN_LIMIT / 2;
-        valid.then_some(Self { address: tiles.address, size, column_major: false, lens, strides: [tiles.band_bytes, all, all] })
+        let valid = all < Self::STRIDE_LIMIT
+            && cols.max(operand.shape()[0]).max(operand.shape()[1]).max(bands) <= Self::LEN_LIMIT / 2;
+        valid.then_some(Self {
+            address: tiles.address,
+            size,
+            column_major: false,
+            lens,
+            strides: [tiles.band_bytes, all, all],
+        })
     }
 
     /// Whether a kernel can take the lines of the input in that `role` as its columns: the better answer, and another.

@@ -54,11 +54,10 @@ struct Kind {
 
 impl Kind {
     fn of(problem: &Problem<'_>) -> Self {
-        let layout =
-            |operand: &Operand<'_>| match operand.element {
-                ElementType::Weight => [true; 2],
-                _ => [operand.is_column_major(), Tensor::of_input(operand, Role::A, false).is_some()],
-            };
+        let layout = |operand: &Operand<'_>| match operand.element {
+            ElementType::Weight => [true; 2],
+            _ => [operand.is_column_major(), Tensor::of_input(operand, Role::A, false).is_some()],
+        };
         Self {
             types: (problem.types(), problem.c.element),
             permits_tf32: problem.permits_tf32(),
@@ -86,7 +85,10 @@ impl Table {
             };
             let (cluster, split_k, is_swapped) = (cluster.map(u32::from), split_k.get(), *is_swapped);
             let candidate = Candidate { cluster, split_k, is_swapped, ..Candidate::plain(variant) };
-            Some((Kind::of(&shape.problem_with([0; 3], shape.weights(0).as_ref())), KernelConfig { candidate, repacks: *repacks }))
+            Some((
+                Kind::of(&shape.problem_with([0; 3], shape.weights(0).as_ref())),
+                KernelConfig { candidate, repacks: *repacks },
+            ))
         };
         Self(tuning.entries(model).filter_map(plan).collect())
     }

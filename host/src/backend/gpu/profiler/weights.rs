@@ -40,7 +40,9 @@ impl WeightPeriod {
         let source = weights.stored.source().expect("the CPU keeps weights as they are");
         let row = source.row(source.format, row % PERIOD_ROWS);
         // SAFETY: the row and its columns exist, in memory that `weights` owns.
-        let weight = |col| unsafe { row.weight::<HostInstructions>(col, &row.scaling::<HostInstructions>(col, source.block_of(col))) };
+        let weight = |col| unsafe {
+            row.weight::<HostInstructions>(col, &row.scaling::<HostInstructions>(col, source.block_of(col)))
+        };
         Ok((0..source.cols).map(weight).collect())
     }
 }

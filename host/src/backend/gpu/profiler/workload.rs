@@ -67,7 +67,8 @@ fn matrix(address: u64, element: ElementType, rows: Axis, cols: u64) -> Operand<
 impl<'q> Workload<'q> {
     pub fn new(gpu: &'q Gpu, queue: &'q Queue<'q>, shape: Shape) -> Result<Self, Error> {
         let bytes = shape.operands().map(|it| it.elements() * u64::from(it.element.size()));
-        let (mut pitches, mut period) = (bytes.map(|bytes| bytes.next_multiple_of(ALIGNMENT)), PERIODS[0] * size_of::<c64>() as u64);
+        let (mut pitches, mut period) =
+            (bytes.map(|bytes| bytes.next_multiple_of(ALIGNMENT)), PERIODS[0] * size_of::<c64>() as u64);
         if let Some(StoredWeights::Tiles(tiles)) = shape.weights(0) {
             pitches[1] = tiles.entry_bytes() * shape.operands()[1].batch.entries();
             period = period.max(PERIOD_BANDS * tiles.band_bytes);
@@ -79,7 +80,10 @@ impl<'q> Workload<'q> {
         let (operands, expected) = ([take(0)?, take(1)?, take(2)?], queue.scratch(pitches[2] as usize)?);
         let spare = queue.scratch((2 * cache + period + (1 << 20)) as usize)?;
         let weights = Vec::from_iter((0..sets).filter_map(|set| shape.weights(operands[1].address + set * pitches[1])));
-        let counts = shape.problem_with([0; 3], weights.first()).scales.map(|scales| scales.map_or(0, |scales| scales.operand.elements()));
+        let counts = shape
+            .problem_with([0; 3], weights.first())
+            .scales
+            .map(|scales| scales.map_or(0, |scales| scales.operand.elements()));
         let ones = vec![1.0f32; counts[0].max(counts[1]).max(1) as usize];
         let scales = queue.scratch(size_of_val(&ones[..]))?;
         // SAFETY: both have that many bytes.
@@ -103,7 +107,8 @@ impl<'q> Workload<'q> {
 
     /// A period of any weights, with that `data`.
     fn weight_period(&self, data: Data) -> Result<Option<WeightPeriod>, Error> {
-        let period = |format| WeightPeriod::new(format, self.shape.operands()[0].cols.len, matches!(data, Data::Integers));
+        let period =
+            |format| WeightPeriod::new(format, self.shape.operands()[0].cols.len, matches!(data, Data::Integers));
         self.shape.format.map(period).transpose()
     }
 
@@ -137,7 +142,8 @@ impl<'q> Workload<'q> {
             };
             // SAFETY: the spare memory is longer than a period of any type.
             unsafe { self.queue.upload(self.spare.address, bytes.as_ptr(), bytes.len()) }?;
-            let [period, len] = [bytes.len() as u64, self.sets * self.pitches[input]].map(|it| it / u64::from(element.size()));
+            let [period, len] =
+                [bytes.len() as u64, self.sets * self.pitches[input]].map(|it| it / u64::from(element.size()));
             let [from, to] = [(&self.spare, 0), (&self.operands[input], period as i64)]
                 .map(|(at, stride)| matrix(at.address, element, Axis { len: len.div_ceil(period), stride }, period));
             self.compute(Problem::copy(from, to))

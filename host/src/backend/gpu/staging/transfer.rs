@@ -113,7 +113,12 @@ impl<'q> Transfer<'q> {
     ///
     /// # Safety
     /// They must fit there, in memory that no queued work uses.
-    pub unsafe fn upload_with(&mut self, to: u64, len: usize, fill: impl FnOnce(&mut [u8]) -> Result<(), Error>) -> Result<(), Error> {
+    pub unsafe fn upload_with(
+        &mut self,
+        to: u64,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         assert!(len as u64 <= BUFFER_BYTES, "{len} bytes do not fit in a pinned buffer");
         let (buffer, own) = (self.next_buffer(), self.buffers());
         own.copied[buffer].wait()?;

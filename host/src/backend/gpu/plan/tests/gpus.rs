@@ -59,7 +59,11 @@ fn no_gpu_is_offered_an_instruction_that_it_lacks() {
             let input = if variant.serves(Types::of(Bf16)) { Bf16 } else { variant.types.a };
             let plain = EpilogueConfig::plain(input);
             let epilogue =
-                if matches!(variant.family, Family::Realign | Family::Quantize | Family::Unpack | Family::Reorder) { plain } else { plain.richest(input) };
+                if matches!(variant.family, Family::Realign | Family::Quantize | Family::Unpack | Family::Reorder) {
+                    plain
+                } else {
+                    plain.richest(input)
+                };
             let weights = "e4m3 nt 1x8x8 linear".parse::<Shape>().unwrap().weights(0).filter(|_| variant.has_weights());
             let inputs = weights.iter().fold(InputConfig::default(), |inputs, it| inputs.with_weights(it, true));
             let key = KernelKey { types: Types::of(input), arch: props.arch(), inputs, epilogue };
@@ -102,7 +106,11 @@ fn every_variant_is_selected_for_something() {
             dense(element, shape)[0],
         );
         let [m, n, k] = [shape[0], shape[1].next_multiple_of(8), shape[2].next_multiple_of(256)];
-        let linear = format!("{}*{} nt {m}x{n}x{k} linear", ["bf16", "f32"][below(2) as usize], ["gptq", "q6_k"][below(2) as usize]);
+        let linear = format!(
+            "{}*{} nt {m}x{n}x{k} linear",
+            ["bf16", "f32"][below(2) as usize],
+            ["gptq", "q6_k"][below(2) as usize]
+        );
         let linear: Shape = linear.parse().unwrap();
         let tiles = *linear.weights(0).unwrap().tiles().unwrap();
         let weights = StoredWeights::Tiles(Tiles { order: below(9) / 8, ..tiles });

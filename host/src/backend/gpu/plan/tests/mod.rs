@@ -81,7 +81,11 @@ fn assert_plan(problem: Problem<'_>, props: &DeviceProps, words: &[&str]) {
 #[track_caller]
 fn assert_families(problem: Problem<'_>, scratch_limit: u64, expected: &[Family]) {
     let steps = steps_of(problem, &planner(&H100, scratch_limit));
-    assert!(steps.iter().map(|step| &step.variant.family).eq(expected), "{:#?}", Vec::from_iter(steps.iter().map(Step::to_string)));
+    assert!(
+        steps.iter().map(|step| &step.variant.family).eq(expected),
+        "{:#?}",
+        Vec::from_iter(steps.iter().map(Step::to_string))
+    );
 }
 
 #[test]

@@ -11,7 +11,9 @@ pub fn with_linear<R>(text: &str, offset: u64, visit: impl FnOnce(Problem<'_>) -
 #[test]
 fn few_rows_decode_as_they_multiply_on_every_gpu() {
     for (name, props) in DeviceProps::NAMED {
-        for text in ["awq nt 1x28672x4096", "q4_k nt 16x4096x14336", "f16*q8_0 nt 32x14336x4096", "f32*q6_k nt 2x4096x4096"] {
+        for text in
+            ["awq nt 1x28672x4096", "q4_k nt 16x4096x14336", "f16*q8_0 nt 32x14336x4096", "f32*q6_k nt 2x4096x4096"]
+        {
             let variant = with_linear(text, 0, |problem| steps_of(problem, &planner(&props, GIB))[0].variant);
             let has_tensor_cores = props.capability >= 80 && variant.types.a.is_half();
             assert!(variant.has_weights() || props.capability < 80, "{text} on {name}: {}", variant.name);
@@ -37,17 +39,29 @@ fn a_misaligned_x_is_copied_and_the_weights_are_not() {
 
 #[test]
 fn every_sm90_plan_has_two_stages_that_hold_its_boxes() {
-    for (format, tokens) in ["awq", "q6_k", "e4m3", "q8_0"].into_iter().flat_map(|it| [1, 33, 200, 4096].map(|m| (it, m))) {
+    for (format, tokens) in
+        ["awq", "q6_k", "e4m3", "q8_0"].into_iter().flat_map(|it| [1, 33, 200, 4096].map(|m| (it, m)))
+    {
         with_linear(&format!("{format} nt 3 of {tokens}x1000x8192"), 0, |problem| {
             let planner = planner(&H100, GIB);
-            let plans = planner.options(&problem).into_iter().map(|(config, _)| planner.follow(config, &problem).unwrap());
+            let plans =
+                planner.options(&problem).into_iter().map(|(config, _)| planner.follow(config, &problem).unwrap());
             for step in plans.flat_map(|plan| steps(&plan)).filter(|step| step.variant.has_weights()) {
-                let FamilyParams::Sm90(_, [Some((weights, of_weights)), Some((_, of_x)), ..]) = step.family_params else { continue };
+                let FamilyParams::Sm90(_, [Some((weights, of_weights)), Some((_, of_x)), ..]) = step.family_params
+                else {
+                    continue;
+                };
                 let (smem, geometry) = (step.params.smem, Sm90::new(step.variant.types.a, step.variant.tile));
                 let lines = [smem.a_rows, smem.stage_bytes / Sm90::LINE_BYTES - smem.a_rows];
                 assert!(smem.stages >= 2 && smem.shared_bytes <= geometry.shared_bytes, "{step}");
-                assert!(geometry.k_groups * of_weights[0] * of_weights[1] * weights.size <= lines[0] * Sm90::LINE_BYTES, "{step}");
-                assert!(2 * geometry.k_groups * of_x[1] * step.params.cluster[0] <= lines[1] && weights.lens[1] == 3 * 125, "{step}");
+                assert!(
+                    geometry.k_groups * of_weights[0] * of_weights[1] * weights.size <= lines[0] * Sm90::LINE_BYTES,
+                    "{step}"
+                );
+                assert!(
+                    2 * geometry.k_groups * of_x[1] * step.params.cluster[0] <= lines[1] && weights.lens[1] == 3 * 125,
+                    "{step}"
+                );
             }
         });
     }
