@@ -9,8 +9,8 @@ use super::format::{E2M1_GAIN, Scaling, power_of_two};
 use super::tiles::{Codes, GROUPS, Scales, TileFormat};
 use crate::{ElementType, f16};
 
-/// The weights that a lane has in a group.
-pub const LANE_WEIGHTS: usize = 8;
+/// The pairs of neighbouring weights that a lane has in a group.
+pub const LANE_PAIRS: usize = 4;
 
 /// The column in its group of a `lane`'s weight number `index`.
 #[inline]
@@ -74,29 +74,30 @@ impl TileFormat {
 }
 
 impl Fragment {
-    /// The one with these `codes`, and these `scalings` for each half of each group.
+    /// The vectors for these `pairs` of codes in each group, each as two bytes.
     #[inline(always)]
-    pub fn encode(format: TileFormat, codes: [[u8; LANE_WEIGHTS]; GROUPS], scalings: [[u32; 4]; 2]) -> Self {
-        let (mut first, mut second, low_bits) = ([0; 4], [0; 4], format.codes.bits() - 4);
-        for (group, codes) in codes.into_iter().enumerate() {
-            let order = if low_bits < 4 { SHORT_ORDER } else { [0, 1, 2, 3] };
-            let quads: [u32; 2] = from_fn(|half| u32::from_le_bytes(order.map(|i| codes[4 * half + i])));
-            match format.codes {
-                Codes::U8 | Codes::E4M3 | Codes::E5M2 => [first[group], second[group]] = quads,
-                Codes::E2M1 => {
-                    first[group] = (0..8).fold(0, |word, i| word | u32::from(codes[i]) << (i % 2 * 16 + i / 2 * 4));
+    pub fn encode_codes(codes: Codes, pairs: [[u16; LANE_PAIRS]; GROUPS]) -> [[u32; 4]; 2] {
+        let (mut first, mut second, low_bits) = ([0; 4], [0; 4], codes.bits() - 4);
+        for group in 0..GROUPS {
+            let pair = |index: usize| u32::from(pairs[group][index]);
+            let apart = |index: usize| (pair(index) | pair(index) << 8) & (255 * EACH_HALF);
+            match codes {
+                Codes::U8 | Codes::E4M3 | Codes::E5M2 => {
+                    (first[group], second[group]) = (pair(0) | pair(1) << 16, pair(2) | pair(3) << 16);
                 }
+                Codes::E2M1 => first[group] = apart(0) | apart(1) << 4 | apart(2) << 8 | apart(3) << 12,
                 Codes::U4 | Codes::U5 | Codes::U6 => {
-                    for (half, quad) in quads.into_iter().enumerate() {
+                    for half in 0..2 {
+                        let quad = apart(2 * half) | apart(2 * half + 1) << 8;
+                        let (high, low) = (quad >> low_bits & (15 * EACH_BYTE), quad & (((1 << low_bits) - 1) * EACH_BYTE));
                         let (word, turn) = low_bits_place(low_bits, group, half);
-                        first[group] |= (quad >> low_bits & 15 * EACH_BYTE).rotate_left(3 + 4 * half as u32);
-                        second[word] |=
-                            ((quad & ((1 << low_bits) - 1) * EACH_BYTE) << (3 - low_bits)).rotate_left(turn);
+                        first[group] |= high.rotate_left(3 + 4 * half as u32);
+                        second[word] |= low.rotate_left(3 - low_bits + turn);
                     }
                 }
             }
         }
-        Self([first, second, scalings[0], scalings[1]])
+        [first, second]
     }
 
     /// The vectors for these `scalings` of each half of each group.
@@ -105,25 +106,23 @@ impl Fragment {
         let halves = |low: f32, high: f32| {
             u32::from(f16::from_f32_const(high).to_bits()) << 16 | u32::from(f16::from_f32_const(low).to_bits())
         };
-        let of_groups = |word: &dyn Fn(&Scaling) -> u32| [from_fn(|group| word(&scalings[group][0])), [0; 4]];
-        let bytes = |byte: &dyn Fn(usize) -> u32| u32::from_le_bytes(from_fn(|i| byte(i) as u8));
-        let (of_group, first) = (|group: usize| &scalings[group][0], &scalings[0][0]);
-        let words = |[x, y, z]: [u32; 3]| [[x, y, 0, 0], [z, 0, 0, 0]];
+        let (first, words) = (&scalings[0][0], |[x, y, z]: [u32; 3]| [[x, y, 0, 0], [z, 0, 0, 0]]);
+        let (groups, bytes) = (scalings.each_ref().map(|halves| &halves[0]), u32::from_le_bytes);
         match format.scales {
-            Scales::Half => words(from_fn(|i| halves(of_group(2 * i % 4).scale, of_group(2 * i % 4 + 1).scale))),
-            Scales::HalfAndOffset => of_groups(&|it| halves(it.scale, it.offset)),
-            Scales::HalfAndZero => of_groups(&|it| halves(it.scale, it.zero as f32)),
+            Scales::Half => words([halves(first.scale, groups[1].scale), halves(groups[2].scale, groups[3].scale), 0]),
+            Scales::HalfAndOffset => [from_fn(|i| halves(groups[i].scale, groups[i].offset)), [0; 4]],
+            Scales::HalfAndZero => [from_fn(|i| halves(groups[i].scale, groups[i].zero as f32)), [0; 4]],
             Scales::SubScalesAndOffsets => words([
-                bytes(&|group| of_group(group).sub_scale as u32),
-                bytes(&|group| of_group(group).sub_offset),
+                bytes(groups.map(|it| it.sub_scale as u8)),
+                bytes(groups.map(|it| it.sub_offset as u8)),
                 halves(first.scale, first.offset),
             ]),
             Scales::SubScales => {
-                let of_two = |from: usize| bytes(&|i| scalings[from + i / 2][i % 2].sub_scale as u32);
+                let of_two = |from: usize| bytes(from_fn(|i| scalings[from + i / 2][i % 2].sub_scale as u8));
                 words([of_two(0), of_two(2), halves(first.scale, 0.0)])
             }
-            Scales::Exponent => words([bytes(&|group| of_group(group).scale.to_bits() >> 23), 0, 0]),
-            Scales::Single => of_groups(&|it| it.scale.to_bits()),
+            Scales::Exponent => words([bytes(groups.map(|it| (it.scale.to_bits() >> 23) as u8)), 0, 0]),
+            Scales::Single => [groups.map(|it| it.scale.to_bits()), [0; 4]],
         }
     }
 

@@ -90,13 +90,22 @@ impl SourceRow {
         self.format.gguf_block().map_or((self.values, col), |[len, bytes]| (self.values + col / len * bytes, col % len))
     }
 
-    /// The nibble for this row in one `line` of AWQ's or GPTQ's words that each hold eight rows.
+    /// The word with this row in one `line` of an `array` of AWQ's or GPTQ's, whose words each hold eight rows.
     ///
     /// # Safety
     /// It must be readable.
     #[inline(always)]
+    pub unsafe fn word_across<I: Instructions>(&self, array: u64, line: u64) -> u32 {
+        I::read(array + 4 * (line * (self.rows / 8) + self.row / 8))
+    }
+
+    /// This row's nibble of that.
+    ///
+    /// # Safety
+    /// As for that.
+    #[inline(always)]
     unsafe fn nibble_across<I: Instructions>(&self, array: u64, line: u64) -> u32 {
-        let word: u32 = I::read(array + 4 * (line * (self.rows / 8) + self.row / 8));
+        let word = self.word_across::<I>(array, line);
         let within = self.row as u32 % 8;
         word >> (4 * if self.format == Format::Awq { within / 2 + within % 2 * 4 } else { within }) & 15
     }
@@ -107,26 +116,36 @@ impl SourceRow {
     /// The row and the column must exist, and the arrays be readable.
     #[inline(always)]
     pub unsafe fn code<I: Instructions>(&self, col: u64) -> u32 {
-        let (block, i) = self.block(col);
-        let bits = |at: u64, first: u64, len: u32| u32::from(I::read::<u8>(block + at)) >> first & ((1 << len) - 1);
+        self.code_in_run::<I>(col, 0)
+    }
+
+    /// That of the column so far `within` a run from `start`. A loop over a run becomes vector code.
+    ///
+    /// # Safety
+    /// As for [`SourceRow::code`]. The run must not cross a multiple of 16.
+    #[inline(always)]
+    pub unsafe fn code_in_run<I: Instructions>(&self, start: u64, within: u64) -> u32 {
+        let ((block, i), col) = (self.block(start), start + within);
+        let bits = |at: u64, first: u64, len: u32| u32::from(I::read::<u8>(block + at) >> first & u8::MAX >> (8 - len));
         // The low nibbles of a run of bytes come before their high ones.
-        let nibble = |at: u64, run: u64| bits(at + i / (2 * run) * run + i % run, i / run % 2 * 4, 4);
+        let nibble = |at: u64, run: u64| bits(at + i / (2 * run) * run + i % run + within, i / run % 2 * 4, 4);
+        let fifth_bit = |at: u64| bits(at + (i + within) / 8, (i + within) % 8, 1) << 4;
         match self.format {
             Format::Q4_0 => nibble(2, 16),
             Format::Q4_1 => nibble(4, 16),
-            Format::Q5_0 => nibble(6, 16) | bits(2 + i / 8, i % 8, 1) << 4,
-            Format::Q5_1 => nibble(8, 16) | bits(4 + i / 8, i % 8, 1) << 4,
-            Format::Q8_0 => bits(2 + i, 0, 8) ^ 128,
+            Format::Q5_0 => nibble(6, 16) | fifth_bit(2),
+            Format::Q5_1 => nibble(8, 16) | fifth_bit(4),
+            Format::Q8_0 => bits(2 + i + within, 0, 8) ^ 128,
             Format::Q4K => nibble(16, 32),
-            Format::Q5K => nibble(48, 32) | bits(16 + i % 32, i / 32, 1) << 4,
-            Format::Q6K => nibble(0, 64) | bits(128 + i / 128 * 32 + i % 32, i / 32 % 4 * 2, 2) << 4,
+            Format::Q5K => nibble(48, 32) | bits(16 + i % 32 + within, i / 32, 1) << 4,
+            Format::Q6K => nibble(0, 64) | bits(128 + i / 128 * 32 + i % 32 + within, i / 32 % 4 * 2, 2) << 4,
             Format::Awq => self.nibble_across::<I>(self.values, col),
             Format::Gptq => I::read::<u32>(self.values + 4 * (col / 8 * self.rows + self.row)) >> (col % 8 * 4) & 15,
-            Format::Mxfp4 => nibble(0, 1),
-            Format::I8 => bits(i, 0, 8) ^ 128,
-            Format::E4M3 | Format::E5M2 => bits(i, 0, 8),
-            Format::F16 | Format::Bf16 => I::read::<u16>(block + 2 * i).into(),
-            Format::F32 => I::read(block + 4 * i),
+            Format::Mxfp4 => bits(col / 2, col % 2 * 4, 4),
+            Format::I8 => bits(col, 0, 8) ^ 128,
+            Format::E4M3 | Format::E5M2 => bits(col, 0, 8),
+            Format::F16 | Format::Bf16 => I::read::<u16>(block + 2 * col).into(),
+            Format::F32 => I::read(block + 4 * col),
         }
     }
 
