@@ -67,8 +67,6 @@ macro_rules! variant_table {
             hopper_weights_128x64: Sm90<Half, 128, 64, 128, Weight>;
             hopper_weights_128x32: Sm90<Half, 128, 32, 128, Weight>;
             hopper_weights_64x32: Sm90<Half, 64, 32, 128, Weight>;
-            hopper_weights_128x64x256: Sm90<Half, 128, 64, 256, Weight>;
-            hopper_weights_128x32x256: Sm90<Half, 128, 32, 256, Weight>;
             hopper_weights_64x32x256: Sm90<Half, 64, 32, 256, Weight>;
             hopper_weights_64x32x512: Sm90<Half, 64, 32, 512, Weight>;
 

@@ -89,7 +89,8 @@ impl Fragment {
                 Codes::U4 | Codes::U5 | Codes::U6 => {
                     for half in 0..2 {
                         let quad = apart(2 * half) | apart(2 * half + 1) << 8;
-                        let (high, low) = (quad >> low_bits & (15 * EACH_BYTE), quad & (((1 << low_bits) - 1) * EACH_BYTE));
+                        let (high, low) =
+                            (quad >> low_bits & (15 * EACH_BYTE), quad & (((1 << low_bits) - 1) * EACH_BYTE));
                         let (word, turn) = low_bits_place(low_bits, group, half);
                         first[group] |= high.rotate_left(3 + 4 * half as u32);
                         second[word] |= low.rotate_left(3 - low_bits + turn);
@@ -164,14 +165,14 @@ impl Fragment {
         let ([first, second, ..], low_bits, more) = (self.0, codes.bits() - 4, 8 * bytes as u32);
         let (word, turn) = low_bits_place(low_bits, group, half);
         let high = I::mask_and_set(first[group].rotate_right(4 * half as u32 + more), 0x78 * each, bits);
-        high | second[word].rotate_right(turn + more) & (8 - (8 >> low_bits)) * each
+        high | second[word].rotate_right(turn + more) & ((8 - (8 >> low_bits)) * each)
     }
 
     /// MXFP4's `pair` in a `group`, as the two floats with so many `mantissa_bits` that have its signs and low bits.
     #[inline(always)]
     fn e2m1_pair(&self, group: usize, pair: usize, mantissa_bits: u32) -> u32 {
         let to = |bit: u32| self.0[0][group].rotate_left((32 + bit - 4 * pair as u32) % 32);
-        to(mantissa_bits - 1) & (7 << (mantissa_bits - 1)) * EACH_HALF | to(12) & NEGATIVE_ZEROS
+        to(mantissa_bits - 1) & ((7 << (mantissa_bits - 1)) * EACH_HALF) | to(12) & NEGATIVE_ZEROS
     }
 
     /// What the codes of one `half` of a `group` give for the least work. An integer becomes the top of a mantissa.

@@ -152,7 +152,8 @@ impl<const FORMAT: usize, const SHARES_SCALE: bool> Encoder<FORMAT, SHARES_SCALE
             for (i, code) in codes.iter_mut().enumerate() {
                 // GPTQ's zero can be 16, which no code is. A product multiplies that padding by zeros.
                 let padding = scalings[i / GROUP_COLS as usize][0].zero.min((1 << Self::TILES.codes.bits()) - 1);
-                *code = if i < len { row.code::<HostInstructions>(order.col_at(first + i as u64)) } else { padding } as u8;
+                *code =
+                    if i < len { row.code::<HostInstructions>(order.col_at(first + i as u64)) } else { padding } as u8;
             }
         }
         Self::write_codes(&codes, tile);
@@ -164,7 +165,8 @@ impl<const FORMAT: usize, const SHARES_SCALE: bool> Encoder<FORMAT, SHARES_SCALE
     /// # Safety
     /// As for that.
     unsafe fn pack(source: &Source, rows: Range<u64>, order: Order<'_>, bands: &mut [u8]) -> bool {
-        let (tiles, tile_bytes) = (source.cols.div_ceil(TILE_COLS.into()) as usize, Self::TILES.shape().bytes() as usize);
+        let (tiles, tile_bytes) =
+            (source.cols.div_ceil(TILE_COLS.into()) as usize, Self::TILES.shape().bytes() as usize);
         let rows = rows.take(bands.len() / (tiles * tile_bytes) * TILE_ROWS as usize);
         let (rows, mut folds) = (Vec::from_iter(rows.map(|row| source.row(Self::SOURCE, row))), true);
         bands.fill(0);

@@ -133,6 +133,8 @@ macro_rules! decoders {
     };
     (source $format:ident) => {
         const _: () = {
+            /// # Safety
+            /// As for [`source_weight`].
             #[unsafe(export_name = concat!("source_", stringify!($format)))]
             unsafe extern "C" fn decode(values: u64, scales: u64, zeros: u64, groups: u64, rows: u64, row: u64, col: u64, block: u64) -> f32 {
                 let [row, col] = [row, col].map(opaque_address);

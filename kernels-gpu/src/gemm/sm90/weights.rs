@@ -19,9 +19,6 @@ use crate::arch::wgmma::{self, Accumulator};
 use crate::epilogue::warp::StagingArea;
 use crate::tile::weights::read_fragment;
 
-/// The widest tile that `mma` multiplies. `wgmma` holds up the decoding for longer, however narrow it is.
-const MOST_MMA_COLS: u32 = 16;
-
 /// The bytes that a tile of so many `rows` of weights takes in a stage.
 pub fn stage_bytes(rows: u32) -> u32 {
     rows / TILE_ROWS * input_config().tile_shape().bytes()
@@ -68,9 +65,10 @@ impl WeightReader {
         }
     }
 
-    /// Whether a tile of `cols` is so narrow that [`WeightReader::multiply`] leaves no product under way.
+    /// Whether a tile of `cols` is so narrow that [`WeightReader::multiply`] uses `mma`, and leaves no product under
+    /// way. `wgmma` holds up the decoding for longer, however narrow it is.
     pub fn is_narrow(cols: u32) -> bool {
-        (cols <= MOST_MMA_COLS && !input_config().are_integers()) || input_config().scales_each_step()
+        cols <= MMA_COLS
     }
 
     /// # Safety
@@ -107,12 +105,10 @@ impl WeightReader {
             // This goes on while the group before is multiplied.
             let a: [_; 2] = from_fn(|half| weights.decode(2 * group + half));
             if is_narrow {
-                let first = self.squares[group % 2] + (self.lines[group / 2] - self.lines[0]) + offset;
-                for j in 0..((N - TRIM) / MMA_COLS) as usize {
-                    let x = load_matrix(first + j as u32 * MMA_COLS * Sm90::LINE_BYTES, false);
-                    let sums = multiply_add(from_fn(|i| acc.0[4 * j + i]), a[0], [x[0], x[1]]);
-                    acc.0[4 * j..4 * j + 4].copy_from_slice(&multiply_add(sums, a[1], [x[2], x[3]]));
-                }
+                let line = self.lines[group / 2] - self.lines[0];
+                let x = load_matrix(self.squares[group % 2] + line + offset, false);
+                let sums = multiply_add(from_fn(|i| acc.0[i]), a[0], [x[0], x[1]]);
+                acc.0[..4].copy_from_slice(&multiply_add(sums, a[1], [x[2], x[3]]));
             } else {
                 wgmma::begin();
                 for slice in 2 * group..2 * group + 2 {

@@ -30,18 +30,5 @@ pub fn config(problem: &Problem<'_>, &Candidate { variant, trim, .. }: &Candidat
     let follows_order = has_list || matches!(variant.family, Family::Gemv | Family::Reorder);
     let has_pairs = weights.tiles().is_some_and(|tiles| tiles.format.has_pairs(problem.types().a));
     let decodes_pairs = has_pairs && matches!(variant.family, Family::Sm90 | Family::Hmma);
-    let mode = std::env::var("OXMODE").unwrap_or_default();
-    let inputs = InputConfig(
-        inputs.0
-            | if variant.family == Family::Sm90 {
-                u32::from(mode == "wg") << 6 | u32::from(mode == "mma") << 7
-            } else {
-                0
-            },
-    );
-    inputs
-        .with_weights(weights, follows_order)
-        .with_row_list(has_list)
-        .with_pairs(decodes_pairs && mode != "f32")
-        .with_trim(trim)
+    inputs.with_weights(weights, follows_order).with_row_list(has_list).with_pairs(decodes_pairs).with_trim(trim)
 }
