@@ -42,6 +42,7 @@ pub struct Geometry {
 }
 
 #[derive(Clone, Copy)]
+#[expect(clippy::large_enum_variant, reason = "a box would keep views from being `Copy`")]
 pub enum Parts<'a> {
     /// One, with the arrays of a [`Source`](oxgemm_core::weights::Source). Those that it lacks are empty.
     Arrays([&'a [u8]; 4]),

@@ -24,6 +24,7 @@ const MOST: u128 = 1 << 56;
 
 /// One matrix as it was given: its arrays, or the entry of its view and of that of its scales.
 #[derive(Clone, Copy)]
+#[expect(clippy::large_enum_variant, reason = "there is one for each matrix of weights")]
 pub enum Part<'a> {
     Arrays([&'a [u8]; 4]),
     Views([Option<Operand<'static>>; 2]),

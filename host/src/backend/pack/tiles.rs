@@ -207,7 +207,7 @@ mod tests {
             let (it, mut counts) = (&mut sample.arrays, 0..);
             let mut bits = || RngCounter::new(counts.next().unwrap()).first as u16;
             // Scales of any finite size, subnormal ones too, and then any bits at all.
-            it.halves.fill_with(|| f16::from_bits(bits() % 0x7C00 | bits() & 0x8000));
+            it.halves.fill_with(|| f16::from_bits((bits() % 0x7C00) | (bits() & 0x8000)));
             it.exponents.fill_with(|| bits() as u8 % 129);
             assert_eq!(check(&sample).is_folded, format != Format::I8, "{format}");
             let it = &mut sample.arrays;
