@@ -4,7 +4,7 @@ set -euo pipefail
 here=$(dirname "$0")
 task=${1:-help}
 shift || true
-find "$here" -maxdepth 1 -name '*.gz' -exec gzip --decompress --force {} +
+find "$here" -maxdepth 1 -name programs.tar.xz -exec tar --extract --file {} --directory "$here" \; -delete
 
 # Gives each test a process, since the driver compiles one kernel at a time in each. Only failures show their output.
 launcher=()

@@ -129,7 +129,9 @@ impl Draw {
         let most_tokens = self.one_of(&[64, 256, 8192]);
         let multiple = self.one_of(&[1, 1, 8]);
         let m = self.size(most_tokens / 64..=most_tokens, multiple);
-        (m * n * k <= 200_000_000_000 && n * k <= 250_000_000).then(|| format!("{format} nt {m}x{n}x{k} linear"))
+        let x = self.one_of(&["", "", "", "", "", "f32*"]);
+        let most_work = if x.is_empty() { 200 << 30 } else { 4 << 30 };
+        (m * n * k <= most_work && n * k <= 250_000_000).then(|| format!("{x}{format} nt {m}x{n}x{k} linear"))
     }
 
     /// For fitting: 8-bit layers of no real model, and now and then any shape and layout.

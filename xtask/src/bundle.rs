@@ -5,13 +5,16 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use rayon::prelude::*;
 use serde_json::Value;
 
 use crate::run;
 
 const FOLDER: &str = "bundle";
 const MOST_BYTES: u64 = 40_000_000;
+/// The script unpacks it.
+const ARCHIVE: &str = "programs.tar.xz";
+/// Each program holds the same PTX, so the dictionary must reach back to the program before.
+const COMPRESSOR: &str = "xz --threads=1 --lzma2=preset=1,dict=32MiB";
 const SCRIPT: &str = "xtask/run-bundle.sh";
 /// What `.ci/linking` has built, if it has run.
 const LINKED: &str = "target/linking/out";
@@ -47,18 +50,20 @@ pub fn build() -> Result<()> {
     for (name, _) in EXECUTABLES {
         let named = artifacts.iter().filter(|artifact| artifact["target"]["name"] == name);
         let built = named.filter_map(|artifact| artifact["executable"].as_str()).next_back();
-        files.push((PathBuf::from(built.with_context(|| format!("cargo built no {name}"))?), folder.join(name)));
+        files.push((PathBuf::from(built.with_context(|| format!("cargo built no {name}"))?), name.into()));
     }
     for file in fs::read_dir(LINKED).into_iter().flatten().flatten() {
-        files.push((file.path(), folder.join(file.file_name())));
+        files.push((file.path(), file.file_name()));
     }
+    let mut archive = Command::new("tar");
+    archive.args(["--create", "--remove-files", "--use-compress-program", COMPRESSOR, "--file", ARCHIVE]);
+    for (from, name) in files {
+        fs::copy(from, folder.join(&name))?;
+        archive.arg(name);
+    }
+    run(archive.current_dir(folder))?;
     fs::copy(SCRIPT, folder.join("run"))?;
-    // The script unpacks them.
-    files.par_iter().try_for_each(|(from, to)| {
-        fs::copy(from, to)?;
-        run(Command::new("gzip").arg(to)).map(drop)
-    })?;
-    let bytes = fs::read_dir(folder)?.map(|file| Ok(file?.metadata()?.len())).sum::<Result<u64>>()?;
+    let bytes = fs::metadata(folder.join(ARCHIVE))?.len();
     ensure!(bytes <= MOST_BYTES, "the bundle has outgrown {MOST_BYTES} bytes: {bytes}");
     println!("{FOLDER}/ holds {:.1} MB. Copy it to the GPU machine and start {FOLDER}/run there.", bytes as f64 / 1e6);
     Ok(())
