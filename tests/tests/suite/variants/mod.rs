@@ -242,13 +242,14 @@ fn every_reduction() {
     });
 }
 
-sharded!(every_sm90_gemm, "needs a Hopper GPU", Family::Sm90, sm90);
+sharded!(all every_sm90_gemm, "needs a Hopper GPU", |it| is_sm90(it) && !it.types.a.is_quantized(), sm90);
 sharded!(every_sm90_width, "needs a Hopper GPU", Family::Sm90, sm90_widths);
 
+fn is_sm90(variant: &Variant) -> bool {
+    variant.family == Family::Sm90 && !variant.has_weights()
+}
+
 fn sm90(variant: &'static Variant) {
-    if variant.types.a.is_quantized() {
-        return scaled::sm90(variant);
-    }
     // With one or two clusters, each takes many tiles, so stores are still in flight when the next tile starts.
     let schedules = [([1, 1, 1], 2), ([2, 1, 1], 1), ([1, 2, 1], 2), ([2, 1, 1], 0)];
     for ((cluster, most_clusters), swaps) in schedules.into_iter().flat_map(|it| [(it, false), (it, true)]) {

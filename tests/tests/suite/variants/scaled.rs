@@ -6,7 +6,9 @@ use super::*;
 const SCALINGS: [Scaling; 4] =
     [Scaling::PER_TENSOR, Scaling::PER_ROW, Scaling::PER_BLOCK, Scaling::of([[5, 256], [128, 3]])];
 
-pub fn sm90(variant: &'static Variant) {
+sharded!(all every_sm90_gemm, "needs a Hopper GPU", |it| is_sm90(it) && it.types.a.is_quantized(), sm90);
+
+fn sm90(variant: &'static Variant) {
     let gpu = gpu();
     let schedules = [([1, 1, 1], 2), ([2, 1, 1], 1), ([1, 2, 1], 0)].map(|(cluster, most)| schedule(cluster, 1, most));
     for (turn, (scaling, is_i8)) in SCALINGS.into_iter().flat_map(|it| [(it, false), (it, true)]).enumerate() {
