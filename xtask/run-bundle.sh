@@ -23,7 +23,7 @@ test) each_test "$here/suite" --include-ignored "$@" ;;
 stress) exec "$here/stress" --ignored "$@" ;;
 sanitize)
     export PROPTEST_CASES=${PROPTEST_CASES:-3}
-    launcher=(compute-sanitizer --tool "${1:-memcheck}" --error-exitcode 1)
+    launcher=(compute-sanitizer --tool "${1:-memcheck}" --error-exitcode 1 --require-cuda-init no)
     each_test "$here/suite" --ignored "${2:-variants::}"
     ;;
 examples) for example in quickstart mlp_graph with_cudarc; do "$here/$example"; done ;;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use oxgemm::Shape;
 use oxgemm::oxgemm_internal::DeviceProps;
 use oxgemm::oxgemm_internal::cost::{Constants, Estimator};
-use oxgemm_core::kernel::{VARIANTS, Variant};
+use oxgemm_core::kernel::{Family, VARIANTS, Variant};
 use serde::Deserialize;
 
 use crate::SHAPES;
@@ -79,7 +79,13 @@ pub fn load() -> Result<Vec<Case>> {
             };
             let class = if set == Set::Prior { "all".into() } else { row.class.clone() };
             let case = Case { gpu, class, set, plans: plans(shape, props, timings.as_ref()) };
-            cases.extend(case.best().is_finite().then_some(case));
+            // The portable kernels for weights hardly ever win on a Hopper, but other GPUs choose among them alone.
+            let portable = (set != Set::Prior && case.plans.iter().any(|plan| plan.variant.has_weights())).then(|| {
+                let mut plans = plans(shape, props, timings.as_ref());
+                plans.retain(|plan| plan.variant.has_weights() && plan.variant.family != Family::Sm90);
+                Case { gpu, class: "w-portable".into(), set, plans }
+            });
+            cases.extend([case].into_iter().chain(portable).filter(|case| case.best().is_finite()));
         }
         scale_to_clocks(&mut cases[first..]);
     }

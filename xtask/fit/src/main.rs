@@ -40,6 +40,9 @@ struct Options {
     /// The passes over the shapes that train the network
     #[arg(long, default_value_t = 150)]
     epochs: usize,
+    /// Fits just the constants of the groups and kernels that have one of these words in their name, and no network
+    #[arg(long, value_delimiter = ',', value_name = "WORDS")]
+    only: Vec<String>,
     /// Writes the new model even if it is worse
     #[arg(long)]
     force: bool,
@@ -74,9 +77,11 @@ fn main() -> Result<()> {
     if !untimed.is_empty() {
         println!("These have no timings, and keep their constants or, if new, take their family's: {untimed}\n");
     }
-    let parameters = [optimise::shared(), optimise::of_kernels(cases::timed_kernels(&cases))].concat();
+    let mut parameters = [optimise::shared(), optimise::of_kernels(cases::timed_kernels(&cases))].concat();
+    let fits_all = options.only.is_empty();
+    parameters.retain(|it| fits_all || options.only.iter().any(|word| it.owner().contains(word)));
     let constants = generate::rounded(optimise::fit(&cases, Constants::FITTED, &parameters, options.rounds)?);
-    let network = train::train(&cases, &constants, options.epochs);
+    let network = if fits_all { train::train(&cases, &constants, options.epochs) } else { TRAINED.clone() };
     // A network for other layers than the library now has cannot be run.
     let present = Model(Constants::FITTED, Some(&*TRAINED).filter(|it| it.0.len() == network.0.len()));
     let new = Model(&constants, Some(&network));

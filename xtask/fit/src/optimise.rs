@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use argmin::core::{CostFunction, Executor, Gradient};
 use argmin::solver::{linesearch::MoreThuenteLineSearch, quasinewton::LBFGS};
 use oxgemm::oxgemm_internal::cost::Constants;
+use oxgemm_core::kernel::VARIANTS;
 use rayon::prelude::*;
 
 use crate::cases::{Case, Plan, Set};
@@ -28,6 +29,16 @@ pub enum Parameter {
     Shared(usize),
     /// By its kernel's row in the variant table, and its place among that kernel's.
     Kernel { row: usize, slot: usize },
+}
+
+impl Parameter {
+    /// The name of its group, or of its kernel.
+    pub fn owner(self) -> &'static str {
+        match self {
+            Self::Shared(index) => Constants::FITTED.clone().parts().0[index].0[0],
+            Self::Kernel { row, .. } => VARIANTS[row].name,
+        }
+    }
 }
 
 /// `constants` with each of some parameters multiplied by the exponential of its shift.

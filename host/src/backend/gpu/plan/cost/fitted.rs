@@ -15,8 +15,12 @@ unaligned { launch: 1890.0, pdl_launch: 747.0, min_line: 8.24, straddle: 1.11, m
   odd_store: 0.482, warp: 151.0, step_latency: 980.0, k_latency: 6.76, byte_latency: 0.0102, row_latency: 3.24,
   epilogue: 7500.0, addend: 0.573, exposed: 0.733 }
 decode { launch: 3560.0, run: 404.0, step_latency: 1590.0, wave: 2180.0, exposed: 0.478 }
-weights { launch: 3500.0, sm90_issue: 0.5, sm90_rate: 1900.0, hmma_issue: 0.45, hmma_rate: 1100.0, dot_issue: 2.0, stall: 4.0,
-  tile: 1200.0, store: 0.08, reduce: 400.0, reduce_block: 150.0, step_latency: 700.0, l2_rate: 30.0, unpack: 4.0 }
+weights { launch: 951.0, pdl_launch: 391.0, launch_row: 5.36, portable_launch: 710.0, fill: 0.479, pdl_fill: 0.689,
+  dram: 0.508, l2_rate: 92.7, doubled: 0.224, doubled_clusters: 0.0583, doubled_splits: 1.0, tile: 2470.0, group: 101.0,
+  store: 0.0337, partial_store: 0.0667, reduce: 114.0, reduce_block: 124.0, reduce_row: 46.2, pair: 907.0, unpack: 4.0,
+  unpack_dram: 1.25 }
+decoding { issue: 1.29, wgmma: 0.273, wgmma_rate: 3810.0, mma: 2.04, mma_rate: 909.0, dot: 3.91, multicast: 1.33,
+  load_rate: 36.1, wgmma_wait: 224.0, mma_wait: 887.0, dot_wait: 561.0, token_latency: 1.47, stall: 0.948 }
 sums { wait: 173.0, add: 0.46, column: 3.36, convert: 1.25 }
 multistage { launch: 2070.0, wait: 167.0, prologue: 0.134, min_line: 100.0, straddle: 1.21, copy_rate: 77.5,
   complex_copy: 0.724, barrier: 418.0, exposed: 0.125, store_rate: 171.0, scalar_store: 0.0414, reduce_rate: 97.7,
@@ -28,7 +32,7 @@ sm90 { launch: 2580.0, pdl_launch: 1870.0, vain_prefetch: 3120.0, launch_row: 5.
   short_lines: 47.4, short_steps: 0.299, refill: 2280.0, refill_busy: 0.189, min_step: 189.0, cold_queue: 9.53,
   reduce: 138.0, reduce_block: 92.1, reduce_row: 15.5, store_rate: 48.6, peeled_rate: 22.1, peeled_row: 2.84,
   epilogue: 1.56, slab_epilogue: 2.34, addend: 2.59, register_a: 75.5, unaligned_tile: 1150.0 };
-Sm90 [1.06, 0.159] { hopper_half_192x192: [1.4, 0.156], hopper_half_192x160: [1.22, 0.155],
+Sm90 [1.07, 0.159] { hopper_half_192x192: [1.4, 0.156], hopper_half_192x160: [1.22, 0.155],
   hopper_half_192x128: [1.11, 0.0294], hopper_half_192x96: [1.12, 0.029], hopper_half_192x64: [0.814, 0.305],
   hopper_half_128x256: [1.21, 0.0289], hopper_half_128x224: [1.33, 0.0293], hopper_half_128x192: [1.16, 0.0289],
   hopper_half_128x160: [1.27, 0.0301], hopper_half_128x128: [1.06, 0.309], hopper_half_128x96: [1.04, 0.245],
@@ -39,18 +43,27 @@ Sm90 [1.06, 0.159] { hopper_half_192x192: [1.4, 0.156], hopper_half_192x160: [1.
   hopper_f32_64x32: [0.602, 0.174], hopper_byte_128x256: [1.33, 0.151], hopper_byte_128x192: [1.25, 0.16],
   hopper_byte_128x128: [1.38, 0.168], hopper_byte_128x96: [1.26, 0.168], hopper_byte_128x64: [1.44, 0.16],
   hopper_byte_128x32: [1.49, 0.159], hopper_byte_64x128: [1.29, 0.172], hopper_byte_64x64: [1.36, 0.155],
-  hopper_byte_64x32: [1.34, 0.161] }
+  hopper_byte_64x32: [1.34, 0.161], hopper_weights_256x64: [1.25, 0.159], hopper_weights_256x32: [1.26, 0.159],
+  hopper_weights_192x128: [1.16, 0.159], hopper_weights_128x192: [0.895, 0.159], hopper_weights_128x160: [0.965, 0.159],
+  hopper_weights_128x128: [0.974, 0.159], hopper_weights_128x96: [0.999, 0.159], hopper_weights_128x64: [1.14, 0.159],
+  hopper_weights_128x32: [1.18, 0.159], hopper_weights_64x32: [1.2, 0.159], hopper_weights_64x32x256: [1.07, 0.159],
+  hopper_weights_64x32x512: [1.17, 0.159] }
 Unaligned [1.08] { mma_half_64x64x64: [1.01], mma_half_64x64x32: [1.38], mma_half_64x64x16: [1.1],
   mma_half_32x32x32: [0.896] }
 Gemv [1.03] { dot_half_1x8 | dot_half_1x64: [1.05], dot_f32_1x8: [0.922], dot_f32_1x64: [0.938], dot_f64_1x8: [1.12],
-  dot_f64_1x32: [1.17], dot_c32_1x8: [0.658], dot_c32_1x32: [1.11], dot_c64_1x8: [1.17], dot_c64_1x32: [1.27] }
-Hmma [0.838, 0.00254, 0.12, 0.0533] { hmma_half_256x128: [1.01, 0.00236, 0.146, 0.0458],
+  dot_f64_1x32: [1.17], dot_c32_1x8: [0.658], dot_c32_1x32: [1.11], dot_c64_1x8: [1.17], dot_c64_1x32: [1.27],
+  dot_weights_half_1x16: [1.58], dot_weights_half_4x16: [1.01], dot_weights_f32_1x16: [0.938],
+  dot_weights_f32_2x16: [0.769] }
+Hmma [0.832, 0.00254, 0.12, 0.0533] { hmma_half_256x128: [1.01, 0.00236, 0.146, 0.0458],
   hmma_half_128x256: [0.466, 0.00239, 0.141, 0.0487], hmma_half_128x128x64: [1.17, 0.00235, 0.159, 0.0536],
   hmma_half_128x128x32: [0.59, 0.00228, 0.117, 0.0387], hmma_half_64x128: [1.13, 0.00331, 0.126, 0.0703],
   hmma_half_64x64: [0.74, 0.00224, 0.155, 0.0218], hmma_half_64x64x32: [1.54, 0.003, 0.0583, 0.23],
   hmma_half_64x16: [0.839, 0.00254, 0.132, 0.0589], hmma_half_32x32: [0.768, 0.00237, 0.0753, 0.0499],
   hmma_half_16x64: [0.778, 0.00237, 0.123, 0.0511], hmma_half_16x32: [0.57, 0.00189, 0.11, 0.0286],
-  hmma_half_16x16: [1.01, 0.00392, 0.154, 0.0754] }
+  hmma_half_16x16: [1.01, 0.00392, 0.154, 0.0754], hmma_weights_64x128: [0.768, 0.00254, 0.12, 0.0533],
+  hmma_weights_32x128: [0.787, 0.00254, 0.12, 0.0533], hmma_weights_32x64: [0.969, 0.00254, 0.12, 0.0533],
+  hmma_weights_16x64: [0.749, 0.00254, 0.12, 0.0533], hmma_weights_16x32: [0.871, 0.00254, 0.12, 0.0533],
+  hmma_weights_16x16: [0.798, 0.00254, 0.12, 0.0533] }
 Imma [0.885, 0.00238, 0.112, 0.0444] { imma_byte_128x128 | imma_byte_64x64: [0.763, 0.00237, 0.112, 0.0442],
   imma_byte_16x32: [1.19, 0.00239, 0.112, 0.0448] }
 Decode [1.76] { decode_byte_64x64: [1.76] }

@@ -167,14 +167,9 @@ impl Model<'_> {
         // Two copies of 16-bit inputs share a launch.
         let second = if self.types.a.is_half() { c.joined } else { c.second };
         let launches = entries * down * across * (c.launch + if a.min(b) > 0.0 { second } else { 0.0 });
-        let (mut moved, mut decoding) = (2.0 * bytes, 0.0);
-        if let Some(WeightCost { bytes, instructions }) = self.weights {
-            let count = entries * across * b / self.sizes[0];
-            moved -= count * (self.sizes[0] - bytes);
-            decoding =
-                count * (instructions + self.constants.weights.unpack) / f64::from(128 * self.props.multiprocessors);
-        }
-        if bytes == 0.0 { 0.0 } else { launches + decoding.max(moved / f64::from(self.props.memory_bytes)) }
+        let of_b = entries * across * b;
+        let (copied, unpacking) = self.weights.map_or((bytes, 0.0), |it| (bytes - of_b, self.unpacking(it, of_b)));
+        if bytes == 0.0 { 0.0 } else { launches + unpacking + 2.0 * copied / f64::from(self.props.memory_bytes) }
     }
 
     fn grid<'g>(&'g self, candidate: &'g Candidate, repack: &'g Repack) -> Grid<'g> {
