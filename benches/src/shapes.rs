@@ -147,7 +147,7 @@ impl BenchShape {
 
 impl fmt::Display for BenchShape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.shape.to_string().replace('x', "×"))
+        f.write_str(&self.shape.to_string().replace('x', "×").replace("m×fp4", "mxfp4"))
     }
 }
 
