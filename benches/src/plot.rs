@@ -42,7 +42,7 @@ fn weight_lines(rows: &[&Row], rate: impl Fn(&Row, f64, f64) -> f64) -> Vec<Line
 /// Draws class `sizes`, `tokens` or `w-tokens` of `rows` as an SVG file: our speed and cuBLAS's.
 pub fn draw(rows: &[Row], hardware: &str, path: &Path) -> Result<()> {
     let of = |class: &'static str| rows.iter().filter(move |row| row.shape.class == class);
-    let canvas = |height: u32| SVGBackend::new(path, (860, height)).into_drawing_area();
+    let canvas = SVGBackend::new(path, (860, if of("w-tokens").count() > 0 { 760 } else { 480 })).into_drawing_area();
     let against_tokens = |last: &Row| {
         let caption = format!("bf16 tokens×{}×{} on {hardware}", last.shape.n(), last.shape.k());
         (caption, ("tokens", (1..last.shape.m() as u32).log_scale().base(2.0)))
@@ -51,17 +51,18 @@ pub fn draw(rows: &[Row], hardware: &str, path: &Path) -> Result<()> {
         let both = [(0, ", aligned n"), (1, ", odd n")].map(|(parity, suffix)| {
             lines(of("sizes").filter(move |row| row.shape.n() % 2 == parity), suffix, |row| row.shape.n())
         });
-        chart(&format!("bf16 n×n×n on {hardware}"), ("n", 0..largest), "TFLOP/s", both.as_flattened(), &canvas(480))
+        chart(&format!("bf16 n×n×n on {hardware}"), ("n", 0..largest), "TFLOP/s", both.as_flattened(), &canvas)?;
     } else if let Some((caption, axis)) = of("tokens").next_back().map(against_tokens) {
-        chart(&caption, axis, "TFLOP/s", &lines(of("tokens"), "", |row| row.shape.m()), &canvas(480))
+        chart(&caption, axis, "TFLOP/s", &lines(of("tokens"), "", |row| row.shape.m()), &canvas)?;
     } else if let Some((caption, axis)) = of("w-tokens").next_back().map(against_tokens) {
-        let (rows, (upper, lower)) = (Vec::from_iter(of("w-tokens")), canvas(760).split_vertically(400));
+        let (rows, (upper, lower)) = (Vec::from_iter(of("w-tokens")), canvas.split_vertically(400));
         let operations = weight_lines(&rows, |row, seconds, _| row.operations / seconds / 1e12);
         chart(&caption, axis.clone(), "TFLOP/s", &operations, &upper)?;
-        chart("", axis, "TB/s", &weight_lines(&rows, |_, seconds, bytes| bytes / seconds / 1e12), &lower)
+        chart("", axis, "TB/s", &weight_lines(&rows, |_, seconds, bytes| bytes / seconds / 1e12), &lower)?;
     } else {
-        bail!("a plot shows class `sizes`, `tokens` or `w-tokens`, and none was run")
+        bail!("a plot shows class `sizes`, `tokens` or `w-tokens`, and none was run");
     }
+    Ok(canvas.present()?)
 }
 
 fn chart<X>(
@@ -105,7 +106,7 @@ where
         .label_font(text)
         .background_style(WHITE)
         .draw()?;
-    Ok(canvas.present()?)
+    Ok(())
 }
 
 #[cfg(test)]

@@ -59,25 +59,3 @@ impl PostOp {
         case
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use oxgemm_core::ElementType::Bf16;
-
-    use super::*;
-    use crate::fails_without;
-
-    #[test]
-    fn a_case_shows_a_post_op_only_if_that_changes_its_result() {
-        let (addend, bias) = (Some(Placement::DENSE), Some((Bias::Row, Placement::DENSE)));
-        let rounding = Rounding::Stochastic { seed: 1 };
-        let fused = Fused { addend, bias, activation: Some(Activation::Relu), rounding };
-        let shown = |alpha: f64, beta: f64| {
-            let case = Case { alpha: alpha.into(), beta: beta.into(), fused, ..Case::gemm(Bf16, [20, 20, 2]) };
-            PostOp::ALL.map(|post_op| fails_without(&case, post_op))
-        };
-        assert_eq!(shown(513.0 / 512.0, 1.0), [true; 4]);
-        // Small integers need no rounding, and a zero beta drops the addend.
-        assert_eq!(shown(1.0, 0.0), [false, true, true, false]);
-    }
-}

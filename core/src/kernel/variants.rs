@@ -57,8 +57,6 @@ macro_rules! variant_table {
             hopper_byte_64x128: Sm90<Byte, 64, 128, 128>;
             hopper_byte_64x64: Sm90<Byte, 64, 64, 128>;
             hopper_byte_64x32: Sm90<Byte, 64, 32, 128>;
-            hopper_weights_256x64: Sm90<Half, 256, 64, 128, Weight>;
-            hopper_weights_256x32: Sm90<Half, 256, 32, 128, Weight>;
             hopper_weights_192x128: Sm90<Half, 192, 128, 128, Weight>;
             hopper_weights_128x192: Sm90<Half, 128, 192, 128, Weight>;
             hopper_weights_128x160: Sm90<Half, 128, 160, 128, Weight>;

@@ -4,7 +4,7 @@ use oxgemm::*;
 use oxgemm_core::ElementType::{Bf16, C32, F16, F32, F64};
 use oxgemm_core::epilogue::ACTIVATIONS;
 use oxgemm_cpu::reference::Expected;
-use oxgemm_tests::{Bias, Case, Data, Fused, Placement, Target, check, on_every_device, to_c64};
+use oxgemm_tests::{Bias, Case, Data, Fused, Placement, PostOp, Target, check, fails_without, on_every_device, to_c64};
 
 use crate::refusals::assert_refused;
 
@@ -173,4 +173,18 @@ fn settings_that_do_not_fit_are_refused() {
     }
     assert_refused(run!(bias(view(Layout::row_major(1, 3).batch(2, 3)))), ErrorKind::Mismatch, "the bias has 2 batch");
     assert_eq!(c, [c32::I; 6]);
+}
+
+#[test]
+fn a_case_shows_a_post_op_only_if_that_changes_its_result() {
+    let (addend, bias) = (Some(Placement::DENSE), Some((Bias::Row, Placement::DENSE)));
+    let rounding = Rounding::Stochastic { seed: 1 };
+    let fused = Fused { addend, bias, activation: Some(Activation::Relu), rounding };
+    let shown = |alpha: f64, beta: f64| {
+        let case = Case { alpha: alpha.into(), beta: beta.into(), fused, ..Case::gemm(Bf16, [20, 20, 2]) };
+        PostOp::ALL.map(|post_op| fails_without(&case, post_op))
+    };
+    assert_eq!(shown(513.0 / 512.0, 1.0), [true; 4]);
+    // Small integers need no rounding, and a zero beta drops the addend.
+    assert_eq!(shown(1.0, 0.0), [false, true, true, false]);
 }

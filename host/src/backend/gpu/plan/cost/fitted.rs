@@ -32,7 +32,7 @@ sm90 { launch: 2580.0, pdl_launch: 1870.0, vain_prefetch: 3120.0, launch_row: 5.
   short_lines: 47.4, short_steps: 0.299, refill: 2280.0, refill_busy: 0.189, min_step: 189.0, cold_queue: 9.53,
   reduce: 138.0, reduce_block: 92.1, reduce_row: 15.5, store_rate: 48.6, peeled_rate: 22.1, peeled_row: 2.84,
   epilogue: 1.56, slab_epilogue: 2.34, addend: 2.59, register_a: 75.5, unaligned_tile: 1150.0 };
-Sm90 [1.07, 0.159] { hopper_half_192x192: [1.4, 0.156], hopper_half_192x160: [1.22, 0.155],
+Sm90 [1.06, 0.159] { hopper_half_192x192: [1.4, 0.156], hopper_half_192x160: [1.22, 0.155],
   hopper_half_192x128: [1.11, 0.0294], hopper_half_192x96: [1.12, 0.029], hopper_half_192x64: [0.814, 0.305],
   hopper_half_128x256: [1.21, 0.0289], hopper_half_128x224: [1.33, 0.0293], hopper_half_128x192: [1.16, 0.0289],
   hopper_half_128x160: [1.27, 0.0301], hopper_half_128x128: [1.06, 0.309], hopper_half_128x96: [1.04, 0.245],
@@ -43,11 +43,10 @@ Sm90 [1.07, 0.159] { hopper_half_192x192: [1.4, 0.156], hopper_half_192x160: [1.
   hopper_f32_64x32: [0.602, 0.174], hopper_byte_128x256: [1.33, 0.151], hopper_byte_128x192: [1.25, 0.16],
   hopper_byte_128x128: [1.38, 0.168], hopper_byte_128x96: [1.26, 0.168], hopper_byte_128x64: [1.44, 0.16],
   hopper_byte_128x32: [1.49, 0.159], hopper_byte_64x128: [1.29, 0.172], hopper_byte_64x64: [1.36, 0.155],
-  hopper_byte_64x32: [1.34, 0.161], hopper_weights_256x64: [1.25, 0.159], hopper_weights_256x32: [1.26, 0.159],
-  hopper_weights_192x128: [1.16, 0.159], hopper_weights_128x192: [0.895, 0.159], hopper_weights_128x160: [0.965, 0.159],
-  hopper_weights_128x128: [0.974, 0.159], hopper_weights_128x96: [0.999, 0.159], hopper_weights_128x64: [1.14, 0.159],
-  hopper_weights_128x32: [1.18, 0.159], hopper_weights_64x32: [1.2, 0.159], hopper_weights_64x32x256: [1.07, 0.159],
-  hopper_weights_64x32x512: [1.17, 0.159] }
+  hopper_byte_64x32: [1.34, 0.161], hopper_weights_192x128: [1.16, 0.159], hopper_weights_128x192: [0.895, 0.159],
+  hopper_weights_128x160: [0.965, 0.159], hopper_weights_128x128: [0.974, 0.159], hopper_weights_128x96: [0.999, 0.159],
+  hopper_weights_128x64: [1.14, 0.159], hopper_weights_128x32: [1.18, 0.159], hopper_weights_64x32: [1.2, 0.159],
+  hopper_weights_64x32x256: [1.07, 0.159], hopper_weights_64x32x512: [1.17, 0.159] }
 Unaligned [1.08] { mma_half_64x64x64: [1.01], mma_half_64x64x32: [1.38], mma_half_64x64x16: [1.1],
   mma_half_32x32x32: [0.896] }
 Gemv [1.03] { dot_half_1x8 | dot_half_1x64: [1.05], dot_f32_1x8: [0.922], dot_f32_1x64: [0.938], dot_f64_1x8: [1.12],
