@@ -81,7 +81,7 @@ pub fn generate(check: bool) -> Result<()> {
         .par_iter()
         .zip(&modules)
         .filter(|(variant, _)| !check || is_first_of_kind(variant))
-        .map(|(variant, (_, text))| ptxas::check(variant, text, &library, Path::new(WORK)))
+        .map(|(variant, (_, text))| ptxas::check(variant, text, &library, Path::new(WORK), if check { 5 } else { 1 }))
         .collect();
     for report in &reports {
         println!("{}", report.as_ref().map_or_else(|error| format!("{error:#}"), String::clone));

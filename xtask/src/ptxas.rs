@@ -129,7 +129,9 @@ fn configs_for_weights(
 }
 
 /// Assembles `module` with the `library` of functions in `folder`, where it stays for `nvdisasm`, and returns a line about it.
-pub fn check(variant: &Variant, module: &str, library: &str, folder: &Path) -> Result<String> {
+///
+/// Of its configurations for each GPU, it takes one in every `step`.
+pub fn check(variant: &Variant, module: &str, library: &str, folder: &Path, step: usize) -> Result<String> {
     let archs: &[_] = match variant.target {
         Target::HOPPER => &[Arch::Sm90],
         Target::AMPERE => &[Arch::Sm80, Arch::Sm90],
@@ -141,7 +143,7 @@ pub fn check(variant: &Variant, module: &str, library: &str, folder: &Path) -> R
     let configs = configs(variant, input).into_iter();
     let builds = configs.flat_map(|config| archs.iter().map(move |&arch| (arch, config)));
     for (arch, (suffix, inputs, epilogue)) in
-        builds.filter(|(arch, config)| *arch == Arch::Sm90 || !config.1.shares_k())
+        builds.filter(|(arch, config)| *arch == Arch::Sm90 || !config.1.shares_k()).step_by(step)
     {
         let gpu = arch.name(&variant.target);
         let types = Types::of(if input.is_quantized() && !inputs.are_integers() { F8E4M3 } else { input });

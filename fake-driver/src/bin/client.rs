@@ -10,7 +10,8 @@ use std::{env, process, ptr, thread};
 
 use libloading::Library;
 use oxgemm::{
-    Auto, Cpu, Device, Error, ErrorKind, Geam, Gemm, Gpu, Layout, MatMut, MatRef, Quantize, Scaled, Tuning, f16,
+    Auto, Cpu, Device, Error, ErrorKind, Geam, Gemm, Gpu, Layout, MatMut, MatRef, Quantize, Scaled, Tuning, WeightsRef,
+    f16,
 };
 
 static HEAP_BYTES: AtomicUsize = AtomicUsize::new(0);
@@ -93,6 +94,16 @@ fn eight_bits() -> Result<(), Error> {
     Quantize::new(MatRef::new(&x, square)?, to_values, to_scale, [1023; 2]).run(&gpu)?;
     let a = Scaled::new(MatRef::new(&values, square)?, MatRef::new(&scale, single)?, [1023; 2])?;
     Gemm::scaled(a, a.t(), MatMut::new(&mut x, square)?).run(&gpu)?;
+    gpu.synchronize()
+}
+
+/// Packing weights whose columns have an order of their own, a product with them, and a lookup.
+fn weights() -> Result<(), Error> {
+    let (gpu, rows, groups) = (Gpu::new(0)?, Layout::row_major(64, 256), Vec::from_iter((0..256).map(|col| col % 2)));
+    let weights = gpu.pack(WeightsRef::gptq(&[0; 8192], &[0; 64], &[f16::ONE; 512], Some(&groups), 256, 256)?)?;
+    let (list, mut x, mut c) = (gpu.zeros::<u32>(64)?, gpu.zeros::<f16>(1 << 14)?, gpu.zeros::<f16>(1 << 14)?);
+    weights.decode_rows(MatRef::new(&list, Layout::row_major(1, 64))?, MatMut::new(&mut x, rows)?).run(&gpu)?;
+    Gemm::linear(MatRef::new(&x, rows)?, &weights, MatMut::new(&mut c, rows)?).run(&gpu)?;
     gpu.synchronize()
 }
 
@@ -244,6 +255,7 @@ fn main() {
             }
             (("prepared", times), _) => prepared(times.parse().expect("a number")),
             (("eight-bits", _), _) => eight_bits(),
+            (("weights", _), _) => weights(),
             (("lists", _), _) => long_lists(),
             (("panels", place), _) => panels(place == "gpu"),
             (("deep", _), _) => {
