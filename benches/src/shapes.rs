@@ -147,7 +147,10 @@ impl BenchShape {
 
 impl fmt::Display for BenchShape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.shape.to_string().replace('x', "×").replace("m×fp4", "mxfp4"))
+        let text = self.shape.to_string();
+        // The types come first, and their names may have an x.
+        let (types, rest) = text.split_once(' ').expect("a shape has a layout");
+        write!(f, "{types} {}", rest.replace('x', "×"))
     }
 }
 
@@ -249,6 +252,7 @@ mod tests {
         let half = select(BUILT_IN, &["half".into()]).unwrap();
         assert!(half.iter().all(|shape| shape.class == "half"));
         assert_eq!(half[1].to_string(), "f16 nt 4096×4096×4096");
+        assert_eq!(BenchShape::parse("", "mxfp4 nt 4x8x32 linear").unwrap().to_string(), "mxfp4 nt 4×8×32 linear");
         assert!(select(BUILT_IN, &["halve".into()]).unwrap_err().to_string().contains("half, narrow"));
         for row in ["x,gemm,f8,nn,1,1,1,1", "x,gemm,f32,n,1,1,1,1", "x,gemm,f32,nn,1,1,1,0", "x,trsm,f32,nn,1,1,1,1"] {
             assert!(select(&format!("class,op,type,layout,batch,m,n,k\n{row}"), &[]).is_err(), "{row}");

@@ -135,6 +135,7 @@ impl<const FORMAT: usize, const SHARES_SCALE: bool> Encoder<FORMAT, SHARES_SCALE
     /// The rows must be readable, and the first place exist.
     #[inline(never)]
     unsafe fn encode(source: &Source, rows: &[SourceRow], first: u64, order: Order<'_>, tile: &mut [u8]) -> bool {
+        // The mask changes nothing, but tells the compiler where in a block each run starts.
         let (first, mut codes) = (first & !u64::from(TILE_COLS - 1), [[0; _]; TILE_ROWS as usize]);
         let (len, mut folds) = ((source.cols - first) as usize, true);
         let is_whole = len >= TILE_COLS as usize;
