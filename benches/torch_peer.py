@@ -4,8 +4,11 @@
 other contenders: calls take turns over `sets` copies of the operands, and the median of `rounds` graph replays counts.
 
 A line `multiply,op,type,layout,batch,m,n,k,path` has it replace the 8-bit inputs in that file with their product.
+A line `grouped,op,type,layout,batch,m,n,k,rounds,ends` times a grouped product, with each list of ends in turn.
 """
 
+import functools
+import json
 import math
 import statistics
 import sys
@@ -122,6 +125,13 @@ def replay_seconds(calls: list[Callable[[], object]], rounds: int) -> float:
     return statistics.median(samples)
 
 
+def seconds_each(calls: list[Callable[[], object]], rounds: int) -> float:
+    """The median time of one of `calls`, in a graph that repeats them for long enough."""
+    calls[0]()
+    calls = calls * math.ceil(REPLAY_SECONDS / replay_seconds(calls, 1))
+    return replay_seconds(calls, rounds) / len(calls)
+
+
 def measure(line: str) -> float:
     """The seconds that a call of one row takes, which are infinite if it has none."""
     op, type_name, layout, *numbers = line.strip().split(",")
@@ -130,9 +140,26 @@ def measure(line: str) -> float:
         return math.inf
     torch.backends.cuda.matmul.allow_tf32 = type_name == "tf32"
     calls = [call_on_new_operands(op, type_name, layout, sizes) for _ in range(sets)]
-    calls[0]()
-    calls *= math.ceil(REPLAY_SECONDS / replay_seconds(calls, 1))
-    return replay_seconds(calls, rounds) / len(calls)
+    return seconds_each(calls, rounds)
+
+
+def grouped_call(type_name: str, experts: int, m: int, n: int, k: int) -> Callable[[torch.Tensor], object]:
+    """A grouped product on operands of its own, given the ends. It takes weights of any format in bf16."""
+    if type_name != "e4m3":
+        x, weights = operand(torch.bfloat16, 1, m, k, False)[0], operand(torch.bfloat16, experts, k, n, True)
+        return lambda ends: torch._grouped_mm(x, weights, offs=ends)
+    a, b = random_values(TYPES[type_name], m, k), random_values(TYPES[type_name], experts * n, k).view(experts, n, k)
+    of_a, of_b = torch.rand(m, device="cuda"), torch.rand(experts, n, device="cuda")
+    return lambda ends: torch._scaled_grouped_mm(a, b.mT, of_a, of_b, offs=ends, out_dtype=torch.bfloat16)
+
+
+def measure_grouped(line: str) -> float:
+    """The seconds that a grouped product takes."""
+    _, _, type_name, _, *numbers, routings = line.split(",", 9)
+    experts, m, n, k, rounds = map(int, numbers)
+    copies = [grouped_call(type_name, experts, m, n, k) for _ in range(2)]
+    all_ends = [torch.tensor(ends, dtype=torch.int32, device="cuda") for ends in json.loads(routings)]
+    return seconds_each([functools.partial(copies[i % 2], ends) for i, ends in enumerate(all_ends)], rounds)
 
 
 def main() -> None:
@@ -145,7 +172,7 @@ def main() -> None:
             multiply(line)
             print("done", flush=True)
         else:
-            print(measure(line), flush=True)
+            print((measure_grouped if line.startswith("grouped,") else measure)(line), flush=True)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ sanitize)
     launcher=(compute-sanitizer --tool "${1:-memcheck}" --error-exitcode 1 --require-cuda-init no)
     each_test "$here/suite" --ignored "${2:-variants::}"
     ;;
-examples) for example in quickstart mlp_graph with_cudarc; do "$here/$example"; done ;;
+examples) for example in quickstart mlp_graph expert_layer with_cudarc; do "$here/$example"; done ;;
 linking)
     for program in "$here"/cudarc-*; do "$program"; done
     for mode in global thread_local relaxed; do python3 "$here/capture.py" "$here/liblinking.so" $mode; done

@@ -31,11 +31,23 @@ const MODELS: [(&str, [u64; 4]); 14] = [
     ("Phi-3 mini", [3072, 3072, 3072, 8192]),
 ];
 
+/// Public mixtures of experts: their experts, those that a token goes to, their width, and that of an expert.
+const MIXTURES: [(&str, [u64; 4]); 8] = [
+    ("Mixtral 8x7B", [8, 2, 4096, 14336]),
+    ("Qwen1.5 MoE", [60, 4, 2048, 1408]),
+    ("Qwen3 30B", [128, 8, 2048, 768]),
+    ("DeepSeek V2 Lite", [64, 6, 2048, 1408]),
+    ("OLMoE", [64, 8, 2048, 1024]),
+    ("gpt-oss 20B", [32, 4, 2880, 2880]),
+    ("Phi-3.5 MoE", [16, 2, 4096, 6400]),
+    ("Granite 3 3B", [40, 8, 1536, 512]),
+];
+
 /// Gives one shape, or nothing if that came out too large or small.
 type Attempt = fn(&mut Draw) -> Option<String>;
 
 /// The classes that can be drawn.
-const CLASSES: [(&str, Attempt); 20] = [
+const CLASSES: [(&str, Attempt); 23] = [
     ("llm", Draw::llm),
     ("layers", |draw| draw.layers(8192)),
     ("wild", Draw::wild),
@@ -56,6 +68,9 @@ const CLASSES: [(&str, Attempt); 20] = [
     ("w8-decode", |draw| draw.linear_llm(&["q6_k", "q8_0"], 1..=32)),
     ("w-prefill", |draw| draw.linear_llm(&["awq", "q4_k"], 128..=4096)),
     ("linear", Draw::linear),
+    ("grouped", |draw| draw.experts(&["bf16", "bf16", "bf16", "e4m3"], 8192)),
+    ("grouped-w4", |draw| draw.experts(&["mxfp4", "q4_k"], 64)),
+    ("gated", Draw::gated),
 ];
 
 /// The first `count` shapes that `seed` gives of that `class`.
@@ -120,6 +135,23 @@ impl Draw {
         let ([n, k], format) = (self.weights(), self.one_of(formats));
         (k % 256 == 0 || !format.ends_with("_k"))
             .then(|| format!("{format} nt {}x{n}x{k} linear", self.size(tokens, 1)))
+    }
+
+    /// One of the two products of a public model's experts, in one of some `types`.
+    fn experts(&mut self, types: &[&str], most_tokens: u64) -> Option<String> {
+        let ((_, [experts, top_k, width, inner]), name) = (self.one_of(&MIXTURES), self.one_of(types));
+        let ([n, k], m) = (self.one_of(&[[2 * inner, width], [width, inner]]), top_k * self.size(1..=most_tokens, 1));
+        let operation = match name {
+            "bf16" => "",
+            "e4m3" => "scaled-row",
+            _ => "linear",
+        };
+        (k % 256 == 0 || name != "q4_k").then(|| format!("{name} nt {experts} of {m}x{n}x{k} {operation}"))
+    }
+
+    fn gated(&mut self) -> Option<String> {
+        let (_, [width, .., inner]) = self.one_of(&MODELS);
+        Some(self.times_weights([inner, width], 8192))
     }
 
     /// For fitting: quantised layers of no real model.

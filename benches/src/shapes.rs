@@ -24,18 +24,77 @@ pub enum Operation {
     Copy,
 }
 
+/// How a product is routed. With groups, a shape's batch is the experts that share its m rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Routing {
+    /// Rows fall to the experts multinomially, with Dirichlet(4) odds.
+    Grouped,
+    /// One expert has them all.
+    Skewed,
+    /// B has 2n columns, for a `Silu` gate.
+    Gated,
+}
+
+/// The classes of routed products.
+const ROUTED: [(&str, Routing, &[&str]); 6] = [
+    (
+        "grouped",
+        Routing::Grouped,
+        &[
+            "bf16 nt 8 of 8192x14336x4096",
+            "bf16 nt 128 of 32768x1536x2048",
+            "bf16 nt 128 of 32768x2048x768",
+            "bf16 nt 32 of 16384x4096x7168",
+            "bf16 nt 128 of 512x1536x2048",
+            "bf16 nt 8 of 16x14336x4096",
+            "e4m3 nt 32 of 16384x4096x7168 scaled-row",
+            "e4m3 nt 128 of 32768x1536x2048 scaled-row",
+        ],
+    ),
+    (
+        "grouped-w4",
+        Routing::Grouped,
+        &[
+            "mxfp4 nt 32 of 4x5760x2880 linear",
+            "mxfp4 nt 128 of 256x2880x2880 linear",
+            "q4_k nt 128 of 8x1536x2048 linear",
+            "q4_k nt 8 of 64x14336x4096 linear",
+        ],
+    ),
+    (
+        "cpu-grouped",
+        Routing::Grouped,
+        &[
+            "f32 nt 8 of 1024x768x512",
+            "f32 nt 32 of 256x512x512",
+            "f32 nt 64 of 8x1024x1024",
+            "f32 nt 256 of 1024x32x32",
+        ],
+    ),
+    ("gated", Routing::Gated, &["bf16 nt 4096x14336x4096", "bf16 nt 512x14336x4096", "bf16 nt 16x14336x4096"]),
+    ("sparse", Routing::Grouped, &["bf16 nt 256 of 8x2048x2048", "q4_k nt 256 of 8x2048x2048 linear"]),
+    (
+        "skewed",
+        Routing::Skewed,
+        &["bf16 nt 128 of 32768x1536x2048", "bf16 nt 128 of 512x1536x2048", "q4_k nt 128 of 512x1536x2048 linear"],
+    ),
+];
+
 /// One of the library's shapes, and the class that it is timed in.
 #[derive(Clone, Debug)]
 pub struct BenchShape {
     /// Its table's name.
     pub class: String,
     shape: Shape,
+    #[allow(missing_docs)]
+    pub routing: Option<Routing>,
 }
 
 impl BenchShape {
-    /// The shape that `text` describes, such as `bf16 nt 128x4096x1024`.
+    /// The shape that `text` describes, such as `bf16 nt 128x4096x1024`. It is routed if its `class` is.
     pub fn parse(class: &str, text: &str) -> Result<Self> {
-        Ok(Self { class: class.into(), shape: text.parse()? })
+        let routing = ROUTED.iter().find(|(name, ..)| *name == class).map(|&(_, routing, _)| routing);
+        Ok(Self { class: class.into(), shape: text.parse()?, routing })
     }
 
     /// Whether its class is one of the CPU's.
@@ -133,7 +192,12 @@ impl BenchShape {
 
     /// The elements of A, B and C over the whole batch.
     pub fn lens(&self) -> [usize; 3] {
-        self.dimensions().map(|[rows, cols]| self.batch() * rows * cols)
+        let [a, b, c] = self.dimensions().map(|[rows, cols]| rows * cols);
+        match self.routing {
+            None => [a, b, c].map(|len| self.batch() * len),
+            Some(Routing::Gated) => [a, 2 * b, c],
+            Some(_) => [a, self.batch() * b, c],
+        }
     }
 
     /// Its row of `shapes.csv`, after the class.
@@ -206,7 +270,8 @@ fn scaled_accuracy() -> impl Iterator<Item = BenchShape> {
 pub fn select(csv: &str, classes: &[String]) -> Result<Vec<BenchShape>> {
     let rows = parse_classified(csv.trim_start_matches('\u{FEFF}'));
     let rows = rows.map_err(|fault| anyhow!("line {} of the shapes: {}", fault.line, fault.message))?;
-    let mut shapes: Vec<BenchShape> = rows.into_iter().map(|(class, shape)| BenchShape { class, shape }).collect();
+    let mut shapes: Vec<BenchShape> =
+        rows.into_iter().map(|(class, shape)| BenchShape { class, shape, routing: None }).collect();
     for shape in &shapes {
         // The peers take 32-bit sizes.
         ensure!((0..4).all(|axis| i32::try_from(shape.size(axis)).is_ok()), "{shape} has a size above 2³¹ - 1");
@@ -216,6 +281,9 @@ pub fn select(csv: &str, classes: &[String]) -> Result<Vec<BenchShape>> {
         return Ok(shapes);
     }
     shapes.extend(tokens().chain(weight_tokens()).chain(sizes()).chain(accuracy()).chain(scaled_accuracy()));
+    for (class, _, texts) in ROUTED {
+        shapes.extend(texts.iter().map(|text| BenchShape::parse(class, text).expect("generated shapes are valid")));
+    }
     let mut known: Vec<&str> = shapes.iter().map(|shape| shape.class.as_str()).collect();
     known.dedup();
     for class in classes {

@@ -6,11 +6,12 @@ use oxgemm::{
 };
 use oxgemm_core::Scalar;
 use oxgemm_cpu::reference::Expected;
+use rand::distr::weighted::WeightedIndex;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
-use rand_distr::StandardNormal;
+use rand_distr::{Gamma, StandardNormal};
 
-use crate::shapes::{BenchShape, Operation};
+use crate::shapes::{BenchShape, Operation, Routing};
 
 /// Normally distributed elements. A GPU draws less power on zeros or small integers, and so runs faster on them.
 pub fn random<T: Element>(len: usize, seed: u64) -> Vec<T> {
@@ -23,6 +24,23 @@ pub fn random<T: Element>(len: usize, seed: u64) -> Vec<T> {
     let mut values = period.repeat(len.div_ceil(PERIOD));
     values.truncate(len);
     values
+}
+
+/// Where each expert's rows end, in the routing of a grouped `shape` that a `seed` gives.
+pub fn group_ends(shape: &BenchShape, seed: u64) -> Vec<u32> {
+    let (mut rng, mut ends) = (SmallRng::seed_from_u64(seed), vec![0; shape.batch()]);
+    let (gamma, favourite) = (Gamma::new(4.0, 1.0).expect("both are positive"), rng.random_range(0..ends.len()));
+    let odds = WeightedIndex::<f64>::new(Vec::from_iter(ends.iter().map(|_| rng.sample(gamma)))).expect("so are these");
+    for _ in 0..shape.m() {
+        let expert = if shape.routing == Some(Routing::Skewed) { favourite } else { rng.sample(&odds) };
+        ends[expert..].iter_mut().for_each(|end| *end += 1);
+    }
+    ends
+}
+
+/// The number of groups that have rows.
+pub fn filled_groups(ends: &[u32]) -> usize {
+    ends.chunk_by(|one, next| one == next).filter(|run| run[0] > 0).count()
 }
 
 /// The element's exact value.

@@ -1,6 +1,6 @@
 //! oxgemm on the CPU, and the naive [`reference`](mod@reference) that both devices are tested against.
 //!
-//! The design and the names are BLIS's. `gemm`, `geam`, `quantize` and `weights` plan and loop, `epilogue` writes C, `kernels` do
+//! The design and the names are BLIS's. `gemm`, `routed`, `geam`, `quantize` and `weights` plan and loop, `epilogue` writes C, `kernels` do
 //! the arithmetic over `simd`'s vectors, and `runtime` supplies threads and memory.
 //!
 //! This crate is internal: it is exempt from oxgemm's compatibility promise. Depend on `oxgemm` instead.
@@ -17,6 +17,7 @@ mod matrix;
 mod product;
 mod quantize;
 pub mod reference;
+mod routed;
 mod runtime;
 mod simd;
 mod weights;
@@ -29,6 +30,7 @@ pub use crate::gemm::multiply_small;
 pub use crate::kernels::Library;
 pub use crate::matrix::Matrix;
 pub use crate::product::Product;
+pub use crate::routed::listed_rows;
 pub use crate::runtime::fork::generation as fork_generation;
 pub use crate::runtime::pool::Pool;
 pub use crate::runtime::threads::Threads;
@@ -50,6 +52,7 @@ pub struct Plan<'p, 'a> {
 enum Work {
     Gemm(gemm::Plan),
     Decoded(gemm::decoded::Plan),
+    Routed(routed::Plan),
     Geam(geam::Plan),
     Quantize(quantize::Plan),
     Rows(weights::rows::Plan),
@@ -59,6 +62,7 @@ impl<'p, 'a> Plan<'p, 'a> {
     /// Plans `problem`, which must be normalised.
     pub fn new(problem: &'p Problem<'a>, library: Library, threads: Threads<'p>) -> Self {
         let work = match problem.factors() {
+            Some(_) if problem.is_routed() => Work::Routed(routed::Plan::new(problem, library, threads)),
             Some([a, _]) if a.element.is_quantized() || problem.weights.is_some() => {
                 Work::Decoded(gemm::decoded::Plan::new(problem, library, threads))
             }
@@ -75,6 +79,7 @@ impl<'p, 'a> Plan<'p, 'a> {
         match self.work {
             Work::Gemm(plan) => plan.workers,
             Work::Decoded(plan) => plan.workers,
+            Work::Routed(plan) => plan.workers,
             Work::Geam(plan) => plan.workers,
             Work::Quantize(plan) => plan.workers,
             Work::Rows(plan) => plan.workers,
@@ -85,23 +90,34 @@ impl<'p, 'a> Plan<'p, 'a> {
     ///
     /// # Safety
     /// Its shapes and batches must agree. Every element of every operand, and every stored scalar, must be valid host
-    /// memory whose provenance is exposed. C's elements must be distinct, and nothing else may use them meanwhile.
+    /// memory whose provenance is exposed. C's elements must be distinct, and nothing else may use them meanwhile. Any
+    /// lists of rows must have been checked.
     pub unsafe fn run(&self) -> Result<(), OutOfMemory> {
         let _reservation = Reservation::new_if(match self.work {
             Work::Gemm(plan) => plan.needs_heap,
-            Work::Decoded(_) => true,
+            Work::Decoded(_) | Work::Routed(_) => true,
             Work::Geam(plan) => plan.needs_heap,
             Work::Quantize(_) | Work::Rows(_) => false,
         })?;
+        if let Work::Routed(plan) = &self.work {
+            return plan.run(self.problem, self.library, self.threads);
+        }
+        self.run_plain();
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for [`Plan::run`]. It must not be routed, and this thread must hold any reservation that it needs.
+    #[inline(always)]
+    unsafe fn run_plain(&self) {
         match (&self.work, self.problem.factors()) {
             (Work::Gemm(plan), Some(inputs)) => plan.run(self.problem, inputs, self.library, self.threads),
             (Work::Geam(plan), _) => plan.run(self.problem, self.library, self.threads),
             (Work::Decoded(plan), Some(inputs)) => plan.run(self.problem, inputs, self.library, self.threads),
             (Work::Quantize(plan), _) => plan.run(self.problem, self.library, self.threads),
             (Work::Rows(plan), _) => plan.run(self.problem, self.library, self.threads),
-            (Work::Gemm(_) | Work::Decoded(_), None) => unreachable!("a plan keeps its problem"),
+            (Work::Gemm(_) | Work::Decoded(_), None) | (Work::Routed(_), _) => unreachable!("a plan keeps its problem"),
         }
-        Ok(())
     }
 }
 
@@ -110,6 +126,7 @@ impl fmt::Display for Plan<'_, '_> {
         let plan: &dyn fmt::Display = match &self.work {
             Work::Gemm(plan) => plan,
             Work::Decoded(plan) => plan,
+            Work::Routed(plan) => plan,
             Work::Geam(plan) => plan,
             Work::Quantize(plan) => plan,
             Work::Rows(plan) => plan,

@@ -54,10 +54,22 @@ impl Expected {
             // This is (1 + tanh z)/2, which would cancel.
             Activation::GeluTanh => x * logistic(2.0 * (2.0 / PI).sqrt() * (x + 0.044715 * x.powi(3))),
             Activation::Silu => x * logistic(x),
+            Activation::SwigluClamped => x.min(7.0) * logistic(1.702 * x.min(7.0)),
             Activation::Relu => return Self { value: x.max(0.0).into(), ..self },
             other => unimplemented!("the reference has no formula for {other:?}"),
         };
         Self { value: value.into(), magnitude: 1.13 * self.magnitude + x.abs() }
+    }
+
+    /// The result for this gate and its `up` projection. The error of each is multiplied by the other.
+    #[must_use]
+    pub fn gated(self, up: Self, activation: Option<Activation>) -> Self {
+        let gate = activation.map_or(self, |activation| self.activated(activation));
+        let is_clamped = activation == Some(Activation::SwigluClamped);
+        let factor = if is_clamped { up.value.re.clamp(-7.0, 7.0) + 1.0 } else { up.value.re };
+        // Where both are nearly zero, the product of their errors is what is left.
+        let (value, both) = (gate.value * factor, gate.magnitude * up.magnitude * f64::from(f32::EPSILON).sqrt());
+        Self { value, magnitude: gate.magnitude * factor.abs() + modulus(gate.value) * (up.magnitude + 1.0) + both }
     }
 
     /// Whether `found`, of type `output`, is within the error of accumulating `depth` terms and rounding once to

@@ -186,6 +186,12 @@ fn the_same_holds_for_8_bit_calls() {
 }
 
 #[test]
+fn the_same_holds_for_experts() {
+    let calls = fail_each_call("experts", "13000", 2, |_| true);
+    assert!(count(&calls, "cuLaunchKernelEx") >= 2 * 2, "{calls:?}");
+}
+
+#[test]
 fn the_same_holds_for_weights() {
     let calls = fail_each_call("weights", "13000", 2, |_| true);
     assert!(count(&calls, "cuLaunchKernelEx") >= 2 * 2, "{calls:?}");

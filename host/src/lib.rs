@@ -58,7 +58,7 @@ mod view;
 
 mod error;
 
-pub use oxgemm_core::epilogue::Activation;
+pub use oxgemm_core::epilogue::{Activation, Gate};
 pub use oxgemm_core::weights::GgufType;
 pub use oxgemm_core::{Element, OutputOf, Quantized, Storable, bf16, c32, c64, f8e4m3, f8e5m2, f16};
 

@@ -1,18 +1,19 @@
 //! Decodes weights to a matrix, and puts the columns of X in the order of their tiles.
 
 use oxgemm_core::ElementType;
-use oxgemm_core::kernel::{BLOCK_THREADS, Coord, Params, WARP, WeightParams, unpack_pitch};
+use oxgemm_core::kernel::{BLOCK_THREADS, Coord, Params, WARP, WeightParams, WorkTile, unpack_pitch};
 use oxgemm_core::weights::{ROW_LANES, TILE_COLS, TILE_ROWS, fragment_col};
 use oxgemm_core::{bf16, f16};
 
 use crate::arch::arithmetic::DeviceElement;
 use crate::arch::memory::{global, shared, shared_base};
-use crate::arch::outlined::{epilogue_config, input_config};
+use crate::arch::outlined::{epilogue_config, input_config, routing_config};
 use crate::arch::pdl::{launch_dependents, wait_for_previous_kernel};
 use crate::arch::thread::{block_idx_x, lane, sync_threads, thread_idx_x, warp_idx};
 use crate::epilogue::slab::{RowMajor, Slab};
 use crate::epilogue::{Epilogue, output_size};
 use crate::tile::Window;
+use crate::tile::routing::{BlockWork, gathered_row, is_mapped};
 use crate::tile::weights::{col_at, first_row, for_each_slice};
 
 /// Rounds `value` to C's type, and stores it at `address` if that is `wanted`.
@@ -49,7 +50,7 @@ pub unsafe fn run<const M: u32, const N: u32>(params: &Params, weights: &WeightP
         row = global::load_if::<u32>(within < rows, list.address::<u32>(0, within)).into();
     }
 
-    let source = RowMajor { pitches: [unpack_pitch(N), 0], layers: 1 };
+    let source = RowMajor { offset: 0, pitches: [unpack_pitch(N), 0], layers: 1 };
     if start < cols {
         let tile = (corner.col + u64::from(start)) / u64::from(TILE_COLS);
         for_each_slice(weights, [first + row.min(params.k - 1)], tile, |slice, [decoded]| {
@@ -73,19 +74,27 @@ pub unsafe fn run<const M: u32, const N: u32>(params: &Params, weights: &WeightP
     }
 }
 
-/// Sets the columns of C to those of A, in the order of the tiles of `weights` that have one entry.
+/// Sets the columns of C to those of A, in the order of the tiles of `weights`: those of each group, or else of the
+/// only entry. It gathers as a product does.
 ///
 /// # Safety
 /// The launch and the parameters must be the planner's for this variant.
 pub unsafe fn reorder<T: Copy, const M: u32, const N: u32>(params: &Params, weights: &WeightParams) {
     const { assert!(N == BLOCK_THREADS, "each thread takes a column") };
     launch_dependents();
-    let (corner, thread) = (params.scheduler.corner(block_idx_x().into()), thread_idx_x());
-    let c = Window::new(&params.epilogue.c, [params.m, params.n], corner);
-    let (x, [rows, cols]) = (Window::new(&params.a, [params.m, params.n], Coord { col: 0, ..corner }), c.clip(M, N));
+    let Some(BlockWork { tile: WorkTile { corner, .. }, end }) = BlockWork::find(params, block_idx_x().into()) else {
+        return;
+    };
+    let (c, thread) = (Window::new(&params.epilogue.c, [end, params.n], corner), thread_idx_x());
+    let (x, [rows, cols]) = (Window::new(&params.a, [end, params.n], Coord { col: 0, ..corner }), c.clip(M, N));
+    let first = if routing_config().has_groups() { corner.entry * weights.tiles.entry_rows.value() } else { 0 };
     wait_for_previous_kernel();
-    let col = col_at(weights, 0, corner.col + u64::from(thread), thread < cols) as u32;
+    let col = col_at(weights, first, corner.col + u64::from(thread), thread < cols) as u32;
+    let address = |row: u32| match is_mapped(0) {
+        true => x.at_row(gathered_row(&params.routing.gather, corner.row as u32 + row)).address::<T>(0, col),
+        false => x.address::<T>(row, col),
+    };
     let is_wanted = |row: usize| (row as u32) < rows && thread < cols;
-    let values: [T; 8] = core::array::from_fn(|row| global::load_if(is_wanted(row), x.address::<T>(row as u32, col)));
+    let values: [T; 8] = core::array::from_fn(|row| global::load_if(is_wanted(row), address(row as u32)));
     (0..M as usize).for_each(|row| global::store_if(is_wanted(row), c.address::<T>(row as u32, thread), values[row]));
 }

@@ -1,9 +1,10 @@
 //! Makes a case's call.
 
-use oxgemm::{Element, Error, Geam, Gemm, MatMut, OutputOf, Plan, Quantized, Scaled, f8e4m3, f8e5m2};
+use oxgemm::{Element, Error, Geam, Gemm, MatMut, MatRef, OutputOf, Plan, Quantized, Scaled, f8e4m3, f8e5m2};
 use oxgemm_core::{ElementType, Scalar};
 
 use crate::placement::Placed;
+use crate::routing::place_list;
 use crate::scaling::Scales;
 use crate::views::{Held, Holder};
 use crate::weights::Samples;
@@ -56,7 +57,19 @@ impl Case {
     ) -> Result<Plan, Error> {
         let (addend, bias) = (Held::new(holder, &placed[3], addend)?, Held::new(holder, &placed[4], bias)?);
         let [mut addends, mut biases] = [Vec::new(), Vec::new()];
-        let mut gemm = gemm.alpha(Scalar::from_c64(self.alpha)).precision(self.precision);
+        let mut lists = Vec::new();
+        let settings = [Gemm::groups, Gemm::gather, Gemm::scatter];
+        for ((list, setting), seed) in
+            self.lists().0.into_iter().zip(settings).zip([0, 2, 4].map(|bits| self.seed >> bits))
+        {
+            let Some((buffer, layout)) = list.map(|list| place_list(&list, seed)) else { continue };
+            lists.push((holder.upload(&buffer)?.0, layout, setting));
+        }
+        let mut gemm = self.routing.gate.into_iter().fold(gemm, Gemm::gated);
+        for (buffer, layout, setting) in &lists {
+            gemm = setting(gemm, MatRef::new(buffer, *layout)?);
+        }
+        gemm = gemm.alpha(Scalar::from_c64(self.alpha)).precision(self.precision);
         gemm = if self.fused.addend.is_some() { gemm.addend(addend.view(&mut addends)?) } else { gemm };
         gemm = if self.fused.bias.is_some() { gemm.bias(bias.view(&mut biases)?) } else { gemm };
         plan_and_run!(self, holder, T::Scalar, self.fused.activation.into_iter().fold(gemm, Gemm::activation))

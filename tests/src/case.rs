@@ -4,7 +4,7 @@ use oxgemm::{Precision, c64};
 use oxgemm_core::{ElementType, Scalar};
 
 use crate::placement::Placed;
-use crate::{Batching, Bias, Fused, Linear, Placement, Scaling};
+use crate::{Batching, Bias, Fused, Linear, Placement, Routing, Scaling};
 
 /// The builder that a case goes through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +58,7 @@ pub struct Case {
     /// What a product permits.
     pub precision: Precision,
     pub fused: Fused,
+    pub routing: Routing,
     /// The scales, which only 8-bit inputs have.
     pub scaling: Scaling,
     /// What takes B's place in a linear layer.
@@ -82,6 +83,7 @@ impl Case {
             given: [Given::Plain; 2],
             precision: Precision::Full,
             fused: Fused::default(),
+            routing: Routing::default(),
             scaling: Scaling::PER_ROW,
             weights: None,
             data: Data::Integers,
@@ -96,17 +98,19 @@ impl Case {
 
     /// The rows and columns of A, B and C.
     pub fn shapes(&self) -> [[usize; 2]; 3] {
-        let Self { m, n, k, .. } = *self;
-        if self.operation == Operation::Gemm { [[m, k], [k, n], [m, n]] } else { [[m, n]; 3] }
+        let Self { m, n, k, routing: Routing { gathers_from, spare_rows, gate, .. }, .. } = *self;
+        let c = [m + spare_rows.unwrap_or(0), if gate.is_some() { n / 2 } else { n }];
+        if self.operation == Operation::Gemm { [[gathers_from.unwrap_or(m), k], [k, n], c] } else { [[m, n]; 3] }
     }
 
     /// Where A, B, C, the addend and the bias lie. One that is not set is a single element.
     pub(crate) fn placed(&self) -> [Placed; 5] {
         let [a, b, c] = [0, 1, 2].map(|i| (self.placements[i], self.shapes()[i]));
         let addend = self.fused.addend.map(|placement| (placement, c.1));
-        let bias = self.fused.bias.map(|(bias, at)| (at, if bias == Bias::Row { [1, self.n] } else { [self.m, 1] }));
+        let bias = self.fused.bias.map(|(bias, at)| (at, if bias == Bias::Row { [1, self.n] } else { [c.1[0], 1] }));
         let unset = (Placement { batching: Batching::Shared, ..Placement::DENSE }, [1, 1]);
-        [a, b, c, addend.unwrap_or(unset), bias.unwrap_or(unset)].map(|(at, shape)| at.resolve(shape, self.batch))
+        let all = [a, b, c, addend.unwrap_or(unset), bias.unwrap_or(unset)];
+        std::array::from_fn(|operand| all[operand].0.resolve(all[operand].1, self.batch_of(operand)))
     }
 
     /// An entry's alpha and beta, as the input type sees them.

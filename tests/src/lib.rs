@@ -8,6 +8,7 @@ mod fused;
 mod oracle;
 mod placement;
 mod quantize;
+mod routing;
 mod scaling;
 pub mod strategies;
 mod target;
@@ -19,6 +20,7 @@ pub use crate::case::{Case, Data, Given, Operation};
 pub use crate::fused::{Bias, Fused, PostOp};
 pub use crate::placement::{Batching, Pitch, Placement};
 pub use crate::quantize::QuantizeCase;
+pub use crate::routing::{Routing, Spread};
 pub use crate::scaling::Scaling;
 pub use crate::target::Target;
 #[cfg(feature = "gpu")]

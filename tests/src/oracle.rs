@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use oxgemm::{Cpu, Element, Gemm, Layout, MatMut, MatRef, c64};
+use oxgemm::{Cpu, Element, Gate, Gemm, Layout, MatMut, MatRef, c64};
 use oxgemm_cpu::reference::Expected;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
@@ -20,59 +20,74 @@ pub fn in_tf32(values: &[c64]) -> Vec<c64> {
     values.iter().map(|value| f64::from(f32::from_bits(round((value.re as f32).to_bits()))).into()).collect()
 }
 
-/// Every element of C, from the elements of A, B, the old C, the addend and the bias. All go entry by entry and row by row.
-pub fn expected(case: &Case, [a, b, old, addend, bias]: &[Vec<c64>; 5]) -> Vec<Expected> {
-    let scalar = |operand: usize, i: usize| case.operand_scalars(i / (case.m * case.n))[operand];
-    let old_term = |i: usize| (scalar(2, i), Expected::element(old[i]));
+/// Every element of C that is written, from the elements of A, B, the old C, the addend and the bias. All go entry by
+/// entry and row by row.
+pub fn expected(case: &Case, [a, b, old, addend, bias]: &[Vec<c64>; 5]) -> Vec<Option<Expected>> {
+    let ([[a_rows, k], [_, n], [rows, cols]], lists) = (case.shapes(), case.lists());
     if case.operation != Operation::Gemm {
-        let terms =
-            |i: usize| [(scalar(0, i), Expected::element(a[i])), (scalar(1, i), Expected::element(b[i])), old_term(i)];
-        return (0..old.len()).map(|i| Expected::weighted(terms(i))).collect();
+        let terms = |i: usize| {
+            case.operand_scalars(i / (rows * cols)).into_iter().zip([a[i], b[i], old[i]].map(Expected::element))
+        };
+        return (0..old.len()).map(|i| Some(Expected::weighted(terms(i)))).collect();
     }
-    let Case { m, n, k, .. } = *case;
-    let dot = |i: usize| Expected::dot((0..k).map(|l| (a[i / n * k + l], b[(i / (m * n) * k + l) * n + i % n])));
-    let products: Vec<Expected> = if m * n * k <= MOST_NAIVE_WORK {
-        (0..old.len()).map(dot).collect()
-    } else {
-        let sizes = |values: &[c64]| values.iter().map(|value| value.norm()).collect::<Vec<f64>>();
-        let (values, magnitudes) = (multiply(case, a, b), multiply(case, &sizes(a), &sizes(b)));
-        let mut products: Vec<Expected> =
-            values.into_iter().zip(magnitudes).map(|(value, magnitude)| Expected { value, magnitude }).collect();
-        sample(case).into_iter().for_each(|i| products[i] = dot(i));
-        products
-    };
-    let epilogue = |(i, product): (usize, Expected)| {
-        let addend = case.fused.addend.map(|_| (scalar(3, i), Expected::element(addend[i])));
-        let bias =
-            case.fused.bias.map(|(shape, _)| bias[if shape == Bias::Row { i / (m * n) * n + i % n } else { i / n }]);
-        let terms = [(scalar(0, i), product), old_term(i)].into_iter().chain(addend);
-        let sum = Expected::weighted(terms.chain(bias.map(|bias| (c64::ONE, Expected::element(bias)))));
-        case.fused.activation.map_or(sum, |activation| sum.activated(activation))
-    };
-    products.into_iter().enumerate().map(epilogue).collect()
+    let mut c = vec![None; old.len()];
+    for entry in 0..case.entries_of(1) {
+        // With groups, A and C have one entry.
+        let (own, [alpha, _, of_old, of_addend, _]) = (entry % case.entries_of(2), case.operand_scalars(entry));
+        let routes = Vec::from_iter(lists.rows_in(entry, case.m).map(|row| lists.route(row)));
+        let gathered = Vec::from_iter(routes.iter().flat_map(|[row, _]| &a[(own * a_rows + row) * k..][..k]).copied());
+        let products = product(&gathered, &b[entry * k * n..][..k * n], [routes.len(), n, k], case.seed);
+        for (line, &[_, row]) in routes.iter().enumerate() {
+            let first = (own * rows + row) * cols;
+            let sum = |col: usize| {
+                let old = case.routing.gate.is_none().then(|| (of_old, Expected::element(old[first + col])));
+                let addend = case.fused.addend.map(|_| (of_addend, Expected::element(addend[first + col])));
+                let place = |shape| if shape == Bias::Row { entry * n + col } else { entry * rows + row };
+                let bias = case.fused.bias.map(|(shape, _)| (c64::ONE, Expected::element(bias[place(shape)])));
+                Expected::weighted([Some((alpha, products[line * n + col])), old, addend, bias].into_iter().flatten())
+            };
+            for col in 0..cols {
+                c[first + col] = Some(match (case.routing.gate, case.fused.activation) {
+                    (None, None) => sum(col),
+                    (None, Some(activation)) => sum(col).activated(activation),
+                    (Some(Gate::Halves), activation) => sum(col).gated(sum(cols + col), activation),
+                    (Some(_), activation) => sum(2 * col).gated(sum(2 * col + 1), activation),
+                });
+            }
+        }
+    }
+    c
 }
 
-/// Positions in C: each entry's corners, and random ones on each of its edges and anywhere in it.
-fn sample(case: &Case) -> BTreeSet<usize> {
-    let (m, n, mut rng) = (case.m, case.n, SmallRng::seed_from_u64(case.seed));
-    let mut positions = BTreeSet::new();
-    for entry in 0..case.batch.iter().product() {
-        for draw in 0..1024 {
-            let (row, col) = (rng.random_range(0..m), rng.random_range(0..n));
-            let (rows, cols): (&[_], &[_]) =
-                if draw < 64 { (&[row, 0, m - 1], &[col, 0, n - 1]) } else { (&[row], &[col]) };
-            positions.extend(rows.iter().flat_map(|row| cols.iter().map(move |col| (entry * m + row) * n + col)));
-        }
+/// `A·B` of one entry.
+fn product(a: &[c64], b: &[c64], lens @ [m, n, k]: [usize; 3], seed: u64) -> Vec<Expected> {
+    let dot = |i: usize| Expected::dot((0..k).map(|l| (a[i / n * k + l], b[l * n + i % n])));
+    if m * n * k <= MOST_NAIVE_WORK {
+        return (0..m * n).map(dot).collect();
+    }
+    let sizes = |values: &[c64]| values.iter().map(|value| value.norm()).collect::<Vec<f64>>();
+    let (values, magnitudes) = (multiply(lens, a, b), multiply(lens, &sizes(a), &sizes(b)));
+    let mut products: Vec<Expected> =
+        values.into_iter().zip(magnitudes).map(|(value, magnitude)| Expected { value, magnitude }).collect();
+    sample([m, n], seed).into_iter().for_each(|i| products[i] = dot(i));
+    products
+}
+
+/// Positions in a matrix: its corners, and random ones on each of its edges and anywhere in it.
+fn sample([m, n]: [usize; 2], seed: u64) -> BTreeSet<usize> {
+    let (mut rng, mut positions) = (SmallRng::seed_from_u64(seed), BTreeSet::new());
+    for draw in 0..1024 {
+        let (row, col) = (rng.random_range(0..m), rng.random_range(0..n));
+        let (rows, cols): (&[_], &[_]) =
+            if draw < 64 { (&[row, 0, m - 1], &[col, 0, n - 1]) } else { (&[row], &[col]) };
+        positions.extend(rows.iter().flat_map(|row| cols.iter().map(move |col| row * n + col)));
     }
     positions
 }
 
-fn multiply<T: Element>(case: &Case, a: &[T], b: &[T]) -> Vec<T> {
-    let entries = case.batch.iter().product();
-    let [a_at, b_at, c_at] =
-        case.shapes().map(|[rows, cols]| Layout::row_major(rows, cols).batch(entries, (rows * cols) as isize));
-    let mut c = vec![T::default(); entries * case.m * case.n];
-    let (a, b) = (MatRef::new(a, a_at).unwrap(), MatRef::new(b, b_at).unwrap());
-    Gemm::new(a, b, MatMut::new(&mut c, c_at).unwrap()).run(&Cpu::new()).unwrap();
+fn multiply<T: Element>([m, n, k]: [usize; 3], a: &[T], b: &[T]) -> Vec<T> {
+    let mut c = vec![T::default(); m * n];
+    let (a, b) = (MatRef::new(a, Layout::row_major(m, k)).unwrap(), MatRef::new(b, Layout::row_major(k, n)).unwrap());
+    Gemm::new(a, b, MatMut::new(&mut c, Layout::row_major(m, n)).unwrap()).run(&Cpu::new()).unwrap();
     c
 }

@@ -63,8 +63,8 @@ impl Case {
     pub(crate) fn scale(&self, input: usize, values: &mut [c64]) -> Scales {
         let (element, [rows, cols], block) =
             (self.input_types()[input], self.shapes()[input], self.scaling.blocks[input]);
-        let (shape, entries) = ([rows.div_ceil(block[0]), cols.div_ceil(block[1])], self.batch.iter().product());
-        let placed = self.scaling.placements[input].resolve(shape, self.batch);
+        let (shape, entries) = ([rows.div_ceil(block[0]), cols.div_ceil(block[1])], self.entries_of(input));
+        let placed = self.scaling.placements[input].resolve(shape, self.batch_of(input));
         if !element.is_quantized() {
             return Scales { placed, buffer: Vec::new() };
         }

@@ -1,6 +1,6 @@
 //! Random cases.
 
-use oxgemm::{Precision, Rounding, c64};
+use oxgemm::{Activation, Gate, Precision, Rounding, c64};
 use oxgemm_core::ElementType;
 use oxgemm_core::epilogue::ACTIVATIONS;
 use oxgemm_core::weights::Format;
@@ -9,7 +9,8 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use crate::{
-    Batching, Bias, Case, Data, Fused, Given, GroupList, Linear, Operation, Pitch, Placement, QuantizeCase, Scaling,
+    Batching, Bias, Case, Data, Fused, Given, GroupList, Linear, Operation, Pitch, Placement, QuantizeCase, Routing,
+    Scaling, Spread,
 };
 
 /// How inputs may lie in memory.
@@ -154,6 +155,7 @@ impl Space {
                             given,
                             precision: self.precision,
                             fused: Fused::default(),
+                            routing: Routing::default(),
                             scaling,
                             weights: None,
                             data,
@@ -174,9 +176,21 @@ impl Space {
         let bias = option::of((select(vec![Bias::Row, Bias::Column]), placement(true)));
         let rounding =
             prop_oneof![Just(Rounding::Nearest), any::<u64>().prop_map(|seed| Rounding::Stochastic { seed })];
-        (self.cases(), option::of(placement(true)), bias, option::of(select(&ACTIVATIONS[..])), rounding).prop_map(
+        (self.cases(), option::of(placement(true)), bias, option::of(select(plain_activations())), rounding).prop_map(
             |(case, addend, bias, activation, rounding)| with(case, Fused { addend, bias, activation, rounding }),
         )
+    }
+
+    /// The cases, each with any lists, any gate, and any of the fused settings.
+    pub fn routed_cases(self) -> impl Strategy<Value = Case> {
+        let gate = option::of(select(vec![Gate::Halves, Gate::Interleaved]));
+        (self.fused_cases(), [option::weighted(0.7, Just(())), option::of(Just(())), option::of(Just(()))], gate)
+            .prop_flat_map(|(mut case, [groups, gather, scatter], gate)| {
+                if gate.is_some() && case.seed.is_multiple_of(3) && case.fused.activation.is_some() {
+                    case.fused.activation = Some(Activation::SwigluClamped);
+                }
+                routed(case, [groups, gather, scatter].map(|list| list.is_some()), gate)
+            })
     }
 
     /// The cases with these `types` and the settings of `like`, placed in any way.
@@ -195,6 +209,21 @@ impl Space {
             with(Case { types, beta, given, ..case }, Fused { addend, bias, ..like })
         })
     }
+}
+
+/// The activations that need no gate.
+pub fn plain_activations() -> Vec<Activation> {
+    ACTIVATIONS.into_iter().filter(|&activation| activation != Activation::SwigluClamped).collect()
+}
+
+/// `case` with any `gate`, and with or without groups, a gather and a scatter, whatever those hold.
+pub fn routed(case: Case, [groups, gathers, scatters]: [bool; 3], gate: Option<Gate>) -> impl Strategy<Value = Case> {
+    let spread = select(vec![Spread::Random, Spread::Random, Spread::Short, Spread::Skewed]);
+    (spread, 1..=case.m + 9, select(vec![0, 0, 1, 20])).prop_map(move |(spread, rows, spare)| {
+        let (groups, gathers_from, spare_rows) =
+            (groups.then_some(spread), gathers.then_some(rows), scatters.then_some(spare));
+        case.clone().routed(Routing { groups, gathers_from, spare_rows, gate, is_invalid: false })
+    })
 }
 
 /// Calls of `Quantize` on matrices of at `most` so many rows and columns, with any types, blocks and strides.

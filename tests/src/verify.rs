@@ -135,8 +135,12 @@ fn fill<T: Element>(
 /// Whether `found` may stand at that entry, row and column. Where the sums are exact, so is their stochastic rounding.
 /// Otherwise they may have the errors of `depth` terms.
 fn is_right<O: Element>(case: &Case, found: O, expected: Expected, place: [usize; 3], depth: usize) -> bool {
-    let is_exact = case.data == Data::Integers && matches!(case.fused.activation, None | Some(Activation::Relu));
+    let is_exact = case.data == Data::Integers
+        && matches!(case.fused.activation, None | Some(Activation::Relu))
+        && case.routing.gate.is_none();
     match case.fused.rounding {
+        // A gate's product can overflow.
+        _ if to_c64(found).re.is_infinite() && !is_exact => found == from_c64(expected.value * 1.01),
         Rounding::Stochastic { seed } if O::ELEMENT_TYPE.is_half() && is_exact => {
             let counter = RngCounter::new(seed).skip(place.map(|index| index as u64)).first;
             let rounded = round_stochastically(expected.value.re as f32, O::ELEMENT_TYPE, counter);
@@ -155,7 +159,7 @@ fn verify_as<T: Element, O: OutputOf<T>>(
     run: impl FnOnce(Buffers<'_, T, O>) -> Result<Plan, Error>,
 ) -> Result<String, String> {
     let entries: usize = case.batch.iter().product();
-    let placed = case.placed();
+    let (placed, lists) = (case.placed(), case.lists());
     let mut rng = SmallRng::seed_from_u64(case.seed);
     let mut part = |operand: usize| match case.data {
         Data::Integers => f64::from(rng.random_range(-3..=3)),
@@ -170,24 +174,36 @@ fn verify_as<T: Element, O: OutputOf<T>>(
     };
     // An operand whose scalar is zero must not be read, so it holds NaN.
     let is_unread = |operand: usize, entry: usize| case.operand_scalars(entry)[operand] == c64::ZERO;
+    let is_idle = |entry: usize| case.routing.groups.is_some() && lists.rows_in(entry, case.m).is_empty();
     let is_never_read = [0, 1, 2, 3, 4].map(|operand| (0..entries.min(5)).all(|entry| is_unread(operand, entry)));
     let mut value = |operand: usize, entry: usize| {
-        let is_own = placed[operand].keeps_entries_apart;
-        if is_never_read[operand] || (is_own && is_unread(operand, entry)) {
+        let is_own = placed[operand].keeps_entries_apart && case.entries_of(operand) == entries;
+        if is_never_read[operand] || (is_own && (is_unread(operand, entry) || is_idle(entry))) {
             POISON
         } else {
             c64::new(part(operand), part(operand))
         }
     };
-    let (a, mut a_values) = fill::<T>(&placed[0], entries, POISON, |entry| value(0, entry));
-    let (b, mut b_values) = fill::<T>(&placed[1], entries, POISON, |entry| value(1, entry));
-    let (mut c, old_values) = fill::<O>(&placed[2], entries, GUARD, |entry| value(2, entry));
-    let (addend, addend_values) = fill::<O>(&placed[3], entries, POISON, |entry| value(3, entry));
-    let (bias, bias_values) = fill::<O>(&placed[4], entries, POISON, |entry| value(4, entry));
+    let (a, mut a_values) = fill::<T>(&placed[0], case.entries_of(0), POISON, |entry| value(0, entry));
+    let (b, mut b_values) = fill::<T>(&placed[1], case.entries_of(1), POISON, |entry| value(1, entry));
+    let (mut c, old_values) = fill::<O>(&placed[2], case.entries_of(2), GUARD, |entry| value(2, entry));
+    let (addend, addend_values) = fill::<O>(&placed[3], case.entries_of(3), POISON, |entry| value(3, entry));
+    let (bias, bias_values) = fill::<O>(&placed[4], case.entries_of(4), POISON, |entry| value(4, entry));
 
     let scales = &[case.scale(0, &mut a_values), case.scale(1, &mut b_values)];
 
     let weights = case.sample_weights(&mut b_values);
+    // A NaN in a row that must stay as it is would hide one that is written there.
+    let [.., [m, n]] = case.shapes();
+    let mut is_written = vec![case.routing.is_invalid; m];
+    for row in (0..entries).flat_map(|entry| lists.rows_in(entry, case.m)).take_while(|_| !case.routing.is_invalid) {
+        is_written[lists.route(row)[1]] = true;
+    }
+    for (position, index) in placed[2].indices(case.entries_of(2)).enumerate() {
+        if !is_written[position / n % m] {
+            c[index] = from_c64(GUARD);
+        }
+    }
     let buffers = Buffers {
         placed: &placed,
         inputs: [&a, &b],
@@ -211,15 +227,15 @@ fn verify_as<T: Element, O: OutputOf<T>>(
     }
     let [a_values, b_values] =
         [a_values, b_values].map(|values| if rounds { oracle::in_tf32(&values) } else { values });
-    let expected = oracle::expected(case, &[a_values, b_values, old_values, addend_values, bias_values]);
-    for (position, (index, expected)) in placed[2].indices(entries).zip(expected).enumerate() {
+    let values = [a_values, b_values, old_values, addend_values, bias_values];
+    let mut expected = (!case.routing.is_invalid).then(|| oracle::expected(case, &values).into_iter());
+    for (position, index) in placed[2].indices(case.entries_of(2)).enumerate() {
         let found = std::mem::replace(&mut c[index], guard);
-        let (entry, row, col) = (position / case.n / case.m, position / case.n % case.m, position % case.n);
-        if !is_right(case, found, expected, [entry, row, col], depth) {
-            return Err(format!(
-                "entry {entry} has {found:?} at ({row}, {col}), not {}, after: {plan}",
-                expected.value
-            ));
+        let Some(expected) = expected.as_mut().and_then(Iterator::next) else { continue };
+        let place @ [entry, row, col] = [position / n / m, position / n % m, position % n];
+        if !expected.map_or(found == guard, |expected| is_right(case, found, expected, place, depth)) {
+            let wanted = expected.map_or(GUARD, |expected| expected.value);
+            return Err(format!("entry {entry} has {found:?} at ({row}, {col}), not {wanted}, after: {plan}"));
         }
     }
     match c.iter().position(|element| *element != guard) {

@@ -20,10 +20,11 @@ const SCRIPT: &str = "xtask/run-bundle.sh";
 const LINKED: &str = "target/linking/out";
 
 /// Each executable's target name, which it keeps in the bundle, and the flag that selects it.
-const EXECUTABLES: [(&str, &str); 10] = [
+const EXECUTABLES: [(&str, &str); 11] = [
     ("suite", "--test"),
     ("stress", "--test"),
     ("quickstart", "--example"),
+    ("expert_layer", "--example"),
     ("mlp_graph", "--example"),
     ("with_cudarc", "--example"),
     ("compare", "--bin"),

@@ -1,13 +1,11 @@
-//! The committed PTX: one gzip file for each module.
+//! The committed PTX: one LZMA file for each module.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use flate2::Compression;
-use flate2::read::GzDecoder;
-use flate2::write::GzEncoder;
+use lzma_rust2::{LzmaOptions, LzmaReader, LzmaWriter};
 
 /// Where the host crate embeds them from.
 pub const FOLDER: &str = "host/ptx";
@@ -15,18 +13,19 @@ pub const FOLDER: &str = "host/ptx";
 const MOST_BYTES: u64 = 6_000_000;
 
 fn path(folder: &Path, name: &str) -> PathBuf {
-    folder.join(format!("{name}.ptx.gz"))
+    folder.join(format!("{name}.ptx.lzma"))
 }
 
 fn read(path: &Path) -> io::Result<String> {
-    io::read_to_string(GzDecoder::new(File::open(path)?))
+    io::read_to_string(LzmaReader::new_mem_limit(&fs::read(path)?[..], u32::MAX, None)?)
 }
 
-/// The header has no name, time or operating system, so one text gives one file.
-fn write(path: &Path, text: &str) -> io::Result<()> {
-    let mut encoder = GzEncoder::new(File::create(path)?, Compression::best());
-    encoder.write_all(text.as_bytes())?;
-    encoder.finish().map(drop)
+/// The header has no name or time, so one text gives one file.
+fn compressed(text: &str) -> io::Result<Vec<u8>> {
+    let options = LzmaOptions { dict_size: 1 << 20, ..LzmaOptions::with_preset(6) };
+    let mut writer = LzmaWriter::new_use_header(Vec::new(), &options, Some(text.len() as u64))?;
+    writer.write_all(text.as_bytes())?;
+    writer.finish()
 }
 
 /// Prints a module.
@@ -40,7 +39,7 @@ pub fn print(name: &str) -> Result<()> {
 
 /// Makes `folder` hold just `modules`, each a name and a text, or with `check` fails if it does not. Returns its bytes.
 ///
-/// Inflated texts are compared, so another version of the compressor neither fails the check nor rewrites a file.
+/// Decompressed texts are compared, so another version of the compressor neither fails the check nor rewrites a file.
 pub fn update(folder: &Path, modules: &[(&str, String)], check: bool) -> Result<u64> {
     let stale = |path: &Path| format!("{} is stale: run `cargo xtask ptx` and commit the result", path.display());
     fs::create_dir_all(folder)?;
@@ -56,7 +55,7 @@ pub fn update(folder: &Path, modules: &[(&str, String)], check: bool) -> Result<
         let path = path(folder, name);
         if read(&path).ok().as_ref() != Some(text) {
             ensure!(!check, stale(&path));
-            write(&path, text)?;
+            fs::write(&path, compressed(text)?)?;
         }
         bytes += fs::metadata(path)?.len();
     }
@@ -72,17 +71,18 @@ mod tests {
     fn only_a_changed_text_is_stale_or_rewritten() {
         let temporary = tempfile::tempdir().unwrap();
         let folder = temporary.path();
-        // Stored, not deflated: the same text as another compressor might write it.
-        let mut encoder = GzEncoder::new(Vec::new(), Compression::none());
-        encoder.write_all(b"ret;").unwrap();
-        let stored = encoder.finish().unwrap();
+        // The same text as another compressor might write it.
+        let options = LzmaOptions::with_preset(0);
+        let mut writer = LzmaWriter::new_use_header(Vec::new(), &options, None).unwrap();
+        writer.write_all(b"ret;").unwrap();
+        let stored = writer.finish().unwrap();
         fs::write(path(folder, "kept"), &stored).unwrap();
 
         let mut modules = vec![("kept", "ret;".to_owned())];
         assert_eq!(update(folder, &modules, true).unwrap(), stored.len() as u64);
         for text in ["trap;", "exit;"] {
             modules = vec![modules[0].clone(), ("changed", text.to_owned())];
-            assert!(update(folder, &modules, true).unwrap_err().to_string().contains("changed.ptx.gz is stale"));
+            assert!(update(folder, &modules, true).unwrap_err().to_string().contains("changed.ptx.lzma is stale"));
             update(folder, &modules, false).unwrap();
             assert_eq!(read(&path(folder, "changed")).unwrap(), text);
         }

@@ -89,7 +89,7 @@ pub fn generate(check: bool) -> Result<()> {
     ensure!(reports.iter().all(Result::is_ok), "ptxas refused some kernels; they are in {WORK}");
     modules.push(("functions", library));
     let bytes = committed::update(Path::new(committed::FOLDER), &modules, check)?;
-    let inflated: usize = modules.iter().map(|(_, text)| text.len()).sum();
-    println!("{} kernels, {inflated} bytes of PTX, {bytes} compressed", VARIANTS.len());
+    let plain: usize = modules.iter().map(|(_, text)| text.len()).sum();
+    println!("{} kernels, {plain} bytes of PTX, {bytes} compressed", VARIANTS.len());
     Ok(())
 }

@@ -6,7 +6,8 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use oxgemm_core::ElementType::{Bf16, F8E4M3, I8};
-use oxgemm_core::kernel::{Access, EpilogueConfig, Family, InputConfig, Sm90, Target, Variant};
+use oxgemm_core::epilogue::Gate;
+use oxgemm_core::kernel::{Access, EpilogueConfig, Family, InputConfig, RoutingConfig, Sm90, Target, Variant};
 use oxgemm_core::ptx::{Arch, KernelKey, specialise};
 use oxgemm_core::weights::{Format, StoredWeights, TileFormat, Tiles};
 use oxgemm_core::{ElementType, Types};
@@ -128,6 +129,28 @@ fn configs_for_weights(
     configs
 }
 
+/// The same for routed products. They have every list, and the gate that loaders must know of.
+fn routed_configs(variant: &Variant, input: ElementType) -> Vec<(&'static str, InputConfig, EpilogueConfig)> {
+    let (_, inputs, _) = configs(variant, input)[0];
+    let output = if input.is_quantized() { Bf16 } else { input };
+    let (plain, gate) = (EpilogueConfig::plain(output), Some(Gate::Halves).filter(|_| !input.is_complex()));
+    let (gated, in_chunks) = (plain.with_gate(gate).activated(output), plain.stored_by(Access::Chunks));
+    match variant.family {
+        Family::Reorder => vec![(".routed", inputs, plain)],
+        _ if !variant.takes_routed() => Vec::new(),
+        Family::Sm90 if variant.has_weights() => vec![(".routed", inputs, in_chunks), (".gated", inputs, gated)],
+        Family::Sm90 => {
+            let scaled = |inputs: InputConfig| inputs.scaled(false, input.is_quantized(), input.is_quantized());
+            vec![
+                (".routed", inputs, in_chunks),
+                (".gated", scaled(inputs), gated.stored_by(Access::Chunks)),
+                (".swapped.gated", scaled(InputConfig::sm90(true, [true; 2])), gated),
+            ]
+        }
+        _ => vec![(".routed", inputs, gated)],
+    }
+}
+
 /// Assembles `module` with the `library` of functions in `folder`, where it stays for `nvdisasm`, and returns a line about it.
 ///
 /// Of its configurations for each GPU, it takes one in every `step`.
@@ -140,14 +163,15 @@ pub fn check(variant: &Variant, module: &str, library: &str, folder: &Path, step
     // `bf16` takes every edit that `f16` does, and some more instructions.
     let input = if variant.types.a.is_half() { Bf16 } else { variant.types.a };
     let mut line = format!("{:<22}{:>7} bytes, registers:", variant.name, module.len());
-    let configs = configs(variant, input).into_iter();
+    let routed = routed_configs(variant, input).into_iter().map(|config| (config, RoutingConfig::ALL));
+    let configs = configs(variant, input).into_iter().map(|config| (config, RoutingConfig::default())).chain(routed);
     let builds = configs.flat_map(|config| archs.iter().map(move |&arch| (arch, config)));
-    for (arch, (suffix, inputs, epilogue)) in
-        builds.filter(|(arch, config)| *arch == Arch::Sm90 || !config.1.shares_k()).step_by(step)
+    for (arch, ((suffix, inputs, epilogue), routing)) in
+        builds.filter(|(arch, (config, _))| *arch == Arch::Sm90 || !config.1.shares_k()).step_by(step)
     {
         let gpu = arch.name(&variant.target);
         let types = Types::of(if input.is_quantized() && !inputs.are_integers() { F8E4M3 } else { input });
-        let text = specialise(variant, module, library, KernelKey { types, arch, inputs, epilogue })
+        let text = specialise(variant, module, library, KernelKey { types, arch, inputs, epilogue, routing })
             .map_err(|why| anyhow!("{} for {gpu}{suffix}: {why}", variant.name))?;
         if arch == Arch::Sm90 {
             pdl::check(variant.family, &text).with_context(|| format!("{}{suffix}", variant.name))?;
@@ -164,6 +188,7 @@ pub fn check(variant: &Variant, module: &str, library: &str, folder: &Path, step
         // `Imma`'s widest tile is just short of registers where it both widens FP8 and scales each step.
         // So are some for weights, where those take two multiply-adds each.
         let may_spill = epilogue.is_fused()
+            || routing != RoutingConfig::default()
             || (variant.family == Family::Imma && inputs.scales_each_step())
             || (inputs.has_tiles() && !inputs.is_folded());
         let most_stack = if may_spill { FUSED_STACK_BYTES } else { 0 };

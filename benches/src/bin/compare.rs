@@ -18,16 +18,19 @@ use oxgemm_core::{ElementType, with_types};
 /// Every result is checked first. The CPU's Rust peers need feature `cpu-peers`.
 #[derive(Parser)]
 struct Options {
-    /// The classes to run: those of the list, `tokens`, `w-tokens`, `sizes`, `accuracy` or `accuracy-scaled` [default: the whole list]
+    /// The classes to run: those of the list, `grouped`, `grouped-w4`, `gated`, `sparse`, `skewed`, `cpu-grouped`, `tokens`, `w-tokens`, `sizes`, `accuracy` or `accuracy-scaled` [default: the whole list]
     classes: Vec<String>,
     /// A list with the columns of benches/shapes.csv, to use in its place
     #[arg(long)]
     shapes: Option<PathBuf>,
+    /// Routes those shapes in this way
+    #[arg(long, requires = "shapes")]
+    routing: Option<shapes::Routing>,
     /// Only the rows of these types, such as f16,bf16 [default: all]
     #[arg(long, value_delimiter = ',')]
     types: Vec<String>,
     /// Draws so many fresh shapes of each class: llm, layers, wild, update, narrow, deep, speech, random, round, any,
-    /// square, fp8, fp8-decode, int8, scaled, decode, w4-decode, w8-decode, w-prefill or linear
+    /// square, fp8, fp8-decode, int8, scaled, decode, w4-decode, w8-decode, w-prefill, linear, grouped, grouped-w4 or gated
     #[arg(long, value_name = "COUNT", requires = "classes", conflicts_with = "shapes")]
     draw: Option<usize>,
     /// Gives another draw
@@ -54,7 +57,8 @@ struct Options {
     /// Times PyTorch too, through `python3`, and takes the faster peer. It is the only peer for 8-bit inputs
     #[arg(long)]
     torch: bool,
-    /// Also shows the ratio with a plan forced, as [KERNEL][:CLUSTER[:PARTS[:swapped]]], such as hopper_128x192:1x1x2:4
+    /// Also shows the ratio with a plan forced, as [KERNEL][:CLUSTER[:PARTS[:swapped]]], such as hopper_128x192:1x1x2:4. Routed
+    /// shapes also take `gather`, `scatter` and `interleaved`
     #[arg(long = "try", value_name = "TRIALS", value_delimiter = ',')]
     overrides: Vec<String>,
     /// Plans and loads our kernels as this GPU would: t4, a100, rtx4090, h100, h200, b200 or rtx5090
@@ -92,6 +96,10 @@ impl Options {
         ensure!(
             is_linear || shape.format().is_none(),
             "weights are timed on the GPU, with a C like X and no other option"
+        );
+        ensure!(
+            shape.routing.is_none() || (self.beta == 0.0 && !self.fused && !self.errors && self.output.is_none()),
+            "routed products are timed with no other option"
         );
         Ok([input, output])
     }
@@ -163,6 +171,9 @@ impl Devices {
         let ([input, output], beta, rounds) = (options.types(shape)?, options.beta, usize::from(options.rounds));
         if let Some(bench) = self.cpu.as_ref().filter(|_| shape.is_for_cpu()) {
             self.descriptions.push(bench.describe());
+            if shape.routing.is_some() {
+                return oxgemm_benches::cpu::measure_grouped(bench, shape, rounds);
+            }
             return with_types!(input, output, oxgemm_benches::cpu::measure(bench, shape, beta, rounds));
         }
         #[cfg(not(feature = "gpu"))]
@@ -172,6 +183,9 @@ impl Devices {
             let bench = self.gpu.take().map_or_else(|| options.open_gpu(), Ok)?;
             let bench = self.gpu.insert(bench);
             self.descriptions.push(bench.describe()?);
+            if let Some(routing) = shape.routing {
+                return oxgemm_benches::gpu::measure_routed(bench, shape, routing, rounds);
+            }
             if shape.format().is_some() {
                 return oxgemm_benches::gpu::measure_linear(bench, shape, rounds);
             }
@@ -198,8 +212,10 @@ fn main() -> Result<()> {
         None => shapes::select(&csv, &options.classes)?,
     };
     shapes.retain(|shape| options.types.is_empty() || options.types.contains(&shape.type_name()));
+    shapes.iter_mut().for_each(|shape| shape.routing = shape.routing.or(options.routing));
     ensure!(!shapes.is_empty(), "no shape is of those classes and types");
     if let Some(path) = &options.list {
+        ensure!(shapes.iter().all(|shape| shape.routing.is_none()), "the tuner takes no routed products");
         return shapes::save(&shapes, path).with_context(|| format!("cannot write {}", path.display()));
     }
     if options.errors {

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "cpu-peers")]
 mod crates;
+mod grouped;
 mod openblas;
 mod peak;
 mod peer;
@@ -14,6 +15,7 @@ use anyhow::{Context, Result};
 use oxgemm::{Cpu, Element, Geam, Gemm, Layout, MatMut, MatRef, OutputOf, f16};
 use oxgemm_core::ElementType;
 
+pub use self::grouped::measure_grouped;
 use self::openblas::OpenBlas;
 use self::peer::{Call, Peer};
 use crate::median;
@@ -95,7 +97,12 @@ impl<'a> Candidate<'a> {
         let mut c = workload.old.clone();
         run(&mut c, 1)?;
         workload.verify(&c, rounds).with_context(|| format!("{name} is wrong"))?;
-        let mut own = Self { name, run: Box::new(move |calls| run(&mut c, calls)), calls: 1, samples: Vec::new() };
+        Self::checked(name, move |calls| run(&mut c, calls))
+    }
+
+    /// The same for a `run` whose result has been checked.
+    fn checked(name: &'static str, run: impl FnMut(usize) -> Result<()> + 'a) -> Result<Self> {
+        let mut own = Self { name, run: Box::new(run), calls: 1, samples: Vec::new() };
         while own.time()? * (own.calls as f64) < ROUND_SECONDS / 2.0 {
             own.calls *= 3;
         }
@@ -172,7 +179,13 @@ pub fn measure<T: Element, O: OutputOf<T>>(bench: &Bench, shape: &BenchShape, be
         peers(bench, &alike)?
     };
     candidates.push(Candidate::new("oxgemm", &workload, Rounds::Once, ours)?);
+    let row = take_turns(bench, shape, candidates, rounds)?;
+    let peak = row.peak.map(|peak| peak * 4.0 / align_of::<T::Scalar>() as f64);
+    Ok(Row { operations: workload.operations(), bytes: workload.bytes() as f64, peak, ..row })
+}
 
+/// The times of some `candidates`, of which ours is the last, and the peak in `f32`. The row counts no work.
+fn take_turns(bench: &Bench, shape: &BenchShape, mut candidates: Vec<Candidate<'_>>, rounds: usize) -> Result<Row> {
     let mut peak: f64 = 0.0;
     for round in 0..rounds {
         // One that is far behind cannot be the fastest peer.
@@ -199,12 +212,12 @@ pub fn measure<T: Element, O: OutputOf<T>>(bench: &Bench, shape: &BenchShape, be
     let (_, ours) = times.pop().context("oxgemm was not timed")?;
     Ok(Row {
         shape: shape.clone(),
-        operations: workload.operations(),
-        bytes: workload.bytes() as f64,
+        operations: 0.0,
+        bytes: 0.0,
         ours,
         peer: times.into_iter().min_by(|one, other| one.1.total_cmp(&other.1)),
         streaming: None,
-        peak: Some(peak * 4.0 / align_of::<T::Scalar>() as f64),
+        peak: Some(peak),
         overrides: Vec::new(),
     })
 }

@@ -18,12 +18,12 @@ use crate::workload::{Workload, exact};
 /// The rows and the columns of C that are checked.
 const SAMPLES: usize = 14;
 
-fn sample(format: Format, [n, k]: [usize; 2]) -> Result<SampleWeights> {
+pub fn sample(format: Format, [n, k]: [usize; 2]) -> Result<SampleWeights> {
     Ok(SampleWeights::new(format, [n, k], [128, format.usual_group(k as u64) as usize], false, 2)?)
 }
 
 /// So many places, spread over a `len`.
-fn spread(len: usize) -> [usize; SAMPLES] {
+pub fn spread(len: usize) -> [usize; SAMPLES] {
     std::array::from_fn(|sample| (len - 1) * sample / (SAMPLES - 1))
 }
 

@@ -3,6 +3,7 @@
 mod cublas;
 mod cublas_lt;
 mod linear;
+mod routed;
 mod scaled;
 mod torch;
 
@@ -19,6 +20,7 @@ use oxgemm_core::kernel::VARIANTS;
 use self::cublas::Cublas;
 use self::cublas_lt::CublasLt;
 pub use self::linear::{measure_linear, pack_table};
+pub use self::routed::measure_routed;
 pub use self::scaled::{measure_scaled, quantize_table, scaled_errors};
 use self::torch::Torch;
 use crate::shapes::{BenchShape, Operation};

@@ -36,6 +36,12 @@ impl Torch {
         Ok(self.answers.next().context("PyTorch failed")??.parse()?)
     }
 
+    /// The same for a grouped product, whose calls take each list of `ends` in turn.
+    pub fn measure_grouped(&mut self, shape: &BenchShape, ends: &[Vec<u32>], rounds: usize) -> Result<f64> {
+        writeln!(self.questions, "grouped,{},{rounds},{ends:?}", shape.columns().join(","))?;
+        Ok(self.answers.next().context("PyTorch failed")??.parse()?)
+    }
+
     /// The C of an 8-bit product, in `f32`. The `numbers` are the values and the scales of A, and then those of Bᵀ.
     pub fn multiply(&mut self, shape: &BenchShape, numbers: impl Iterator<Item = f32>) -> Result<Vec<f32>> {
         let file = tempfile::NamedTempFile::new()?;

@@ -43,7 +43,12 @@ activations! {
     GeluTanh,
     /// `x/(1 + e⁻ˣ)`.
     Silu,
+    /// gpt-oss's gate, which needs `.gated()`: `g/(1 + e^(−1.702·g))·(u + 1)`, where `g` is the gate but at most 7, and
+    /// `u` the up projection, clamped to ±7.
+    SwigluClamped,
 }
+
+pub(super) const CLAMP_LIMIT: f64 = 7.0;
 
 /// `f32` or `f64`. Each polynomial is a Chebyshev interpolant that is good to the last bit, highest power first.
 pub trait Real: Scalar + PartialOrd + Sub<Output = Self> + Div<Output = Self> + Neg<Output = Self> {
@@ -165,5 +170,9 @@ pub fn activate<R: Real, E: Elementary<R>>(activation: Activation, x: R) -> R {
             E::divide(x, of(1.0) + E::exp2(x * of(SCALE).plus_product::<E::Fused>(x * x, of(0.044715 * SCALE))))
         }
         Activation::Silu => E::divide(x, of(1.0) + E::exp2(x * of(-LOG2_E))),
+        Activation::SwigluClamped => {
+            let x = if x > of(CLAMP_LIMIT) { of(CLAMP_LIMIT) } else { x };
+            E::divide(x, of(1.0) + E::exp2(x * of(-1.702 * LOG2_E)))
+        }
     }
 }

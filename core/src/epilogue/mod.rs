@@ -2,12 +2,14 @@
 
 mod activation;
 mod axpby;
+mod gate;
 mod post_ops;
 mod quantize;
 mod stochastic;
 
 pub use self::activation::*;
 pub use self::axpby::*;
+pub use self::gate::*;
 pub use self::post_ops::*;
 pub use self::quantize::*;
 pub use self::stochastic::*;

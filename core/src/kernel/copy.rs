@@ -22,6 +22,8 @@ pub struct CopyParams {
     pub shared: u32,
     /// The same in global memory.
     pub global: i64,
+    /// The same halfway through a regular step's passes, where a tile's lines may be two halves that lie apart.
+    pub halfway: i64,
     /// The bytes from the last of a regular step's passes, to the next step's first.
     pub next_step: i64,
 }
@@ -47,7 +49,19 @@ impl CopyParams {
         let layout = multistage.layouts[input][usize::from(along_k)];
         let (shared, shifts) = (lines * layout.strides[usize::from(along_k)], [piece, line].map(u32::ilog2));
         let next_step = bytes(depth, matrix.row_stride).wrapping_sub(passed);
-        Self { layout, shifts, lines, shared, global, next_step }
+        Self { layout, shifts, lines, shared, global, halfway: global, next_step }
+    }
+
+    /// The same where the second half of a tile's lines starts so many `bytes` later than the first ends.
+    pub fn with_gap(self, multistage: &Multistage, bytes: i64) -> Self {
+        let gap = if self.layout.along_k && self.lines < multistage.tile[1] { bytes } else { 0 };
+        Self { halfway: self.global.wrapping_add(gap), next_step: self.next_step.wrapping_sub(gap), ..self }
+    }
+
+    /// The same for a `matrix` whose rows a list names. Passes over its lines then stay on the first.
+    pub fn gathered(self, multistage: &Multistage, matrix: &Matrix) -> Self {
+        let next_step = matrix.row_stride.wrapping_mul((multistage.tile[2] * multistage.size).into());
+        if self.layout.along_k { Self { global: 0, halfway: 0, next_step, ..self } } else { self }
     }
 
     /// The line of a thread's first piece, and its first element there.

@@ -2,7 +2,7 @@
 
 use super::params::Access;
 use crate::ElementType;
-use crate::epilogue::{ACTIVATIONS, Activation};
+use crate::epilogue::{ACTIVATIONS, Activation, Gate};
 use crate::problem::{Operand, Problem, ScalarArg};
 
 /// The steps of a kernel's epilogue, as a word that the host writes into its module before the driver compiles it.
@@ -20,7 +20,9 @@ impl EpilogueConfig {
     const STOCHASTIC: u32 = 1 << 4;
     const ASYNC_STORE: u32 = 1 << 5;
     const PEELED_STORE: u32 = 1 << 6;
+    const GATE_HALVES: u32 = 1 << 7;
     const ACTIVATION_SHIFT: u32 = 8;
+    const GATE_INTERLEAVED: u32 = 1 << 11;
     const OUTPUT_SHIFT: u32 = 12;
 
     /// `C = alpha·accumulators`, for a C of type `output`.
@@ -38,7 +40,7 @@ impl EpilogueConfig {
             (Self::USES_BETA, uses_beta),
             (Self::STOCHASTIC, post_ops.rng.is_some()),
         ];
-        let plain = Self::plain(problem.c.element).stored_by(access);
+        let plain = Self::plain(problem.c.element).stored_by(access).with_gate(post_ops.gate);
         Self(
             flags.into_iter().fold(plain.0, |word, (flag, is_set)| word | if is_set { flag } else { 0 })
                 | problem.bias.map_or(0, bias)
@@ -49,9 +51,18 @@ impl EpilogueConfig {
     /// The same, where C is written by that `access`.
     pub fn stored_by(self, access: Access) -> Self {
         match access {
-            Access::Tma => Self(self.0 | Self::ASYNC_STORE),
+            Access::Chunks | Access::Tma => Self(self.0 | Self::ASYNC_STORE),
             Access::Peeled => Self(self.0 | Self::ASYNC_STORE | Self::PEELED_STORE),
             _ => self,
+        }
+    }
+
+    /// The same, with any `gate`.
+    pub fn with_gate(self, gate: Option<Gate>) -> Self {
+        match gate {
+            None => self,
+            Some(Gate::Halves) => Self(self.0 | Self::FUSED | Self::GATE_HALVES),
+            Some(Gate::Interleaved) => Self(self.0 | Self::FUSED | Self::GATE_INTERLEAVED),
         }
     }
 
@@ -60,11 +71,16 @@ impl EpilogueConfig {
         Self(self.0 | Self::FUSED | Self::USES_BETA)
     }
 
-    /// The same, with the further steps that need the most registers. C's type must be `output`.
-    pub fn richest(self, output: ElementType) -> Self {
+    /// The same, with a bias for each column and the costliest activation. C's type must be `output`.
+    pub fn activated(self, output: ElementType) -> Self {
         let activation = if output.is_complex() { 0 } else { Activation::Gelu as u32 + 1 };
+        Self(self.0 | Self::FUSED | Self::COLUMN_BIAS | activation << Self::ACTIVATION_SHIFT)
+    }
+
+    /// The same, with all the further steps that need the most registers.
+    pub fn richest(self, output: ElementType) -> Self {
         let rounding = if output.is_half() && !self.stores_async() { Self::STOCHASTIC } else { 0 };
-        Self(self.with_beta().0 | Self::COLUMN_BIAS | rounding | activation << Self::ACTIVATION_SHIFT)
+        Self(self.with_beta().activated(output).0 | rounding)
     }
 
     /// Whether it does more than `C = alpha·accumulators + beta·C`, or has the async store read that C.
@@ -115,6 +131,19 @@ impl EpilogueConfig {
         const { assert!(ACTIVATIONS.len() <= 7, "an activation's number has three bits") };
         let number = self.0 >> Self::ACTIVATION_SHIFT & 7;
         ACTIVATIONS.into_iter().find(|&activation| activation as u32 + 1 == number)
+    }
+
+    /// Whether there is a gate.
+    #[inline]
+    pub fn is_gated(self) -> bool {
+        self.0 & (Self::GATE_HALVES | Self::GATE_INTERLEAVED) != 0
+    }
+
+    /// Whether that is [`Gate::Halves`]. A tile's first half of the columns are then gates, and the rest their up
+    /// projections.
+    #[inline]
+    pub fn has_halves(self) -> bool {
+        self.0 & Self::GATE_HALVES != 0
     }
 
     /// Whether C has that `output` type.

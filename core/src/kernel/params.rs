@@ -1,5 +1,6 @@
 //! What the host passes to a kernel. Every kernel takes the same [`Params`], so a new setting is a new field.
 
+use super::routing::RoutingParams;
 use super::scheduler::Scheduler;
 use super::smem::SmemLayout;
 use crate::c64;
@@ -21,6 +22,8 @@ pub enum Access {
     Realigned,
     /// Contiguous rows of 16-bit results at any address, written as aligned 16 bytes with the ends peeled off.
     Peeled,
+    /// Aligned rows of 16-bit results, written 16 bytes at a time wherever each row goes.
+    Chunks,
     /// Whole tiles, by TMA.
     Tma,
 }
@@ -156,13 +159,13 @@ pub struct EpilogueParams {
 
 /// A kernel's parameters.
 ///
-/// Where the inputs are [swapped](super::InputConfig::is_swapped), all but the `epilogue` describe the product `Cᵀ`.
+/// Where the inputs are [swapped](super::InputConfig::is_swapped), all but the `epilogue` and the `routing` describe the product `Cᵀ`.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Params {
-    /// C's rows.
+    /// The rows of the problem's [extent](crate::problem::Problem::extent).
     pub m: u64,
-    /// C's columns.
+    /// Its columns.
     pub n: u64,
     /// The depth of a product.
     pub k: u64,
@@ -180,6 +183,8 @@ pub struct Params {
     pub input_scalars: Axpby<ScalarParam>,
     /// The epilogue's.
     pub epilogue: EpilogueParams,
+    /// The lists of rows.
+    pub routing: RoutingParams,
 }
 
 #[cfg(test)]

@@ -47,12 +47,6 @@ impl ScaleAxis {
             address
         }
     }
-
-    /// As [`ScaleAxis::offset`] in a tile, whose rows or columns from number `end` on take the last one's scale.
-    #[inline]
-    pub fn clamped_offset(&self, index: u64, end: u64) -> u64 {
-        self.offset(index.min(end - 1))
-    }
 }
 
 /// [`Scales`] in the form that a kernel reads.

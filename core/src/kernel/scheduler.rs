@@ -105,12 +105,18 @@ impl Scheduler {
     pub fn work_tile(&self, index: u64, k_rank: u32) -> WorkTile {
         let corner = self.corner(index);
         let (input_entry, split) = self.split_k.divide(corner.entry);
-        let range = split as u32 * self.cluster_k + k_rank;
-        let first = u64::from(range) * self.short_steps + u64::from(range.min(self.long_ranges));
-        WorkTile { corner, input_entry, k_steps: first..first + self.short_steps + u64::from(range < self.long_ranges) }
+        WorkTile { corner, input_entry, k_steps: self.k_steps(split as u32, k_rank) }
     }
 
-    /// Its corner alone, which is all of a GEAM's work tile.
+    /// The steps along k of the block with that `k_rank`, in that `split`.
+    #[inline]
+    pub fn k_steps(&self, split: u32, k_rank: u32) -> Range<u64> {
+        let range = split * self.cluster_k + k_rank;
+        let first = u64::from(range) * self.short_steps + u64::from(range.min(self.long_ranges));
+        first..first + self.short_steps + u64::from(range < self.long_ranges)
+    }
+
+    /// The corner of tile number `index`, which is all of a GEAM's work tile.
     #[inline]
     pub fn corner(&self, index: u64) -> Coord {
         let (entry, in_entry) = if index < self.per_entry.value() { (0, index) } else { self.per_entry.divide(index) };

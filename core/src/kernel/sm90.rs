@@ -32,6 +32,10 @@ pub struct Sm90Tiles {
     pub cols: u32,
     /// Those of A and of B.
     pub loads: [TileLoad; 2],
+    /// With groups: the offset in shared memory of a block's list of its tiles, and the most that it has.
+    pub group_tiles: u32,
+    #[allow(missing_docs)]
+    pub turns: u32,
 }
 
 /// The first parameter of an sm90 kernel.
@@ -92,6 +96,8 @@ impl Sm90 {
     pub const OVERLAP: u32 = 8;
     /// The bytes of what TMA counts as an element of weights. A box has at most 256 of those to a line.
     pub const WEIGHT_WORD_BYTES: u32 = 8;
+    /// The most tiles of groups that a block takes. It lists them all before the first.
+    pub const MOST_TURNS: u32 = 127;
     const MOST_STAGES: u32 = 32;
     /// With fewer stages than this, more are worth a wait before a cluster reduce.
     const ENOUGH_STAGES: u32 = 5;

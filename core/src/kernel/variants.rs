@@ -381,6 +381,16 @@ impl Variant {
         self.geometry.as_ref().filter(|_| !matches!(self.family, Family::Unaligned | Family::Decode))
     }
 
+    /// Whether it takes [routed](crate::problem::Problem::is_routed) products.
+    pub fn takes_routed(&self) -> bool {
+        match self.family {
+            // Only TMA rounds to TF32, and that cannot gather.
+            Family::Sm90 => !self.rounds_to_tf32(),
+            Family::Gemv => self.has_weights(),
+            family => family == Family::Decode || self.multistage().is_some(),
+        }
+    }
+
     /// Whether it drops bits of its inputs, which a call must permit.
     pub fn rounds_to_tf32(&self) -> bool {
         matches!((self.family, self.types.a), (Family::Sm90 | Family::Tmma, ElementType::F32))

@@ -3,6 +3,7 @@
 mod axis;
 mod batch;
 mod operand;
+mod routing;
 mod scales;
 
 use core::fmt;
@@ -10,6 +11,7 @@ use core::fmt;
 pub use self::axis::*;
 pub use self::batch::*;
 pub use self::operand::*;
+pub use self::routing::*;
 pub use self::scales::*;
 use crate::epilogue::{Axpby, PostOps};
 use crate::weights::StoredWeights;
@@ -99,13 +101,14 @@ pub struct Problem<'a> {
     pub scales: [Option<Scales<'a>>; 2],
     /// What an operand of [`ElementType::Weight`] stands for. It lies as if they were a row-major matrix at address zero.
     pub weights: Option<&'a StoredWeights>,
-    /// This and the bias have C's type and shape. A zero stride repeats the bias.
+    /// This and the bias have C's type and shape, but with a gate the bias has B's columns. A zero stride repeats it.
     pub addend: Option<Operand<'a>>,
     pub bias: Option<Operand<'a>>,
     pub c: Operand<'a>,
     pub alpha: ScalarArg,
     pub beta: ScalarArg,
     pub post_ops: PostOps,
+    pub routing: Routing,
 }
 
 impl<'a> Problem<'a> {
@@ -125,6 +128,7 @@ impl<'a> Problem<'a> {
             alpha,
             beta,
             post_ops,
+            routing: Routing::NONE,
         }
     }
 
@@ -212,9 +216,30 @@ impl<'a> Problem<'a> {
         Types { b: self.b.as_ref().map_or(a, |b| b.element), ..Types::of(a) }
     }
 
-    /// The entries, rows and columns of C.
+    /// Whether it has lists or a gate, so that the product's rows and columns are not simply C's.
+    #[inline]
+    pub fn is_routed(&self) -> bool {
+        !matches!(self.routing, Routing { ends: None, gather: None, scatter: None }) || self.post_ops.gate.is_some()
+    }
+
+    /// The number of its groups, if it has any.
+    #[inline]
+    pub fn groups(&self) -> Option<u64> {
+        self.routing.ends.map(|ends| ends.axis.len)
+    }
+
+    /// The number of its groups, or else of C's entries.
+    #[inline]
+    pub fn products(&self) -> u64 {
+        self.groups().unwrap_or_else(|| self.c.batch.entries())
+    }
+
+    /// The entries, rows and columns of the result before any gate and scatter. All groups are in one entry.
+    #[inline]
     pub fn extent(&self) -> [u64; 3] {
-        [self.c.batch.entries(), self.c.rows.len, self.c.cols.len]
+        let rows = self.routing.scatter.map_or(self.c.rows, |list| list.axis).len;
+        let cols = if self.post_ops.gate.is_some() { self.c.cols.len.saturating_mul(2) } else { self.c.cols.len };
+        [self.c.batch.entries(), rows, cols]
     }
 
     /// The `k` of a product.
@@ -231,7 +256,7 @@ impl<'a> Problem<'a> {
     /// The number of multiply-adds, counting one for each element of a GEAM. Saturates.
     #[inline]
     pub fn work(&self) -> u64 {
-        self.c.elements().saturating_mul(self.depth().unwrap_or(1))
+        self.extent().into_iter().fold(self.depth().unwrap_or(1), u64::saturating_mul)
     }
 
     /// The scalars of a GEAM's A and B, with zero for one that is absent. Their sum is its accumulators.
@@ -255,7 +280,7 @@ impl<'a> Problem<'a> {
         }
     }
 
-    /// The problem that computes `Cᵀ` in the same memory.
+    /// The problem that computes `Cᵀ` in the same memory. Of a routed one, only the inputs are then of use.
     pub fn transposed(mut self) -> Self {
         if self.depth().is_some() {
             core::mem::swap(&mut self.a, &mut self.b);
@@ -267,7 +292,8 @@ impl<'a> Problem<'a> {
         self
     }
 
-    /// A product in two steps: one that sets `accumulators` to just `A·B`, and one that is its epilogue.
+    /// A product in two steps: one that sets `accumulators` to just `A·B`, and one that is its epilogue. It must not
+    /// be routed.
     pub fn split_epilogue(&self, accumulators: Operand<'a>) -> [Self; 2] {
         let Self { operation, a, b, scales, weights, .. } = *self;
         let product = Self { operation, a, b, scales, weights, ..Self::copy(accumulators, accumulators) };

@@ -12,7 +12,7 @@ use alloc::string::String;
 
 pub use self::arch::Arch;
 pub use self::inline::DEFINE;
-use crate::kernel::{EpilogueConfig, Family, InputConfig, Variant};
+use crate::kernel::{EpilogueConfig, Family, InputConfig, RoutingConfig, Variant};
 use crate::{ElementType, Types};
 
 /// The line that stands for a module's `.version` and `.target`.
@@ -29,6 +29,8 @@ pub const SIGNS: &str = "#signs";
 pub const EPILOGUE: &str = "#epilogue";
 /// The word of the [`InputConfig`].
 pub const INPUTS: &str = "#inputs";
+/// The word of the [`RoutingConfig`].
+pub const ROUTING: &str = "#routing";
 /// The two operands of `wgmma` that say whether A and B are other than k-major.
 pub const TRANSPOSES: &str = "#transposes";
 /// Starts a line that only [`Arch::Sm90`] runs.
@@ -42,14 +44,15 @@ pub struct KernelKey {
     pub arch: Arch,
     pub inputs: InputConfig,
     pub epilogue: EpilogueConfig,
+    pub routing: RoutingConfig,
 }
 
 /// The PTX of `variant` for `key`, from its `module` and the `library` of functions that it calls.
 ///
 /// It is an error if the module has no place for something that the key sets, or a line that cannot be specialised.
 pub fn specialise(variant: &Variant, module: &str, library: &str, key: KernelKey) -> Result<String, String> {
-    let KernelKey { types, arch, inputs, epilogue } = key;
-    let pruned = prune::prune(module, &[(INPUTS, inputs.0), (EPILOGUE, epilogue.0)]);
+    let KernelKey { types, arch, inputs, epilogue, routing } = key;
+    let pruned = prune::prune(module, &[(INPUTS, inputs.0), (EPILOGUE, epilogue.0), (ROUTING, routing.0)]);
     let mut text = inline::expand(&pruned, library, key)?;
     // These two only move bits.
     let has_half = variant.types.a.is_half() && !matches!(variant.family, Family::Realign | Family::Reorder);
@@ -66,6 +69,7 @@ pub fn specialise(variant: &Variant, module: &str, library: &str, key: KernelKey
         (INPUTS, format!("{}", inputs.0), inputs != InputConfig::default()),
         (TRANSPOSES, format!("{},{}", u8::from(!inputs.is_k_major(0)), u8::from(!inputs.is_k_major(1))), false),
         (EPILOGUE, format!("{}", epilogue.0), epilogue.is_fused()),
+        (ROUTING, format!("{}", routing.0), routing != RoutingConfig::default()),
     ] {
         if is_needed && !module.contains(placeholder) {
             return Err(format!("the module has no {placeholder}"));

@@ -43,6 +43,7 @@ impl<'a> Constants<'a> {
         let value = match opcode {
             "mov.u32" | "mov.b32" => next()?,
             "and.b32" => next()? & next()?,
+            "or.b32" => next()? | next()?,
             "shr.u32" => next()?.checked_shr(next()?)?,
             "shl.b32" => next()?.checked_shl(next()?)?,
             "setp.eq.b32" => (next()? == next()?).into(),
@@ -52,6 +53,7 @@ impl<'a> Constants<'a> {
             "setp.lt.s32" => ((next()? as i32) < next()? as i32).into(),
             "setp.gt.u32" => (next()? > next()?).into(),
             "setp.lt.u32" => (next()? < next()?).into(),
+            "xor.pred" | "xor.b32" => next()? ^ next()?,
             "not.pred" => next()? ^ 1,
             "and.pred" | "or.pred" => match (u32::from(opcode == "or.pred"), [next(), next()]) {
                 (decisive, inputs) if inputs.contains(&Some(decisive)) => decisive,

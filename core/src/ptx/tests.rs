@@ -11,7 +11,13 @@ fn specialised(body: &str, input: ElementType, arch: Arch, epilogue: EpilogueCon
         variant,
         &format!("#target\n{body}"),
         library,
-        KernelKey { types: Types::of(input), arch, inputs: InputConfig::default(), epilogue },
+        KernelKey {
+            types: Types::of(input),
+            arch,
+            inputs: InputConfig::default(),
+            epilogue,
+            routing: RoutingConfig::default(),
+        },
     )?;
     Ok(text.splitn(3, '\n').last().unwrap().into())
 }
@@ -86,6 +92,7 @@ fn an_edit_that_matches_nothing_is_an_error() {
         arch: Arch::Sm90,
         inputs: InputConfig::default(),
         epilogue: EpilogueConfig::plain(F32),
+        routing: RoutingConfig::default(),
     };
     assert!(specialise(&VARIANTS[0], ".target sm_80\n", "", key).unwrap_err().contains("no #target"));
 }

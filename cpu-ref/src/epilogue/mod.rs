@@ -1,8 +1,9 @@
-//! The epilogue: from a block's two terms to C, through the bias and the post-ops (activation, stochastic rounding).
+//! The epilogue: from a block's two terms to C, through the bias and the post-ops (activation, gate,
+//! stochastic rounding).
 
 pub mod axpby;
 
-use oxgemm_core::epilogue::{PostOps, RngCounter};
+use oxgemm_core::epilogue::{PostOps, RngCounter, gate_steps};
 use oxgemm_core::problem::Problem;
 
 use crate::grid::Block;
@@ -14,13 +15,14 @@ use crate::runtime::workspace::Workspace;
 /// The size of a tile that goes through all the fused steps before the next does, so that it stays in L1.
 const TILE_BYTES: usize = 16 << 10;
 
-/// Runs `problem`'s epilogue on a `block` of C. The matrices of `args` start at the block's origin.
+/// Runs `problem`'s epilogue on a `block` of C. The matrices of `args` start at the block's origin. With a gate
+/// the block must have all of C's columns, and the first term all of the product's.
 ///
 /// # Safety
 /// As for [`axpby::run`]. Any bias and stored seed must be valid to read.
 #[inline]
 pub unsafe fn apply(library: Library, problem: &Problem<'_>, block: Block, args: AxpbyArgs) {
-    if problem.bias.is_none() && problem.post_ops.activation.is_none() && problem.post_ops.rng.is_none() {
+    if problem.bias.is_none() && problem.post_ops == PostOps::default() {
         axpby::run(library, args);
     } else {
         apply_fused(library, problem, block, &args);
@@ -34,18 +36,27 @@ unsafe fn apply_fused(library: Library, problem: &Problem<'_>, block: Block, arg
     let bias = problem.bias.as_ref().map(|bias| Matrix::entry(bias, entry).skip(origin[0], origin[1]));
     let (size, elements) = (scalar.size() as usize, TILE_BYTES / scalar.size() as usize);
     let (width, post_ops) = (even_chunk(cols, elements / rows.min(16), 16).min(cols), &problem.post_ops);
-    Workspace::Terms.with_buffer(TILE_BYTES, |buffer| {
+    // The product's columns from one of C's to the next, and from a gate to its up projection.
+    let [step, apart] = post_ops.gate.map_or([1, 0], |gate| gate_steps(gate, cols));
+    let of_c = |matrix: Matrix, first: usize| Matrix {
+        col_stride: matrix.col_stride * step as isize,
+        ..matrix.skip(0, first)
+    };
+    Workspace::Terms.with_buffer(2 * TILE_BYTES, |buffer| {
         for (row, rows) in chunks(rows, elements / width) {
             for (col, cols) in chunks(cols, width) {
                 let (tile, shape) = (Matrix::rows_at(buffer, scalar, cols * size), [rows, cols]);
+                let up = Matrix { ptr: buffer.add(TILE_BYTES), ..tile };
                 let combine = |terms, scalars, c| axpby::run(library, AxpbyArgs::new(terms, scalars, c, shape));
-                combine(args.terms.map(|term| term.skip(row, col)), args.scalars, tile);
-                if let Some(bias) = bias {
-                    combine([tile, bias.skip(row, col)], SUM, tile);
+                for (tile, first) in [(tile, 0), (up, apart)].into_iter().take(1 + usize::from(apart > 0)) {
+                    combine(args.terms.map(|term| of_c(term, first).skip(row, col)), args.scalars, tile);
+                    if let Some(bias) = bias {
+                        combine([tile, of_c(bias, first).skip(row, col)], SUM, tile);
+                    }
                 }
                 let first = [entry, (origin[0] + row) as u64, (origin[1] + col) as u64];
                 let post_ops = PostOps { rng: post_ops.rng.map(|rng| seeded(rng).skip(first)), ..*post_ops };
-                (library.of(args.c.element).post_ops)(&PostOpArgs { tile: buffer, shape, post_ops });
+                (library.of(args.c.element).post_ops)(&PostOpArgs { tile: buffer, up: up.ptr, shape, post_ops });
                 combine([tile, tile], UNSCALED, args.c.skip(row, col));
             }
         }

@@ -36,9 +36,12 @@ thread_local! {
     static RESERVED: Cell<*mut u8> = const { Cell::new(ptr::null_mut()) };
 }
 
-/// The heap has no room for a thread's [`Reservation::BYTES`].
+/// The heap has no room for a call's workspace.
 #[derive(Clone, Copy, Debug)]
-pub struct OutOfMemory;
+pub struct OutOfMemory {
+    /// What was asked for.
+    pub bytes: usize,
+}
 
 /// While it lives, this thread's workspaces may outgrow the stack. The thread then keeps the memory for its next.
 pub struct Reservation(Vec<Line>);
@@ -55,7 +58,7 @@ impl Reservation {
 
     fn new() -> Result<Self, OutOfMemory> {
         let mut lines = CACHED.try_with(Cell::take).unwrap_or_default();
-        lines.try_reserve_exact(Self::BYTES / CACHE_LINE).map_err(|_| OutOfMemory)?;
+        lines.try_reserve_exact(Self::BYTES / CACHE_LINE).map_err(|_| OutOfMemory { bytes: Self::BYTES })?;
         RESERVED.set(lines.as_mut_ptr().cast());
         Ok(Self(lines))
     }

@@ -10,8 +10,8 @@ use std::{env, process, ptr, thread};
 
 use libloading::Library;
 use oxgemm::{
-    Auto, Cpu, Device, Error, ErrorKind, Geam, Gemm, Gpu, Layout, MatMut, MatRef, Quantize, Scaled, Tuning, WeightsRef,
-    f16,
+    Auto, Cpu, Device, Error, ErrorKind, Gate, Geam, Gemm, Gpu, Layout, MatMut, MatRef, Quantize, Scaled, Tuning,
+    WeightsRef, f16,
 };
 
 static HEAP_BYTES: AtomicUsize = AtomicUsize::new(0);
@@ -104,6 +104,25 @@ fn weights() -> Result<(), Error> {
     let (list, mut x, mut c) = (gpu.zeros::<u32>(64)?, gpu.zeros::<f16>(1 << 14)?, gpu.zeros::<f16>(1 << 14)?);
     weights.decode_rows(MatRef::new(&list, Layout::row_major(1, 64))?, MatMut::new(&mut x, rows)?).run(&gpu)?;
     Gemm::linear(MatRef::new(&x, rows)?, &weights, MatMut::new(&mut c, rows)?).run(&gpu)?;
+    gpu.synchronize()
+}
+
+/// An expert layer's first product: on the GPU's views in a graph, and on host views.
+fn experts(driver: &Library) -> Result<(), Error> {
+    fn product<S>(
+        views: [MatRef<'_, f32, S>; 2],
+        list: MatRef<'_, u32, S>,
+        c: MatMut<'_, f32, S>,
+        device: &dyn Device<S>,
+    ) -> Result<(), Error> {
+        Gemm::new(views[0], views[1], c).groups(list).gather(list).gated(Gate::Halves).run(device)
+    }
+    let (gpu, [of_a, of_c, of_list]) = (Gpu::new(0)?, [[8, 8], [4, 4], [1, 4]].map(|[m, n]| Layout::row_major(m, n)));
+    let (a, list, mut c) = (gpu.zeros::<f32>(64)?, gpu.zeros::<u32>(4)?, gpu.zeros::<f32>(16)?);
+    let (a, list, c) = (MatRef::new(&a, of_a)?, MatRef::new(&list, of_list)?, MatMut::new(&mut c, of_c)?);
+    captured(driver, &gpu, || product([a; 2], list, c, &gpu))?;
+    let (a, list) = (MatRef::new(&[0.0; 64], of_a)?, MatRef::new(&[0, 1, 2, 4], of_list)?);
+    product([a; 2], list, MatMut::new(&mut [7.0; 16], of_c)?, &gpu)?;
     gpu.synchronize()
 }
 
@@ -256,6 +275,7 @@ fn main() {
             (("prepared", times), _) => prepared(times.parse().expect("a number")),
             (("eight-bits", _), _) => eight_bits(),
             (("weights", _), _) => weights(),
+            (("experts", _), Ok(driver)) => experts(driver),
             (("lists", _), _) => long_lists(),
             (("panels", place), _) => panels(place == "gpu"),
             (("deep", _), _) => {

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use oxgemm_core::epilogue::Activation;
+use oxgemm_core::epilogue::{Activation, Gate};
 use oxgemm_core::problem::Operation;
 use oxgemm_core::weights::StoredWeights;
 use oxgemm_core::{Element, OutputOf, Quantized};
@@ -14,6 +14,7 @@ use crate::backend::device::Device;
 use crate::backend::plan::Plan;
 use crate::error::Error;
 use crate::lower::check::{Call, Request};
+use crate::lower::routing::{ListView, ListViews};
 use crate::lower::scalar::ScalarSetting;
 use crate::lower::small::small_product;
 use crate::view::erased::View;
@@ -73,6 +74,7 @@ pub struct Gemm<'a, T: Element, O = T, S = Host> {
     beta: Option<ScalarSetting>,
     precision: Precision,
     settings: Settings<'a>,
+    lists: ListViews,
     inputs: PhantomData<MatRef<'a, T, S>>,
 }
 
@@ -141,7 +143,19 @@ impl<'a, T: Element, O, S> Gemm<'a, T, O, S> {
     #[inline(always)]
     fn of([a, b]: [View<'a>; 2], scales: Option<[BlockScales<'a>; 2]>, c: MatMut<'a, O, S>) -> Self {
         let (alpha, precision, settings) = (ScalarSetting::ONE, Precision::Full, Settings::NONE);
-        Self { a, b, scales, weights: None, c, alpha, beta: None, precision, settings, inputs: PhantomData }
+        Self {
+            a,
+            b,
+            scales,
+            weights: None,
+            c,
+            alpha,
+            beta: None,
+            precision,
+            settings,
+            lists: ListViews::NONE,
+            inputs: PhantomData,
+        }
     }
 
     /// Sets the scalar that multiplies the product. With zero, A and B are not read.
@@ -180,7 +194,8 @@ impl<'a, T: Element, O, S> Gemm<'a, T, O, S> {
 
     /// Adds a 1×n row to each row of the result, or an m×1 column to each column. Another shape is an error from `run`.
     ///
-    /// Like any input, it has one batch entry or as many as C.
+    /// Like any input, it has one batch entry or as many as C. With [groups](Self::groups) it has one, or one for each
+    /// group. With a [gate](Self::gated) it is 1×2n.
     pub fn bias(mut self, bias: MatRef<'a, O, S>) -> Self {
         self.settings.bias = Some(bias.view);
         self
@@ -189,6 +204,76 @@ impl<'a, T: Element, O, S> Gemm<'a, T, O, S> {
     /// Applies a function to each element, after the bias. With a complex type that is an error from `run`.
     pub fn activation(mut self, activation: Activation) -> Self {
         self.settings.activation = Some(activation);
+        self
+    }
+
+    /// Makes it a gated layer: B has 2n columns, and C is `activation(gate)·up`. With no activation, it is `gate·up`.
+    ///
+    /// Alpha and any bias come before the gate. A beta, an addend or a complex type is an error from `run`.
+    ///
+    /// ```
+    /// use oxgemm::{Activation, Cpu, Gate, Gemm, Layout, MatMut, MatRef};
+    ///
+    /// let (x, weights, mut y) = ([1.0f32], [2.0, -2.0, 3.0, 5.0], [0.0; 2]);
+    /// let row = |len| Layout::row_major(1, len);
+    /// Gemm::new(MatRef::new(&x, row(1))?, MatRef::new(&weights, row(4))?, MatMut::new(&mut y, row(2))?)
+    ///     .gated(Gate::Halves)
+    ///     .activation(Activation::Relu)
+    ///     .run(&Cpu::new())?;
+    /// assert_eq!(y, [6.0, 0.0]);
+    /// # Ok::<(), oxgemm::Error>(())
+    /// ```
+    pub fn gated(mut self, gate: Gate) -> Self {
+        self.settings.gate = Some(gate);
+        self
+    }
+
+    /// Gives each group of the product's rows an entry of B of its own, as the experts of a layer have: rows
+    /// `ends[g - 1]..ends[g]` use entry `g`, and the first group starts at row 0.
+    ///
+    /// A and C are single matrices. B, its scales, the bias, `alphas` and `betas` each have an entry for every group, or
+    /// just one. An empty group's entries are not read, and rows past the last end are left as they are.
+    ///
+    /// ```
+    /// use oxgemm::{Cpu, Gemm, Layout, MatMut, MatRef};
+    ///
+    /// // Three experts of 1×1. The second has no rows, and the first takes token 1.
+    /// let (x, experts, mut y) = ([1.0f32, 2.0], [10.0, 20.0, 30.0], [0.0; 3]);
+    /// let (ends, tokens, slots) = ([1, 1, 3], [1, 0, 1], [2, 0, 1]);
+    /// let (column, list) = (|len| Layout::row_major(len, 1), Layout::row_major(1, 3));
+    /// let experts = MatRef::new(&experts, column(1).batch(3, 1))?;
+    /// Gemm::new(MatRef::new(&x, column(2))?, experts, MatMut::new(&mut y, column(3))?)
+    ///     .groups(MatRef::new(&ends, list)?)
+    ///     .gather(MatRef::new(&tokens, list)?)
+    ///     .scatter(MatRef::new(&slots, list)?)
+    ///     .run(&Cpu::new())?;
+    /// assert_eq!(y, [30.0, 60.0, 20.0]);
+    /// # Ok::<(), oxgemm::Error>(())
+    /// ```
+    ///
+    /// Each list is one row. A GPU reads it when the call's turn comes, so a captured graph follows new contents. In host
+    /// memory, an end that falls or lies past the rows is an error from `run`. On a GPU it gives unspecified values in C,
+    /// and no access outside the operands.
+    pub fn groups(mut self, ends: MatRef<'a, u32, S>) -> Self {
+        self.lists.ends = Some(ListView::of(&ends.view));
+        self
+    }
+
+    /// Has row `i` of the product read row `rows[i]` of A, and its scales. The product then has a row for each number in
+    /// the list, which serves every entry of a batch.
+    ///
+    /// A row that A lacks is treated like a bad [end](Self::groups), unless it is listed past the last of those.
+    pub fn gather(mut self, rows: MatRef<'a, u32, S>) -> Self {
+        self.lists.gather = Some(ListView::of(&rows.view));
+        self
+    }
+
+    /// Has row `i` of the product go to row `rows[i]` of C, in every entry of a batch. C's other rows are left as they are.
+    ///
+    /// An addend, a bias of one column, and stochastic rounding all go by C's rows. A row that C lacks or that is listed
+    /// twice is treated like a bad [end](Self::groups), unless it is listed past the last of those.
+    pub fn scatter(mut self, rows: MatRef<'a, u32, S>) -> Self {
+        self.lists.scatter = Some(ListView::of(&rows.view));
         self
     }
 
@@ -231,13 +316,14 @@ impl<'a, T: Element, O, S> Gemm<'a, T, O, S> {
             && self.scales.is_none()
             && self.weights.is_none()
             && self.settings.are_none()
+            && self.lists.are_none()
             && let scalars = [&self.alpha, self.beta.as_ref().unwrap_or(&ScalarSetting::ZERO)]
             && let Some(product) = small_product([&self.a, &self.b, &self.c.view], scalars)
         {
             // SAFETY: the views are of host memory, and borrowed for the call.
             return unsafe { oxgemm_cpu::multiply_small(library, &product) }.map_err(no_workspace);
         }
-        self.check(|call| device.run_call(call))
+        self.check(device.takes_host_views(), |call| device.run_call(call))
     }
 
     /// Loads what [`run`](Self::run) would need, or says why it would refuse, and computes nothing.
@@ -256,16 +342,16 @@ impl<'a, T: Element, O, S> Gemm<'a, T, O, S> {
     /// # Ok::<(), oxgemm::Error>(())
     /// ```
     pub fn prepare<D: Device<S> + ?Sized>(&self, device: &D) -> Result<(), Error> {
-        self.check(|call| device.prepare_call(call))
+        self.check(device.takes_host_views(), |call| device.prepare_call(call))
     }
 
     /// Says what [`run`](Self::run) would do, or why it would refuse, and does nothing.
     pub fn plan<D: Device<S> + ?Sized>(&self, device: &D) -> Result<Plan, Error> {
-        self.check(|call| device.plan_call(call))
+        self.check(device.takes_host_views(), |call| device.plan_call(call))
     }
 
     #[inline(always)]
-    fn check<R>(&self, then: impl FnOnce(&Call<'_>) -> Result<R, Error>) -> Result<R, Error> {
+    fn check<R>(&self, is_on_host: bool, then: impl FnOnce(&Call<'_>) -> Result<R, Error>) -> Result<R, Error> {
         // Lending copies lets the builder stay in registers on the fast path. Storing it costs a 4×4 product.
         let (a, b, scales, c, settings) = &(self.a, self.b, self.scales, self.c.view, self.settings);
         let beta =
@@ -273,7 +359,8 @@ impl<'a, T: Element, O, S> Gemm<'a, T, O, S> {
         let operation = Operation::Gemm { permits_tf32: self.precision == Precision::Tf32 };
         let request = settings.request(operation, [Some(a), Some(b)], c, [self.alpha, beta])?;
         let scales = [0, 1].map(|input| scales.as_ref().map(|both| &both[input]));
-        Request { scales, weights: self.weights, ..request }.check(then)
+        let lists = &ListViews { is_on_host, ..self.lists };
+        Request { scales, weights: self.weights, lists: Some(lists), ..request }.check(then)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The settings that builders share.
 
-use oxgemm_core::epilogue::{Activation, PostOps, RngCounter};
+use oxgemm_core::epilogue::{Activation, Gate, PostOps, RngCounter};
 use oxgemm_core::problem::Operation;
 
 use crate::error::{Error, require};
@@ -50,18 +50,26 @@ pub struct Settings<'a> {
     pub addend: Option<View<'a>>,
     pub bias: Option<View<'a>>,
     pub activation: Option<Activation>,
+    pub gate: Option<Gate>,
     pub rounding: Option<Rounding>,
     pub seed: Option<View<'a>>,
 }
 
 impl<'a> Settings<'a> {
-    pub const NONE: Self = Self { addend: None, bias: None, activation: None, rounding: None, seed: None };
+    pub const NONE: Self = Self { addend: None, bias: None, activation: None, gate: None, rounding: None, seed: None };
 
     #[inline(always)]
     pub fn are_none(&self) -> bool {
         matches!(
             self,
-            Self { addend: None, bias: None, activation: None, rounding: None | Some(Rounding::Nearest), seed: None }
+            Self {
+                addend: None,
+                bias: None,
+                activation: None,
+                gate: None,
+                rounding: None | Some(Rounding::Nearest),
+                seed: None
+            }
         )
     }
 
@@ -75,8 +83,22 @@ impl<'a> Settings<'a> {
         [alpha, beta]: [ScalarSetting; 2],
     ) -> Result<Request<'b, 'a>, Error> {
         let [addend, bias, seed] = [&self.addend, &self.bias, &self.seed].map(Option::as_ref);
-        let post_ops = PostOps { activation: self.activation, rng: self.rng()? };
-        Ok(Request { operation, a, b, scales: [None; 2], weights: None, addend, bias, c, alpha, beta, post_ops, seed })
+        let post_ops = PostOps { activation: self.activation, gate: self.gate, rng: self.rng()? };
+        Ok(Request {
+            operation,
+            a,
+            b,
+            scales: [None; 2],
+            weights: None,
+            addend,
+            bias,
+            c,
+            alpha,
+            beta,
+            post_ops,
+            seed,
+            lists: None,
+        })
     }
 
     /// The counters for stochastic rounding, if that is asked for.

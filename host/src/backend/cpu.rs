@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use oxgemm_core::problem::Problem;
-use oxgemm_cpu::{InstructionSet, Library, OutOfMemory, Pool, Reservation};
+use oxgemm_cpu::{InstructionSet, Library, OutOfMemory, Pool};
 
 use crate::backend::device::sealed::Execute;
 use crate::backend::plan::Plan;
@@ -82,8 +82,8 @@ impl Cpu {
 
 /// The error for a thread that cannot get its workspace.
 #[cold]
-pub fn no_workspace(_: OutOfMemory) -> Error {
-    error!(OutOfMemory, "cannot get {} bytes of host memory for the CPU's workspace; free some", Reservation::BYTES)
+pub fn no_workspace(OutOfMemory { bytes }: OutOfMemory) -> Error {
+    error!(OutOfMemory, "cannot get {bytes} bytes of host memory for the CPU's workspace; free some")
 }
 
 impl Default for Cpu {

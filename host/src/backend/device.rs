@@ -37,6 +37,12 @@ pub(crate) mod sealed {
         /// The views that `call` came from are in memory `S`, and are borrowed until this returns.
         fn run_call(&self, call: &Call<'_>) -> Result<(), Error>;
 
+        /// Whether `S` is host memory, in which a check can read lists.
+        #[inline]
+        fn takes_host_views(&self) -> bool {
+            true
+        }
+
         /// The kernels that it would run every small product with, if those are the CPU's. `S` is then host memory.
         #[inline]
         fn shortcut(&self) -> Option<Library> {
@@ -58,6 +64,11 @@ macro_rules! pointers {
 
             fn run_call(&self, call: &Call<'_>) -> Result<(), Error> {
                 D::run_call(self, call)
+            }
+
+            #[inline]
+            fn takes_host_views(&self) -> bool {
+                D::takes_host_views(self)
             }
 
             #[inline]

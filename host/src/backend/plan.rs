@@ -27,18 +27,22 @@ impl Plan {
             1 => String::new(),
             entries => format!("{entries} of "),
         };
-        let ([m, n], Types { a, b, .. }, output) = (problem.c.shape(), problem.types(), problem.c.element);
+        let ([_, m, n], Types { a, b, .. }, output) = (problem.extent(), problem.types(), problem.c.element);
         let input = match (problem.weights, problem.operation) {
             (Some(weights), Operation::Decode) => format!("{} weights", weights.format()),
             (Some(weights), _) => format!("{a} and {} weights", weights.format()),
             _ if a == b => a.to_string(),
             _ => format!("{a} and {b}"),
         };
-        let Problem { addend, bias, post_ops: PostOps { activation, rng }, .. } = problem;
+        let Problem { addend, bias, post_ops: PostOps { activation, gate, rng }, routing, .. } = problem;
         let fused = [
+            problem.groups().map(|groups| format!(", {groups} groups")),
+            routing.gather.map(|_| ", gather".into()),
             addend.map(|_| ", addend".into()),
             bias.map(|_| ", bias".into()),
             activation.map(|activation| format!(", {activation:?}")),
+            gate.map(|gate| format!(", gated {gate:?}")),
+            routing.scatter.map(|_| ", scatter".into()),
             rng.map(|_| ", stochastic rounding".into()),
         ];
         let fused: String = fused.into_iter().flatten().collect();

@@ -2,10 +2,11 @@
 
 use oxgemm_core::ElementType;
 use oxgemm_core::epilogue::PostOps;
-use oxgemm_core::problem::{Axis, Blocks, Operand, Operation, Problem, Role, Scales, dim};
+use oxgemm_core::problem::{Axis, Blocks, Operand, Operation, Problem, Role, Routing, Scales, dim};
 use oxgemm_core::weights::StoredWeights;
 
 use super::normalise::normalise;
+use super::routing::{self, ListViews};
 use super::scalar::ScalarSetting;
 use super::weights;
 use crate::error::{Error, require};
@@ -33,6 +34,7 @@ pub struct Request<'b, 'a> {
     pub post_ops: PostOps,
     /// The view that `post_ops` has a stored seed in.
     pub seed: Option<&'b View<'a>>,
+    pub lists: Option<&'b ListViews>,
 }
 
 /// A checked and normalised call. Making one is the only way to a device, so a device can trust its addresses.
@@ -57,7 +59,7 @@ impl<'a> Request<'_, 'a> {
             *list = members::addresses(members)?;
         }
         let operand = |role: Role| views[role as usize].map(|view| members::operand(view, &lists[role as usize]));
-        let (c, PostOps { activation, rng }) = (members::operand(self.c, &lists[Role::C as usize]), self.post_ops);
+        let (c, PostOps { activation, rng, .. }) = (members::operand(self.c, &lists[Role::C as usize]), self.post_ops);
         require!(
             activation.is_none() || !c.element.is_complex(),
             InvalidArgument,
@@ -68,6 +70,8 @@ impl<'a> Request<'_, 'a> {
             let blocks = self.scales[input]?.block.map(|len| Blocks::of(Blocks::WHOLE.len.min(len as u64)));
             Some(Scales { operand: operand(role)?, blocks })
         };
+        let routing = self.lists.filter(|lists| !lists.are_none()).map_or(Ok(Routing::NONE), ListViews::routing)?;
+        let groups = routing.ends.map(|ends| ends.axis.len);
         let mut problem = Problem {
             operation: self.operation,
             a: operand(Role::A),
@@ -79,11 +83,13 @@ impl<'a> Request<'_, 'a> {
             addend: operand(Role::Addend),
             bias: operand(Role::Bias),
             c,
-            alpha: self.alpha.argument("alphas", c.batch.entries())?,
-            beta: self.beta.argument("betas", c.batch.entries())?,
-            post_ops: PostOps { activation, rng: rng.filter(|_| c.element.is_half()) },
+            alpha: self.alpha.argument("alphas", c.batch.entries(), groups)?,
+            beta: self.beta.argument("betas", c.batch.entries(), groups)?,
+            post_ops: PostOps { rng: rng.filter(|_| c.element.is_half()), ..self.post_ops },
+            routing,
         };
         check_types(&problem)?;
+        routing::check_gate(&problem)?;
         let is_empty_list = views.into_iter().flatten().any(|view| view.is_empty_list());
         if let (Operation::Quantize, [Some(scales), _]) = (self.operation, self.scales) {
             self.check_quantizing(scales, &problem)?;
@@ -98,18 +104,28 @@ impl<'a> Request<'_, 'a> {
             }
         } else if !is_empty_list {
             if let (Some(_), Some([x, b])) = (self.weights, problem.factors()) {
-                weights::check_linear([x, b, &c])?;
+                weights::check_linear(&problem, [x, b])?;
             }
             check_shapes(&problem)?;
-            problem.bias.iter_mut().try_for_each(|bias| repeat(bias, c.shape()))?;
+            let shape = [c.rows.len, problem.extent()[2]];
+            problem.bias.iter_mut().try_for_each(|bias| repeat(bias, shape))?;
         }
+        groups.map_or(Ok(()), |groups| routing::check_entries(&problem, groups, self.weights.is_some()))?;
         check_sizes(&problem)?;
+        if let Some(a) = problem.a.as_ref().filter(|_| self.has_host_lists() && !is_empty_list && c.cols.len > 0) {
+            // SAFETY: they are in host memory, and their lengths have been checked.
+            unsafe { routing::check_lists(&problem, a) }?;
+        }
         then(&Call { problem: normalise(problem), request: self })
     }
 
     /// The view of its weights, if it has any.
     fn weights_view(&self) -> Option<&View<'a>> {
         self.weights.and(if self.operation == Operation::Decode { self.a } else { self.b })
+    }
+
+    fn has_host_lists(&self) -> bool {
+        self.lists.is_some_and(|lists| lists.is_on_host && !lists.are_none())
     }
 
     fn has_host_weights(&self) -> bool {
@@ -160,9 +176,12 @@ impl Call<'_> {
             );
             Ok(())
         };
-        let Request { alpha, beta, seed, .. } = self.request;
+        let Request { alpha, beta, seed, lists, .. } = self.request;
         for (role, view) in Role::ALL.into_iter().zip(self.request.views()) {
             check(&role, view.and_then(|view| view.stream))?;
+        }
+        for (name, stream) in lists.iter().flat_map(|lists| lists.streams()) {
+            check(&format_args!("the list for {name}"), stream)?;
         }
         check(&"`alphas`", alpha.stream())?;
         check(&"`betas`", beta.stream())?;
@@ -180,14 +199,21 @@ fn check_types(problem: &Problem<'_>) -> Result<(), Error> {
     Ok(())
 }
 
-fn check_sizes(problem: &Problem<'_>) -> Result<(), Error> {
-    let ([entries, m, n], k) = (problem.extent(), problem.depth().unwrap_or(1));
+fn check_entries(problem: &Problem<'_>, entries: u64) -> Result<(), Error> {
     for (role, own) in problem.operands().map(|(role, operand)| (role, operand.batch.entries())) {
         require!(
             own == entries || own == 1,
             Mismatch,
             "{role} has {own} batch entries but C has {entries}; an input needs as many as C, or just one"
         );
+    }
+    Ok(())
+}
+
+fn check_sizes(problem: &Problem<'_>) -> Result<(), Error> {
+    let ([entries, m, n], k) = (problem.extent(), problem.depth().unwrap_or(1));
+    if problem.groups().is_none() {
+        check_entries(problem, entries)?;
     }
     require!(
         problem.work() <= MOST_WORK,
@@ -221,8 +247,11 @@ fn check_shapes(problem: &Problem<'_>) -> Result<(), Error> {
             "A is {a_rows}×{a_cols} and B is {b_rows}×{b_cols}, but A needs a column for each row of B; \
              is a `.t()` missing?"
         );
+        if problem.is_routed() {
+            routing::check_shapes(problem, [a, b])?;
+        }
         require!(
-            [a_rows, b_cols] == [m, n],
+            [a_rows, b_cols] == [m, n] || problem.is_routed(),
             Mismatch,
             "C is {m}×{n}, but A ({a_rows}×{a_cols}) times B ({b_rows}×{b_cols}) is {a_rows}×{b_cols}; \
              give C that shape"

@@ -2,6 +2,7 @@
 
 pub mod check;
 pub mod normalise;
+pub mod routing;
 pub mod scalar;
 pub mod small;
 mod weights;

@@ -1,16 +1,21 @@
 //! Rewrites a checked problem into the simplest one with the same result, so that devices see fewer cases.
 //!
 //! Afterwards nothing is empty, no input has a zero scalar, a length-1 axis has stride zero, and C is row-major
-//! unless there are weights, which keep their place.
+//! unless there are weights, which keep their place. A routed product keeps its shape, and may have an alpha of zero.
 
 use std::mem;
 
-use oxgemm_core::problem::{Axis, Batch, Blocks, Offsets, Operand, Operation, Problem, Role, ScalarArg, Scales};
+use oxgemm_core::problem::{
+    Axis, Batch, Blocks, Offsets, Operand, Operation, Problem, Role, Routing, ScalarArg, Scales,
+};
 
 /// The normal form of `problem`, or `None` if it changes nothing.
 pub fn normalise(mut problem: Problem<'_>) -> Option<Problem<'_>> {
     if problem.c.elements() == 0 {
         return None;
+    }
+    if problem.is_routed() {
+        return normalise_routed(problem);
     }
     if problem.depth() == Some(0) || (problem.depth().is_some() && problem.alpha == ScalarArg::ZERO) {
         (problem.operation, problem.a, problem.b, problem.scales) = (Operation::Geam, None, None, [None; 2]);
@@ -30,8 +35,7 @@ pub fn normalise(mut problem: Problem<'_>) -> Option<Problem<'_>> {
         return None;
     }
 
-    problem.operands_mut().for_each(|(_, operand)| simplify_axes(operand));
-    problem.scales.iter_mut().flatten().for_each(|scales| *scales = scales.simplified());
+    simplify_operands(&mut problem);
     problem = with_row_major_c(problem);
     // Each element's random bits go with its entry, row and column, as does each row of a list.
     if problem.post_ops.rng.is_some() || problem.operation == Operation::Decode {
@@ -39,6 +43,40 @@ pub fn normalise(mut problem: Problem<'_>) -> Option<Problem<'_>> {
     }
     problem = batch_as_rows(problem).map_or(problem, with_row_major_c);
     Some(as_one_line(problem).unwrap_or(problem))
+}
+
+fn normalise_routed(mut problem: Problem<'_>) -> Option<Problem<'_>> {
+    let [_, m, n] = problem.extent();
+    if m == 0 || problem.groups() == Some(0) {
+        return None;
+    }
+    if problem.depth() == Some(0) || problem.alpha == ScalarArg::ZERO {
+        // Only a product's kernel follows lists. So it takes one element that exists, and alpha drops that.
+        let repeated = |rows: u64, cols: u64| {
+            let [rows, cols] = [rows, cols].map(|len| Axis { len, stride: 0 });
+            Some(Operand { rows, cols, ..problem.c })
+        };
+        (problem.a, problem.b, problem.scales, problem.weights) = (repeated(m, 1), repeated(1, n), [None; 2], None);
+        (problem.alpha, problem.routing.gather) = (ScalarArg::ZERO, None);
+        if !problem.is_routed() {
+            return normalise(problem);
+        }
+    }
+    problem.addend.take_if(|_| problem.beta == ScalarArg::ZERO);
+    simplify_operands(&mut problem);
+    if let (Some(rng), Some(_)) = (&mut problem.post_ops.rng, problem.routing.ends) {
+        // All groups are in C's one entry.
+        rng.steps[0] = 0;
+    }
+    let may_stack = problem.routing == Routing::NONE && problem.post_ops.rng.is_none();
+    let stacked = may_stack.then(|| batch_as_rows(problem)).flatten();
+    Some(stacked.filter(|it| it.c.rows.len <= Routing::MOST_LEN).unwrap_or(problem))
+}
+
+#[inline]
+fn simplify_operands(problem: &mut Problem<'_>) {
+    problem.operands_mut().for_each(|(_, operand)| simplify_axes(operand));
+    problem.scales.iter_mut().flatten().for_each(|scales| *scales = scales.simplified());
 }
 
 fn with_row_major_c(problem: Problem<'_>) -> Problem<'_> {

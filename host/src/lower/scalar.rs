@@ -29,15 +29,17 @@ impl ScalarSetting {
         }
     }
 
-    /// The argument for a C with that many `entries`. An error calls the values `name`.
-    pub fn argument(&self, name: &str, entries: u64) -> Result<ScalarArg, Error> {
+    /// The argument for a C with that many `entries`, or for any `groups`. An error calls the values `name`.
+    pub fn argument(&self, name: &str, entries: u64, groups: Option<u64>) -> Result<ScalarArg, Error> {
         match *self {
             Self::Fixed(value) => Ok(ScalarArg::Fixed(value)),
             Self::Stored(Region { address, len, .. }) => {
+                let (count, [subject, noun]) =
+                    groups.map_or((entries, ["C has", "batch entries"]), |groups| (groups, ["there are", "groups"]));
                 require!(
-                    len == 1 || len as u64 == entries,
+                    len == 1 || len as u64 == count,
                     Mismatch,
-                    "`{name}` has {len} values but C has {entries} batch entries; give one for each, or just one"
+                    "`{name}` has {len} values but {subject} {count} {noun}; give one for each, or just one"
                 );
                 Ok(ScalarArg::Stored { address, per_entry: len > 1 })
             }

@@ -1,24 +1,27 @@
 //! The checks of calls on weights, in the words of their builders.
 
-use oxgemm_core::problem::Operand;
+use oxgemm_core::problem::{Operand, Problem};
 
 use crate::error::{Error, require};
 
-/// Refuses an `x` and a `c` that do not fit k×n `weights`.
-pub fn check_linear([x, weights, c]: [&Operand<'_>; 3]) -> Result<(), Error> {
-    let ([m, depth], [k, n], [rows, cols]) = (x.shape(), weights.shape(), c.shape());
+/// Refuses a `problem` whose `x` and C do not fit its k×n `weights`. A routed one's C is checked with its lists.
+pub fn check_linear(problem: &Problem<'_>, [x, weights]: [&Operand<'_>; 2]) -> Result<(), Error> {
+    let ([m, depth], [k, n], [rows, cols]) = (x.shape(), weights.shape(), problem.c.shape());
     require!(
         depth == k,
         Mismatch,
         "X is {m}×{depth} and the weights are {n}×{k}, but X needs a column for each of theirs; {}",
         if depth == n { "are their n and k swapped?" } else { "check X's layout" }
     );
+    if problem.is_routed() {
+        return Ok(());
+    }
     require!(
         [rows, cols] == [m, n],
         Mismatch,
         "C is {rows}×{cols}, but X ({m}×{k}) with {n}×{k} weights gives {m}×{n}; give C that shape"
     );
-    check_entries("the weights have", weights, "C", c)
+    check_entries("the weights have", weights, "C", &problem.c)
 }
 
 fn check_entries(subject: &str, input: &Operand<'_>, name: &str, output: &Operand<'_>) -> Result<(), Error> {

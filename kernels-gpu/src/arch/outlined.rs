@@ -4,7 +4,7 @@
 use core::arch::asm;
 
 use oxgemm_core::epilogue::{self, Elementary, Portable, Real, RngCounter};
-use oxgemm_core::kernel::{EpilogueConfig, InputConfig};
+use oxgemm_core::kernel::{EpilogueConfig, InputConfig, RoutingConfig};
 use oxgemm_core::{ElementType, bf16, f16};
 
 use super::arithmetic::{DeviceElement, Fma, reciprocal};
@@ -24,6 +24,14 @@ pub fn input_config() -> InputConfig {
     // SAFETY: works on registers alone.
     unsafe { asm!("mov.u32 {}, #inputs;", out(reg32) word, options(pure, nomem)) };
     InputConfig(word)
+}
+
+/// The same for the lists of rows.
+pub fn routing_config() -> RoutingConfig {
+    let word;
+    // SAFETY: works on registers alone.
+    unsafe { asm!("mov.u32 {}, #routing;", out(reg32) word, options(pure, nomem)) };
+    RoutingConfig(word)
 }
 
 /// Defines functions that are called from `asm!`. Each result takes the same kind of register as the first argument.
@@ -69,6 +77,30 @@ outlined! {
         apply::<_, SpecialUnits>(x)
     }
 
+    /// The result for a `gate` and its `up` projection, with the CPU's bits.
+    ///
+    /// # Safety
+    /// The epilogue must be gated.
+    fn apply_gate(gate: f32 as reg32, up: f32 as reg32) -> f32 {
+        gated::<_, Portable<Fma>>(gate, up)
+    }
+
+    /// As [`apply_gate`].
+    ///
+    /// # Safety
+    /// As for that.
+    fn apply_gate_f64(gate: f64 as reg64, up: f64 as reg64) -> f64 {
+        gated::<_, Portable<Fma>>(gate, up)
+    }
+
+    /// As [`apply_gate`], on [`activate_quickly`].
+    ///
+    /// # Safety
+    /// As for that.
+    fn apply_gate_quickly(gate: f32 as reg32, up: f32 as reg32) -> f32 {
+        gated::<_, SpecialUnits>(gate, up)
+    }
+
     /// `x` rounded stochastically to C's type, for the element with that `counter`.
     ///
     /// # Safety
@@ -107,6 +139,10 @@ outlined! {
 
 fn apply<R: Real, E: Elementary<R>>(x: R) -> R {
     epilogue_config().activation().map_or(x, |activation| epilogue::activate::<R, E>(activation, x))
+}
+
+fn gated<R: Real, E: Elementary<R>>(gate: R, up: R) -> R {
+    apply::<R, E>(gate) * epilogue::up_factor(epilogue_config().activation(), up)
 }
 
 /// The special-function units, which are good to 22 bits.

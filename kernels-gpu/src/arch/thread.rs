@@ -14,6 +14,8 @@ unsafe extern "C" {
     fn warp_barrier(lanes: u32);
     #[link_name = "llvm.nvvm.shfl.sync.idx.i32"]
     fn shuffle(lanes: u32, value: u32, from: u32, clamp: u32) -> u32;
+    #[link_name = "llvm.nvvm.vote.ballot.sync"]
+    fn ballot(lanes: u32, vote: bool) -> u32;
 }
 
 /// Not `pure`, or LLVM would compute every address that follows from it once, up front, and run out of registers.
@@ -95,6 +97,14 @@ pub unsafe fn from_first_lane(value: u32) -> u32 {
 /// The whole warp must call this together.
 pub unsafe fn from_lane(value: u32, lane: u32) -> u32 {
     shuffle(WHOLE_WARP, value, lane, WARP - 1)
+}
+
+/// A bit for each lane in which the condition `holds`.
+///
+/// # Safety
+/// The whole warp must call this together.
+pub unsafe fn lanes_where(holds: bool) -> u32 {
+    ballot(WHOLE_WARP, holds)
 }
 
 /// Makes the warp-wide `asm!` that follows convergent. `ptxas` drops the instruction.

@@ -87,6 +87,10 @@ impl ClusterReduce {
         *acc = zeroed();
         for group in 0..finished_cols(N, 2) / MMA_COLS {
             let col = group * MMA_COLS;
+            // With no branch, `ptxas` starts more of the widest tile's loads than it has registers for.
+            if N == 256 && col == 32 && opaque_each_time(self.share) <= col {
+                break;
+            }
             for block in 0..MOST_CLUSTER_K {
                 // The larger a cluster, the fewer columns each block has. That is known at compile time.
                 if col < finished_cols(N, block + 1) {

@@ -2,10 +2,12 @@
 //!
 //! [`Epilogue::apply`] does the arithmetic on whatever a thread holds. The modules below bring results to it and store
 //! them: from a [`slab`] in shared memory, from a [`warp`]'s tensor-core registers, and from a [`packed`] tile.
+//! A slab that is gated or scattered takes the way in [`routed`].
 
 pub mod cluster_reduce;
 pub mod packed;
 pub mod post_ops;
+pub mod routed;
 pub mod slab;
 pub mod warp;
 
@@ -142,7 +144,22 @@ impl<T: DeviceElement> Epilogue<T> {
         let mut results = if self.scalars.uses_x() { read() } else { zeroed() };
         let fragment = VectorFragment::<T, LEN, COUNT> { epilogue: &self, c, positions, vectorised };
         self.apply(results.as_flattened_mut(), &fragment);
-        self.post_ops.activate_and_round(&mut results, positions);
+        self.post_ops.activate(results.as_flattened_mut());
+        self.write(results, c, positions, vectorised);
+    }
+
+    /// Rounds finished `results`, and writes them to the vectors `c`.
+    ///
+    /// # Safety
+    /// As for [`Epilogue::store`].
+    unsafe fn write<const LEN: usize, const COUNT: usize>(
+        &self,
+        mut results: [[T::Scalar; LEN]; COUNT],
+        c: &Vectors<COUNT>,
+        positions: Positions,
+        vectorised: bool,
+    ) {
+        self.post_ops.round(&mut results, positions);
         in_output_type!(T, self.output, c.write(&results, vectorised));
     }
 }

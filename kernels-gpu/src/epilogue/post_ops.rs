@@ -80,24 +80,42 @@ impl PostOps {
         }
     }
 
-    /// Activates the `results` at `positions`, and rounds them stochastically.
+    /// Activates the `results`.
     ///
     /// # Safety
     /// `S` must be the accumulators' type.
-    pub unsafe fn activate_and_round<S: Scalar, const LEN: usize, const COUNT: usize>(
-        &self,
-        results: &mut [[S; LEN]; COUNT],
-        positions: Positions,
-    ) {
-        let results = results.as_flattened_mut();
+    pub unsafe fn activate<S: Scalar>(&self, results: &mut [S]) {
         if self.config.activation().is_some() && !S::ELEMENT_TYPE.is_complex() {
-            for i in 0..COUNT * LEN {
+            for i in 0..results.len() {
                 results[i] = match S::ELEMENT_TYPE {
                     ElementType::F32 => transmute_copy(&outlined::activate(transmute_copy(&results[i]))),
                     _ => transmute_copy(&outlined::activate_f64(transmute_copy(&results[i]))),
                 };
             }
         }
+    }
+
+    /// The result for a `gate` and its `up` projection.
+    ///
+    /// # Safety
+    /// The epilogue must be gated, and `S` the accumulators' type.
+    pub unsafe fn gate<S: Scalar>(gate: S, up: S) -> S {
+        match S::ELEMENT_TYPE {
+            ElementType::F32 => transmute_copy(&outlined::apply_gate(transmute_copy(&gate), transmute_copy(&up))),
+            _ => transmute_copy(&outlined::apply_gate_f64(transmute_copy(&gate), transmute_copy(&up))),
+        }
+    }
+
+    /// Rounds the `results` at `positions` stochastically, if that is a step.
+    ///
+    /// # Safety
+    /// `S` must be the accumulators' type.
+    pub unsafe fn round<S: Scalar, const LEN: usize, const COUNT: usize>(
+        &self,
+        results: &mut [[S; LEN]; COUNT],
+        positions: Positions,
+    ) {
+        let results = results.as_flattened_mut();
         if self.config.is_stochastic() && S::ELEMENT_TYPE == ElementType::F32 {
             let starts: [u64; COUNT] = self.rng.starts(positions);
             for i in 0..COUNT * LEN {

@@ -28,26 +28,35 @@ impl Source for SharedTile {
     }
 }
 
-/// Accumulators in plain rows from the start of shared memory. Warps that slice k leave a layer each, read as their
-/// sum.
+/// Accumulators in plain rows in shared memory. Warps that slice k leave a layer each, read as their sum.
 #[derive(Clone, Copy)]
 pub struct RowMajor {
+    /// The bytes before the first.
+    pub offset: u32,
     /// The bytes from one row to the next, and from one layer to the next.
     pub pitches: [u32; 2],
     pub layers: u32,
 }
 
+impl RowMajor {
+    /// Reads `LEN` neighbours in a row.
+    ///
+    /// # Safety
+    /// They must be in the slab, `col` a multiple of `LEN`, and `S` the accumulators' type.
+    pub unsafe fn load<S: Scalar, const LEN: usize>(self, row: u32, col: u32) -> [S; LEN] {
+        let at = shared_base() + self.offset + row * self.pitches[0] + col * size_of::<S>() as u32;
+        let mut total: [S; LEN] = shared::load(at);
+        for layer in 1..self.layers {
+            let more: [S; LEN] = shared::load(at + layer * self.pitches[1]);
+            total = from_fn(|i| total[i] + more[i]);
+        }
+        total
+    }
+}
+
 impl Source for RowMajor {
     unsafe fn read<S: Scalar, const LEN: usize>(self, iteration: &Iteration) -> [[S; LEN]; IN_FLIGHT] {
-        iteration.map(|[row, col]| {
-            let at = shared_base() + row * self.pitches[0] + col * size_of::<S>() as u32;
-            let mut total: [S; LEN] = shared::load(at);
-            for layer in 1..self.layers {
-                let more: [S; LEN] = shared::load(at + layer * self.pitches[1]);
-                total = from_fn(|i| total[i] + more[i]);
-            }
-            total
-        })
+        iteration.map(|[row, col]| self.load(row, col))
     }
 }
 

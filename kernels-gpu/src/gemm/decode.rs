@@ -16,6 +16,7 @@ use crate::arch::memory::{global, shared, shared_base};
 use crate::arch::pdl::{launch_dependents, wait_for_previous_kernel};
 use crate::arch::quantized::decode;
 use crate::arch::thread::{block_idx_x, opaque, sync_threads, thread_idx_x};
+use crate::tile::routing::{BlockWork, input_line, is_mapped};
 use crate::tile::{Window, first_scale};
 
 /// The most values of k in a run. `f32` holds the sums of so many products of `i8` exactly.
@@ -37,6 +38,8 @@ struct TileLoader<V, const INPUT: usize> {
     /// What is left of the input, with k down its rows.
     window: Window,
     along_k: bool,
+    /// If they are mapped, the rows of A or columns of B from the window's first to that of each pass.
+    lines: [i64; PASSES],
     elements: [Byte; PASSES],
     variant: PhantomData<V>,
 }
@@ -46,11 +49,17 @@ impl<V: Variant, const INPUT: usize> TileLoader<V, INPUT> {
     const DEPTH: u32 = V::GEOMETRY.tile[2];
 
     /// # Safety
-    /// The `corner` must exist in `matrix`, which has k down its rows, and that `shape`.
-    unsafe fn new(matrix: &Matrix, shape: [u64; 2], corner: Coord) -> Self {
+    /// The `corner` must exist in `matrix`, which has k down its rows, and that `shape`. If it gathers, the previous
+    /// kernel must have ended.
+    unsafe fn new(params: &Params, matrix: &Matrix, shape: [u64; 2], corner: Coord) -> Self {
         const { assert!(Self::LEN * Self::DEPTH == PASSES as u32 * V::GEOMETRY.threads, "passes must cover a step") };
         let (window, elements) = (Window::new(matrix, shape, corner), [Byte(0); PASSES]);
-        Self { window, along_k: matrix.column_major, elements, variant: PhantomData }
+        let loader = Self { window, along_k: matrix.column_major, lines: [0; PASSES], elements, variant: PhantomData };
+        let line = |pass: usize| input_line(params, INPUT, [corner.col, Self::LEN.into()], loader.place(pass)[1]);
+        if !is_mapped(INPUT) {
+            return loader;
+        }
+        Self { lines: from_fn(|pass| line(pass) as i64 - corner.col as i64), ..loader }
     }
 
     /// The value of k of its element in a `pass`, and the row or column. Threads lie along the nearer axis.
@@ -71,7 +80,11 @@ impl<V: Variant, const INPUT: usize> TileLoader<V, INPUT> {
         let ([_, len], depth) = (self.window.clip(0, Self::LEN), left.min(Self::DEPTH.into()) as u32);
         for pass in 0..PASSES {
             let [k, across] = self.place(pass);
-            self.elements[pass] = global::load_if(k < depth && across < len, self.window.address::<Byte>(k, across));
+            let mapped =
+                self.window.address::<Byte>(k, 0).wrapping_add_signed(self.lines[pass] * self.window.col_stride);
+            let (address, exists) =
+                if is_mapped(INPUT) { (mapped, true) } else { (self.window.address::<Byte>(k, across), across < len) };
+            self.elements[pass] = global::load_if(k < depth && exists, address);
         }
         self.window = self.window.skip(Self::DEPTH, 0);
     }
@@ -91,23 +104,21 @@ impl<V: Variant, const INPUT: usize> TileLoader<V, INPUT> {
 /// The launch and the parameters must be the planner's for this variant.
 pub unsafe fn run<Row: Variant>(params: &Params, InputScales { matrices, .. }: &InputScales) {
     type Sums<Row> = Fma<Decoded<Row>, VECTOR_LEN>;
-    let Multistage { tile: [.., depth], strip_rows, cols, layouts, .. } = Decoded::<Row>::GEOMETRY;
-    let WorkTile { corner, input_entry: entry, k_steps } = params.scheduler.work_tile(block_idx_x().into(), 0);
+    let Multistage { tile: tile @ [.., depth], strip_rows, cols, layouts, .. } = Decoded::<Row>::GEOMETRY;
+    let Some(work) = BlockWork::find(params, block_idx_x().into()) else { return };
+    let WorkTile { corner, input_entry: entry, k_steps } = work.tile;
     let (mut k, end) = (k_steps.start * u64::from(depth), params.k.min(k_steps.end * u64::from(depth)));
     let at = |col| Coord { entry, row: k, col };
-    let mut a = TileLoader::<Decoded<Row>, 0>::new(&params.a.transposed(), [end, params.m], at(corner.row));
-    let mut b = TileLoader::<Decoded<Row>, 1>::new(&params.b, [end, params.n], at(corner.col));
+    let mut a = TileLoader::<Decoded<Row>, 0>::new(params, &params.a.transposed(), [end, work.end], at(corner.row));
+    let mut b = TileLoader::<Decoded<Row>, 1>::new(params, &params.b, [end, params.n], at(corner.col));
     let (mode, [down, across, _]) = (Mode::real([layouts[0][0], layouts[1][0]]), warp_place::<Row>());
     let warp_corner = [down * strip_rows, across * cols, 0];
     let zeros = || Sums::<Row>::new(&mode, params, warp_corner);
     let entries: [u64; 2] = from_fn(|input| first_scale(&matrices[input], entry));
     let scale = |k: u64, input: usize, within: u32| {
-        let (first, len) = [(corner.row, params.m), (corner.col, params.n)][input];
-        let ([along_k, across], index) = (matrices[input].axes, first + u64::from(warp_corner[input] + within));
-        global::load_if(
-            true,
-            entries[input].wrapping_add(along_k.offset(k)).wrapping_add(across.clamped_offset(index, len)),
-        )
+        let ([along_k, across], span) = (matrices[input].axes, [[corner.row, corner.col][input], tile[input].into()]);
+        let line = input_line(params, input, span, warp_corner[input] + within);
+        global::load_if(true, entries[input].wrapping_add(along_k.offset(k)).wrapping_add(across.offset(line)))
     };
     let run_len = |k: u64| {
         let [of_a, of_b] = [0, 1].map(|input| matrices[input].axes[0].locate(k).1);
@@ -143,5 +154,5 @@ pub unsafe fn run<Row: Variant>(params: &Params, InputScales { matrices, .. }: &
             (sums, run_left) = (zeros(), run_len(k));
         }
     }
-    multistage::store::<Decoded<Row>, VECTOR_LEN>(&total, params, corner);
+    multistage::store::<Decoded<Row>, VECTOR_LEN>(&total, params, corner, work.end);
 }

@@ -69,7 +69,7 @@ pub unsafe fn run<T: DeviceElement, const VECTOR_LEN: usize, const N: u32, const
         shared::store(slot(0, thread), total);
     }
     sync_threads();
-    let source = RowMajor { pitches: [N * size_of::<T::Scalar>() as u32, 0], layers: 1 };
+    let source = RowMajor { offset: 0, pitches: [N * size_of::<T::Scalar>() as u32, 0], layers: 1 };
     Slab { source, rows: 1, cols: N, c, thread, threads: BLOCK_THREADS }
         .store::<T, VECTOR_LEN>(Epilogue::new(&params.epilogue, || corner.entry));
 }

@@ -70,7 +70,7 @@ pub unsafe fn run<S: DeviceElement + Scalar, const VECTOR_LEN: usize, const M: u
             shared::store::<[S; VECTOR_LEN]>(slot(thread), from_fn(|i| scalars.combine(total[i], S::default())));
         }
         sync_threads();
-        let source = RowMajor { pitches: [N * size_of::<S>() as u32, 0], layers: 1 };
+        let source = RowMajor { offset: 0, pitches: [N * size_of::<S>() as u32, 0], layers: 1 };
         Slab { source, rows: M, cols: N, c, thread, threads: BLOCK_THREADS }
             .store::<S, VECTOR_LEN>(Epilogue::new(&params.epilogue, || corner.entry));
         sync_threads();

@@ -16,8 +16,10 @@ use crate::arch::outlined::input_config;
 use crate::arch::pdl::{launch_dependents, wait_for_previous_kernel};
 use crate::arch::thread::{block_idx_x, from_lane, lane, opaque, sync_threads, thread_idx_x, warp_idx};
 use crate::epilogue::Epilogue;
+use crate::epilogue::routed::{is_gated_or_scattered, window_of_c};
 use crate::epilogue::slab::{RowMajor, Slab};
 use crate::tile::Window;
+use crate::tile::routing::{BlockWork, gathered_row, input_line, is_mapped};
 use crate::tile::weights::{col_at, first_row, for_each_slice};
 
 const WARPS: u32 = BLOCK_THREADS / WARP;
@@ -31,15 +33,20 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: usize, const N: u32, 
 ) {
     const { assert!(N == BANDS as u32 * TILE_ROWS && K == WARPS * TILE_COLS, "a step is a tile of each band for each warp") };
     launch_dependents();
-    let WorkTile { corner, input_entry: entry, k_steps } = params.scheduler.work_tile(block_idx_x().into(), 0);
+    let Some(work) = BlockWork::find(params, block_idx_x().into()) else { return };
+    let WorkTile { corner, input_entry: entry, k_steps } = work.tile;
     let (first, end) = (first_row(weights, &params.b, entry), params.k.min(k_steps.end * u64::from(K)));
     let own_row = |band: usize| band as u32 * TILE_ROWS + lane() / ROW_LANES;
     // A row past the edge reads the last one again.
-    let rows = from_fn(|band| first + (corner.col + u64::from(own_row(band))).min(params.n - 1));
-    let x = Window::new(&params.a, [params.m, 1], Coord { entry, row: corner.row, col: 0 });
+    let rows = from_fn(|band| first + input_line(params, 1, [corner.col, N.into()], own_row(band)));
+    let x = Window::new(&params.a, [work.end, 1], Coord { entry, row: corner.row, col: 0 });
     let ([tokens, _], size) = (x.clip(M as u32, 0), size_of::<T>() as i64);
     let (mut acc, mut tile) = (zeroed::<[[f32; BANDS]; M]>(), k_steps.start * u64::from(WARPS) + u64::from(warp_idx()));
     wait_for_previous_kernel();
+    let lines: [u64; M] = from_fn(|token| match is_mapped(0) {
+        true => x.at_row(gathered_row(&params.routing.gather, corner.row as u32 + token as u32)).address::<T>(0, 0),
+        false => x.address::<T>(token as u32, 0),
+    });
 
     while tile * u64::from(TILE_COLS) < end {
         let start = tile * u64::from(TILE_COLS) + u64::from(fragment_col(lane(), 0));
@@ -51,10 +58,9 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: usize, const N: u32, 
                 col.wrapping_mul((if input_config().has_chunks(0) { size } else { size * x.col_stride }) as u64)
             });
             for token in 0..M {
-                let line = x.address::<T>(token as u32, 0);
                 let is_wanted = |i: usize| (token as u32) < opaque(tokens) && places[i] < left;
                 let mut values = zeroed::<[f32; 4]>();
-                let at = |i: usize| line.wrapping_add(offsets[i]);
+                let at = |i: usize| lines[token].wrapping_add(offsets[i]);
                 if input_config().has_chunks(0) {
                     let pairs: [[T; 2]; 2] =
                         [global::load_if(is_wanted(0), at(0)), global::load_if(is_wanted(2), at(2))];
@@ -72,7 +78,7 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: usize, const N: u32, 
         tile += u64::from(WARPS);
     }
 
-    let source = RowMajor { pitches: [4 * N, 4 * N * M as u32], layers: WARPS };
+    let source = RowMajor { offset: 0, pitches: [4 * N, 4 * N * M as u32], layers: WARPS };
     for (token, band) in (0..M * BANDS).map(|both| (both / BANDS, both % BANDS)) {
         let sum = |own: f32, distance: u32| own + f32::from_bits(from_lane(own.to_bits(), lane() ^ distance));
         let at = warp_idx() * source.pitches[1] + token as u32 * source.pitches[0] + 4 * own_row(band);
@@ -82,7 +88,11 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: usize, const N: u32, 
         }
     }
     sync_threads();
-    let c = Window::new(&params.epilogue.c, [params.m, params.n], corner);
-    Slab { source, rows: M as u32, cols: N, c, thread: thread_idx_x(), threads: BLOCK_THREADS }
-        .store::<T, 4>(Epilogue::new(&params.epilogue, || corner.entry));
+    let (c, epilogue) = (window_of_c(params, corner, work.end), Epilogue::new(&params.epilogue, || corner.entry));
+    let slab = Slab { source, rows: M as u32, cols: N, c, thread: thread_idx_x(), threads: BLOCK_THREADS };
+    if is_gated_or_scattered() {
+        slab.store_routed::<T, 4>(epilogue, params, params.n as u32);
+    } else {
+        slab.store::<T, 4>(epilogue);
+    }
 }

@@ -2,6 +2,7 @@
 
 pub mod fragments;
 pub mod packed;
+pub mod routing;
 mod shared;
 pub mod span;
 mod vectors;

@@ -79,6 +79,17 @@ impl Window {
         }
     }
 
+    /// The window's corner, as a row and a column of its entry.
+    pub fn corner(&self) -> [u64; 2] {
+        self.corner
+    }
+
+    /// The same columns, from another `row` of the entry on. That may lie past the rows that it had.
+    pub fn at_row(self, row: u32) -> Self {
+        let offset = self.offset + (i64::from(row) - self.corner[0] as i64) * self.row_stride;
+        Self { offset, corner: [row.into(), self.corner[1]], ..self }
+    }
+
     /// The window's first `cols`.
     pub fn first_cols(self, cols: u32) -> Self {
         Self { cols: self.cols.min(cols), ..self }

@@ -39,6 +39,7 @@ fn plan_as(props: DeviceProps) {
         check_all(space.cases(), 100, &Target::Resident(impersonate(&gpu(), props)));
     }
     let target = Target::Resident(impersonate(&gpu(), props));
+    check_all(Space::gemm().routed_cases(), 30, &target);
     check_quantizing(quantize_cases([200, 300]), 100, &target);
     crate::scaled::check_every_byte(&target);
 }

@@ -2,8 +2,8 @@
 
 use oxgemm::*;
 use oxgemm_core::ElementType::{Bf16, C32, F16, F32, F64};
-use oxgemm_core::epilogue::ACTIVATIONS;
 use oxgemm_cpu::reference::Expected;
+use oxgemm_tests::strategies::plain_activations;
 use oxgemm_tests::{Bias, Case, Data, Fused, Placement, PostOp, Target, check, fails_without, on_every_device, to_c64};
 
 use crate::refusals::assert_refused;
@@ -119,7 +119,7 @@ fn activated<T: Element>(values: &[T], one: T, activation: Activation, device: &
 fn assert_activations_are_precise(device: &dyn Device) {
     let values: Vec<f32> = (-8000..8000).map(|i| i as f32 / 997.0).chain([1e-20, -1e-20, 1e20, 3e38]).collect();
     let doubles: Vec<f64> = values.iter().map(|&x| x.into()).collect();
-    for activation in ACTIVATIONS {
+    for activation in plain_activations() {
         let (single, double) =
             (activated(&values, 1.0, activation, device), activated(&doubles, 1.0, activation, device));
         for (i, &x) in doubles.iter().enumerate() {

@@ -43,6 +43,7 @@ mod gpu;
 mod properties;
 mod quantize;
 mod refusals;
+mod routing;
 mod scaled;
 mod seeds;
 #[cfg(feature = "gpu")]

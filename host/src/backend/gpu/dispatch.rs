@@ -22,6 +22,10 @@ const LEAST_STAGING_BYTES: u64 = 1 << 20;
 const STAND_IN: u64 = 1 << 32;
 
 impl Execute<OnGpu> for Gpu {
+    fn takes_host_views(&self) -> bool {
+        false
+    }
+
     fn plan_call(&self, call: &Call<'_>) -> Result<Plan, Error> {
         check_not_inherited()?;
         call.check_stream(self.stream.id())?;

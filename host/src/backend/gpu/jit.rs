@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError, RwLock};
 use std::{io, ptr};
 
 use cust::sys::{CUfunction, CUfunction_attribute};
-use flate2::bufread::GzDecoder;
+use lzma_rust2::LzmaReader;
 use oxgemm_core::kernel::{VARIANTS, Variant};
 use oxgemm_core::ptx::{KernelKey, specialise};
 use oxgemm_core::variant_table;
@@ -20,18 +20,19 @@ macro_rules! embedded_ptx {
     ($($name:ident: $family:ident<$input:ty, $m:literal, $n:literal, $k:literal $(, $b:ident)?> $(= $block_config:expr)?;)*) => {
         /// Each variant's compressed module, in the table's order.
         static MODULES: [&[u8]; VARIANTS.len()] =
-            [$(include_bytes!(concat!("../../../ptx/", stringify!($name), ".ptx.gz"))),*];
+            [$(include_bytes!(concat!("../../../ptx/", stringify!($name), ".ptx.lzma"))),*];
     };
 }
 variant_table!(embedded_ptx);
 
 /// The functions that the modules call, compressed.
-static FUNCTIONS: &[u8] = include_bytes!("../../../ptx/functions.ptx.gz");
+static FUNCTIONS: &[u8] = include_bytes!("../../../ptx/functions.ptx.lzma");
 
-/// The PTX of `variant` for `key`. Inflating costs far less than compiling, so the text is not kept.
+/// The PTX of `variant` for `key`. Decompressing costs far less than compiling, so the text is not kept.
 pub fn ptx(variant: &'static Variant, key: KernelKey) -> Result<String, String> {
-    let inflate = |bytes| io::read_to_string(GzDecoder::new(bytes)).map_err(|why| why.to_string());
-    specialise(variant, &inflate(MODULES[variant.index()])?, &inflate(FUNCTIONS)?, key)
+    let text = |bytes| LzmaReader::new_mem_limit(bytes, u32::MAX, None).and_then(io::read_to_string);
+    let text = |bytes| text(bytes).map_err(|why| why.to_string());
+    specialise(variant, &text(MODULES[variant.index()])?, &text(FUNCTIONS)?, key)
 }
 
 /// A loaded kernel. Each is a module of its own, which is never unloaded, since a graph may refer to it.

@@ -128,7 +128,8 @@ impl Gpu {
     /// memory, whichever is less.
     ///
     /// Larger operands go in smaller panels, and may then be sent more than once. So they do if the GPU cannot spare
-    /// the memory. A cap too low for an element of each operand, a few kilobytes, is an error from `run`.
+    /// the memory. A cap too low for an element of each operand, a few kilobytes, is an error from `run`. So is
+    /// one too low for all the operands of a product with lists or a gate, which is never cut.
     ///
     /// The result shares this `Gpu`'s stream and buffers. Clones made earlier keep their own cap.
     #[must_use]

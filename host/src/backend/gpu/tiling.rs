@@ -128,9 +128,12 @@ impl Panel {
         Operand { address: operand.address_at(skipped), ..operand }
     }
 
-    /// The part of `problem` in this panel.
+    /// The part of `problem` in this panel. A routed one is never cut, since only the GPU may know where its rows go.
     pub fn cut<'a>(&self, problem: &Problem<'a>) -> Problem<'a> {
         let mut part = *problem;
+        if problem.is_routed() {
+            return part;
+        }
         for (role, operand) in part.operands_mut() {
             *operand = self.in_blocks(problem.dims(role), problem.blocks(role)).narrow(*operand, problem.dims(role));
         }

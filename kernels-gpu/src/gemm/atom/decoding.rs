@@ -11,6 +11,7 @@ use crate::arch::mma::multiply_add;
 use crate::arch::thread::opaque;
 use crate::arch::weights::decode_pairs;
 use crate::tile::fragments::FragmentLoader;
+use crate::tile::routing::input_line;
 use crate::tile::weights::{BandReader, first_row};
 
 /// The most strips of a warp's, and bands.
@@ -31,7 +32,8 @@ impl WarpTiles {
     /// # Safety
     /// The whole warp must call this together, for a work tile that exists.
     pub unsafe fn new<V: Variant>(weights: &WeightParams, params: &Params, work: &WorkTile) -> Self {
-        let (Multistage { block_config, cols, .. }, [_, across, deep]) = (V::GEOMETRY, warp_place::<V>());
+        let (Multistage { block_config, cols, tile: [_, width, _], .. }, [_, across, deep]) =
+            (V::GEOMETRY, warp_place::<V>());
         let (first, step_tiles) = (first_row(weights, &params.b, work.input_entry), u64::from(block_config.warps[2]));
         let tile = work.k_steps.start * step_tiles + u64::from(deep);
         let end = (work.k_steps.end * step_tiles).min(params.k.div_ceil(TILE_COLS.into()));
@@ -39,7 +41,7 @@ impl WarpTiles {
         let mut tiles = Self { readers: zeroed(), left, ahead };
         for band in 0..cols / TILE_ROWS {
             // A band past the edge reads the last one again.
-            let row = (work.corner.col + u64::from(across * cols + band * TILE_ROWS)).min(params.n - 1);
+            let row = input_line(params, 1, [work.corner.col, width.into()], across * cols + band * TILE_ROWS);
             tiles.readers[band as usize] = BandReader::new(weights, first + row, tile);
         }
         (0..opaque(ahead)).for_each(|step| tiles.prefetch::<V>(step));

@@ -18,6 +18,7 @@ use crate::arch::quantized::{from_integer, widen_pair};
 use crate::arch::thread::{from_lane, lane};
 use crate::tile::first_scale;
 use crate::tile::fragments::FragmentLoader;
+use crate::tile::routing::input_line;
 
 /// The most strips of a warp.
 const STRIPS: usize = 4;
@@ -84,8 +85,8 @@ impl<V: Variant, const M: u32, const N: u32, const PAIRS: u32> Imma<V, M, N, PAI
         let row = |strip: u32| (down + strip * block_config.warps[0]) * MMA_ROWS + lane() % MMA_ROWS;
         let entries = [0, 1].map(|input| first_scale(&matrices[input], work.input_entry));
         let address = |input: usize, within: u32| {
-            let (first, end) = [(corner.row, params.m), (corner.col, params.n)][input];
-            entries[input].wrapping_add(matrices[input].axes[1].clamped_offset(first + u64::from(within), end))
+            let tile = [[corner.row, M.into()], [corner.col, N.into()]][input];
+            entries[input].wrapping_add(matrices[input].axes[1].offset(input_line(params, input, tile, within)))
         };
         let strip = lane() / MMA_ROWS;
         self.scales.addresses =

@@ -2,22 +2,32 @@
 //!
 //! The host's [`CopyParams`] says who copies what. A step with all its values of k, in whole pieces, is *regular*.
 //! Its copies have no branch, so they hide among the multiplications.
+//!
+//! Where an input's lines are [mapped](is_mapped) and run along k, a step is regular only if it gathers in chunks, or
+//! has whole halves.
 
 use core::marker::PhantomData;
+use core::mem::zeroed;
 
 use oxgemm_core::Storable;
-use oxgemm_core::kernel::{CHUNK, Coord, CopyParams, Params, SmemTile, WorkTile};
+use oxgemm_core::kernel::{CHUNK, Coord, CopyParams, Matrix, Params, SmemTile, WorkTile};
 
 use crate::arch::memory::shared::{self, Extent};
 use crate::arch::outlined::input_config;
 use crate::arch::thread::{opaque, opaque_address, opaque_each_time, thread_idx_x};
 use crate::gemm::atom::Variant;
 use crate::tile::Window;
+use crate::tile::routing::{BlockWork, col_in_halves, gathered_row, is_mapped};
+
+/// The most passes in chunks over a tile of A.
+const MOST_PASSES: usize = 16;
 
 /// One thread's share of the tiles of A or B: `INPUT` 0 or 1.
 struct TileLoader<'a, V, const INPUT: usize> {
     copy: &'a CopyParams,
-    /// The rows of A or columns of B that exist.
+    params: &'a Params,
+    /// The tile's first row of A or column of B, and how many exist.
+    first: u32,
     across: u32,
     /// The address of this thread's next piece, and the offset of its first in a stage.
     address: u64,
@@ -25,6 +35,8 @@ struct TileLoader<'a, V, const INPUT: usize> {
     /// Whether steps that have all their values of k are regular, and this thread's passes in one.
     is_regular: bool,
     passes: u32,
+    /// If it gathers, the row of A for each of those. Its address is then in the first row.
+    rows: [u32; MOST_PASSES],
     variant: PhantomData<V>,
 }
 
@@ -45,20 +57,57 @@ impl<'a, V: Variant, const INPUT: usize> TileLoader<'a, V, INPUT> {
     /// Whether pieces are always elements, in a padded tile.
     const IS_FMA: bool = V::GEOMETRY.block_config.atom.is_fma();
 
-    /// The tiles from the corner of `window` on, which has k down its rows.
-    fn new(copy: &'a CopyParams, window: Window) -> Self {
-        let (layout, [_, len]) = (&copy.layout, window.clip(0, Self::LEN));
-        let [k, across] = copy.by_line(copy.place(thread_idx_x()));
-        let is_regular = !Self::is_wide() || layout.along_k || len.is_multiple_of(Self::PIECE);
+    /// The tiles from `corner` on, of a `matrix` of that `shape` with k down its rows.
+    ///
+    /// # Safety
+    /// The corner must exist. If it gathers, the previous kernel must have ended.
+    unsafe fn new(copy: &'a CopyParams, params: &'a Params, matrix: &Matrix, shape: [u64; 2], corner: Coord) -> Self {
+        const { assert!(INPUT == 1 || Self::IS_FMA || Self::PASSES as usize <= MOST_PASSES) };
+        let (layout, window) = (&copy.layout, Window::new(matrix, shape, corner));
+        let ([k, across], [_, mut len]) = (copy.by_line(copy.place(thread_idx_x())), window.clip(0, Self::LEN));
+        let (first, rows, variant) = (corner.col as u32, zeroed(), PhantomData);
+        let mut loader =
+            Self { copy, params, first, across: 0, address: 0, offset: 0, is_regular: false, passes: 0, rows, variant };
+        let mut is_regular = !Self::is_wide() || layout.along_k || len.is_multiple_of(Self::PIECE);
+        let mut address = window.address::<V::Input>(k, across);
+        if is_mapped(INPUT) {
+            let line = if INPUT == 0 && layout.along_k { 0 } else { loader.line(across) };
+            address = address.wrapping_add(loader.bytes_in(i64::from(line) - i64::from(loader.first + across)));
+            is_regular = !layout.along_k || if INPUT == 0 { Self::is_wide() } else { len == Self::LEN };
+            // Each half has its own edge, past which lines are read again.
+            len = if INPUT == 0 { len } else { Self::LEN };
+            for pass in 0..if INPUT == 0 && !Self::IS_FMA { Self::PASSES } else { 0 } {
+                let row = loader.line(across + pass * (Self::LEN / Self::PASSES));
+                loader.rows[pass as usize] = if layout.along_k { row } else { 0 };
+            }
+        }
         let passes = |all: u32| match len.saturating_sub(across) {
             _ if !is_regular => 0,
             lines if layout.along_k => lines.div_ceil(Self::LEN / all),
             elements => elements.min(1) * all,
         };
         let passes = if Self::is_wide() { passes(Self::PASSES) } else { passes(Self::NARROW_PASSES) };
-        let address = opaque_address(window.address::<V::Input>(k, across));
-        let offset = opaque(layout.swizzle(layout.plain([k, across])));
-        Self { copy, across: len, address, offset, is_regular, passes: opaque(passes), variant: PhantomData }
+        let (address, offset) = (opaque_address(address), opaque(layout.swizzle(layout.plain([k, across]))));
+        Self { across: len, address, offset, is_regular, passes: opaque(passes), ..loader }
+    }
+
+    /// The row of A or column of B, which must be mapped, of a piece that is so far `across` the tile.
+    ///
+    /// # Safety
+    /// As for [`TileLoader::new`].
+    unsafe fn line(&self, across: u32) -> u32 {
+        if INPUT == 0 {
+            return gathered_row(&self.params.routing.gather, self.first + across);
+        }
+        let piece = if Self::is_wide() { Self::PIECE } else { V::GEOMETRY.narrow_piece };
+        let piece = if self.copy.layout.along_k { 1 } else { piece };
+        col_in_halves(self.params.n as u32, [self.first, Self::LEN], across, piece)
+    }
+
+    /// The bytes in so many rows of A or columns of B.
+    fn bytes_in(&self, lines: i64) -> u64 {
+        let stride = if INPUT == 0 { self.params.a.row_stride } else { self.params.b.col_stride };
+        lines.wrapping_mul(stride.wrapping_mul(V::GEOMETRY.size.into())) as u64
     }
 
     /// Whether pieces are chunks, as a constant where the atom leaves no choice.
@@ -110,18 +159,33 @@ impl<'a, V: Variant, const INPUT: usize> TileLoader<'a, V, INPUT> {
             (Self::NARROW_PASSES, V::GEOMETRY.narrow_piece * V::GEOMETRY.size)
         };
         let (tile, mut to) = (V::GEOMETRY.offsets[INPUT], stage + self.offset);
-        for pass in part * passes / parts..(part + 1) * passes / parts {
+        let own = part * passes / parts..(part + 1) * passes / parts;
+        // With constant bounds the loop is unrolled soon enough for the rows to stay in registers.
+        for pass in if WIDE && INPUT == 0 { 0..passes } else { own.clone() } {
+            if !own.contains(&pass) {
+                continue;
+            }
             let (extent, swizzled) =
                 (Extent::If(pass < wanted), || layout.beyond(to, pass * V::GEOMETRY.threads * bytes));
             if WIDE {
-                shared::start_copy(tile + swizzled(), self.address, CHUNK, extent);
+                let row = if INPUT == 0 { opaque_each_time(self.rows[pass as usize]) } else { 0 };
+                shared::start_copy(
+                    tile + swizzled(),
+                    self.address.wrapping_add(self.bytes_in(row.into())),
+                    CHUNK,
+                    extent,
+                );
             } else if Self::IS_FMA {
                 Self::copy_narrow(tile + to, self.address, extent);
                 to = opaque_each_time(to + self.copy.shared);
             } else {
                 Self::copy_narrow(tile + swizzled(), self.address, extent);
             }
-            let ahead = if pass + 1 == passes { self.copy.next_step } else { self.copy.global };
+            let ahead = match pass + 1 {
+                done if done == passes => self.copy.next_step,
+                done if 2 * done == passes && INPUT == 1 => self.copy.halfway,
+                _ => self.copy.global,
+            };
             self.address = opaque_address(self.address.wrapping_add_signed(ahead));
         }
     }
@@ -138,17 +202,22 @@ impl<'a, V: Variant, const INPUT: usize> TileLoader<'a, V, INPUT> {
         }
         // The swizzle undoes itself.
         let (mut plain, mut from) = (layout.swizzle(opaque_each_time(self.offset)), self.address);
-        let mut next = || {
-            let piece = (stage + V::GEOMETRY.offsets[INPUT] + layout.swizzle(plain), from);
+        let ([mut line, first], [lines, len]) = (copy.place(thread_idx_x()), copy.by_line([depth, self.across]));
+        let maps_lines = is_mapped(INPUT) && layout.along_k;
+        let own_line = if maps_lines && INPUT == 1 { self.line(line) } else { 0 };
+        let mut next = |line: u32| {
+            let mut piece = (stage + V::GEOMETRY.offsets[INPUT] + layout.swizzle(plain), from);
+            if maps_lines {
+                piece.1 = self.address.wrapping_add(self.bytes_in(i64::from(self.line(line)) - i64::from(own_line)));
+            }
             (plain, from) = (plain + copy.shared, opaque_address(from.wrapping_add_signed(copy.global)));
             piece
         };
-        let ([mut line, first], [lines, len]) = (copy.place(thread_idx_x()), copy.by_line([depth, self.across]));
         let (elements, [end, _]) = (len.saturating_sub(first), copy.by_line([Self::DEPTH, self.across]));
         while is_wide && line < end {
-            let ((to, from), bytes) = (next(), elements.min(Self::PIECE) * V::GEOMETRY.size);
+            let ((to, from), bytes) = (next(line), elements.min(Self::PIECE) * V::GEOMETRY.size);
             // Part of a chunk is read as all of it. That is harmless, but past a matrix's end memory checkers object.
-            if is_last && line + 1 == lines && (1..Self::PIECE).contains(&elements) {
+            if is_last && (line + 1 == lines || maps_lines) && (1..Self::PIECE).contains(&elements) {
                 for element in 0..opaque(Self::PIECE) {
                     let (at, extent) = (element * V::GEOMETRY.size, Extent::OrZeros(element < elements));
                     shared::start_element_copy::<V::Input>(to + at, from + u64::from(at), extent);
@@ -162,7 +231,7 @@ impl<'a, V: Variant, const INPUT: usize> TileLoader<'a, V, INPUT> {
             // Several at a time, which keeps within the tile since their number divides the passes.
             let left = if elements > 0 { lines.saturating_sub(line) } else { 0 };
             for pass in 0..Self::TOGETHER {
-                let (to, from) = next();
+                let (to, from) = next(line + pass * copy.lines);
                 Self::copy_narrow(to, from, Extent::OrZeros(pass * copy.lines < left));
             }
             line += Self::TOGETHER * copy.lines;
@@ -183,15 +252,14 @@ impl<'a, V: Variant> TileLoaders<'a, V> {
     const STAGES_B: bool = V::GEOMETRY.block_config.atom.stages_b();
 
     /// # Safety
-    /// The tile must exist.
-    pub unsafe fn new(copies: &'a [CopyParams; 2], params: &Params, work: WorkTile) -> Self {
-        let WorkTile { corner, input_entry: entry, k_steps: steps } = work;
+    /// The work must be this block's.
+    pub unsafe fn new(copies: &'a [CopyParams; 2], params: &'a Params, work: &BlockWork) -> Self {
+        let WorkTile { corner, input_entry: entry, k_steps: ref steps } = work.tile;
         let (first, end) = (steps.start * Self::DEPTH as u64, params.k.min(steps.end * Self::DEPTH as u64));
-        let window = |matrix, len, col| Window::new(matrix, [end, len], Coord { entry, row: first, col });
-        let a = params.a.transposed();
+        let at = |col| Coord { entry, row: first, col };
         Self {
-            a: TileLoader::new(&copies[0], window(&a, params.m, corner.row)),
-            b: TileLoader::new(&copies[1], window(&params.b, params.n, corner.col)),
+            a: TileLoader::new(&copies[0], params, &params.a.transposed(), [end, work.end], at(corner.row)),
+            b: TileLoader::new(&copies[1], params, &params.b, [end, params.n], at(corner.col)),
             left: (end - first) as i64,
         }
     }

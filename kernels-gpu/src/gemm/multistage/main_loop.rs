@@ -3,13 +3,14 @@
 
 use core::mem::zeroed;
 
-use oxgemm_core::kernel::{CopyParams, Multistage, Params, WorkTile};
+use oxgemm_core::kernel::{CopyParams, Multistage, Params};
 
 use super::loader::TileLoaders;
 use crate::arch::memory::{shared, shared_base};
 use crate::arch::pdl::{launch_dependents, wait_for_previous_kernel};
 use crate::arch::thread::{opaque, opaque_each_time, sync_threads};
 use crate::gemm::atom::{Atom, Mode, Variant, warp_place};
+use crate::tile::routing::BlockWork;
 
 /// A warp's state from one step to the next.
 struct MainLoop<'a, V: Variant, A: Atom<V>> {
@@ -56,7 +57,7 @@ impl<V: Variant, A: Atom<V>> MainLoop<'_, V, A> {
 pub unsafe fn multiply<V: Variant, A: Atom<V>>(
     copies: &[CopyParams; 2],
     params: &Params,
-    work: WorkTile,
+    work: &BlockWork,
     prepare: impl FnOnce(&mut A),
 ) -> A {
     let Multistage { block_config, strip_rows, cols, depth, slices, stage_bytes, .. } = V::GEOMETRY;

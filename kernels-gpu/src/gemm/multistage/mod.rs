@@ -6,15 +6,16 @@ mod loader;
 mod main_loop;
 mod store;
 
-use oxgemm_core::kernel::{Coord, InputCopies, InputScales, Multistage, Params, WeightParams, WorkTile};
+use oxgemm_core::kernel::{Coord, InputCopies, InputScales, Multistage, Params, WeightParams};
 
 pub use self::store::store;
 use super::atom::{Atom, Decoding, EpilogueInput, Imma, Variant, WarpTiles};
-use crate::arch::outlined::epilogue_config;
+use crate::arch::outlined::{epilogue_config, routing_config};
 use crate::arch::pdl::launch_dependents;
 use crate::arch::thread::{block_idx_x, block_idx_y, grid_dim_x, opaque_each_time, thread_idx_x};
 use crate::epilogue::output_size;
 use crate::tile::Window;
+use crate::tile::routing::BlockWork;
 
 /// Asks the L2 cache for the addend of the tile at `corner`, which need not wait for the previous kernel.
 ///
@@ -32,20 +33,23 @@ unsafe fn prefetch_addend<V: Variant>(params: &Params, corner: Coord) {
 /// As for [`run`].
 unsafe fn compute<V: Variant, A: Atom<V>, const VECTOR_LEN: usize>(
     params: &Params,
-    multiply: impl FnOnce(WorkTile) -> A,
+    multiply: impl FnOnce(&BlockWork) -> A,
 ) {
     if params.smem.launches_dependents_early {
         launch_dependents();
     }
     // Registers are too few to keep it until the end.
     let index = || u64::from(opaque_each_time(block_idx_y())) * u64::from(grid_dim_x()) + u64::from(block_idx_x());
-    if index() < params.scheduler.tiles() {
-        if epilogue_config().uses_beta() {
-            prefetch_addend::<V>(params, params.scheduler.corner(index()));
-        }
-        let atom = multiply(params.scheduler.work_tile(index(), 0));
-        store::<V, VECTOR_LEN>(&atom, params, params.scheduler.corner(index()));
+    if index() >= params.scheduler.tiles() {
+        return;
     }
+    let Some(work) = BlockWork::find(params, index()) else { return };
+    let corner = || if routing_config().has_groups() { work.tile.corner } else { params.scheduler.corner(index()) };
+    if epilogue_config().uses_beta() && !routing_config().scatters() {
+        prefetch_addend::<V>(params, work.tile.corner);
+    }
+    let atom = multiply(&work);
+    store::<V, VECTOR_LEN>(&atom, params, corner(), work.end);
 }
 
 /// # Safety
@@ -64,8 +68,8 @@ pub unsafe fn run_scaled<V: Variant, const M: u32, const N: u32, const PAIRS: u3
     scales: &InputScales,
 ) {
     compute::<V, _, 4>(params, |work| {
-        let load_scales = |atom: &mut Imma<V, M, N, PAIRS>| atom.load_scales(scales, params, &work);
-        let mut atom = main_loop::multiply::<V, _>(copies, params, work.clone(), load_scales);
+        let load_scales = |atom: &mut Imma<V, M, N, PAIRS>| atom.load_scales(scales, params, &work.tile);
+        let mut atom = main_loop::multiply::<V, _>(copies, params, work, load_scales);
         atom.finish();
         atom
     });
@@ -81,7 +85,7 @@ pub unsafe fn run_decoding<V: Variant, const M: u32, const K: u32>(
     weights: &WeightParams,
 ) {
     compute::<V, _, 4>(params, |work| {
-        let tiles = WarpTiles::new::<V>(weights, params, &work);
+        let tiles = WarpTiles::new::<V>(weights, params, &work.tile);
         main_loop::multiply::<V, _>(copies, params, work, |atom: &mut Decoding<M, K>| atom.start::<V>(tiles))
     });
 }

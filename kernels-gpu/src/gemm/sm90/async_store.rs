@@ -7,12 +7,14 @@
 //! An activation takes as long as several steps, and needs the accumulators unrounded. So only the first half of them
 //! is activated between two tiles. The same registers keep the second half, which is activated and leaves a square at a
 //! time.
+//!
+//! Rows of groups, scattered rows and gated results leave in the warp's own stores too, a chunk at a time.
 
 use core::array::from_fn;
 use core::mem::zeroed;
 use core::ops::Range;
 
-use oxgemm_core::kernel::{MMA_ROWS, Params, Sm90, half_line_offset, panel};
+use oxgemm_core::kernel::{MMA_ROWS, Params, Sm90, WARP, half_line_offset, panel};
 
 use super::Block;
 use super::pipeline::Corner;
@@ -20,11 +22,12 @@ use super::staging::{HALF, meet, square_address, store_box};
 use super::wide::{self, PANEL_WORDS, is_wide};
 use crate::arch::cluster::elect_one;
 use crate::arch::memory::{global, shared};
-use crate::arch::outlined::{activate_quickly, epilogue_config, input_config};
+use crate::arch::outlined::{activate_quickly, apply_gate_quickly, epilogue_config, input_config};
 use crate::arch::thread::{lane, opaque, opaque_each_time, sync_warp};
 use crate::arch::tma::{commit_stores, fence_shared_writes, wait_for_stores};
 use crate::arch::wgmma::{Accumulator, round_pair, store_matrix, store_transposed_matrix};
 use crate::epilogue::warp::transposing_rank;
+use crate::tile::routing::row_of_c;
 use crate::tile::span::{SPAN, Span};
 
 /// A warp's 16×`N` results.
@@ -35,6 +38,8 @@ pub struct AsyncStore<'a, const N: u32> {
     /// The squares of 16 columns that have been staged.
     sent: u32,
     corner: Corner,
+    /// The [end](Block::row_end) of its rows.
+    row_end: u32,
     staging: u32,
     /// The offset of the half of the staging area to use next.
     half: u32,
@@ -51,7 +56,7 @@ impl<'a, const N: u32> AsyncStore<'a, N> {
     pub fn new(block: &'a Block<'a>, staging: u32) -> Self {
         // SAFETY: zero is a valid `u32`.
         let words = unsafe { zeroed() };
-        Self { block, words, sent: Self::SQUARES, corner: Corner::default(), staging, half: 0 }
+        Self { block, words, sent: Self::SQUARES, corner: Corner::default(), row_end: 0, staging, half: 0 }
     }
 
     /// One with nothing to store, that goes on where this one stopped.
@@ -63,17 +68,21 @@ impl<'a, const N: u32> AsyncStore<'a, N> {
         self.sent == Self::SQUARES
     }
 
-    /// Takes `acc`, whose first is at `corner` of the product, and which lack only their activation and rounding.
+    /// Takes `acc`, whose first is at `corner` of the product, and which lack only their activation or gate, and
+    /// rounding.
     ///
     /// # Safety
     /// The whole warp must call this together, with nothing left to store. C must be planned for the async store.
-    pub unsafe fn fill(&mut self, acc: &Accumulator<N>, corner: Corner) {
-        (self.corner, self.sent) = (corner, 0);
+    pub unsafe fn fill(&mut self, acc: &Accumulator<N>, corner: Corner, row_end: u32) {
+        (self.corner, self.row_end, self.sent) = (corner, row_end, 0);
         // Every branch sets the same word last. Otherwise LLVM would put those words in local memory.
         if is_wide(self.block) {
             let quarter = N as usize / 4;
             (quarter..(2 * quarter).min(64)).for_each(|i| self.words[i] = acc.0[i].to_bits());
             return (0..quarter).for_each(|i| self.words[i] = acc.0[i].to_bits());
+        }
+        if self.is_gated() {
+            return (0..N as usize / 4).for_each(|i| self.words[i] = Self::gated_pair(acc, i));
         }
         if epilogue_config().activation().is_none() {
             for i in 0..N as usize / 4 {
@@ -94,6 +103,32 @@ impl<'a, const N: u32> AsyncStore<'a, N> {
         }
     }
 
+    /// Whether it has a gate, as it may only if the inputs are not swapped.
+    fn is_gated(&self) -> bool {
+        !self.block.has_weights() && self.block.is_gated()
+    }
+
+    /// Pair number `i` of the gated results, which fill half of the words.
+    ///
+    /// An interleaved gate leaves a lane columns that are four apart. [`AsyncStore::write_chunks`] sorts them.
+    ///
+    /// # Safety
+    /// The epilogue must be gated.
+    unsafe fn gated_pair(acc: &Accumulator<N>, i: usize) -> u32 {
+        if i >= N as usize / 8 {
+            return 0;
+        }
+        let result = |second: usize| {
+            let (half, interleaved) = (2 * i + second, 8 * (i / 2) + 4 * second + 2 * (i % 2));
+            let [gate, up] = match epilogue_config().has_halves() {
+                true => [acc.0[half], acc.0[N as usize / 4 + half]],
+                false => [acc.0[interleaved], acc.0[interleaved + 1]],
+            };
+            apply_gate_quickly(gate, up)
+        };
+        round_pair(result(0), result(1))
+    }
+
     /// Sends as much as a step has time for, if anything is left.
     ///
     /// # Safety
@@ -106,7 +141,7 @@ impl<'a, const N: u32> AsyncStore<'a, N> {
         if is_wide(self.block) {
             return self.send_wide_panel();
         }
-        let activates = epilogue_config().activation().is_some();
+        let activates = epilogue_config().activation().is_some() && !self.is_gated();
         let ends_panel = if activates { self.stage_square() } else { self.stage_panel(Self::SQUARES) };
         if ends_panel {
             self.dispatch();
@@ -183,7 +218,13 @@ impl<'a, const N: u32> AsyncStore<'a, N> {
     /// The whole warp must call this together.
     unsafe fn dispatch(&mut self) {
         let (Corner { entry, row, col }, before) = (self.corner, 16 * self.sent - Self::PANEL);
-        if epilogue_config().peels_rows() {
+        if self.block.has_routed_c() {
+            meet(Self::PANEL);
+            self.write_chunks(before);
+            if self.is_gated() && 32 * self.sent >= N {
+                self.sent = Self::SQUARES;
+            }
+        } else if epilogue_config().peels_rows() {
             sync_warp();
             self.write_peeled(row, col + before);
         } else {
@@ -208,6 +249,35 @@ impl<'a, const N: u32> AsyncStore<'a, N> {
             }
         }
         self.half ^= HALF;
+    }
+
+    /// Writes the newest panel, which has so many columns of the strip `before` it, to wherever its rows go.
+    ///
+    /// # Safety
+    /// The whole warp must call this together, with the panel in the current half. C's rows must be aligned chunks.
+    unsafe fn write_chunks(&self, before: u32) {
+        let (params, Corner { entry, row, col }, lane) = (self.block.params, self.corner, lane());
+        let (shift, [m, n]) = (transposing_rank(Self::PANEL) * MMA_ROWS, [params.m as u32, params.n as u32]);
+        // In C: where the panel starts, and where the tile ends.
+        let ([row, col], ends) = match input_config().is_swapped() {
+            true => ([col + before + shift, row - shift], [self.row_end.min(col + self.block.cols()), m]),
+            false if self.is_gated() => ([row, col / 2 + before], [self.row_end, n.min(col + N) / 2]),
+            false => ([row, col + before], [self.row_end, n]),
+        };
+        let (row_lanes, is_interleaved) = (Self::PANEL / 8, self.is_gated() && !epilogue_config().has_halves());
+        let (own_col, line) = (lane % row_lanes * 8, |pass: usize| pass as u32 * (WARP / row_lanes) + lane / row_lanes);
+        let (first, mut targets) = (entry + 2 * u64::from(col + own_col), [(0, false); 4]);
+        for pass in 0..Self::PANEL_SQUARES as usize {
+            targets[pass] = row_of_c(params, row + line(pass), row + line(pass) < ends[0] && col + own_col < ends[1]);
+        }
+        for pass in 0..Self::PANEL_SQUARES as usize {
+            let from = self.staging + self.half + half_line_offset(line(pass), own_col, Self::PANEL);
+            let (words @ [a, b, c, d], (target, exists)) = (shared::load::<[u32; 4]>(from), targets[pass]);
+            let (low, high) = (|x: u32, y: u32| x & 0xFFFF | y << 16, |x: u32, y: u32| x >> 16 | y & 0xFFFF_0000);
+            let words = if is_interleaved { [low(a, b), low(c, d), high(a, b), high(c, d)] } else { words };
+            let address = first.wrapping_add_signed(i64::from(target) * 2 * params.epilogue.c.row_stride);
+            global::store_if(exists, address, words);
+        }
     }
 
     /// Writes the newest panel to C from `row` and `col` on, with two lanes to a row.

@@ -6,31 +6,33 @@ use core::ops::Range;
 use oxgemm_core::ElementType;
 use oxgemm_core::kernel::{MMA_ROWS, Matrix, ScaleStages, Sm90, WARP, panel};
 
-use super::Block;
 use super::async_store::AsyncStore;
 use super::fragment::MmaFragment;
 use super::main_loop::MainLoop;
 use super::pipeline::Corner;
 use super::weights::{WeightReader, add_groups};
 use super::wide::{WideFragment, is_wide};
+use super::{Block, routed_store};
 use crate::arch::arithmetic::DeviceElement;
 use crate::arch::cluster::sync_cluster;
 use crate::arch::outlined::{epilogue_config, input_config};
 use crate::arch::thread::{lane, opaque, sync_warp};
 use crate::arch::wgmma::Accumulator;
 use crate::epilogue::cluster_reduce::ClusterReduce;
+use crate::epilogue::routed::is_gated_or_scattered;
 use crate::epilogue::warp::{StagingArea, transposing_rank};
 use crate::epilogue::{Epilogue, output_size};
 use crate::tile::{Window, entry_address};
 
-/// The part of `matrix`, which is like C, from the first result of a warp's `strip` of the product on. It ends after so
-/// many of the product's `cols`.
-fn window(block: &Block<'_>, matrix: &Matrix, strip: Corner, cols: u32) -> Window {
-    let [m, n] = [block.params.m as u32, (block.params.n as u32).min(strip.col + cols)];
+/// The part of `matrix`, which is like C, from the first result of a warp's `strip` of tile number `index` on. It ends
+/// after so many of the product's `cols`.
+fn window(block: &Block<'_>, matrix: &Matrix, index: u64, strip: Corner, cols: u32) -> Window {
+    let gated = |cols: u32| if block.is_gated() { cols / 2 } else { cols };
+    let (rows, end) = (block.row_end(index), strip.col + cols);
     if input_config().is_swapped() {
-        Window::at(matrix, [n, m], strip.entry).skip(strip.col, strip.row)
+        Window::at(matrix, [rows.min(end), gated(block.params.m as u32)], strip.entry).skip(strip.col, gated(strip.row))
     } else {
-        Window::at(matrix, [m, n], strip.entry).skip(strip.row, strip.col)
+        Window::at(matrix, [rows, gated(end.min(block.params.n as u32))], strip.entry).skip(strip.row, gated(strip.col))
     }
 }
 
@@ -43,7 +45,9 @@ unsafe fn reduce<const N: u32>(block: &Block<'_>, warp: u32, corner: Corner, acc
     if block.params.smem.stages_double_as_staging() {
         sync_cluster();
     }
-    reduce.run(acc, corner.row < block.params.m as u32);
+    // Where a tile has halves, its last warps can have rows though some before them have none.
+    let row = if block.has_halves(0) { 0 } else { corner.row };
+    reduce.run(acc, row < block.params.m as u32);
     reduce.own_cols()
 }
 
@@ -52,13 +56,13 @@ unsafe fn reduce<const N: u32>(block: &Block<'_>, warp: u32, corner: Corner, acc
 /// # Safety
 /// The tile must exist.
 unsafe fn prefetch_addend<T: DeviceElement>(block: &Block<'_>, index: u64, warp: u32) {
-    if !epilogue_config().uses_beta() || !block.stores(warp) {
+    if !epilogue_config().uses_beta() || !block.stores(warp) || block.routing().scatters() {
         return;
     }
     let (addend, [rows, _], corner) = (&block.params.epilogue.addend, block.tile, block.work_tile(index).corner);
     let corner = Corner { entry: entry_address(addend, corner.entry), row: corner.row as u32, col: corner.col as u32 };
     let lens = if input_config().is_swapped() { [block.cols(), rows] } else { block.tile };
-    window(block, addend, corner, block.cols()).prefetch(
+    window(block, addend, index, corner, block.cols()).prefetch(
         lens,
         output_size::<T>(),
         warp * WARP + lane(),
@@ -115,7 +119,7 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const N: u32, const PART: u32>
         async_store.send_rest();
         let (index, corner) = main_loop.previous.read_tile_info();
         let corner = Corner { row: corner.row + warp * MMA_ROWS, ..corner };
-        let epilogue = Epilogue::<T::EpilogueInput>::new(&params.epilogue, || params.scheduler.entry(index));
+        let epilogue = Epilogue::<T::EpilogueInput>::new(&params.epilogue, || block.entry(index));
         let (mut fragment, mut wide_fragment) = zeroed::<(MmaFragment<N>, WideFragment<N>)>();
         if stores_async && is_wide(block) {
             wide_fragment = WideFragment::new(block, &epilogue.post_ops, corner);
@@ -141,7 +145,7 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const N: u32, const PART: u32>
             } else {
                 epilogue.apply(results, &fragment)
             }
-            async_store.fill(&acc, corner);
+            async_store.fill(&acc, corner, block.row_end(index));
             if !overlaps_stores {
                 async_store.send_rest();
                 // Shows the compiler that the two never need their registers at once.
@@ -150,10 +154,24 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const N: u32, const PART: u32>
         } else if block.stores(warp) && !(block.has_weights() && epilogue_config().stores_async()) {
             let own = if input_config().shares_k() { reduce(block, warp, corner, &mut acc) } else { 0..block.cols() };
             let (is_swapped, cols) = (input_config().is_swapped(), own.end - own.start);
-            let shift = if is_swapped { transposing_rank(panel(N)) * MMA_ROWS } else { 0 };
-            let strip = Corner { row: corner.row - shift, col: corner.col + own.start, ..corner };
-            let c = window(block, &params.epilogue.c, strip, cols).skip(shift, 0);
-            staging.store::<T::EpilogueInput, f32, N>(&acc, cols, is_swapped, c, epilogue);
+            // The window for slabs that start so many rows of the product `above` this warp's.
+            let window = |above: u32| {
+                let strip = Corner { row: corner.row - above, col: corner.col + own.start, ..corner };
+                window(block, &params.epilogue.c, index, strip, cols)
+            };
+            if block.may_be_routed() && is_gated_or_scattered() {
+                let c = window(if is_swapped { warp * MMA_ROWS } else { 0 });
+                routed_store::store::<T::EpilogueInput, N>(block, warp, &acc, cols, c, epilogue);
+            } else {
+                let shift = if is_swapped { transposing_rank(panel(N)) * MMA_ROWS } else { 0 };
+                staging.store::<T::EpilogueInput, f32, N>(
+                    &acc,
+                    cols,
+                    is_swapped,
+                    window(shift).skip(shift, 0),
+                    epilogue,
+                );
+            }
         }
         if following.is_none() {
             break;

@@ -35,6 +35,8 @@ pub struct MmaFragment<const N: u32> {
     /// The product's column of its first pair, and the columns from there on.
     col: u32,
     cols: u32,
+    /// If the tile has halves, those are of the first, and this is how many columns later the second starts.
+    half_cols: Option<u32>,
     /// The bias: a pair for each eight columns of the product, or else the values of its two rows.
     pairs: [u32; 32],
     rows: [u16; 2],
@@ -53,8 +55,11 @@ impl<const N: u32> MmaFragment<N> {
     /// C must be planned for the async store. So any bias for each column lies in aligned pairs, and there is no other
     /// if the inputs are swapped. The addend lies in aligned chunks if C goes by TMA, and otherwise in pairs.
     pub unsafe fn new(block: &Block<'_>, post_ops: &PostOps, corner: Corner, staging: u32) -> Self {
-        let (col, config) = (corner.col + lane() % 4 * 2, post_ops.config);
-        let mut fragment = Self { col, cols: (block.params.n as u32).saturating_sub(col), staging, ..zeroed() };
+        let (config, n) = (post_ops.config, block.params.n as u32);
+        let half_cols = block.has_halves(1).then_some(n / 2);
+        let col = if half_cols.is_some() { corner.col / 2 } else { corner.col } + lane() % 4 * 2;
+        let mut fragment =
+            Self { col, cols: half_cols.unwrap_or(n).saturating_sub(col), half_cols, staging, ..zeroed() };
         if config.uses_beta() && config.peels_rows() {
             fragment.load_addend_pairs(block, post_ops, corner.row + lane() / 4);
         } else if config.uses_beta() {
@@ -82,7 +87,11 @@ impl<const N: u32> MmaFragment<N> {
     unsafe fn load_bias_pairs(&self, post_ops: &PostOps) -> [u32; 32] {
         let (first, mut pairs) = (post_ops.bias.at([0, self.col.into()]), zeroed::<[u32; 32]>());
         for j in 0..N / 8 {
-            pairs[j as usize] = global::load_if(8 * j < self.cols, first + u64::from(16 * j));
+            let (col, first) = match self.half_cols {
+                Some(half_cols) if j >= N / 16 => (8 * j - N / 2, first + 2 * u64::from(half_cols)),
+                _ => (8 * j, first),
+            };
+            pairs[j as usize] = global::load_if(col < self.cols, first + u64::from(2 * col));
         }
         pairs
     }

@@ -9,6 +9,9 @@
 //! With its inputs [swapped](oxgemm_core::kernel::InputConfig::is_swapped), a tile is as narrow as the launch says,
 //! and is transposed on its way to C. Only the stores know of that.
 //!
+//! A product may be routed, unless it is of TF32. Its [`groups`] change the tiles that a block takes, a warp can
+//! [`gather`] in place of TMA, and the stores gate and scatter.
+//!
 //! A cluster is either a pair of blocks on neighbouring tiles, each loading half of the input that they share, or some
 //! blocks that share one tile's values of k. Wherever k is split a block takes just one tile, so it has one number of
 //! steps.
@@ -16,9 +19,12 @@
 mod async_store;
 mod consumer;
 mod fragment;
+mod gather;
+mod groups;
 mod main_loop;
 mod pipeline;
 mod producer;
+mod routed_store;
 mod scales;
 mod staging;
 mod tf32;
@@ -27,7 +33,8 @@ mod wide;
 
 use oxgemm_core::ElementType;
 use oxgemm_core::kernel::{
-    Coord, InputScales, MMA_ROWS, Params, ScaleStages, Sm90, Sm90Params, Sm90Tiles, TensorMap, WeightParams, WorkTile,
+    Coord, GroupTile, InputScales, MMA_ROWS, Params, RoutingConfig, ScaleStages, Sm90, Sm90Params, Sm90Tiles,
+    TensorMap, WARP, WeightParams, WorkTile,
 };
 use oxgemm_core::weights::TILE_COLS;
 
@@ -36,7 +43,7 @@ use self::producer::ProducerTile;
 use self::scales::ScaleStage;
 use crate::arch::arithmetic::DeviceElement;
 use crate::arch::cluster::{claim_registers, cluster_idx_x, elect_one, publish_barriers, release_registers};
-use crate::arch::outlined::{epilogue_config, input_config};
+use crate::arch::outlined::{epilogue_config, input_config, routing_config};
 use crate::arch::pdl::launch_dependents;
 use crate::arch::thread::{block_idx_x, grid_dim_x, opaque_each_time, warp_idx};
 use crate::arch::tma::Map;
@@ -107,23 +114,96 @@ impl Block<'_> {
         block_idx_x() & (self.partners() - 1)
     }
 
+    /// Whether the kernel takes routed products at all.
+    fn may_be_routed(&self) -> bool {
+        self.input != ElementType::F32
+    }
+
+    fn routing(&self) -> RoutingConfig {
+        if self.may_be_routed() { routing_config() } else { RoutingConfig::default() }
+    }
+
+    fn is_gated(&self) -> bool {
+        self.may_be_routed() && epilogue_config().is_gated()
+    }
+
+    /// Whether TMA cannot store C, since a tile's rows or columns are not simply C's.
+    fn has_routed_c(&self) -> bool {
+        self.routing().has_groups() || self.routing().scatters() || self.is_gated()
+    }
+
+    /// The input, 0 or 1, that has a line for each row of C.
+    fn input_of_rows(&self) -> u32 {
+        input_config().is_swapped().into()
+    }
+
+    /// Whether a list names the lines of that `input`.
+    fn gathers(&self, input: u32) -> bool {
+        self.routing().gathers() && input == self.input_of_rows()
+    }
+
+    /// Whether its lines in a tile are two [halves](oxgemm_core::kernel::EpilogueConfig::has_halves).
+    fn has_halves(&self, input: u32) -> bool {
+        self.may_be_routed() && epilogue_config().has_halves() && input != self.input_of_rows()
+    }
+
+    /// The cluster's number in the grid, where only pairs count as clusters unless they share k.
+    fn cluster_idx(&self) -> u32 {
+        if input_config().shares_k() { cluster_idx_x() } else { block_idx_x() >> self.partners().trailing_zeros() }
+    }
+
+    /// How many there are, if they do not.
+    fn clusters(&self) -> u32 {
+        // A consumer has no register to keep it in.
+        opaque_each_time(grid_dim_x()) >> self.partners().trailing_zeros()
+    }
+
     /// The number of the cluster's first tile.
     fn first_tile(&self) -> u64 {
-        if input_config().shares_k() { cluster_idx_x() } else { block_idx_x() >> self.partners().trailing_zeros() }
-            .into()
+        if self.routing().has_groups() { 0 } else { self.cluster_idx().into() }
     }
 
     /// The number of the cluster's tile after number `index`, if there is one.
     fn tile_after(&self, index: u64) -> Option<u64> {
-        // A consumer has no register to keep the stride in.
-        let next = index + u64::from(opaque_each_time(grid_dim_x()) >> self.partners().trailing_zeros());
+        if self.routing().has_groups() {
+            return (!input_config().shares_k() && self.group_tile(index + 1).end > 0).then_some(index + 1);
+        }
+        let next = index + u64::from(self.clusters());
         (!input_config().shares_k() && next < self.params.scheduler.tiles()).then_some(next)
+    }
+
+    /// The entry of C, or the group, that tile number `index` is in.
+    fn entry(&self, index: u64) -> u64 {
+        if self.routing().has_groups() {
+            self.group_tile(index).group.into()
+        } else {
+            self.params.scheduler.entry(index)
+        }
+    }
+
+    /// The row past the last that it may touch, in C's orientation.
+    fn row_end(&self, index: u64) -> u32 {
+        match self.routing().has_groups() {
+            true => self.group_tile(index).end,
+            false if input_config().is_swapped() => self.params.n as u32,
+            false => self.params.m as u32,
+        }
     }
 
     /// This block's part of the cluster's tile. It can lie past C's edge, and the block then works for its partner.
     fn work_tile(&self, index: u64) -> WorkTile {
-        let work @ WorkTile { corner: Coord { entry, row, col }, .. } =
-            self.params.scheduler.work_tile(index, k_rank());
+        let work @ WorkTile { corner: Coord { entry, row, col }, .. } = if self.routing().has_groups() {
+            let GroupTile { group, corner: [row, col], .. } = self.group_tile(index);
+            let [entry, row, col] =
+                if input_config().is_swapped() { [group, col, row] } else { [group, row, col] }.map(u64::from);
+            WorkTile {
+                corner: Coord { entry, row, col },
+                input_entry: entry,
+                k_steps: self.params.scheduler.k_steps(0, k_rank()),
+            }
+        } else {
+            self.params.scheduler.work_tile(index, k_rank())
+        };
         let shift = |axis: usize, len: u32| u64::from((self.params.cluster[axis] - 1) * self.pair_rank() * len);
         WorkTile {
             corner: Coord { entry, row: row + shift(0, self.tile[0]), col: col + shift(1, self.cols()) },
@@ -163,7 +243,7 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: u32, const N: u32, co
                 block.map(Sm90Params::EDGE_MAPS + input).prefetch_map();
             }
         }
-        if epilogue_config().stores_async() && !epilogue_config().peels_rows() {
+        if epilogue_config().stores_async() && !epilogue_config().peels_rows() && !block.has_routed_c() {
             block.map(Sm90Params::C_MAP).prefetch_map();
         }
     }
@@ -174,6 +254,12 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: u32, const N: u32, co
     // Otherwise a producer does, near the end.
     if params.smem.launches_dependents_early {
         launch_dependents();
+    }
+    if block.routing().has_groups() {
+        block.list_group_tiles(warp, geometry.threads / WARP);
+        if block.group_tile(0).end == 0 {
+            return;
+        }
     }
     // Meanwhile the producers find their first tile.
     let index = block.first_tile();
@@ -196,6 +282,7 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: u32, const N: u32, co
         }
         #[allow(clippy::collapsible_match, reason = "the whole warp takes an arm before it elects")]
         match (input, scales) {
+            _ if block.gathers(input) => gather::run(&block, if block.has_weights() { N } else { M.max(N) }),
             (0, _) => {
                 if elect_one() {
                     producer::run::<0>(&block, first);

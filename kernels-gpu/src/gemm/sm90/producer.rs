@@ -3,7 +3,7 @@
 //! A lone thread takes some five clocks an instruction, and a small tile's step lasts under 200. So each has its own
 //! warp, and each way of copying its own short loop.
 
-use oxgemm_core::kernel::{EntryAxes, Matrix, Sm90, Sm90Params, WorkTile};
+use oxgemm_core::kernel::{Coord, EntryAxes, Matrix, Sm90, Sm90Params, WorkTile};
 use oxgemm_core::weights::{TILE_COLS, TILE_ROWS};
 
 use super::pipeline::{Corner, PipelineState};
@@ -30,19 +30,32 @@ fn input<const INPUT: usize>(block: &Block<'_>) -> Matrix {
     if INPUT == 0 { block.params.a.transposed() } else { block.params.b }
 }
 
+/// What the consumers are told of the tile at `corner`.
+///
+/// # Safety
+/// Its entry must exist.
+pub unsafe fn corner_in_c(block: &Block<'_>, corner: Coord) -> Corner {
+    Corner {
+        entry: entry_address(&block.params.epilogue.c, corner.entry),
+        row: corner.row as u32,
+        col: corner.col as u32,
+    }
+}
+
 impl ProducerTile {
     /// # Safety
     /// Tile number `index` must exist.
     pub unsafe fn new<const INPUT: usize>(block: &Block<'_>, index: u64) -> Self {
         let (WorkTile { corner, input_entry, k_steps }, matrix) = (block.work_tile(index), input::<INPUT>(block));
-        let c_entry = if INPUT == 0 { entry_address(&block.params.epilogue.c, corner.entry) } else { 0 };
+        let place = Corner { entry: 0, row: corner.row as u32, col: corner.col as u32 };
+        let corner = if INPUT == 0 { corner_in_c(block, corner) } else { place };
         let plane = match block.weights.filter(|_| INPUT == 0) {
             Some(weights) => [(first_row(weights, &matrix, input_entry) / u64::from(TILE_ROWS)) as u32, 0],
             None => EntryAxes::coordinates(entry_address(&matrix, input_entry).wrapping_sub(matrix.mapped)),
         };
         Self {
             index,
-            corner: Corner { entry: c_entry, row: corner.row as u32, col: corner.col as u32 },
+            corner,
             plane,
             first: k_steps.start as u32 * block.depth,
             last: (k_steps.end as u32 - 1) * block.depth,
@@ -66,9 +79,19 @@ impl ProducerTile {
         let start = if INPUT == 0 { self.corner.row } else { self.corner.col }.min(load.edge_start);
         let len = if start == load.edge_start { load.edge_len } else { load.len };
         let map = block.map(if K_CONTIGUOUS && len != load.len { Sm90Params::EDGE_MAPS + INPUT } else { INPUT });
-        let box_len = if K_CONTIGUOUS { len / MULTICAST } else { Sm90::panel(block.input, block.tile[INPUT]) };
-        let own = (MULTICAST - 1) * block.pair_rank() * box_len;
-        let (across, b_bytes) = (start + own, stage.b_bytes());
+        let (has_halves, half) = (block.has_halves(INPUT as u32), block.tile[INPUT] / 2);
+        let box_len = match K_CONTIGUOUS {
+            true if has_halves => half,
+            true => len / MULTICAST,
+            false => Sm90::panel(block.input, block.tile[INPUT]),
+        };
+        let (own, b_bytes) = ((MULTICAST - 1) * block.pair_rank() * box_len, stage.b_bytes());
+        // The line of the input for one of the tile.
+        let lines = if INPUT == 0 { block.params.m } else { block.params.n } as u32;
+        let across = |line: u32| match has_halves {
+            true => start / 2 + line + if line < half { 0 } else { lines / 2 - half },
+            false => start + line,
+        };
         let (is_weights, is_x) = (block.has_weights() && INPUT == 0, block.has_weights() && INPUT == 1);
         // The boxes along k, where a step is longer than a line.
         let pieces = block.k_groups() * if is_x { 2 } else { 1 };
@@ -80,24 +103,27 @@ impl ProducerTile {
                     let (k, line_len) =
                         (k + piece * block.depth / pieces, weights::stage_bytes(TILE_ROWS) / Sm90::WEIGHT_WORD_BYTES);
                     match is_weights {
-                        true => copy(
-                            piece * weights::stage_bytes(block.tile[0]),
-                            [k / TILE_COLS * line_len, self.plane[0] + start / TILE_ROWS, 0, 0],
+                        true => (0..2).map(|second| second * half).filter(|&line| line == 0 || has_halves).for_each(
+                            |line| {
+                                let offset = piece * weights::stage_bytes(block.tile[0]) + weights::stage_bytes(line);
+                                copy(offset, [k / TILE_COLS * line_len, self.plane[0] + across(line) / TILE_ROWS, 0, 0])
+                            },
                         ),
                         false => copy(
                             piece * (b_bytes / pieces) + own * Sm90::LINE_BYTES,
-                            [k, across, self.plane[0], self.plane[1]],
+                            [k, across(own), self.plane[0], self.plane[1]],
                         ),
                     }
                 });
             }
-            for turn in 0..if K_CONTIGUOUS { 1 } else { block.tile[INPUT].div_ceil(MULTICAST * box_len) } {
+            for turn in 0..if K_CONTIGUOUS { 2 / MULTICAST } else { block.tile[INPUT].div_ceil(MULTICAST * box_len) } {
                 let line = turn * MULTICAST * box_len;
-                if K_CONTIGUOUS || own + line < len {
+                let exists = if K_CONTIGUOUS { turn == 0 || has_halves } else { own + line < len };
+                if exists {
                     let at = if K_CONTIGUOUS {
-                        [k, across + line, self.plane[0], self.plane[1]]
+                        [k, across(own + line), self.plane[0], self.plane[1]]
                     } else {
-                        [across + line, k, self.plane[0], self.plane[1]]
+                        [across(own + line), k, self.plane[0], self.plane[1]]
                     };
                     copy((own + line) * Sm90::LINE_BYTES, at);
                 }
@@ -156,8 +182,15 @@ pub unsafe fn run<const INPUT: usize>(block: &Block<'_>, mut tile: ProducerTile)
         let Some(index) = block.tile_after(tile.index) else { break };
         (tile, is_first) = (ProducerTile::new::<INPUT>(block, index), 0);
     }
-    // A block must outlive its partner's arrivals at its barriers.
-    for _ in 0..params.smem.stages * (block.partners() - 1) {
+    outlive_partner(block, stage);
+}
+
+/// Waits for any partner's arrivals at this block's barriers, which must outlive them.
+///
+/// # Safety
+/// A producer must call this at its end, with the next `stage` that it would fill.
+pub unsafe fn outlive_partner(block: &Block<'_>, mut stage: PipelineState<'_>) {
+    for _ in 0..block.params.smem.stages * (block.partners() - 1) {
         stage.wait_until_empty();
         stage = stage.next();
     }

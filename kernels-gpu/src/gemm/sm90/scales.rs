@@ -12,6 +12,7 @@ use crate::arch::outlined::input_config;
 use crate::arch::pdl::wait_for_previous_kernel;
 use crate::arch::thread::{keep_rolled, lane, opaque};
 use crate::tile::first_scale;
+use crate::tile::routing::{col_in_halves, gathered_row};
 
 /// The scales of a thread's two rows, and of each part's columns if they share one.
 #[derive(Clone, Copy)]
@@ -157,8 +158,20 @@ unsafe fn load_batches<const INPUT: usize>(
             let (mut held, own) = ([0f32; MOST_LOADS], first as u32 + lane() / batch * apart);
             let (mut next_address, left) =
                 (across.walk(line, own, lanes_across * apart), (end as u32).saturating_sub(own));
-            for i in 0..loads {
-                held[i] = global::load_if(i as u32 * lanes_across * apart < left, next_address());
+            if block.gathers(INPUT as u32) || block.has_halves(INPUT as u32) {
+                let mut lines = [0; MOST_LOADS];
+                for i in 0..loads {
+                    let within = (lane() / batch + i as u32 * lanes_across) * apart;
+                    lines[i] = match block.gathers(INPUT as u32) {
+                        true => gathered_row(&block.params.routing.gather, first as u32 + within),
+                        false => col_in_halves(end as u32, [first as u32, block.tile[INPUT]], within, 1),
+                    };
+                }
+                (0..loads)
+                    .for_each(|i| held[i] = global::load_if(true, line.wrapping_add(across.offset(lines[i].into()))));
+            } else {
+                (0..loads)
+                    .for_each(|i| held[i] = global::load_if(i as u32 * lanes_across * apart < left, next_address()));
             }
             for turn in 0..opaque(batch.min(last + 1 - step)) {
                 keep_rolled();

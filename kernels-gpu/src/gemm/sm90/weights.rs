@@ -100,7 +100,7 @@ impl WeightReader {
         started: bool,
         release: impl Fn(),
     ) {
-        let (weights, is_narrow) = (self.read(offset), N == 32 && Self::is_narrow(N - TRIM));
+        let (weights, is_narrow) = (self.read(offset), Self::is_narrow(N - TRIM));
         for group in 0..GROUPS {
             // This goes on while the group before is multiplied.
             let a: [_; 2] = from_fn(|half| weights.decode(2 * group + half));

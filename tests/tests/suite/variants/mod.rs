@@ -1,6 +1,7 @@
 //! Forces every kernel in the variant table, and every path, through random cases, and fails if one did not run them.
 
 mod fused;
+mod routed;
 mod scaled;
 mod weights;
 

@@ -6,6 +6,7 @@ use oxgemm_core::problem::{Batch, Operand, Problem, Role, ScalarArg};
 
 use super::candidate::Candidate;
 use super::quantize::QuantizeTiling;
+use super::routing::needs_k_major;
 use super::tensor::Tensor;
 
 /// `operand` as a kernel takes it, to be reached by `access`. Any list of offsets is at address `list` on the GPU.
@@ -59,8 +60,10 @@ pub fn of_quantizing(operand: &Operand<'_>, tiling: &QuantizeTiling) -> Access {
 
 /// Whether a kernel of that `family` can read both inputs of a product where they lie.
 pub fn reads_in_place(family: Family, problem: &Problem<'_>) -> bool {
-    let reads = |role| problem.get(role).is_some_and(|input| of_input(family, role, input, Access::Tma).is_some());
-    reads(Role::A) && reads(Role::B)
+    let mut inputs = [Role::A, Role::B].into_iter().zip(needs_k_major(problem));
+    inputs.all(|(role, along_k)| {
+        problem.get(role).is_some_and(|input| of_input(family, role, input, along_k, Access::Tma).is_some())
+    })
 }
 
 /// Whether a GEAM is a plain copy of contiguous rows into ones that start on 16 bytes.
@@ -74,28 +77,41 @@ pub fn is_realignment(problem: &Problem<'_>) -> bool {
 }
 
 /// Whether the sm90 kernel's async store can take the addend and the bias: it loads aligned pairs of columns, and a
-/// bias for each row only if its inputs are not swapped.
+/// bias for each row only if its inputs are not swapped, nor its rows scattered.
 pub fn adds_in_pairs(problem: &Problem<'_>, is_swapped: bool) -> bool {
-    let suits_bias =
-        |bias: Operand<'_>| if bias.rows.stride == 0 { has_pairs(&bias) } else { bias.cols.stride == 0 && !is_swapped };
+    let suits_bias = |bias: Operand<'_>| {
+        if bias.rows.stride == 0 {
+            has_pairs(&bias)
+        } else {
+            bias.cols.stride == 0 && !is_swapped && problem.routing.scatter.is_none()
+        }
+    };
     (problem.beta == ScalarArg::ZERO || has_pairs(problem.addend())) && problem.bias.is_none_or(suits_bias)
 }
 
 /// How a kernel of `family` reads the input in that `role`, unless it cannot. Any tensor sets the orientation.
-pub fn of_input(family: Family, role: Role, input: &Operand<'_>, widest: Access) -> Option<(Access, Option<Tensor>)> {
+/// Lines may have to run `along_k`, for more than an element to be read at a time.
+pub fn of_input(
+    family: Family,
+    role: Role,
+    input: &Operand<'_>,
+    along_k: bool,
+    widest: Access,
+) -> Option<(Access, Option<Tensor>)> {
     let vector_if = |is_possible| if is_possible && widest >= Access::Vector { Access::Vector } else { Access::Scalar };
-    let lines = input.in_memory_order();
+    let (lines, is_crosswise) = (input.in_memory_order(), along_k && input.is_column_major() != (role == Role::B));
     let access = match family {
         _ if input.element == ElementType::Weight => Access::Scalar,
+        Family::Sm90 if along_k => return Some((Access::Tma, Some(Tensor::of_input(input, role, true)?))),
         Family::Sm90 => return Some((Access::Tma, Some(Tensor::of_sm90_input(input, role)?))),
-        Family::Hmma => match Tensor::of_input(input, role, false) {
-            None => has_pairs(&lines).then_some(Access::Pairs)?,
+        Family::Hmma => match Tensor::of_input(input, role, along_k) {
+            None => (has_pairs(&lines) && !is_crosswise).then_some(Access::Pairs)?,
             tensor => return Some((Access::Vector, tensor)),
         },
         Family::Imma => return Some((Access::Vector, Some(Tensor::of_input(input, role, true)?))),
         // Chunks skip the L1 cache, so they fetch a sector that two share twice. Single `f64` elements are then quicker.
         Family::Dmma if input.element == ElementType::F64 && !rows_are_aligned(&lines, 4) => Access::Scalar,
-        Family::Tmma | Family::Dmma => vector_if(has_chunks(&lines)),
+        Family::Tmma | Family::Dmma => vector_if(has_chunks(&lines) && !is_crosswise),
         Family::Unaligned if !lines.cols.is_contiguous() || widest == Access::Scalar => Access::Scalar,
         Family::Unaligned if rows_are_aligned(&lines, CHUNK / input.element.size()) => Access::Vector,
         Family::Unaligned | Family::Realign => Access::Realigned,
@@ -109,7 +125,8 @@ pub fn of_input(family: Family, role: Role, input: &Operand<'_>, widest: Access)
 }
 
 /// How the sm90 kernel's async store would write C, if it can. It takes contiguous rows: of 16-bit results that are
-/// rounded to the nearest, or in [some tiles](may_store_async) of `f32` with no bias or activation.
+/// rounded to the nearest, or in [some tiles](may_store_async) of `f32` with no bias or activation. Rows that
+/// are in groups, scattered or gated must be aligned chunks of the former, with no addend.
 pub fn async_store(problem: &Problem<'_>, is_swapped: bool, widest: Access) -> Option<(Access, Option<Tensor>)> {
     let (c, is_half) = (&problem.c, problem.c.element.is_half());
     let is_plain = match is_half {
@@ -121,6 +138,11 @@ pub fn async_store(problem: &Problem<'_>, is_swapped: bool, widest: Access) -> O
     }
     // A TMA store can write on to the next multiple of 16 bytes, so rows must end on one.
     let whole_rows = (c.cols.len * u64::from(c.element.size())).is_multiple_of(Tensor::ALIGNMENT);
+    if problem.routing.ends.or(problem.routing.scatter).is_some() || problem.post_ops.gate.is_some() {
+        let suits_tile = problem.beta == ScalarArg::ZERO && !(is_swapped && problem.post_ops.gate.is_some());
+        let has_chunks = is_half && whole_rows && rows_are_aligned(c, CHUNK / c.element.size());
+        return (widest >= Access::Chunks && suits_tile && has_chunks).then_some((Access::Chunks, None));
+    }
     let adds_chunks = problem.beta == ScalarArg::ZERO || rows_are_aligned(problem.addend(), CHUNK / c.element.size());
     match (widest == Access::Tma && whole_rows && adds_chunks).then(|| Tensor::new(c, false)).flatten() {
         None => (is_half && !is_swapped).then_some((Access::Peeled, None)),

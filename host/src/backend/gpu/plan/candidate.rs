@@ -2,13 +2,14 @@
 
 use std::fmt;
 
-use oxgemm_core::kernel::{Family, Scheduler, Variant};
+use oxgemm_core::kernel::{CHUNK, Family, GroupScheduler, Scheduler, Variant};
 use oxgemm_core::problem::{Axis, Batch, Operand, Problem};
 use oxgemm_core::ptx::Arch;
+use oxgemm_core::weights::TILE_ROWS;
 
-use super::Planner;
 use super::repack::Repack;
 use super::tensor::Tensor;
+use super::{Planner, routing};
 use crate::backend::gpu::scratch_layout::packed;
 
 /// The most blocks along a grid's x.
@@ -55,6 +56,12 @@ impl Candidate {
         [0, 1].map(|axis| self.tile()[axis] * self.cluster[axis])
     }
 
+    /// The same in C's orientation.
+    pub fn footprint_in_c(&self) -> [u32; 2] {
+        let [rows, cols] = self.footprint();
+        if self.is_swapped { [cols, rows] } else { [rows, cols] }
+    }
+
     /// The blocks in a cluster.
     pub fn cluster_len(&self) -> u32 {
         self.cluster.iter().product()
@@ -64,6 +71,12 @@ impl Candidate {
     pub fn tiles(&self, extent: [u64; 3]) -> u64 {
         let ([entries, rows, cols], [height, width]) = (self.product_extent(extent), self.footprint());
         entries * rows.div_ceil(height.into()) * cols.div_ceil(width.into())
+    }
+
+    /// The same, or if the entries stand for groups of that many rows on average, how many they are likely to have.
+    pub fn likely_tiles(&self, extent @ [entries, rows, cols]: [u64; 3], has_groups: bool) -> f64 {
+        let tile_rows = || routing::likely_tile_rows(rows, self.footprint_in_c()[0]);
+        if has_groups { self.tiles([entries, 1, cols]) as f64 * tile_rows() } else { self.tiles(extent) as f64 }
     }
 
     /// The steps that cover a product's `depth`.
@@ -88,15 +101,52 @@ impl Candidate {
         self.tiles([1, extent[1], extent[2]]) <= Scheduler::MOST_PER_ENTRY && (self.loops_over_tiles() || has_blocks)
     }
 
+    /// An extent that has at least as many of its tiles as a `problem` can have.
+    pub fn covering_extent(&self, problem: &Problem<'_>) -> [u64; 3] {
+        let (extent @ [entries, rows, cols], height) = (problem.extent(), self.footprint_in_c()[0]);
+        let tile_rows = |groups| GroupScheduler::most_tile_rows(groups, rows, height);
+        problem.groups().map_or(extent, |groups| [entries, tile_rows(groups) * u64::from(height), cols])
+    }
+
+    /// Whether it can take a `problem`'s lists and gate, after that `repack`.
+    fn can_route(&self, problem: &Problem<'_>, repack: &Repack) -> bool {
+        let (Some([a, b]), true) = (problem.factors(), problem.is_routed()) else { return true };
+        let Self { variant, cluster, split_k, is_swapped, .. } = *self;
+        // The axis of the kernel's tile that C's columns go along.
+        let across = usize::from(!is_swapped);
+        let is_sm90 = variant.family == Family::Sm90;
+        // Each block gathers for itself, in whole chunks that it counts in 32 bits.
+        let bytes = |elements: u64| elements.saturating_mul(a.element.size().into());
+        let can_gather = cluster[across] == 1
+            && bytes(a.cols.len).is_multiple_of(CHUNK.into())
+            && bytes(a.cols.len.max(a.rows.stride.unsigned_abs())) < 1 << 31;
+        let can_halve = match variant.family {
+            Family::Sm90 | Family::Hmma if variant.has_weights() => problem.c.cols.len.is_multiple_of(TILE_ROWS.into()),
+            // Each half is whole boxes, and the blocks that share k must not part a gate from its up projection.
+            Family::Sm90 => {
+                let is_k_major = b.is_column_major() || (repack.copy_bytes[1] > 0 && repack.along_k[1]);
+                (is_k_major || variant.tile[across].is_multiple_of(128)) && (is_swapped || cluster[2] == 1)
+            }
+            _ => true,
+        };
+        variant.takes_routed()
+            && split_k == 1
+            && (can_gather || !is_sm90 || problem.routing.gather.is_none())
+            && (can_halve || !routing::has_halves(problem))
+            && self.fits_grid(self.covering_extent(problem))
+    }
+
     /// The same with the width that soonest finishes a C of that `extent`: a narrow one that still fills whole waves.
-    fn fitted(self, extent: [u64; 3], multiprocessors: u32) -> Self {
+    fn fitted(self, extent: [u64; 3], has_groups: bool, multiprocessors: u32) -> Self {
         /// What a tile costs apart from its columns, in columns.
         const OVERHEAD: u32 = 32;
         if !self.is_swapped {
             return self;
         }
         let wave = u64::from((multiprocessors * self.variant.resident_blocks / self.cluster_len()).max(1));
-        let time = |it: &Self| it.tiles(extent).div_ceil(wave).saturating_mul((it.tile()[1] + OVERHEAD).into());
+        let time = |it: &Self| {
+            (it.likely_tiles(extent, has_groups) as u64).div_ceil(wave).saturating_mul((it.tile()[1] + OVERHEAD).into())
+        };
         let widths = self.variant.trims().iter().map(|&trim| Self { trim, ..self });
         widths.min_by_key(time).unwrap_or(self)
     }
@@ -111,6 +161,7 @@ impl Candidate {
     /// product. It splits k only to fill idle multiprocessors.
     pub fn for_each(self, planner: &Planner, problem: &Problem<'_>, repack: &Repack, mut consider: impl FnMut(Self)) {
         let Self { variant, is_swapped, .. } = self;
+        let mut consider = |candidate: Self| candidate.can_route(problem, repack).then(|| consider(candidate));
         let clusters: &[_] = match variant.family {
             // Each block loads its own weights, so only X can be shared.
             Family::Sm90 if variant.has_weights() => {
@@ -135,7 +186,11 @@ impl Candidate {
 
         for &cluster in clusters.iter().filter(|cluster| cluster.iter().product::<u32>() <= planner.largest_cluster) {
             let cluster_k = u64::from(cluster[2]);
-            let whole = Self { cluster, ..self }.fitted(repack.panel(), planner.props.multiprocessors);
+            let whole = Self { cluster, ..self }.fitted(
+                repack.panel(),
+                problem.groups().is_some(),
+                planner.props.multiprocessors,
+            );
             let must_swap = planner.overrides.swaps == Some(true) && cluster_k == 1;
             let is_forced = planner.overrides.cluster.map_or(must_swap, |it| it == cluster);
             // Three are for where four would not leave some multiprocessors spare, which their placing needs.

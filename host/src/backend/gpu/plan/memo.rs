@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 
 use oxgemm_core::kernel::{Access, EpilogueConfig};
-use oxgemm_core::problem::{Batch, Offsets, Operand, Problem};
+use oxgemm_core::problem::{Batch, Offsets, Operand, Problem, Routing};
 
 use super::Planner;
 use super::access::adds_in_pairs;
@@ -24,6 +24,8 @@ struct Key {
     /// For each that has a list: its length, the alignment of its entries, and whether the GPU holds it.
     lists: [Option<(u64, u32, bool)>; 3],
     epilogue: EpilogueConfig,
+    /// The lengths of the lists of rows.
+    routing: [Option<u64>; 3],
     /// Uneven entries of any operand rule out some panels.
     has_uneven_entries: bool,
     adds_in_pairs: bool,
@@ -41,7 +43,7 @@ thread_local! {
 
 /// `None` unless it is a product.
 fn key(planner: &Planner, problem: &Problem<'_>) -> Option<Key> {
-    let [a, b] = problem.factors()?;
+    let ([a, b], Routing { ends, gather, scatter }) = (problem.factors()?, problem.routing);
     let detached = |&Operand { address, element, rows, cols, batch, conjugate }| {
         let (address, batch) = (address % ALIGNMENT, Batch { axes: batch.axes, list: None });
         Operand { address, element, rows, cols, batch, conjugate }
@@ -55,6 +57,7 @@ fn key(planner: &Planner, problem: &Problem<'_>) -> Option<Key> {
         operands: [a, b, &problem.c].map(detached),
         lists: [a, b, &problem.c].map(list),
         epilogue: EpilogueConfig::of(problem, Access::Scalar),
+        routing: [ends, gather, scatter].map(|list| list.map(|list| list.axis.len)),
         has_uneven_entries: problem.operands().any(|(_, operand)| operand.batch.stride().is_none()),
         adds_in_pairs: adds_in_pairs(problem, false),
         permits_tf32: problem.permits_tf32(),

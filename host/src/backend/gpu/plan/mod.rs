@@ -11,7 +11,9 @@ mod memo;
 mod packed;
 mod quantize;
 mod repack;
+mod routing;
 mod scaling;
+mod schedule;
 mod sm90;
 mod smem;
 mod step;
@@ -122,7 +124,9 @@ impl Planner {
         if problem.weights.is_some() {
             return self.each_with_weights(problem, consider);
         }
-        let to_tensors = |along_k| Repack::to_tensors(problem, along_k, self.scratch_limit);
+        let needed = routing::needs_k_major(problem);
+        let to_tensors =
+            |[a, b]: [bool; 2]| Repack::to_tensors(problem, [a || needed[0], b || needed[1]], self.scratch_limit);
         let scaling = Scaling::of(problem);
         let (in_place, aligned) = (Repack::none(problem), to_tensors([scaling.is_some(); 2]));
         // For TF32, `wgmma`'s B must lie along k. Its A is quicker so, which may repay a copy if nothing else has one.
@@ -134,16 +138,17 @@ impl Planner {
         // The repacks for each variant as it is, and with its inputs swapped.
         let repacks = |variant: &Variant| match variant.family {
             _ if variant.rounds_to_tf32() && !problem.permits_tf32() => [None; 3],
+            _ if problem.is_routed() && !variant.takes_routed() => [None; 3],
             Family::Sm90 | Family::Imma if scaling.is_some_and(|it| !it.suits_steps(variant.tile[2])) => [None; 3],
             Family::Sm90 if !self.permits_tma => [None; 3],
             Family::Sm90 if variant.rounds_to_tf32() => {
                 [for_tf32.as_ref(), k_major.as_ref(), for_swapped_tf32.as_ref()]
             }
             Family::Sm90 => [aligned.as_ref(), None, aligned.as_ref()],
-            Family::Hmma => [in_pairs, aligned.as_ref().filter(|_| !self.is_outclassed(variant)), None],
+            Family::Hmma => [in_pairs, aligned.as_ref().filter(|_| !self.is_outclassed(variant, problem)), None],
             Family::Imma => {
                 let is_outclassed =
-                    self.is_outclassed(variant) && scaling.is_some_and(|it| it.suits_steps(Sm90::LINE_BYTES));
+                    self.is_outclassed(variant, problem) && scaling.is_some_and(|it| it.suits_steps(Sm90::LINE_BYTES));
                 [aligned.as_ref().filter(|_| !is_outclassed), None, None]
             }
             // It counts the values of k in 32 bits.
@@ -183,7 +188,7 @@ impl Planner {
                 (Family::Sm90, true) => packed.filter(|_| weights::tensor(problem).is_some()),
                 (Family::Hmma, true) => packed.filter(|_| has_tiles),
                 _ if variant.rounds_to_tf32() && !problem.permits_tf32() => None,
-                (Family::Hmma, _) if self.is_outclassed(variant) => None,
+                (Family::Hmma, _) if self.is_outclassed(variant, problem) => None,
                 (Family::Dmma, _) if !self.props.has_fast_f64() => None,
                 (Family::Sm90 | Family::Hmma | Family::Tmma | Family::Dmma | Family::Fma, _) => unpacked,
                 _ => None,
@@ -218,7 +223,8 @@ impl Planner {
                 Family::Reduce => reduces,
                 _ => false,
             };
-            suits && (candidate.variant.family == Family::Packed || candidate.fits_grid(problem.extent()))
+            let extent = candidate.covering_extent(problem);
+            suits && (candidate.variant.family == Family::Packed || candidate.fits_grid(extent))
         };
         let candidates =
             self.variants(problem.types()).map(move |variant| Candidate { split_k, ..Candidate::plain(variant) });
@@ -229,9 +235,11 @@ impl Planner {
         VARIANTS.iter().filter(move |variant| variant.serves(types) && self.props.supports(variant))
     }
 
-    /// Whether `variant` is always slower on aligned inputs than the sm90 kernel, if that runs here. Smaller tiles than its own may not be.
-    fn is_outclassed(&self, variant: &Variant) -> bool {
+    /// Whether `variant` is always slower on aligned inputs than the sm90 kernel, if that runs here. Smaller tiles than its own may not be,
+    /// and it cannot take every routed `problem`.
+    fn is_outclassed(&self, variant: &Variant, problem: &Problem<'_>) -> bool {
         self.permits_tma
+            && !problem.is_routed()
             && self.props.runs(&Target::HOPPER)
             && variant.tile[0] >= Sm90::GROUP_ROWS
             && variant.tile[1] >= 32

@@ -3,8 +3,9 @@
 use std::fmt;
 
 use oxgemm_core::kernel::{
-    Access, CopyParams, EpilogueConfig, EpilogueParams, Family, InputConfig, InputCopies, InputScales, PackedTile,
-    Params, QuantizeTile, ScaleStages, Scheduler, Sm90Tiles, SmemLayout, Variant, WeightParams,
+    Access, CopyParams, EpilogueConfig, EpilogueParams, Family, InputConfig, InputCopies, InputScales, Matrix,
+    Multistage, PackedTile, Params, QuantizeTile, RoutingConfig, ScaleStages, Sm90Tiles, SmemLayout, Variant,
+    WeightParams,
 };
 use oxgemm_core::problem::{Operation, Problem, Role};
 use oxgemm_core::ptx::KernelKey;
@@ -15,9 +16,10 @@ use super::packed::Packed;
 use super::quantize::QuantizeTiling;
 use super::repack::has_order;
 use super::scaling::{self, Scaling};
+use super::schedule::Schedule;
 use super::sm90::{MapSpec, Sm90Launch};
 use super::tensor::Tensor;
-use super::{Planner, access, no_kernel, smem, weights};
+use super::{Planner, access, no_kernel, routing, smem, weights};
 use crate::error::Error;
 
 /// What a family's kernel takes before its [`Params`].
@@ -67,7 +69,14 @@ impl<'a> Step<'a> {
             Some(_) if variant.family == Family::Sm90 && variant.has_weights() && role == Role::A => {
                 Ok((Access::Tma, Some(weights::tensor(problem).ok_or_else(|| no_kernel(problem))?)))
             }
-            Some(input) => access::of_input(variant.family, role, input, widest).ok_or_else(|| no_kernel(problem)),
+            Some(input) => {
+                let is_a = (role == Role::A) != is_swapped;
+                let along_k = routing::needs_k_major(problem)[usize::from(!is_a)];
+                let (access, tensor) =
+                    access::of_input(variant.family, role, input, along_k, widest).ok_or_else(|| no_kernel(problem))?;
+                let is_gathered = is_a && problem.routing.gather.is_some();
+                Ok((if is_gathered { access.min(Access::Vector) } else { access }, tensor))
+            }
             None => Ok((Access::Scalar, None)),
         };
         let mut accesses = [input(Role::A)?, input(Role::B)?, access::of_output(&candidate, problem, widest)];
@@ -89,7 +98,8 @@ impl<'a> Step<'a> {
             .map(|role| problem.get(role).map_or(c, |_| matrix(role, &(Access::Scalar, None))));
 
         let own_tile = packed.map(|it| it.packing.tile()).or(quantizing.map(|(it, _)| [1, it.tile[0], it.tile[1]]));
-        let (scheduler, grid, steps) = schedule(planner, product, &candidate, own_tile);
+        let Schedule { scheduler, routing, grid, turns, steps } = Schedule::new(planner, problem, &candidate, own_tile);
+        let [_, m, n] = candidate.product_extent(problem.extent());
         let tiled = || smem::layout(&planner.props, candidate, problem, grid[0], steps);
         let configured =
             |inputs| weights::config(problem, &candidate, Scaling::config(Scaling::of(problem), &candidate, inputs));
@@ -97,10 +107,14 @@ impl<'a> Step<'a> {
         let (smem, family_params, inputs) = match (variant.family, packed, variant.multistage()) {
             (Family::Sm90, ..) => {
                 let inputs = configured(InputConfig::sm90(is_swapped, [!a.column_major, b.column_major]));
-                let launch = Sm90Launch::new(candidate, product.c.shape(), inputs);
+                let launch = Sm90Launch::new(candidate, [m, n], inputs).routed(problem, turns);
                 let smem;
                 (smem, scale_stages) = launch.smem(&planner.props, grid[0], steps);
-                (smem, FamilyParams::Sm90(launch.tiles, launch.maps(accesses.map(|(_, tensor)| tensor))), inputs)
+                (
+                    smem,
+                    FamilyParams::Sm90(launch.tiles_in(&smem), launch.maps(accesses.map(|(_, tensor)| tensor))),
+                    inputs,
+                )
             }
             (_, Some(Packed { shared_bytes, packing, .. }), _) => (
                 SmemLayout { shared_bytes, ..SmemLayout::default() },
@@ -108,7 +122,7 @@ impl<'a> Step<'a> {
                 InputConfig::default(),
             ),
             (family, _, Some(it)) => {
-                let copies = InputCopies([CopyParams::new(it, 0, &a.transposed()), CopyParams::new(it, 1, &b)]);
+                let copies = copies(problem, it, [&a.transposed(), &b]);
                 let has_chunks = [a, b]
                     .map(|input| family == Family::Fma || variant.has_weights() || input.access == Access::Vector);
                 let mut factors = problem.a.iter().chain(&problem.b);
@@ -130,14 +144,20 @@ impl<'a> Step<'a> {
         };
         let (scalars, rng) = (problem.epilogue_scalars().map(Into::into), problem.post_ops.rng.unwrap_or_default());
         let epilogue = EpilogueParams { scalars, c, addend, bias, rng };
-        let ([m, n], input_scalars) = (product.c.shape(), problem.input_scalars().map(Into::into));
+        let input_scalars = problem.input_scalars().map(Into::into);
         let decoded_rows = problem.a.filter(|_| problem.operation == Operation::Decode).map(|weights| weights.rows.len);
         let k = problem.depth().or(decoded_rows).unwrap_or(0);
-        let params = Params { m, n, k, scheduler, cluster, smem, a, b, input_scalars, epilogue };
+        let params = Params { m, n, k, scheduler, cluster, smem, a, b, input_scalars, epilogue, routing };
         let epilogue = EpilogueConfig::of(problem, c.access);
         let (inputs, types) =
             (inputs.with_cluster_k(cluster[2]), if problem.weights.is_some() { problem } else { product }.types());
-        let key = KernelKey { types, arch: planner.props.arch(), inputs, epilogue };
+        let key = KernelKey {
+            types,
+            arch: planner.props.arch(),
+            inputs,
+            epilogue,
+            routing: RoutingConfig::of(&problem.routing),
+        };
         let scales = scaling::params(product, scale_stages, lists).map(Box::new);
         let weights = problem.weights.map(|weights| WeightParams::new(weights, problem.depth().unwrap_or(n)).into());
         Ok(Self { problem: *problem, variant, key, grid, family_params, params, scales, weights, writes_c: false })
@@ -154,36 +174,14 @@ impl<'a> Step<'a> {
     }
 }
 
-/// The scheduler, the grid, and the most steps along k that a block takes over all of its tiles. Some kernels
-/// have their `own_tile` of entries, rows and columns for each launch.
-fn schedule(
-    planner: &Planner,
-    problem: &Problem<'_>,
-    candidate: &Candidate,
-    own_tile: Option<[u32; 3]>,
-) -> (Scheduler, [u32; 2], u32) {
-    let Candidate { variant, cluster: [.., cluster_k], split_k, .. } = *candidate;
-    let wave = (planner.props.multiprocessors * variant.resident_blocks / candidate.cluster_len()).max(1);
-    // A wave of products reads the least when it is about square. A GEAM's tiles share nothing, and go row by row.
-    let [rows, cols] = candidate.footprint();
-    let band = problem.depth().map_or(1, |_| (wave * cols / rows).isqrt().max(1));
-    let [entries, rows, cols] = own_tile.unwrap_or([1, rows, cols]);
-    let groups = problem.c.batch.entries().div_ceil(entries.into());
-    let steps = candidate.steps(problem.depth().unwrap_or(split_k.into()));
-    let scheduler = Scheduler::new(groups, problem.c.shape(), [rows, cols], band, steps, [split_k, cluster_k]);
-
-    let (most_allowed, has_layers) =
-        (planner.overrides.most_clusters.map_or(MOST_BLOCKS, u32::from), variant.multistage().is_some());
-    let most_clusters = match variant.family {
-        _ if !candidate.loops_over_tiles() && !has_layers => MOST_BLOCKS,
-        Family::Sm90 => wave.min(most_allowed),
-        _ => most_allowed,
-    };
-    let turns = scheduler.tiles().div_ceil(most_clusters.into());
-    let layers = if has_layers { turns } else { 1 };
-    let clusters = scheduler.tiles().div_ceil(layers).min(most_clusters.into());
-    let block_steps = turns / layers * steps.div_ceil((split_k * cluster_k).into());
-    (scheduler, [clusters as u32 * candidate.cluster_len(), layers as u32], block_steps.min(u32::MAX.into()) as u32)
+/// How a multistage kernel of that `geometry` copies Aᵀ and B of a `problem`.
+fn copies(problem: &Problem<'_>, geometry: &Multistage, [a, b]: [&Matrix; 2]) -> InputCopies {
+    let (of_a, of_b) = (CopyParams::new(geometry, 0, a), CopyParams::new(geometry, 1, b));
+    let gap = (problem.c.cols.len as i64 - i64::from(geometry.tile[1] / 2)).wrapping_mul(geometry.size.into());
+    InputCopies([
+        if problem.routing.gather.is_some() { of_a.gathered(geometry, a) } else { of_a },
+        if routing::has_halves(problem) { of_b.with_gap(geometry, gap.wrapping_mul(b.col_stride)) } else { of_b },
+    ])
 }
 
 impl fmt::Display for Step<'_> {
@@ -227,6 +225,7 @@ impl fmt::Display for Step<'_> {
                 Access::Vector => "vectorised",
                 Access::Realigned => "realigned",
                 Access::Peeled => "in peeled rows",
+                Access::Chunks => "in chunks",
                 Access::Tma => "by TMA",
             };
             write!(f, ", {role} {how}")

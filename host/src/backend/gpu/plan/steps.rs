@@ -1,11 +1,11 @@
 //! A plan: the planner's choice for a problem, and the list of steps that it comes to.
 
 use oxgemm_core::kernel::{QuantizePass, QuantizeTile};
-use oxgemm_core::problem::{Operand, Operation, Problem, Role, ScalarArg, dim};
+use oxgemm_core::problem::{Operand, Operation, Problem, Role, Routing, ScalarArg, dim};
 
 use super::candidate::{Candidate, KernelConfig, partials};
 use super::lists::Lists;
-use super::repack::{Repack, copy_of, has_order};
+use super::repack::{Repack, copy_of, has_order, reorders_by_group};
 use super::step::{FamilyParams, Step};
 use super::{Planner, no_kernel};
 use crate::error::Error;
@@ -62,6 +62,10 @@ impl<'a> KernelPlan<'a> {
                 weights,
                 ..Problem::copy(from.transposed(), to.transposed())
             }),
+            _ if reorders_by_group(&self.problem) => {
+                let routing = Routing { scatter: None, ..self.problem.routing };
+                Some(Problem { weights, routing, ..Problem::copy(from, to) })
+            }
             _ if has_order(&self.problem) => Some(Problem { weights, ..Problem::copy(from, to) }),
             _ => normalise(Problem::copy(from, to)),
         }
@@ -117,6 +121,7 @@ impl<'a> KernelPlan<'a> {
                 (*input, free) = (copy, free + bytes);
             }
             product.weights = product.weights.filter(|_| copy_bytes[1] == 0);
+            product.routing.gather.take_if(|_| copy_bytes[0] > 0 && reorders_by_group(&self.problem));
             // With split-K the product writes plain accumulators to scratch, and a further step is its epilogue.
             let last = if self.candidate.split_k > 1 {
                 let (layout, _) = partials(&product, self.candidate.split_k).ok_or_else(|| no_kernel(&product))?;

@@ -93,9 +93,9 @@ impl Table {
         Self(tuning.entries(model).filter_map(plan).collect())
     }
 
-    /// The tuned plan for `problem`, if there is a valid one and there are no overrides.
+    /// The tuned plan for `problem`, if there is a valid one and there are no overrides. A routed one has none.
     pub fn plan<'a>(&self, planner: &Planner, problem: &Problem<'a>) -> Option<KernelPlan<'a>> {
-        if self.0.is_empty() || planner.overrides != Overrides::default() {
+        if self.0.is_empty() || planner.overrides != Overrides::default() || problem.is_routed() {
             return None;
         }
         // A plan for the plain product serves updates that have none of their own.

@@ -1,6 +1,6 @@
 //! Runs the panels of a [`Staging`]. The host stays a few ahead of the GPU, so transfers overlap with products.
 
-use oxgemm_core::problem::{Problem, dim};
+use oxgemm_core::problem::Problem;
 
 use super::Staging;
 use super::transfer::Transfer;
@@ -40,7 +40,7 @@ pub unsafe fn run<'a>(
     let panels = staging.tiling.count();
     let ends = (0..staging.in_flight()).map(|_| Event::new(&queue.current)).collect::<Result<_, _>>()?;
     let held = staging.operands.iter().map(|operand| vec![None; operand.slots as usize]).collect();
-    let transfer = Transfer::new(queue, staging.tiling.extent[dim::BATCH])?;
+    let transfer = Transfer::new(queue, staging.problem.products())?;
     let mut execution = Execution { staging, transfer, scratch, held, ends, retired: 0 };
     // SAFETY: the caller's.
     let outcome = (0..panels).try_for_each(|number| unsafe {

@@ -9,7 +9,8 @@ mod operand;
 mod tests;
 pub mod transfer;
 
-use oxgemm_core::problem::{Axis, Batch, Blocks, Operand, Problem, ScalarArg, dim};
+use oxgemm_core::ElementType;
+use oxgemm_core::problem::{Axis, Batch, Blocks, Operand, Problem, RowList, ScalarArg, dim};
 
 use self::operand::{PANELS_IN_FLIGHT, StagedOperand};
 use super::tiling::{Order, Panel, Tiling};
@@ -25,7 +26,7 @@ const OVERLAPPING_BYTES: u64 = 16 << 20;
 pub struct Staging<'a> {
     problem: Problem<'a>,
     pub tiling: Tiling,
-    /// The stored scalars, and then the operands, of which C is the last.
+    /// The stored scalars, the lists of rows, and then the operands, of which C is the last.
     operands: Vec<StagedOperand<'a>>,
     /// Where k is cut, the accumulators so far. They never leave the GPU.
     accumulators: Option<StagedOperand<'a>>,
@@ -34,9 +35,17 @@ pub struct Staging<'a> {
 /// The values of one of `problem`'s scalars as a batch, if they are stored.
 fn stored<'a>(scalar: ScalarArg, problem: &Problem<'a>) -> Option<Operand<'a>> {
     let ScalarArg::Stored { address, per_entry } = scalar else { return None };
-    let batch = Batch::strided(if per_entry { Axis { len: problem.c.batch.entries(), stride: 1 } } else { Axis::UNIT });
+    let batch = Batch::strided(if per_entry { Axis { len: problem.products(), stride: 1 } } else { Axis::UNIT });
     let element = problem.types().accumulator;
     Some(Operand { address, element, rows: Axis::UNIT, cols: Axis::UNIT, batch, conjugate: false })
+}
+
+/// A `list` as a row of bytes for each number, which a copy keeps as they are.
+fn as_bytes<'a>(RowList { address, axis }: RowList) -> Operand<'a> {
+    let size = size_of::<u32>() as i64;
+    let rows = if axis.len == 1 { Axis::UNIT } else { Axis { stride: axis.stride * size, ..axis } };
+    let cols = Axis { len: size as u64, stride: 1 };
+    Operand { address, element: ElementType::I8, rows, cols, batch: Batch::SINGLE, conjugate: false }
 }
 
 impl<'a> Staging<'a> {
@@ -65,14 +74,23 @@ impl<'a> Staging<'a> {
 
     fn tiled(problem: &Problem<'a>, tiling: Tiling) -> Self {
         let like_c = |operand| StagedOperand::new(operand, [dim::M, dim::N], [Blocks::SINGLES; 2], &tiling);
-        let scalars =
-            [problem.alpha, problem.beta].into_iter().filter_map(|scalar| stored(scalar, problem)).map(like_c);
+        let scalars = [problem.alpha, problem.beta].into_iter().filter_map(|scalar| stored(scalar, problem));
+        if problem.is_routed() {
+            let lists = problem.routing.lists().map(as_bytes);
+            let operands = scalars.chain(lists).chain(problem.operands().map(|(_, operand)| *operand));
+            return Self {
+                problem: *problem,
+                tiling,
+                operands: operands.map(StagedOperand::whole).collect(),
+                accumulators: None,
+            };
+        }
         let operands = problem
             .operands()
             .map(|(role, operand)| StagedOperand::new(*operand, problem.dims(role), problem.blocks(role), &tiling));
         let accumulators = Operand { element: problem.types().accumulator, ..problem.c };
         let accumulators = (tiling.counts()[dim::K] > 1).then(|| like_c(accumulators).in_one_slot());
-        Self { problem: *problem, tiling, operands: scalars.chain(operands).collect(), accumulators }
+        Self { problem: *problem, tiling, operands: scalars.map(like_c).chain(operands).collect(), accumulators }
     }
 
     /// The same panels with a slot for each slice, if they are few. The host then sends all before it fetches any, so
@@ -87,6 +105,16 @@ impl<'a> Staging<'a> {
 
     /// The dimension along which the panels should be shorter, to fit in `limit` bytes or else to overlap better.
     fn dim_to_cut(&self, limit: u64) -> Result<Option<usize>, Error> {
+        if self.problem.is_routed() {
+            require!(
+                self.bytes() <= limit,
+                OutOfMemory,
+                "a product with lists or a gate needs all its operands on the GPU at once, which take {} bytes and not \
+                 {limit}; raise the staging limit, or use the CPU",
+                self.bytes()
+            );
+            return Ok(None);
+        }
         let len = self.tiling.panel_len;
         let side = if len[dim::M] > len[dim::N] { dim::M } else { dim::N };
         if self.bytes() > limit {
@@ -116,10 +144,11 @@ impl<'a> Staging<'a> {
         self.tiling.count().min(if self.tiling.order == Order::Shells { u64::MAX } else { PANELS_IN_FLIGHT })
     }
 
-    /// All the operands, but C only if its old value counts.
+    /// All the operands, but C only if its old value counts, or some of its rows may keep that.
     fn uploads(&self) -> &[StagedOperand<'a>] {
         let reads_c = self.problem.epilogue_scalars().beta != ScalarArg::ZERO && self.problem.addend.is_none();
-        &self.operands[..self.operands.len() - usize::from(!reads_c)]
+        let keeps_rows = self.problem.routing.ends.or(self.problem.routing.scatter).is_some();
+        &self.operands[..self.operands.len() - usize::from(!reads_c && !keeps_rows)]
     }
 
     fn result(&self) -> &StagedOperand<'a> {
@@ -140,6 +169,9 @@ impl<'a> Staging<'a> {
             [&mut staged.alpha, &mut staged.beta].into_iter().filter(|it| matches!(it, ScalarArg::Stored { .. }));
         for (scalar, values) in stored.zip(&mut on_gpu) {
             *scalar = ScalarArg::Stored { address: values.address, per_entry: values.batch.entries() > 1 };
+        }
+        for (list, bytes) in staged.routing.lists_mut().zip(&mut on_gpu) {
+            (list.address, list.axis.stride) = (bytes.address, bytes.rows.stride.min(1));
         }
         staged.operands_mut().zip(on_gpu).for_each(|((_, operand), staged)| *operand = staged);
 

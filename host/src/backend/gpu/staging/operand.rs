@@ -5,7 +5,7 @@ use std::array::from_fn;
 use oxgemm_core::problem::{Axis, Batch, Blocks, Operand, dim};
 
 use crate::backend::gpu::scratch_layout::{ALIGNMENT, packed};
-use crate::backend::gpu::tiling::{Panel, Tiling};
+use crate::backend::gpu::tiling::{Order, Panel, Tiling};
 
 /// The most panels in flight, if they share slots. They keep the GPU busy while the host moves a large slice.
 pub const PANELS_IN_FLIGHT: u64 = 4;
@@ -37,6 +37,8 @@ pub struct StagedOperand<'a> {
     blocks: [Blocks; 2],
     /// Whether it changes along each. What a zero stride repeats is copied once.
     varies: [bool; 3],
+    /// Whether its one slice is all of it, whatever the panel.
+    is_whole: bool,
     pub slots: u64,
     slot_bytes: u64,
     /// The first slot's offset in scratch.
@@ -47,7 +49,16 @@ impl<'a> StagedOperand<'a> {
     /// `host`, a normalised operand whose rows and columns go along these dimensions of `tiling`, with a few slots.
     pub fn new(host: Operand<'a>, [rows, cols]: [usize; 2], blocks: [Blocks; 2], tiling: &Tiling) -> Self {
         let varies = [host.batch.entries() > 1, host.rows.stride != 0, host.cols.stride != 0];
-        let mut operand = Self { host, dims: [dim::BATCH, rows, cols], blocks, varies, slots: 0, slot_bytes: 0, at: 0 };
+        let mut operand = Self {
+            host,
+            dims: [dim::BATCH, rows, cols],
+            blocks,
+            varies,
+            is_whole: false,
+            slots: 0,
+            slot_bytes: 0,
+            at: 0,
+        };
         // A later panel can reach into a block more than the first.
         let mut largest = operand.slice(&tiling.panel(0));
         for (axis, (dim, all)) in [(rows, host.rows.len), (cols, host.cols.len)].into_iter().enumerate() {
@@ -61,6 +72,13 @@ impl<'a> StagedOperand<'a> {
         let wanted = if innermost.is_some_and(|along| operand.follows(along)) { PANELS_IN_FLIGHT } else { 2 };
         operand.slots = wanted.min(operand.slices_from(0, tiling));
         operand
+    }
+
+    /// All of `host`, for a tiling of one panel.
+    pub fn whole(host: Operand<'a>) -> Self {
+        let extent = [host.batch.entries(), host.rows.len, host.cols.len, 1];
+        let own = Tiling { extent, panel_len: extent, order: Order::RowMajor };
+        Self { is_whole: true, ..Self::new(host, [dim::M, dim::N], [Blocks::SINGLES; 2], &own) }
     }
 
     /// The same, for what only the GPU's own stream reads and writes.
@@ -104,7 +122,7 @@ impl<'a> StagedOperand<'a> {
         let lost = self.repeats(tiling).filter(|&along| self.slices_from(along, tiling) > self.slots);
         let lens = (0..3)
             .filter(|&own| self.varies[own])
-            .map(|own| [tiling.extent[dim::BATCH], self.host.rows.len, self.host.cols.len][own]);
+            .map(|own| [self.host.batch.entries(), self.host.rows.len, self.host.cols.len][own]);
         lens.chain(lost.map(|along| tiling.counts()[along])).fold(self.host.element.size().into(), u64::saturating_mul)
     }
 
@@ -120,6 +138,9 @@ impl<'a> StagedOperand<'a> {
     }
 
     fn in_blocks(&self, panel: &Panel) -> Panel {
+        if self.is_whole {
+            return Panel { len: [self.host.batch.entries(), self.host.rows.len, self.host.cols.len, 1], ..*panel };
+        }
         panel.in_blocks([self.dims[1], self.dims[2]], self.blocks)
     }
 

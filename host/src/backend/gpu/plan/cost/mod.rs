@@ -14,14 +14,14 @@ mod weights;
 use oxgemm_core::kernel::{
     Access, BLOCK_THREADS, Family, InputConfig, REDUCE_TOGETHER, SYSTEM_BYTES, SmemLayout, Variant, reduce_groups,
 };
-use oxgemm_core::problem::{Operand, Problem, ScalarArg};
+use oxgemm_core::problem::{Operand, Problem, Routing, ScalarArg};
 use oxgemm_core::{ElementType, Types};
 
 use self::constants::Constants;
 use self::network::Network;
 use self::weights::WeightCost;
 use super::quantize::QuantizeTiling;
-use super::{Candidate, DeviceProps, Packed, Planner, Repack, Scaling, access};
+use super::{Candidate, DeviceProps, Packed, Planner, Repack, Scaling, access, routing};
 
 /// What the estimates for one product share.
 #[derive(Clone, Copy)]
@@ -29,6 +29,9 @@ pub struct Model<'a> {
     constants: &'a Constants,
     props: DeviceProps,
     extent: [u64; 3],
+    /// Whether its entries stand for groups, and whether it has any list of rows.
+    has_groups: bool,
+    has_lists: bool,
     depth: f64,
     types: Types,
     output: ElementType,
@@ -106,17 +109,22 @@ impl Model<'_> {
         // These are counted, not fitted. A multiply-add in `f64` takes longer.
         let activation = if problem.post_ops.activation.is_some() { [12.0, 36.0 * f64::from(ratio)] } else { [0.0; 2] };
         let rounding = if problem.post_ops.rng.is_some() { 30.0 } else { 0.0 };
+        let (extent, rows) = (routing::likely_extent(problem), problem.extent()[1]);
+        // Lists leave some rows of A and C alone, and some entries of B.
+        let share = |used: u64, all: u64| (used as f64 / all as f64).min(1.0);
         Self {
             constants: Constants::FITTED,
             props,
-            extent: problem.extent(),
+            extent,
+            has_groups: problem.groups().is_some(),
+            has_lists: problem.routing != Routing::NONE,
             depth: a.cols.len as f64,
             types,
             output: c.element,
             sizes: [types.a, c.element, types.accumulator].map(|element| element.size().into()),
-            bytes: bytes(a)
-                + bytes(b) * weights.map_or(1.0, |it| it.bytes)
-                + bytes(c) * if uses_beta { 2.0 } else { 1.0 },
+            bytes: bytes(a) * share(rows, a.rows.len)
+                + bytes(b) * share(extent[0], b.batch.entries()) * weights.map_or(1.0, |it| it.bytes)
+                + bytes(c) * share(rows, c.rows.len) * if uses_beta { 2.0 } else { 1.0 },
             fma_cost: fma_cost.into(),
             alignments: [a, b, c].map(alignment),
             k_major: [!a.is_column_major(), b.is_column_major()],
@@ -136,9 +144,9 @@ impl Model<'_> {
         network::pick(choices, |choice, clocks| if is_corrected { factor(choice, clocks) } else { 1.0 })
     }
 
-    /// Whether the network corrects the estimates. It knows one GPU, and nothing of weights.
+    /// Whether the network corrects the estimates. It knows one GPU, and nothing of weights or lists.
     fn is_corrected(&self) -> bool {
-        self.props.is_whole_hopper() && self.weights.is_none()
+        self.props.is_whole_hopper() && self.weights.is_none() && !self.has_lists
     }
 
     /// What a candidate's estimate of `clocks` is then multiplied by.
@@ -180,7 +188,8 @@ impl Model<'_> {
         let model = Model { bytes: model.bytes + unpacked * (repack.copy_bytes[1] as f64 / self.sizes[0]), ..model };
         let is_copied = [0, 1].map(|input| repack.copy_bytes[input ^ usize::from(is_swapped)] > 0);
         let in_scratch = [is_copied[0], is_copied[1], split_k > 1];
-        let blocks = candidate.tiles(repack.panel()) as f64 * f64::from(split_k * candidate.cluster_len());
+        let blocks =
+            candidate.likely_tiles(repack.panel(), self.has_groups) * f64::from(split_k * candidate.cluster_len());
         let usable_sms = f64::from(self.props.multiprocessors_in_clusters(cluster_k));
         Grid {
             model,

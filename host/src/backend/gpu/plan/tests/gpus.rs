@@ -66,7 +66,13 @@ fn no_gpu_is_offered_an_instruction_that_it_lacks() {
                 };
             let weights = "e4m3 nt 1x8x8 linear".parse::<Shape>().unwrap().weights(0).filter(|_| variant.has_weights());
             let inputs = weights.iter().fold(InputConfig::default(), |inputs, it| inputs.with_weights(it, true));
-            let key = KernelKey { types: Types::of(input), arch: props.arch(), inputs, epilogue };
+            let key = KernelKey {
+                types: Types::of(input),
+                arch: props.arch(),
+                inputs,
+                epilogue,
+                routing: Default::default(),
+            };
             let module = jit::ptx(variant, key).unwrap();
             let code = module.lines().filter(|line| !line.starts_with("//")).collect::<Vec<_>>().join("\n");
             let target = code.split_once(".target sm_").unwrap().1[..2].parse::<u32>().unwrap();

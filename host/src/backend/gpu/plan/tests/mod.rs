@@ -1,4 +1,5 @@
 mod gpus;
+mod routing;
 mod scaled;
 mod weights;
 
