@@ -8,21 +8,25 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr::with_exposed_provenance;
 
-use oxgemm_core::ElementType;
+use oxgemm_core::epilogue::Axpby;
 use oxgemm_core::problem::{Axis, Batch, Blocks, Operand, Problem, Routing, RowList, ScalarArg, Scales};
+use oxgemm_core::{ElementType, c64};
 
 use crate::epilogue;
+use crate::gemm::multiply_small;
 use crate::grid::Block;
 use crate::kernels::{AxpbyArgs, Library};
 use crate::matrix::{Matrix, scalar_of};
+use crate::product::Product;
 use crate::runtime::threads::Threads;
 use crate::runtime::workspace::{OutOfMemory, padded};
 use crate::simd::CACHE_LINE;
 
 /// About the bytes of the buffers. A piece reads all of its B, so it should be some hundreds of rows.
 const BUFFER_BYTES: u64 = 32 << 20;
-/// Below this many multiply-adds, pieces are better shared among threads than each divided.
+/// Pieces are better shared among threads than each divided, below this many multiply-adds or this part of a thread's work.
 const SMALL_WORK: u64 = 1 << 20;
+const SMALL_SHARE: u64 = 8;
 /// The most pieces that are shared at a time.
 const MOST_PIECES: usize = 256;
 
@@ -103,25 +107,30 @@ impl Plan {
         let (mut memory, bytes) = (Vec::<MaybeUninit<u8>>::new(), self.pitches.iter().sum::<u64>() * self.most_rows);
         memory.try_reserve_exact(bytes as usize + CACHE_LINE).map_err(|_| OutOfMemory { bytes: bytes as usize })?;
         let buffers = memory.as_mut_ptr().expose_provenance().next_multiple_of(CACHE_LINE) as u64;
-        let (run, [_, m, n]) = (Run { plan: self, problem, library, buffers }, problem.extent());
+        let (run, [entries, m, n]) = (Run { plan: self, problem, library, buffers }, problem.extent());
         let row_work = n.saturating_mul(problem.depth().unwrap_or(1));
+        let small_rows = (entries * m).min(self.most_rows) / (SMALL_SHARE * self.workers as u64);
 
         let (mut small, mut count, mut buffered) = ([Piece::default(); MOST_PIECES], 0, 0);
         let share = |pieces: &[Piece], rows: u64| {
-            let workers =
-                threads.count_for((rows * row_work) as f64 / library.multiply_adds(problem.types().accumulator));
+            let (work, count) = (rows * row_work, pieces.len() as u64);
+            let workers = threads.count_for(work as f64 / library.multiply_adds(problem.types().accumulator));
+            // A few large ones would leave threads idle.
+            if count < SMALL_SHARE * workers as u64 && work >= count * SMALL_WORK {
+                return pieces.iter().for_each(|&piece| run.compute(piece, threads));
+            }
             let each = |number: u64| run.compute(pieces[number as usize], Threads::Caller);
-            threads
-                .parallel_for(workers.min(pieces.len().max(1)), pieces.len() as u64, &|numbers| numbers.for_each(each));
+            threads.parallel_for(workers, count, &|numbers| numbers.for_each(each));
         };
         let end_of = |group: u64| problem.routing.ends.and_then(|ends| listed_rows(ends, group..group + 1).next());
         for entry in 0..problem.products() {
             let mut first = entry.checked_sub(1).and_then(end_of).map_or(0, u64::from);
             let end = end_of(entry).map_or(m, u64::from);
             while first < end {
-                let rows = (end - first).div_ceil((end - first).div_ceil(self.most_rows));
-                let is_small = rows.saturating_mul(row_work) < SMALL_WORK;
-                if !is_small || count == MOST_PIECES || buffered + rows > self.most_rows {
+                let left = end - first;
+                let rows = if left <= self.most_rows { left } else { left.div_ceil(left.div_ceil(self.most_rows)) };
+                let is_small = rows.saturating_mul(row_work) < SMALL_WORK || rows <= small_rows;
+                if count == MOST_PIECES || buffered + rows > self.most_rows {
                     share(&small[..count], buffered);
                     (count, buffered) = (0, 0);
                 }
@@ -212,6 +221,18 @@ impl<'a> Run<'_, 'a> {
         }
     }
 
+    /// A `piece` as a small product, if it needs no buffer and no epilogue. Planning one would take as long as computing it.
+    fn small_product(&self, Piece { entry, first, rows, .. }: Piece, scalars: Axpby<c64>) -> Option<Product> {
+        let (problem, [a, b]) = (self.problem, self.problem.factors()?);
+        let is_plain = self.plan.pitches == [0; 3] && !problem.is_fused() && problem.weights.is_none();
+        let lens = [rows, b.cols.len, b.rows.len];
+        (is_plain && !a.element.is_quantized() && scalars.uses_x() && Product::is_small(lens)).then(|| {
+            let [a, c] = [a, &problem.c].map(|operand| Matrix::entry(operand, entry).skip(first as usize, 0));
+            let product = Product { a, b: Matrix::entry(b, entry), c, lens: lens.map(|len| len as usize), scalars };
+            if problem.c.is_column_major() { product.transposed() } else { product }
+        })
+    }
+
     /// Computes a `piece`.
     ///
     /// # Safety
@@ -219,6 +240,9 @@ impl<'a> Run<'_, 'a> {
     unsafe fn compute(&self, piece: Piece, threads: Threads<'_>) {
         let (Self { problem, library, .. }, Piece { entry, first, rows, .. }) = (*self, piece);
         let scalars = problem.epilogue_scalars().map(|arg| scalar_of(arg, problem.types().accumulator, entry));
+        if let Some(product) = self.small_product(piece, scalars) {
+            return multiply_small(library, &product).expect("this thread holds a reservation");
+        }
         let multiply = |plain: &Problem<'_>| crate::Plan::new(plain, library, threads).run_plain();
         if self.plan.pitches[2] == 0 {
             let own = |operand: &Operand<'a>| part(operand, entry, first, rows);

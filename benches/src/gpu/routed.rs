@@ -18,7 +18,7 @@ use crate::table::Row;
 use crate::workload::{Workload, filled_groups, group_ends, random};
 
 /// FP8 values are so many times the numbers that they stand for.
-const FP8_GAIN: f32 = 100.0;
+const FP8_GAIN: f32 = 80.0;
 /// Experts take their weights in turn from so many matrices.
 const DISTINCT: usize = 3;
 

@@ -165,7 +165,7 @@ pub unsafe fn multiply_small(library: Library, product: &Product) -> Result<(), 
     unsafe fn choose_and_run(library: Library, product: &Product) -> Result<(), OutOfMemory> {
         let (method, transposes) = Method::choose(library, product);
         let product = if transposes { &product.transposed() } else { product };
-        let _reservation = Reservation::new_if(method.needs_heap(product, false))?;
+        let _reservation = Reservation::new_if(method.needs_heap(product, false) && !Reservation::is_held())?;
         method.run(library, product, None);
         Ok(())
     }

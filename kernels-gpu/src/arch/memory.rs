@@ -16,6 +16,16 @@ pub fn shared_base() -> u32 {
     base
 }
 
+/// The address of a `row`, in one instruction. LLVM would work out each product once, and run out of registers.
+pub fn row_address(first: u64, row: u32, pitch: u32) -> u64 {
+    let address;
+    // SAFETY: works on registers alone.
+    unsafe {
+        asm!("mad.wide.u32 {}, {}, {}, {};", out(reg64) address, in(reg32) row, in(reg32) pitch, in(reg64) first, options(nomem));
+    }
+    address
+}
+
 /// The first 16 bytes of `value` as words, padded with zeros.
 fn words<P: Copy>(value: &P) -> [u32; 4] {
     let mut words = [0u32; 4];

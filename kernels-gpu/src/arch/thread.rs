@@ -99,6 +99,14 @@ pub unsafe fn from_lane(value: u32, lane: u32) -> u32 {
     shuffle(WHOLE_WARP, value, lane, WARP - 1)
 }
 
+/// The `value` of the lane with that `rank` in this one's group, where so many neighbours make one: its `width`.
+///
+/// # Safety
+/// The whole warp must call this together.
+pub unsafe fn from_neighbour(value: u32, rank: u32, width: u32) -> u32 {
+    shuffle(WHOLE_WARP, value, rank, (WARP - width) << 8 | (WARP - 1))
+}
+
 /// A bit for each lane in which the condition `holds`.
 ///
 /// # Safety

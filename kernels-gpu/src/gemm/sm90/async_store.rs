@@ -257,7 +257,7 @@ impl<'a, const N: u32> AsyncStore<'a, N> {
     /// The whole warp must call this together, with the panel in the current half. C's rows must be aligned chunks.
     unsafe fn write_chunks(&self, before: u32) {
         let (params, Corner { entry, row, col }, lane) = (self.block.params, self.corner, lane());
-        let (shift, [m, n]) = (transposing_rank(Self::PANEL) * MMA_ROWS, [params.m as u32, params.n as u32]);
+        let (shift, [m, n]) = (transposing_rank(Self::PANEL) * MMA_ROWS, self.block.extents());
         // In C: where the panel starts, and where the tile ends.
         let ([row, col], ends) = match input_config().is_swapped() {
             true => ([col + before + shift, row - shift], [self.row_end.min(col + self.block.cols()), m]),

@@ -28,11 +28,11 @@ use crate::tile::{Window, entry_address};
 /// after so many of the product's `cols`.
 fn window(block: &Block<'_>, matrix: &Matrix, index: u64, strip: Corner, cols: u32) -> Window {
     let gated = |cols: u32| if block.is_gated() { cols / 2 } else { cols };
-    let (rows, end) = (block.row_end(index), strip.col + cols);
+    let (rows, end, [m, n]) = (block.row_end(index), strip.col + cols, block.extents());
     if input_config().is_swapped() {
-        Window::at(matrix, [rows.min(end), gated(block.params.m as u32)], strip.entry).skip(strip.col, gated(strip.row))
+        Window::at(matrix, [rows.min(end), gated(m)], strip.entry).skip(strip.col, gated(strip.row))
     } else {
-        Window::at(matrix, [rows, gated(end.min(block.params.n as u32))], strip.entry).skip(strip.row, gated(strip.col))
+        Window::at(matrix, [rows, gated(end.min(n))], strip.entry).skip(strip.row, gated(strip.col))
     }
 }
 
@@ -90,10 +90,16 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const N: u32, const PART: u32>
         true => Sm90::overlaps_stores(block.tile, true) && N > 64,
         false => Sm90::overlaps_stores(block.tile, has_partial_sums),
     };
-    loop {
+    // With groups, a tile's number is its turn.
+    for turn in 0.. {
         main_loop.step = 0;
         // Once the tensor cores are busy, the last tile's results leave at no cost.
-        if has_partial_sums {
+        if !block.has_weights() && block.ends_within(turn, warp / 4 * Sm90::GROUP_ROWS) {
+            if has_partial_sums {
+                acc = zeroed();
+            }
+            main_loop.skip(block.input.is_quantized());
+        } else if has_partial_sums {
             acc = zeroed();
             main_loop.multiply_parts::<T, N, PART>(&mut acc, block.cols(), || {
                 if Sm90::overlaps_stores(block.tile, true) {

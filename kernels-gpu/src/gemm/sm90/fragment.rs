@@ -118,7 +118,7 @@ impl<const N: u32> MmaFragment<N> {
     /// # Safety
     /// As for [`MmaFragment::new`].
     unsafe fn load_addend_chunks(&mut self, block: &Block<'_>, post_ops: &PostOps, corner: Corner) {
-        let ([m, n], [down, along]) = ([block.params.m as u32, block.params.n as u32], Self::chunk_place(0, lane()));
+        let ([m, n], [down, along]) = (block.extents(), Self::chunk_place(0, lane()));
         let shift = transposing_rank(Self::PANEL) * MMA_ROWS;
         // In C: the lane's first chunk, the step to the next panel, and the ends of the tile's rows and of the columns.
         let ([row, col], next, ends) = match input_config().is_swapped() {

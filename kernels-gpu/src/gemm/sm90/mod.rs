@@ -181,29 +181,32 @@ impl Block<'_> {
         }
     }
 
+    /// The kernel's m and n. Code that chooses between the fields themselves moves them to the stack.
+    fn extents(&self) -> [u32; 2] {
+        [self.params.m as u32, self.params.n as u32]
+    }
+
     /// The row past the last that it may touch, in C's orientation.
     fn row_end(&self, index: u64) -> u32 {
+        let [m, n] = self.extents();
         match self.routing().has_groups() {
             true => self.group_tile(index).end,
-            false if input_config().is_swapped() => self.params.n as u32,
-            false => self.params.m as u32,
+            false if input_config().is_swapped() => n,
+            false => m,
         }
     }
 
     /// This block's part of the cluster's tile. It can lie past C's edge, and the block then works for its partner.
     fn work_tile(&self, index: u64) -> WorkTile {
-        let work @ WorkTile { corner: Coord { entry, row, col }, .. } = if self.routing().has_groups() {
+        if self.routing().has_groups() {
             let GroupTile { group, corner: [row, col], .. } = self.group_tile(index);
             let [entry, row, col] =
                 if input_config().is_swapped() { [group, col, row] } else { [group, row, col] }.map(u64::from);
-            WorkTile {
-                corner: Coord { entry, row, col },
-                input_entry: entry,
-                k_steps: self.params.scheduler.k_steps(0, k_rank()),
-            }
-        } else {
-            self.params.scheduler.work_tile(index, k_rank())
-        };
+            let k_steps = self.params.scheduler.k_steps(0, k_rank());
+            return WorkTile { corner: Coord { entry, row, col }, input_entry: entry, k_steps };
+        }
+        let work @ WorkTile { corner: Coord { entry, row, col }, .. } =
+            self.params.scheduler.work_tile(index, k_rank());
         let shift = |axis: usize, len: u32| u64::from((self.params.cluster[axis] - 1) * self.pair_rank() * len);
         WorkTile {
             corner: Coord { entry, row: row + shift(0, self.tile[0]), col: col + shift(1, self.cols()) },
@@ -224,12 +227,17 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: u32, const N: u32, co
     let geometry = const { Sm90::new(T::ELEMENT_TYPE, [M, N, K]) };
     let block = Block { params, tiles, tile: [M, N], input: T::ELEMENT_TYPE, depth: K, maps, weights };
 
+    // The warps that only lend their registers can gather too.
+    let gathering_warps = if geometry.borrows_registers && scales.is_none() { 3 } else { 1 };
+    let helps_gather = gathering_warps > 1 && block.routing().gathers();
+    let producers = Sm90::PRODUCER_WARPS + if helps_gather { gathering_warps - 1 } else { 0 };
+
     let warp = warp_idx();
     // A warp sets up its barriers one after another, so they all take some.
     if warp < geometry.consumer_warps && elect_one() {
         let mut index = warp;
         while index < params.smem.stages {
-            PipelineState::at(&params.smem, index).init(geometry.consumer_warps * block.partners());
+            PipelineState::at(&params.smem, index).init(producers, geometry.consumer_warps * block.partners());
             index += geometry.consumer_warps;
         }
     }
@@ -282,7 +290,9 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: u32, const N: u32, co
         }
         #[allow(clippy::collapsible_match, reason = "the whole warp takes an arm before it elects")]
         match (input, scales) {
-            _ if block.gathers(input) => gather::run(&block, if block.has_weights() { N } else { M.max(N) }),
+            _ if block.gathers(input) || (helps_gather && input >= Sm90::PRODUCER_WARPS) => {
+                gather::run(&block, input.saturating_sub(1) % gathering_warps, gathering_warps);
+            }
             (0, _) => {
                 if elect_one() {
                     producer::run::<0>(&block, first);

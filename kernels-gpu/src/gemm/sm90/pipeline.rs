@@ -101,8 +101,8 @@ impl<'a> PipelineState<'a> {
 
     /// # Safety
     /// One thread must call this for each stage, before any other use.
-    pub unsafe fn init(self, consumers: u32) {
-        self.full().init(Sm90::PRODUCER_WARPS);
+    pub unsafe fn init(self, producers: u32, consumers: u32) {
+        self.full().init(producers);
         self.empty().init(consumers);
     }
 

@@ -35,12 +35,12 @@ pub unsafe fn store<T: DeviceElement<Scalar = f32>, const N: u32>(
     let (params, lane, is_swapped) = (block.params, lane(), input_config().is_swapped());
     let meet = || if is_swapped { sync_warps(block.group_warps()) } else { sync_warp() };
     // Each pitch is padded so that the warp's stores miss each other's banks.
-    let (pitch, offset, [rows, width], [thread, threads], product_cols) = match is_swapped {
-        true => {
-            (block.tile[0] + 4, 0, [PANEL, block.tile[0]], [warp * WARP + lane, block.group_warps() * WARP], params.m)
-        }
-        false => (PANEL + 4, warp * params.smem.staging_bytes, [MMA_ROWS, PANEL], [lane, WARP], params.n),
+    let (pitch, offset, [rows, width], [thread, threads]) = match is_swapped {
+        true => (block.tile[0] + 4, 0, [PANEL, block.tile[0]], [warp * WARP + lane, block.group_warps() * WARP]),
+        false => (PANEL + 4, warp * params.smem.staging_bytes, [MMA_ROWS, PANEL], [lane, WARP]),
     };
+    let [m, n] = block.extents();
+
     let source = RowMajor { offset: params.smem.staging + offset, pitches: [4 * pitch, 0], layers: 1 };
     let ([down, along], above) = if is_swapped { ([4, 4 * pitch], warp * MMA_ROWS) } else { ([4 * pitch, 4], 0) };
     let first = shared_base() + source.offset + (above + lane / 4) * down + lane % 4 * 2 * along;
@@ -64,7 +64,7 @@ pub unsafe fn store<T: DeviceElement<Scalar = f32>, const N: u32>(
         Slab { source, rows, cols: width, c, thread, threads }.store_routed::<T, 4>(
             epilogue,
             params,
-            product_cols as u32,
+            if is_swapped { m } else { n },
         );
         c = if is_swapped { c.skip(PANEL, 0) } else { c.skip(0, cols_of_c(PANEL.into()) as u32) };
     }

@@ -80,18 +80,22 @@ sharded!(all every_sm90_gemm, "needs a Hopper GPU", |it| it.takes_routed() && it
 fn sm90(variant: &'static Variant) {
     for swaps in [false, true].into_iter().filter(|&swaps| swaps || !variant.has_weights()) {
         let with = |cluster, most_clusters| Overrides { swaps: Some(swaps), ..schedule(cluster, 1, most_clusters) };
-        // The pairs that share B, unless it is weights, and those that share A.
-        let [down, across] = if swaps { [[1, 2, 1], [2, 1, 1]] } else { [[2, 1, 1], [1, 2, 1]] };
-        let [up, second, third] = settings(variant);
-        let mut plans = Vec::new();
-        for cluster in [[1; 3], down].into_iter().filter(|&it| it != down || !variant.has_weights()) {
-            plans.extend(run(variant, cases(variant, up, true), with(cluster, 2)));
+        // Pairs share B unless it is weights, and A unless it is gathered.
+        let [shares_b, shares_a] = if swaps { [[1, 2, 1], [2, 1, 1]] } else { [[2, 1, 1], [1, 2, 1]] };
+        let all @ [up, second, _] = settings(variant);
+        for (number, settings @ ([_, gathers, _], gate, _)) in all.into_iter().enumerate() {
+            let pairs = [(!variant.has_weights()).then_some(shares_b), (!gathers).then_some(shares_a)];
+            for cluster in pairs.into_iter().flatten().chain([[1; 3]]) {
+                let plans = run(variant, cases(variant, settings, number < 2), with(cluster, 1 + number as u32 % 2));
+                if number < 2 {
+                    assert_some_plan_has(
+                        &plans,
+                        &[if swaps && gate.is_some() { "C vectorised" } else { "C in chunks" }],
+                    );
+                }
+                assert_eq!(plans.iter().any(|plan| plan.contains("in pairs")), cluster != [1; 3]);
+            }
         }
-        assert_some_plan_has(&plans, &[if swaps { "C vectorised" } else { "C in chunks" }]);
-        for cluster in [[1; 3], across] {
-            run(variant, cases(variant, second, true), with(cluster, 1));
-        }
-        run(variant, cases(variant, third, false), with(across, 2));
         let split = if swaps { up } else { second };
         assert_some_plan_has(&run(variant, cases(variant, split, false), with([1, 1, 2], 0)), &["share k"]);
     }
