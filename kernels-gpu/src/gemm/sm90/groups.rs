@@ -39,8 +39,9 @@ impl Block<'_> {
 
     /// Whether tile number `index` is known to end within so many `rows` of the kernel's A.
     pub fn ends_within(&self, index: u64, rows: u32) -> bool {
-        let tile = || self.group_tile(index);
-        self.routing().has_groups() && !input_config().is_swapped() && tile().end <= tile().corner[0] + rows
+        let (tile, load) = (|| self.group_tile(index), &self.tiles.loads[0]);
+        let shortens = self.routing().has_groups() && !input_config().is_swapped() && load.edge_len < load.len;
+        shortens && tile().end <= tile().corner[0] + rows
     }
 
     /// Makes the list.
