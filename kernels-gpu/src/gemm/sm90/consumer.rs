@@ -90,16 +90,10 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const N: u32, const PART: u32>
         true => Sm90::overlaps_stores(block.tile, true) && N > 64,
         false => Sm90::overlaps_stores(block.tile, has_partial_sums),
     };
-    // With groups, a tile's number is its turn.
-    for turn in 0.. {
+    loop {
         main_loop.step = 0;
         // Once the tensor cores are busy, the last tile's results leave at no cost.
-        if !block.has_weights() && block.ends_within(turn, warp / 4 * Sm90::GROUP_ROWS) {
-            if has_partial_sums {
-                acc = zeroed();
-            }
-            main_loop.skip(block.input.is_quantized());
-        } else if has_partial_sums {
+        if has_partial_sums {
             acc = zeroed();
             main_loop.multiply_parts::<T, N, PART>(&mut acc, block.cols(), || {
                 if Sm90::overlaps_stores(block.tile, true) {

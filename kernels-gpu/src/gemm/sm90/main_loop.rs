@@ -240,22 +240,6 @@ impl<'a> MainLoop<'a> {
         }
     }
 
-    /// Lets all steps of a tile pass, in which the warpgroup has no rows.
-    ///
-    /// # Safety
-    /// As for [`MainLoop::multiply`].
-    pub unsafe fn skip(&mut self, has_scales: bool) {
-        while opaque(self.step) < self.steps {
-            self.stage.wait_until_full();
-            self.release(self.step > 0);
-            if has_scales && input_config().scales_each_step() {
-                self.scales.read(self.row);
-                self.scales.release();
-            }
-            self.advance();
-        }
-    }
-
     /// Scales a tile's finished accumulators of 8-bit inputs, unless each step has been.
     ///
     /// # Safety

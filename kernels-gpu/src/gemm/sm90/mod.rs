@@ -198,15 +198,18 @@ impl Block<'_> {
 
     /// This block's part of the cluster's tile. It can lie past C's edge, and the block then works for its partner.
     fn work_tile(&self, index: u64) -> WorkTile {
-        if self.routing().has_groups() {
+        let work @ WorkTile { corner: Coord { entry, row, col }, .. } = if self.routing().has_groups() {
             let GroupTile { group, corner: [row, col], .. } = self.group_tile(index);
             let [entry, row, col] =
                 if input_config().is_swapped() { [group, col, row] } else { [group, row, col] }.map(u64::from);
-            let k_steps = self.params.scheduler.k_steps(0, k_rank());
-            return WorkTile { corner: Coord { entry, row, col }, input_entry: entry, k_steps };
-        }
-        let work @ WorkTile { corner: Coord { entry, row, col }, .. } =
-            self.params.scheduler.work_tile(index, k_rank());
+            WorkTile {
+                corner: Coord { entry, row, col },
+                input_entry: entry,
+                k_steps: self.params.scheduler.k_steps(0, k_rank()),
+            }
+        } else {
+            self.params.scheduler.work_tile(index, k_rank())
+        };
         let shift = |axis: usize, len: u32| u64::from((self.params.cluster[axis] - 1) * self.pair_rank() * len);
         WorkTile {
             corner: Coord { entry, row: row + shift(0, self.tile[0]), col: col + shift(1, self.cols()) },

@@ -77,8 +77,7 @@ impl ProducerTile {
         let (smem, load) = (&block.params.smem, &block.tiles.loads[INPUT]);
         // A block past C's edge loads the last tile again, which is quicker than padding.
         let start = if INPUT == 0 { self.corner.row } else { self.corner.col }.min(load.edge_start);
-        let is_edge = start == load.edge_start || (INPUT == 0 && block.ends_within(self.index, load.edge_len));
-        let len = if is_edge { load.edge_len } else { load.len };
+        let len = if start == load.edge_start { load.edge_len } else { load.len };
         let map = block.map(if K_CONTIGUOUS && len != load.len { Sm90Params::EDGE_MAPS + INPUT } else { INPUT });
         let (has_halves, half) = (block.has_halves(INPUT as u32), block.tile[INPUT] / 2);
         let box_len = match K_CONTIGUOUS {

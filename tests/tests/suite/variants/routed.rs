@@ -80,12 +80,13 @@ sharded!(all every_sm90_gemm, "needs a Hopper GPU", |it| it.takes_routed() && it
 fn sm90(variant: &'static Variant) {
     for swaps in [false, true].into_iter().filter(|&swaps| swaps || !variant.has_weights()) {
         let with = |cluster, most_clusters| Overrides { swaps: Some(swaps), ..schedule(cluster, 1, most_clusters) };
-        // Pairs share B unless it is weights, and A unless it is gathered.
+        // Pairs share B unless it is weights, and A unless it is gathered. Only weights have pairs with groups.
         let [shares_b, shares_a] = if swaps { [[1, 2, 1], [2, 1, 1]] } else { [[2, 1, 1], [1, 2, 1]] };
         let all @ [up, second, _] = settings(variant);
-        for (number, settings @ ([_, gathers, _], gate, _)) in all.into_iter().enumerate() {
+        for (number, settings @ ([has_groups, gathers, _], gate, _)) in all.into_iter().enumerate() {
             let pairs = [(!variant.has_weights()).then_some(shares_b), (!gathers).then_some(shares_a)];
-            for cluster in pairs.into_iter().flatten().chain([[1; 3]]) {
+            for cluster in pairs.into_iter().flatten().filter(|_| variant.has_weights() || !has_groups).chain([[1; 3]])
+            {
                 let plans = run(variant, cases(variant, settings, number < 2), with(cluster, 1 + number as u32 % 2));
                 if number < 2 {
                     assert_some_plan_has(

@@ -129,8 +129,11 @@ impl Candidate {
             }
             _ => true,
         };
+        // With groups a pair pads more and waits for memory together, which is slower than loading twice.
+        let may_pair = problem.groups().is_none() || variant.has_weights();
         variant.takes_routed()
             && split_k == 1
+            && (may_pair || cluster[..2] == [1, 1])
             && (can_gather || !is_sm90 || problem.routing.gather.is_none())
             && (can_halve || !routing::has_halves(problem))
             && self.fits_grid(self.covering_extent(problem))

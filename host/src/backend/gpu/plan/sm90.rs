@@ -65,10 +65,9 @@ impl Sm90Launch {
     pub fn routed(mut self, problem: &Problem<'_>, turns: u32) -> Self {
         let [of_rows, of_cols] = if self.candidate.is_swapped { [1, 0] } else { [0, 1] };
         if problem.groups().is_some() {
-            // Any tile can be a group's last. The kernel knows which have rows for one warpgroup alone.
-            let (load, shortest) =
-                (&mut self.tiles.loads[of_rows], if of_rows == 0 { Sm90::GROUP_ROWS } else { u32::MAX });
-            (load.edge_len, load.edge_start, self.tiles.turns) = (load.len.min(shortest), u32::MAX, turns);
+            // Any tile can be a group's last.
+            let load = &mut self.tiles.loads[of_rows];
+            (load.edge_len, load.edge_start, self.tiles.turns) = (load.len, u32::MAX, turns);
         }
         if has_halves(problem) {
             let (load, len) = (&mut self.tiles.loads[of_cols], self.candidate.tile()[of_cols]);

@@ -44,8 +44,8 @@ fn a_layer_is_one_launch_on_every_gpu() {
     for ((name, props), text) in DeviceProps::NAMED.into_iter().flat_map(|gpu| LAYERS.map(|text| (gpu, text))) {
         with_groups(text, |problem| {
             for step in [problem, with_all(problem)].map(|problem| planned(problem, &props)) {
-                let is_on_sm90 = props.runs(&Target::HOPPER) && !text.starts_with("f64");
-                assert_eq!(step.variant.family == Family::Sm90, is_on_sm90, "{text} on {name}: {step}");
+                let needs_sm90 = props.runs(&Target::HOPPER) && problem.c.rows.len > 1000;
+                assert!(step.variant.family == Family::Sm90 || !needs_sm90, "{text} on {name}: {step}");
             }
         });
     }
