@@ -145,11 +145,11 @@ impl Planner {
                 [for_tf32.as_ref(), k_major.as_ref(), for_swapped_tf32.as_ref()]
             }
             Family::Sm90 => [aligned.as_ref(), None, aligned.as_ref()],
-            Family::Hmma => [in_pairs, aligned.as_ref().filter(|_| !self.is_outclassed(variant, problem)), None],
+            Family::Hmma => [in_pairs, aligned.as_ref().filter(|_| !self.omits(variant, problem)), None],
             Family::Imma => {
-                let is_outclassed =
-                    self.is_outclassed(variant, problem) && scaling.is_some_and(|it| it.suits_steps(Sm90::LINE_BYTES));
-                [aligned.as_ref().filter(|_| !is_outclassed), None, None]
+                let is_omitted =
+                    self.omits(variant, problem) && scaling.is_some_and(|it| it.suits_steps(Sm90::LINE_BYTES));
+                [aligned.as_ref().filter(|_| !is_omitted), None, None]
             }
             // It counts the values of k in 32 bits.
             Family::Unaligned if problem.depth() < Some(1 << 30) => [Some(&in_place), None, None],
@@ -167,7 +167,11 @@ impl Planner {
                 if variant.family != Family::Tiny {
                     let copying = model.copying(repack);
                     plain.for_each(self, problem, repack, |candidate| {
-                        consider(candidate, repack, copying + model.multiplying(&candidate, repack));
+                        consider(
+                            candidate,
+                            repack,
+                            copying + self.handicap(variant, problem) * model.multiplying(&candidate, repack),
+                        );
                     });
                 } else if let Some(packed) = Packed::new(problem, variant, self) {
                     consider(plain, repack, model.packing(variant, &packed));
@@ -188,7 +192,7 @@ impl Planner {
                 (Family::Sm90, true) => packed.filter(|_| weights::tensor(problem).is_some()),
                 (Family::Hmma, true) => packed.filter(|_| has_tiles),
                 _ if variant.rounds_to_tf32() && !problem.permits_tf32() => None,
-                (Family::Hmma, _) if self.is_outclassed(variant, problem) => None,
+                (Family::Hmma, _) if self.omits(variant, problem) => None,
                 (Family::Dmma, _) if !self.props.has_fast_f64() => None,
                 (Family::Sm90 | Family::Hmma | Family::Tmma | Family::Dmma | Family::Fma, _) => unpacked,
                 _ => None,
@@ -199,7 +203,11 @@ impl Planner {
             {
                 let copying = model.copying(repack);
                 Candidate { is_swapped, ..Candidate::plain(variant) }.for_each(self, problem, repack, |candidate| {
-                    consider(candidate, repack, copying + model.multiplying(&candidate, repack));
+                    consider(
+                        candidate,
+                        repack,
+                        copying + self.handicap(variant, problem) * model.multiplying(&candidate, repack),
+                    );
                 });
             }
         }
@@ -235,15 +243,25 @@ impl Planner {
         VARIANTS.iter().filter(move |variant| variant.serves(types) && self.props.supports(variant))
     }
 
-    /// Whether `variant` is always slower on aligned inputs than the sm90 kernel, if that runs here. Smaller tiles than its own may not be,
-    /// and it cannot take every routed `problem`.
-    fn is_outclassed(&self, variant: &Variant, problem: &Problem<'_>) -> bool {
+    /// Whether `variant` is always slower on aligned inputs than the sm90 kernel, if that runs here. Smaller tiles than its own may not be.
+    fn is_outclassed(&self, variant: &Variant) -> bool {
         self.permits_tma
-            && !problem.is_routed()
+            && matches!(variant.family, Family::Hmma | Family::Imma)
+            && !variant.has_weights()
             && self.props.runs(&Target::HOPPER)
             && variant.tile[0] >= Sm90::GROUP_ROWS
             && variant.tile[1] >= 32
             && self.overrides.variant.is_none()
+    }
+
+    /// Whether it is left out for that reason. The sm90 kernel cannot take every routed `problem`.
+    fn omits(&self, variant: &Variant, problem: &Problem<'_>) -> bool {
+        self.is_outclassed(variant) && !problem.is_routed()
+    }
+
+    /// What its estimate is multiplied by where it is kept. The fit never saw it, and it runs at 0.6 of the sm90 kernel's speed.
+    fn handicap(&self, variant: &Variant, problem: &Problem<'_>) -> f64 {
+        if problem.is_routed() && self.is_outclassed(variant) { 1.0 / 0.6 } else { 1.0 }
     }
 
     /// A sort key that puts candidates that follow the overrides first.
