@@ -40,7 +40,6 @@ pub unsafe fn store<T: DeviceElement<Scalar = f32>, const N: u32>(
         false => (PANEL + 4, warp * params.smem.staging_bytes, [MMA_ROWS, PANEL], [lane, WARP]),
     };
     let [m, n] = block.extents();
-
     let source = RowMajor { offset: params.smem.staging + offset, pitches: [4 * pitch, 0], layers: 1 };
     let ([down, along], above) = if is_swapped { ([4, 4 * pitch], warp * MMA_ROWS) } else { ([4 * pitch, 4], 0) };
     let first = shared_base() + source.offset + (above + lane / 4) * down + lane % 4 * 2 * along;

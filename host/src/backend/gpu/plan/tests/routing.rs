@@ -86,24 +86,3 @@ fn experts_behind_pointers_are_never_copied() {
         assert!(!copies_b(&problem));
     });
 }
-
-#[test]
-fn tmp_print() {
-    for text in std::env::var("SHAPES").unwrap_or_default().split(';').filter(|it| !it.is_empty()) {
-        let show = |mut problem: Problem<'_>| {
-            if !text.contains(" of ") {
-                problem.routing.ends = None;
-                (problem.c.cols.len, problem.post_ops.gate) = (problem.c.cols.len / 2, Some(Gate::Halves));
-                problem.post_ops.activation = Some(oxgemm_core::epilogue::Activation::Silu);
-            }
-            println!("{text}: {}", steps_of(problem, &planner(&H100, GIB)).last().unwrap());
-            let mut options = planner(&H100, GIB).options(&problem);
-            options.sort_by(|a, b| a.1.total_cmp(&b.1));
-            println!(
-                "   {}",
-                Vec::from_iter(options.iter().take(6).map(|(c, t)| format!("{c} {:.1}", t / 1755.0))).join(" | ")
-            );
-        };
-        with_groups(text, show);
-    }
-}
