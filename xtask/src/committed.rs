@@ -28,10 +28,14 @@ fn compressed(text: &str) -> io::Result<Vec<u8>> {
     writer.finish()
 }
 
+/// The text of a module.
+pub fn text(name: &str) -> Result<String> {
+    read(&path(Path::new(FOLDER), name)).with_context(|| format!("cannot read {name} from {FOLDER}"))
+}
+
 /// Prints a module.
 pub fn print(name: &str) -> Result<()> {
-    let text = read(&path(Path::new(FOLDER), name)).with_context(|| format!("cannot read {name} from {FOLDER}"))?;
-    match io::stdout().write_all(text.as_bytes()) {
+    match io::stdout().write_all(text(name)?.as_bytes()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => Ok(result?),
     }

@@ -5,6 +5,7 @@
 mod bundle;
 mod committed;
 mod compact;
+mod fingerprint;
 mod fit;
 mod module;
 mod pdl;
@@ -22,7 +23,7 @@ use clap::Parser;
 enum Task {
     /// Compiles every kernel into host/ptx, and checks each with ptxas ($PTXAS, or the one on the path).
     Ptx {
-        /// Writes nothing, and fails if host/ptx is stale.
+        /// Writes nothing, and fails if host/ptx is stale. It compiles only if something has changed since that was generated.
         #[arg(long)]
         check: bool,
     },

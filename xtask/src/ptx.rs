@@ -8,12 +8,14 @@ use anyhow::{Context, Result, ensure};
 use oxgemm_core::kernel::{VARIANTS, Variant};
 use rayon::prelude::*;
 
-use crate::{committed, module, ptxas, run};
+use crate::{committed, fingerprint, module, ptxas, run};
 
 /// PTX is reproducible on one compiler version only.
 const TOOLCHAIN: &str = "1.95.0";
 const TARGET: &str = "nvptx64-nvidia-cuda";
 const WORK: &str = "target/kernels";
+/// The module with the functions that the kernels call.
+const LIBRARY: &str = "functions";
 
 const FLAGS: [&str; 10] = [
     // rustc passes `asm!` through unchecked, so one build serves all targets. Each module gets its own header.
@@ -66,12 +68,15 @@ fn compile() -> Result<String> {
 
 /// Brings the committed PTX up to date, or with `check` fails if it is not.
 pub fn generate(check: bool) -> Result<()> {
-    let all = compile()?;
-    let library = module::library(&all)?;
-    let mut modules: Vec<(&str, String)> = VARIANTS
-        .par_iter()
-        .map(|variant| Ok((variant.name, module::extract(&all, variant)?)))
-        .collect::<Result<_>>()?;
+    let all = (!check || !fingerprint::is_current()?).then(compile).transpose()?;
+    let library = all.as_deref().map_or_else(|| committed::text(LIBRARY), module::library)?;
+    let text = |variant: &Variant| match &all {
+        Some(all) => module::extract(all, variant),
+        None => committed::text(variant.name),
+    };
+    let mut modules: Vec<(&str, String)> =
+        VARIANTS.par_iter().map(|variant| Ok((variant.name, text(variant)?))).collect::<Result<_>>()?;
+    fs::create_dir_all(WORK)?;
 
     // All were assembled when they were written. A check only has to see that each kind still specialises.
     let is_first_of_kind = |variant: &Variant| {
@@ -87,9 +92,9 @@ pub fn generate(check: bool) -> Result<()> {
         println!("{}", report.as_ref().map_or_else(|error| format!("{error:#}"), String::clone));
     }
     ensure!(reports.iter().all(Result::is_ok), "ptxas refused some kernels; they are in {WORK}");
-    modules.push(("functions", library));
+    modules.push((LIBRARY, library));
     let bytes = committed::update(Path::new(committed::FOLDER), &modules, check)?;
     let plain: usize = modules.iter().map(|(_, text)| text.len()).sum();
     println!("{} kernels, {plain} bytes of PTX, {bytes} compressed", VARIANTS.len());
-    Ok(())
+    if check { Ok(()) } else { fingerprint::record() }
 }
