@@ -165,13 +165,9 @@ impl Planner {
                     continue;
                 };
                 if variant.family != Family::Tiny {
-                    let copying = model.copying(repack);
+                    let (copying, handicap) = (model.copying(repack), self.handicap(variant, problem));
                     plain.for_each(self, problem, repack, |candidate| {
-                        consider(
-                            candidate,
-                            repack,
-                            copying + self.handicap(variant, problem) * model.multiplying(&candidate, repack),
-                        );
+                        consider(candidate, repack, copying + handicap * model.multiplying(&candidate, repack));
                     });
                 } else if let Some(packed) = Packed::new(problem, variant, self) {
                     consider(plain, repack, model.packing(variant, &packed));
@@ -201,13 +197,9 @@ impl Planner {
             for (is_swapped, repack) in
                 [false, true].into_iter().filter(|&it| swaps[usize::from(it)]).zip(repack.iter().cycle())
             {
-                let copying = model.copying(repack);
+                let (copying, handicap) = (model.copying(repack), self.handicap(variant, problem));
                 Candidate { is_swapped, ..Candidate::plain(variant) }.for_each(self, problem, repack, |candidate| {
-                    consider(
-                        candidate,
-                        repack,
-                        copying + self.handicap(variant, problem) * model.multiplying(&candidate, repack),
-                    );
+                    consider(candidate, repack, copying + handicap * model.multiplying(&candidate, repack));
                 });
             }
         }
