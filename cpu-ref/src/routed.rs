@@ -24,9 +24,8 @@ use crate::simd::CACHE_LINE;
 
 /// About the bytes of the buffers. A piece reads all of its B, so it should be some hundreds of rows.
 const BUFFER_BYTES: u64 = 32 << 20;
-/// Pieces are better shared among threads than each divided, below this many multiply-adds or this part of a thread's work.
-const SMALL_WORK: u64 = 1 << 20;
-const SMALL_SHARE: u64 = 8;
+/// A piece goes to one thread if, for each further thread that it could use, there are so many times its rows to share.
+const WHOLE_SHARE: u64 = 8;
 /// The most pieces that are shared at a time.
 const MOST_PIECES: usize = 256;
 
@@ -107,21 +106,26 @@ impl Plan {
         let (mut memory, bytes) = (Vec::<MaybeUninit<u8>>::new(), self.pitches.iter().sum::<u64>() * self.most_rows);
         memory.try_reserve_exact(bytes as usize + CACHE_LINE).map_err(|_| OutOfMemory { bytes: bytes as usize })?;
         let buffers = memory.as_mut_ptr().expose_provenance().next_multiple_of(CACHE_LINE) as u64;
-        let (run, [entries, m, n]) = (Run { plan: self, problem, library, buffers }, problem.extent());
+        let (run, [_, m, n]) = (Run { plan: self, problem, library, buffers }, problem.extent());
         let row_work = n.saturating_mul(problem.depth().unwrap_or(1));
-        let small_rows = (entries * m).min(self.most_rows) / (SMALL_SHARE * self.workers as u64);
-
-        let (mut small, mut count, mut buffered) = ([Piece::default(); MOST_PIECES], 0, 0);
-        let share = |pieces: &[Piece], rows: u64| {
-            let (work, count) = (rows * row_work, pieces.len() as u64);
-            let workers = threads.count_for(work as f64 / library.multiply_adds(problem.types().accumulator));
-            // A few large ones would leave threads idle.
-            if count < SMALL_SHARE * workers as u64 && work >= count * SMALL_WORK {
-                return pieces.iter().for_each(|&piece| run.compute(piece, threads));
+        let workers_for = |rows: u64| {
+            threads.count_for(rows as f64 * row_work as f64 / library.multiply_adds(problem.types().accumulator))
+        };
+        let share = |pieces: &mut [Piece], rows: u64| {
+            let (mut whole, mut whole_rows) = (0, 0);
+            for place in 0..pieces.len() {
+                let piece = pieces[place];
+                if self.workers == 1 || piece.rows * WHOLE_SHARE * (workers_for(piece.rows) as u64 - 1) <= rows {
+                    (pieces[whole], whole, whole_rows) = (piece, whole + 1, whole_rows + piece.rows);
+                } else {
+                    run.compute(piece, threads);
+                }
             }
             let each = |number: u64| run.compute(pieces[number as usize], Threads::Caller);
-            threads.parallel_for(workers, count, &|numbers| numbers.for_each(each));
+            threads.parallel_for(workers_for(whole_rows), whole as u64, &|numbers| numbers.for_each(each));
         };
+
+        let (mut pieces, mut count, mut buffered) = ([Piece::default(); MOST_PIECES], 0, 0);
         let end_of = |group: u64| problem.routing.ends.and_then(|ends| listed_rows(ends, group..group + 1).next());
         for entry in 0..problem.products() {
             let mut first = entry.checked_sub(1).and_then(end_of).map_or(0, u64::from);
@@ -129,21 +133,15 @@ impl Plan {
             while first < end {
                 let left = end - first;
                 let rows = if left <= self.most_rows { left } else { left.div_ceil(left.div_ceil(self.most_rows)) };
-                let is_small = rows.saturating_mul(row_work) < SMALL_WORK || rows <= small_rows;
                 if count == MOST_PIECES || buffered + rows > self.most_rows {
-                    share(&small[..count], buffered);
+                    share(&mut pieces[..count], buffered);
                     (count, buffered) = (0, 0);
                 }
-                let piece = Piece { entry, first, rows, buffered };
-                if is_small {
-                    (small[count], count, buffered) = (piece, count + 1, buffered + rows);
-                } else {
-                    run.compute(piece, threads);
-                }
-                first += rows;
+                pieces[count] = Piece { entry, first, rows, buffered };
+                (count, buffered, first) = (count + 1, buffered + rows, first + rows);
             }
         }
-        share(&small[..count], buffered);
+        share(&mut pieces[..count], buffered);
         Ok(())
     }
 }
