@@ -8,7 +8,7 @@ use oxgemm_core::types::{Byte, Half};
 use oxgemm_core::{Storable, c32, c64, variant_table};
 
 use crate::arch::param_address;
-use crate::geam::{packed, realign, tiled};
+use crate::geam::{gather, packed, realign, tiled};
 use crate::gemm::atom::{Fma, Hmma, Variant, Wide};
 use crate::gemm::{decode, gemv, multistage, reduce, sm90, tiny, unaligned, weight_dots};
 use crate::{quantize, unpack};
@@ -36,6 +36,8 @@ macro_rules! entry {
     (Reduce<$_:ident> $name:ident) => { entry!($name(), reduce::run::<Input, VECTOR_LEN, M, N>); };
     (Tiny<$_:ident> $name:ident) => { entry!($name(tile: PackedTile), tiny::run::<Input, VECTOR_LEN, { M as usize }, { N as usize }>); };
     (Realign<$_:ident> $name:ident) => { entry!($name(second: Params), realign::run::<Input, M, N>); };
+    (Gather<Byte> $name:ident) => { entry!($name(; scales: InputScales), |it, scales| gather::run::<Input, M, N>(it, Some(scales))); };
+    (Gather<$_:ident> $name:ident) => { entry!($name(), |it| gather::run::<Input, M, N>(it, None)); };
     (Stream<$_:ident> $name:ident) => { entry!($name(), tiled::run_streaming::<Input, VECTOR_LEN, M, N>); };
     (Transpose<$_:ident> $name:ident) => { entry!($name(), tiled::run_transposing::<Input, VECTOR_LEN, M, N>); };
     (Packed<$_:ident> $name:ident) => { entry!($name(tile: PackedTile), packed::run::<Input, VECTOR_LEN>); };

@@ -64,6 +64,7 @@ fn configs(variant: &Variant, input: ElementType) -> Vec<(&'static str, InputCon
             vec![("", usual, plain), (".swapped", transposed, plain), (".fused", usual, plain.richest(input))]
         }
         Family::Realign => vec![("", usual, plain)],
+        Family::Gather => vec![("", usual, EpilogueConfig::plain(input))],
         Family::Hmma | Family::Tmma | Family::Dmma => {
             vec![
                 ("", usual, plain),

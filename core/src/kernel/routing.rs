@@ -40,6 +40,12 @@ impl RoutingConfig {
     pub fn scatters(self) -> bool {
         self.0 & Self::SCATTER != 0
     }
+
+    /// Whether a tile can start at any row of C, and some rows may be left as they are.
+    #[inline]
+    pub fn moves_rows_of_c(self) -> bool {
+        self.has_groups() || self.scatters()
+    }
 }
 
 /// A [`RowList`] in the form that a kernel reads.

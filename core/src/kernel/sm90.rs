@@ -66,6 +66,8 @@ pub struct Sm90 {
     pub k_groups: u32,
     /// Whether those need more than an even share of the registers. They then take them from a whole warpgroup.
     pub borrows_registers: bool,
+    /// The warps that gather, if the product does. Those that only lend their registers can help.
+    pub gathering_warps: u32,
     /// All threads.
     pub threads: u32,
     /// How many blocks share a multiprocessor. Two let the stream's next kernel set itself up meanwhile.
@@ -131,7 +133,17 @@ impl Sm90 {
         };
         let threads = (consumer_warps + if has_producer_group { 4 } else { Self::PRODUCER_WARPS }) * WARP;
         let shared_bytes = 228 * 1024 / resident_blocks - SYSTEM_BYTES;
-        Self { consumer_warps, k_groups, borrows_registers, threads, resident_blocks, shared_bytes, tile: [m, n] }
+        let (gathering_warps, tile) = (if borrows_registers && !element.is_quantized() { 3 } else { 1 }, [m, n]);
+        Self {
+            consumer_warps,
+            k_groups,
+            borrows_registers,
+            gathering_warps,
+            threads,
+            resident_blocks,
+            shared_bytes,
+            tile,
+        }
     }
 
     /// The bytes from a stage's start that `wgmma` may read, where it has so many `a_rows`. It takes a whole tile's rows

@@ -207,6 +207,9 @@ macro_rules! variant_table {
             unpack_weights: Unpack<f32, 8, 1024, 1, Weight>;
             reorder_half: Reorder<Half, 8, 256, 1>;
             reorder_f32: Reorder<f32, 8, 256, 1>;
+
+            gather_half: Gather<Half, 8, 1024, 1>;
+            gather_byte: Gather<Byte, 8, 2048, 1>;
         }
     };
 }
@@ -259,6 +262,8 @@ pub enum Family {
     Unpack,
     /// Copies X with its columns in the order of the tiles of its weights, on any GPU.
     Reorder,
+    /// Copies the rows of A that a list names, with any scales, on any GPU.
+    Gather,
 }
 
 /// The GPUs that a kernel's PTX is for.
@@ -321,11 +326,11 @@ impl Variant {
                 if input.is_half() { 4 } else { 2 },
             ),
             Family::Unpack => (Target::PORTABLE, BLOCK_THREADS, m * unpack_pitch(n), 4),
-            Family::Reorder => (Target::PORTABLE, BLOCK_THREADS, 0, 4),
+            Family::Reorder | Family::Realign => (Target::PORTABLE, BLOCK_THREADS, 0, 4),
+            Family::Gather => (Target::PORTABLE, BLOCK_THREADS, 0, 6),
             Family::Gemv => (Target::PORTABLE, BLOCK_THREADS, BLOCK_THREADS * input.scalar().size(), 4),
             Family::Packed => (Target::PORTABLE, BLOCK_THREADS, PACKED_BYTES, geam_blocks),
             Family::Tiny => (Target::PORTABLE, BLOCK_THREADS, PACKED_BYTES, 3),
-            Family::Realign => (Target::PORTABLE, BLOCK_THREADS, 0, 4),
             Family::Stream => (Target::PORTABLE, BLOCK_THREADS, 0, if input.is_half() { 4 } else { 3 }),
             Family::Transpose => {
                 (Target::PORTABLE, BLOCK_THREADS, 2 * transpose_tile_bytes(input, [m, n]), geam_blocks)

@@ -54,8 +54,9 @@ pub fn specialise(variant: &Variant, module: &str, library: &str, key: KernelKey
     let KernelKey { types, arch, inputs, epilogue, routing } = key;
     let pruned = prune::prune(module, &[(INPUTS, inputs.0), (EPILOGUE, epilogue.0), (ROUTING, routing.0)]);
     let mut text = inline::expand(&pruned, library, key)?;
-    // These two only move bits.
-    let has_half = variant.types.a.is_half() && !matches!(variant.family, Family::Realign | Family::Reorder);
+    // These only move bits.
+    let has_half =
+        variant.types.a.is_half() && !matches!(variant.family, Family::Realign | Family::Gather | Family::Reorder);
     let writes_bf16 = types.a.is_quantized() && variant.family == Family::Sm90 && epilogue.writes(ElementType::Bf16);
     let [a, b] = [types.a, types.b].map(|input| if input == ElementType::F8E5M2 { "e5m2" } else { "e4m3" });
     let are_integers = types.a == ElementType::I8;

@@ -1,5 +1,6 @@
 //! The kernels that add, scale, copy and transpose: `C = x·A + y·B + beta·C`.
 
+pub mod gather;
 mod loader;
 pub mod packed;
 pub mod realign;

@@ -129,7 +129,7 @@ impl Block<'_> {
 
     /// Whether TMA cannot store C, since a tile's rows or columns are not simply C's.
     fn has_routed_c(&self) -> bool {
-        self.routing().has_groups() || self.routing().scatters() || self.is_gated()
+        self.routing().moves_rows_of_c() || self.is_gated()
     }
 
     /// The input, 0 or 1, that has a line for each row of C.
@@ -230,8 +230,7 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: u32, const N: u32, co
     let geometry = const { Sm90::new(T::ELEMENT_TYPE, [M, N, K]) };
     let block = Block { params, tiles, tile: [M, N], input: T::ELEMENT_TYPE, depth: K, maps, weights };
 
-    // The warps that only lend their registers can gather too.
-    let gathering_warps = if geometry.borrows_registers && scales.is_none() { 3 } else { 1 };
+    let gathering_warps = geometry.gathering_warps;
     let helps_gather = gathering_warps > 1 && block.routing().gathers();
     let producers = Sm90::PRODUCER_WARPS + if helps_gather { gathering_warps - 1 } else { 0 };
 

@@ -106,7 +106,7 @@ fn applies_them_in_async_stores_and_cluster_reduces(variant: &'static Variant) {
 }
 
 fn applies_them_everywhere(variant: &'static Variant) {
-    let only_copies = matches!(variant.family, Family::Realign | Family::Reorder)
+    let only_copies = matches!(variant.family, Family::Realign | Family::Reorder | Family::Gather)
         || (matches!(variant.family, Family::Stream | Family::Transpose) && variant.types.a.is_quantized());
     if !only_copies && variant.family != Family::Quantize {
         applies_every_post_op(variant);

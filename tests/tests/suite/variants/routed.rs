@@ -127,6 +127,29 @@ fn experts_with_orders_of_their_own_take_one_copy_of_x() {
     }
 }
 
+#[test]
+#[ignore = "needs a Hopper GPU"]
+fn rows_are_gathered_to_scratch_with_their_scales() {
+    let names = ["hopper_half_128x96", "hopper_half_64x32", "hopper_byte_64x64", "hopper_weights_128x64"];
+    for variant in VARIANTS.iter().filter(|it| names.contains(&it.name)) {
+        let kernel = if variant.types.a.is_quantized() { "gather_byte" } else { "gather_half" };
+        let scalings = [Scaling::PER_ROW, Scaling::PER_BLOCK, Scaling::PER_TENSOR, Scaling::of([[5, 128], [128; 2]])]
+            .map(|it| it.blocks);
+        let blocks = &scalings[..if variant.types.a.is_quantized() { scalings.len() } else { 1 }];
+        for (&blocks, has_groups) in blocks.iter().flat_map(|blocks| [(blocks, true), (blocks, false)]) {
+            let cases =
+                cases(variant, ([has_groups, true, false], None, Fused::default()), true).prop_map(move |mut case| {
+                    case.scaling.blocks = blocks;
+                    Case { batch: if has_groups { case.batch } else { [1; 3] }, ..case }
+                });
+            assert_some_plan_has(
+                &run(variant, cases, Overrides { repacks: Some(true), ..Overrides::default() }),
+                &[kernel],
+            );
+        }
+    }
+}
+
 /// Under `compute-sanitizer`, this also shows that nothing outside the operands is read.
 #[test]
 #[ignore = "needs a Hopper GPU"]
@@ -134,10 +157,12 @@ fn invalid_lists_stay_within_the_operands() {
     let names = ["hopper_half_128x128", "hopper_byte_128x128", "hopper_weights_64x32x256", "hmma_half_64x64"];
     let more = ["hmma_weights_16x64", "imma_byte_64x64", "decode_byte_64x64", "fma_f32_32x32", "dot_weights_half_4x16"];
     for variant in VARIANTS.iter().filter(|it| names.contains(&it.name) || more.contains(&it.name)) {
-        for (gate, are_dense) in [(None, true), (Some(Gate::Halves), false)] {
+        for (gate, are_dense, repacks) in
+            [(None, true, None), (None, true, Some(true)), (Some(Gate::Halves), false, None)]
+        {
             let cases = cases(variant, ([true; 3], gate, Fused::default()), are_dense);
             let invalid = cases.prop_map(|case| Case { routing: Routing { is_invalid: true, ..case.routing }, ..case });
-            run(variant, invalid, Overrides::default());
+            run(variant, invalid, Overrides { repacks, ..Overrides::default() });
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The widest way to reach an operand that its real address and strides allow.
 
 use oxgemm_core::ElementType;
-use oxgemm_core::kernel::{Access, CHUNK, Entries, Family, Matrix, QuantizeTile, Sm90, vector_len};
+use oxgemm_core::kernel::{Access, CHUNK, Entries, Family, Matrix, QuantizeTile, RoutingConfig, Sm90, vector_len};
 use oxgemm_core::problem::{Batch, Operand, Problem, Role, ScalarArg};
 
 use super::candidate::Candidate;
@@ -118,7 +118,7 @@ pub fn of_input(
         Family::Gemv | Family::Fma | Family::Decode | Family::Quantize | Family::Unpack | Family::Reorder => {
             Access::Scalar
         }
-        Family::Reduce => Access::Vector,
+        Family::Reduce | Family::Gather => Access::Vector,
         Family::Tiny | Family::Packed | Family::Stream | Family::Transpose => vector_if(has_vectors(&lines)),
     };
     Some((access, None))
@@ -138,7 +138,7 @@ pub fn async_store(problem: &Problem<'_>, is_swapped: bool, widest: Access) -> O
     }
     // A TMA store can write on to the next multiple of 16 bytes, so rows must end on one.
     let whole_rows = (c.cols.len * u64::from(c.element.size())).is_multiple_of(Tensor::ALIGNMENT);
-    if problem.routing.ends.or(problem.routing.scatter).is_some() || problem.post_ops.gate.is_some() {
+    if RoutingConfig::of(&problem.routing).moves_rows_of_c() || problem.post_ops.gate.is_some() {
         let suits_tile = problem.beta == ScalarArg::ZERO && !(is_swapped && problem.post_ops.gate.is_some());
         let has_chunks = is_half && whole_rows && rows_are_aligned(c, CHUNK / c.element.size());
         return (widest >= Access::Chunks && suits_tile && has_chunks).then_some((Access::Chunks, None));

@@ -134,7 +134,7 @@ impl Candidate {
         variant.takes_routed()
             && split_k == 1
             && (may_pair || cluster[..2] == [1, 1])
-            && (can_gather || !is_sm90 || problem.routing.gather.is_none())
+            && (can_gather || !is_sm90 || repack.gathers || problem.routing.gather.is_none())
             && (can_halve || !routing::has_halves(problem))
             && self.fits_grid(self.covering_extent(problem))
     }

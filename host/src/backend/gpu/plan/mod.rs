@@ -6,6 +6,7 @@
 mod access;
 mod candidate;
 mod cost;
+mod gather;
 mod lists;
 mod memo;
 mod packed;
@@ -135,32 +136,33 @@ impl Planner {
         let k_major = k_major.filter(|both| both.bytes() > 0 && for_tf32.is_some_and(|one| one.bytes() == 0));
         let lacks_chunks = problem.types().a.is_half() && aligned.is_none_or(|repack| repack.bytes() > 0);
         let in_pairs = (lacks_chunks && access::reads_in_place(Family::Hmma, problem)).then_some(&in_place);
+        let gathered = aligned.and_then(|repack| repack.gathered(problem, self.scratch_limit));
         // The repacks for each variant as it is, and with its inputs swapped.
         let repacks = |variant: &Variant| match variant.family {
-            _ if variant.rounds_to_tf32() && !problem.permits_tf32() => [None; 3],
-            _ if problem.is_routed() && !variant.takes_routed() => [None; 3],
-            Family::Sm90 | Family::Imma if scaling.is_some_and(|it| !it.suits_steps(variant.tile[2])) => [None; 3],
-            Family::Sm90 if !self.permits_tma => [None; 3],
+            _ if variant.rounds_to_tf32() && !problem.permits_tf32() => [None; 4],
+            _ if problem.is_routed() && !variant.takes_routed() => [None; 4],
+            Family::Sm90 | Family::Imma if scaling.is_some_and(|it| !it.suits_steps(variant.tile[2])) => [None; 4],
+            Family::Sm90 if !self.permits_tma => [None; 4],
             Family::Sm90 if variant.rounds_to_tf32() => {
-                [for_tf32.as_ref(), k_major.as_ref(), for_swapped_tf32.as_ref()]
+                [for_tf32.as_ref(), k_major.as_ref(), for_swapped_tf32.as_ref(), None]
             }
-            Family::Sm90 => [aligned.as_ref(), None, aligned.as_ref()],
-            Family::Hmma => [in_pairs, aligned.as_ref().filter(|_| !self.omits(variant, problem)), None],
+            Family::Sm90 => [aligned.as_ref(), gathered.as_ref(), aligned.as_ref(), gathered.as_ref()],
+            Family::Hmma => [in_pairs, aligned.as_ref().filter(|_| !self.omits(variant, problem)), None, None],
             Family::Imma => {
                 let is_omitted =
                     self.omits(variant, problem) && scaling.is_some_and(|it| it.suits_steps(Sm90::LINE_BYTES));
-                [aligned.as_ref().filter(|_| !is_omitted), None, None]
+                [aligned.as_ref().filter(|_| !is_omitted), None, None, None]
             }
             // It counts the values of k in 32 bits.
-            Family::Unaligned if problem.depth() < Some(1 << 30) => [Some(&in_place), None, None],
-            Family::Dmma if !self.props.has_fast_f64() => [None; 3],
-            Family::Tmma | Family::Dmma => [Some(&in_place), aligned.as_ref().filter(|it| it.bytes() > 0), None],
-            Family::Gemv | Family::Fma | Family::Decode | Family::Tiny => [Some(&in_place), None, None],
-            _ => [None; 3],
+            Family::Unaligned if problem.depth() < Some(1 << 30) => [Some(&in_place), None, None, None],
+            Family::Dmma if !self.props.has_fast_f64() => [None; 4],
+            Family::Tmma | Family::Dmma => [Some(&in_place), aligned.as_ref().filter(|it| it.bytes() > 0), None, None],
+            Family::Gemv | Family::Fma | Family::Decode | Family::Tiny => [Some(&in_place), None, None, None],
+            _ => [None; 4],
         };
         let model = cost::Model::new(problem, &self.props);
         for variant in self.variants(problem.types()) {
-            for (repack, is_swapped) in repacks(variant).into_iter().zip([false, false, true]) {
+            for (repack, is_swapped) in repacks(variant).into_iter().zip([false, false, true, true]) {
                 let (Some(repack), plain) = (repack, Candidate { is_swapped, ..Candidate::plain(variant) }) else {
                     continue;
                 };
@@ -193,9 +195,12 @@ impl Planner {
                 (Family::Sm90 | Family::Hmma | Family::Tmma | Family::Dmma | Family::Fma, _) => unpacked,
                 _ => None,
             };
-            let swaps = [!variant.has_weights() || variant.family != Family::Sm90, variant.family == Family::Sm90];
+            let is_sm90 = variant.family == Family::Sm90;
+            let gathered = repack.filter(|_| is_sm90).and_then(|it| it.gathered(problem, self.scratch_limit));
+            let swaps =
+                [false, true].into_iter().filter(|&it| if it { is_sm90 } else { !(is_sm90 && variant.has_weights()) });
             for (is_swapped, repack) in
-                [false, true].into_iter().filter(|&it| swaps[usize::from(it)]).zip(repack.iter().cycle())
+                swaps.flat_map(|it| repack.iter().chain(&gathered).map(move |repack| (it, repack)))
             {
                 let (copying, handicap) = (model.copying(repack), self.handicap(variant, problem));
                 Candidate { is_swapped, ..Candidate::plain(variant) }.for_each(self, problem, repack, |candidate| {
@@ -218,6 +223,7 @@ impl Planner {
                 family if problem.operation == Operation::Quantize => return family == Family::Quantize,
                 Family::Unpack | Family::Reorder => problem.weights.is_some(),
                 _ if problem.weights.is_some() => false,
+                family if problem.routing.gather.is_some() => family == Family::Gather,
                 Family::Realign => !reduces && access::is_realignment(problem),
                 Family::Stream | Family::Transpose | Family::Packed => !reduces,
                 Family::Reduce => reduces,

@@ -4,6 +4,7 @@ use oxgemm_core::ElementType;
 use oxgemm_core::problem::{Axis, List, Offsets, Operand, Problem, Role, dim};
 use oxgemm_core::weights::StoredWeights;
 
+use super::gather;
 use super::routing::likely_extent;
 use super::tensor::Tensor;
 use crate::backend::gpu::scratch_layout::{ALIGNMENT, packed};
@@ -21,6 +22,8 @@ pub struct Repack {
     pub copy_bytes: [u64; 2],
     /// Whether each one's lines must run along k, as TF32 needs, whichever way the input's do.
     pub along_k: [bool; 2],
+    /// Whether A's copy is [gathered](gather), so that the product need not be.
+    pub gathers: bool,
     /// It never cuts k, since C could not hold the accumulators in between. For groups it has their [`likely_extent`].
     pub tiling: Tiling,
 }
@@ -54,7 +57,7 @@ impl Repack {
         let [entries, rows, cols] = likely_extent(problem);
         let extent = [entries, rows, cols, problem.depth().unwrap_or(1)];
         let tiling = Tiling { extent, panel_len: extent, order: Order::ColumnMajor };
-        Self { copy_bytes: [0; 2], along_k: [false; 2], tiling }
+        Self { copy_bytes: [0; 2], along_k: [false; 2], gathers: false, tiling }
     }
 
     /// The copies that make both inputs [`Tensor`]s, in the largest panels that take at most `limit` bytes.
@@ -90,7 +93,7 @@ impl Repack {
             };
             let copy_bytes = copied.map(|input| input.map_or(0, |input| bytes(input).unwrap_or(u64::MAX)));
             if copy_bytes[0].checked_add(copy_bytes[1]).is_some_and(|bytes| bytes <= limit && bytes < u64::MAX) {
-                return Some(Self { copy_bytes, along_k, tiling });
+                return Some(Self { copy_bytes, along_k, gathers: false, tiling });
             }
             if problem.is_routed() {
                 break;
@@ -104,6 +107,12 @@ impl Repack {
             }
         }
         None
+    }
+
+    /// The same with a `problem`'s A gathered, if it has a list, could be read where it lies, and all fits the `limit`.
+    pub fn gathered(self, problem: &Problem<'_>, limit: u64) -> Option<Self> {
+        let ([0, of_b], Some((_, of_a))) = (self.copy_bytes, gather::copying(problem, 0)) else { return None };
+        (of_a <= limit - of_b).then_some(Self { copy_bytes: [of_a, of_b], gathers: true, ..self })
     }
 
     /// The bytes of scratch for both copies.

@@ -9,6 +9,19 @@ use oxgemm_core::problem::Problem;
 /// How evenly a router is taken to spread its rows: the concentration of a Dirichlet distribution of its odds.
 const CONCENTRATION: f64 = 4.0;
 
+/// The weight of the time with all rows in one group. Being twice as quick then is worth a sixth of the likely time.
+const SKEWED_WEIGHT: f64 = 0.18;
+
+/// The geometric mean of the times with the `likely` groups and with all rows [in one](in_one_group).
+pub fn hedged_time(likely: f64, skewed: f64) -> f64 {
+    likely * (skewed / likely).powf(SKEWED_WEIGHT)
+}
+
+/// A [`likely_extent`], with all its rows in one group.
+pub fn in_one_group([entries, rows, cols]: [u64; 3]) -> [u64; 3] {
+    [1, entries * rows, cols]
+}
+
 /// The entries, rows and columns that a product is planned for. Groups count as a batch of those that are likely to have
 /// rows, each with their mean.
 pub fn likely_extent(problem: &Problem<'_>) -> [u64; 3] {

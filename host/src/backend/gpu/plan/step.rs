@@ -7,7 +7,7 @@ use oxgemm_core::kernel::{
     Multistage, PackedTile, Params, QuantizeTile, RoutingConfig, ScaleStages, Sm90Tiles, SmemLayout, Variant,
     WeightParams,
 };
-use oxgemm_core::problem::{Operation, Problem, Role};
+use oxgemm_core::problem::{Operation, Problem, Role, Routing};
 use oxgemm_core::ptx::KernelKey;
 
 use super::candidate::{Candidate, MOST_BLOCKS};
@@ -156,7 +156,12 @@ impl<'a> Step<'a> {
             arch: planner.props.arch(),
             inputs,
             epilogue,
-            routing: RoutingConfig::of(&problem.routing),
+            // That kernel always gathers.
+            routing: RoutingConfig::of(if variant.family == Family::Gather {
+                &Routing::NONE
+            } else {
+                &problem.routing
+            }),
         };
         let scales = scaling::params(product, scale_stages, lists).map(Box::new);
         let weights = problem.weights.map(|weights| WeightParams::new(weights, problem.depth().unwrap_or(n)).into());

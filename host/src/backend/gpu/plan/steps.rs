@@ -7,7 +7,7 @@ use super::candidate::{Candidate, KernelConfig, partials};
 use super::lists::Lists;
 use super::repack::{Repack, copy_of, has_order, reorders_by_group};
 use super::step::{FamilyParams, Step};
-use super::{Planner, no_kernel};
+use super::{Planner, gather, no_kernel};
 use crate::error::Error;
 use crate::lower::normalise::normalise;
 
@@ -88,7 +88,7 @@ impl<'a> KernelPlan<'a> {
 
     /// The steps in order, with scratch at that address.
     pub fn steps(&self, scratch: u64) -> Result<Vec<Step<'a>>, Error> {
-        let (Repack { copy_bytes, along_k, tiling }, lists) = (self.repack, self.lists(scratch));
+        let (Repack { copy_bytes, along_k, gathers, tiling }, lists) = (self.repack, self.lists(scratch));
         let geam = |problem: Problem<'a>, split_k: u32| self.geam(&problem, split_k, &lists);
         if let (Operation::Quantize, [Some(scales), _]) = (self.problem.operation, &self.problem.scales) {
             return self.quantizing_steps(&scales.operand, &lists);
@@ -101,8 +101,15 @@ impl<'a> KernelPlan<'a> {
         let mut steps: Vec<Step<'a>> = Vec::with_capacity(3);
         for panel in tiling.panels() {
             let (mut product, mut free) = (panel.cut(&self.problem), scratch);
+            if gathers {
+                let (copying, bytes) = gather::copying(&product, free).ok_or_else(|| no_kernel(&product))?;
+                steps.push(geam(copying, 1)?);
+                (product, free) = (gather::after(product, &copying), free + bytes);
+            }
             let inputs = [(Role::A, &mut product.a), (Role::B, &mut product.b)];
-            for (((role, input), bytes), along_k) in inputs.into_iter().zip(copy_bytes).zip(along_k) {
+            for (((role, input), bytes), along_k) in
+                inputs.into_iter().zip(copy_bytes).zip(along_k).skip(gathers.into())
+            {
                 let Some(input) = input.as_mut().filter(|_| bytes > 0) else { continue };
                 // A copy stays good for as long as the panels need the same part of its input.
                 let [_, row, col, _] = panel.place;

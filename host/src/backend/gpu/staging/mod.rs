@@ -10,6 +10,7 @@ mod tests;
 pub mod transfer;
 
 use oxgemm_core::ElementType;
+use oxgemm_core::kernel::RoutingConfig;
 use oxgemm_core::problem::{Axis, Batch, Blocks, Operand, Problem, RowList, ScalarArg, dim};
 
 use self::operand::{PANELS_IN_FLIGHT, StagedOperand};
@@ -147,7 +148,7 @@ impl<'a> Staging<'a> {
     /// All the operands, but C only if its old value counts, or some of its rows may keep that.
     fn uploads(&self) -> &[StagedOperand<'a>] {
         let reads_c = self.problem.epilogue_scalars().beta != ScalarArg::ZERO && self.problem.addend.is_none();
-        let keeps_rows = self.problem.routing.ends.or(self.problem.routing.scatter).is_some();
+        let keeps_rows = RoutingConfig::of(&self.problem.routing).moves_rows_of_c();
         &self.operands[..self.operands.len() - usize::from(!reads_c && !keeps_rows)]
     }
 

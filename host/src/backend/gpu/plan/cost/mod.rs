@@ -12,9 +12,10 @@ mod unaligned;
 mod weights;
 
 use oxgemm_core::kernel::{
-    Access, BLOCK_THREADS, Family, InputConfig, REDUCE_TOGETHER, SYSTEM_BYTES, SmemLayout, Variant, reduce_groups,
+    Access, BLOCK_THREADS, Family, InputConfig, REDUCE_TOGETHER, RoutingConfig, SYSTEM_BYTES, SmemLayout, Variant,
+    reduce_groups,
 };
-use oxgemm_core::problem::{Operand, Problem, Routing, ScalarArg};
+use oxgemm_core::problem::{Operand, Problem, ScalarArg};
 use oxgemm_core::{ElementType, Types};
 
 use self::constants::Constants;
@@ -29,21 +30,23 @@ pub struct Model<'a> {
     constants: &'a Constants,
     props: DeviceProps,
     extent: [u64; 3],
-    /// Whether its entries stand for groups, and whether it has any list of rows.
+    /// Whether its entries stand for groups, and which lists of rows it has.
     has_groups: bool,
-    has_lists: bool,
+    lists: RoutingConfig,
     depth: f64,
     types: Types,
     output: ElementType,
-    /// Bytes in an element of the inputs, of C and of the accumulators, and in all of A, B and C.
+    /// Bytes in an element of the inputs, of C and of the accumulators, in all of A, B and C, and in B alone.
     sizes: [f64; 3],
     bytes: f64,
+    b_bytes: f64,
     /// What a plain multiply-add costs, where 128 of them a clock count as 1.
     fma_cost: f64,
     /// The most that the lines of A, B and C are all aligned to, as a power of two, or zero if they have gaps.
     alignments: [u32; 3],
     k_major: [bool; 2],
     uses_beta: bool,
+    is_gated: bool,
     /// Whether the sm90 kernel can store asynchronously: as it is, and with its inputs swapped.
     stores_async: [bool; 2],
     /// The instructions that activate and round a result, if it is stored so and if not.
@@ -112,23 +115,26 @@ impl Model<'_> {
         let (extent, rows) = (routing::likely_extent(problem), problem.extent()[1]);
         // Lists leave some rows of A and C alone, and some entries of B.
         let share = |used: u64, all: u64| (used as f64 / all as f64).min(1.0);
+        let b_bytes = bytes(b) * share(extent[0], b.batch.entries()) * weights.map_or(1.0, |it| it.bytes);
         Self {
             constants: Constants::FITTED,
             props,
             extent,
             has_groups: problem.groups().is_some(),
-            has_lists: problem.routing != Routing::NONE,
+            lists: RoutingConfig::of(&problem.routing),
             depth: a.cols.len as f64,
             types,
             output: c.element,
             sizes: [types.a, c.element, types.accumulator].map(|element| element.size().into()),
             bytes: bytes(a) * share(rows, a.rows.len)
-                + bytes(b) * share(extent[0], b.batch.entries()) * weights.map_or(1.0, |it| it.bytes)
+                + b_bytes
                 + bytes(c) * share(rows, c.rows.len) * if uses_beta { 2.0 } else { 1.0 },
+            b_bytes,
             fma_cost: fma_cost.into(),
             alignments: [a, b, c].map(alignment),
             k_major: [!a.is_column_major(), b.is_column_major()],
             uses_beta,
+            is_gated: problem.post_ops.gate.is_some(),
             stores_async: [false, true]
                 .map(|is_swapped| access::async_store(problem, is_swapped, Access::Tma).is_some()),
             post_ops: activation.map(|instructions| instructions + rounding),
@@ -146,13 +152,14 @@ impl Model<'_> {
 
     /// Whether the network corrects the estimates. It knows one GPU, and nothing of weights or lists.
     fn is_corrected(&self) -> bool {
-        self.props.is_whole_hopper() && self.weights.is_none() && !self.has_lists
+        self.props.is_whole_hopper() && self.weights.is_none() && self.lists == RoutingConfig::default()
     }
 
     /// What a candidate's estimate of `clocks` is then multiplied by.
     fn correction(&self, network: &Network, candidate: &Candidate, repack: &Repack, clocks: f64) -> f64 {
         // A swapped kernel has several widths and takes half as long again to compile, so it loses near ties.
-        let handicap = if candidate.is_swapped { 1.015 } else { 1.0 };
+        // The network has seen no gate, which slows it by a tenth.
+        let handicap = if candidate.is_swapped { [1.015, 1.1][usize::from(self.is_gated)] } else { 1.0 };
         handicap * network.factor(&self.features(candidate, repack, clocks))
     }
 
@@ -210,8 +217,23 @@ impl Model<'_> {
         }
     }
 
-    /// The product itself, and the reduction of a split k.
+    /// The product itself, and the reduction of a split k. With groups, it also counts skewed routing.
     pub fn multiplying(&self, candidate: &Candidate, repack: &Repack) -> f64 {
+        let likely = self.multiplying_evenly(candidate, repack);
+        // Where weights are decoded, a wider tile slows the likely routing by a tenth or more.
+        if !self.has_groups || self.weights.is_some() {
+            return likely;
+        }
+        let (extent, mut repack) = (routing::in_one_group(self.extent), *repack);
+        repack.tiling.panel_len[..3].copy_from_slice(&extent);
+        repack.tiling.extent = repack.tiling.panel_len;
+        let bytes = self.bytes - self.b_bytes * (1.0 - 1.0 / self.extent[0] as f64);
+        let skewed = Self { extent, has_groups: false, bytes, ..*self };
+        routing::hedged_time(likely, skewed.multiplying_evenly(candidate, &repack))
+    }
+
+    /// The same where all entries are alike.
+    fn multiplying_evenly(&self, candidate: &Candidate, repack: &Repack) -> f64 {
         let (Candidate { variant, split_k, .. }, grid) = (*candidate, self.grid(candidate, repack));
         let (panel, sms) = (grid.panel, f64::from(self.props.multiprocessors));
         let product = match (self.weights.filter(|_| variant.has_weights()), variant.multistage(), variant.family) {
@@ -254,6 +276,11 @@ impl Grid<'_> {
     /// `inputs`, with how it scales any 8-bit ones.
     fn scaled(&self, inputs: InputConfig) -> InputConfig {
         Scaling::config(self.model.scaling, self.candidate, inputs)
+    }
+
+    /// Whether the kernel gathers for itself.
+    fn gathers(&self) -> bool {
+        self.model.lists.gathers() && !self.repack.gathers
     }
 
     /// Whether its results leave while the next tile is multiplied.
@@ -341,7 +368,7 @@ pub fn summing(candidate: &Candidate, problem: &Problem<'_>, planner: &Planner) 
             (packed.tiles(extent), elements * if is_wide { 12 } else { 20 })
         }
         Family::Quantize => (QuantizeTiling::of(problem)?.0.count(extent)?, 1),
-        Family::Realign | Family::Unpack | Family::Reorder => (tiles, m * n),
+        Family::Realign | Family::Unpack | Family::Reorder | Family::Gather => (tiles, m * n),
         Family::Stream if problem.a.iter().chain(&problem.b).any(Operand::is_column_major) => (tiles, 32 * m * n),
         Family::Stream => (tiles, 4 * m * n),
         _ => (tiles, 8 * m * n),

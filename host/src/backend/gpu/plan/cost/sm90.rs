@@ -3,7 +3,7 @@
 //! A wide tile loads less for each multiply-add. A narrow one wastes less at ragged edges, leaves fewer multiprocessors
 //! idle, and has less left to store at the very end.
 
-use oxgemm_core::kernel::{InputConfig, TileLoad};
+use oxgemm_core::kernel::{InputConfig, Sm90, TileLoad};
 
 use super::{super::sm90::Sm90Launch, Candidate, Grid, norm2, norm4};
 
@@ -29,7 +29,7 @@ impl Grid<'_> {
         // Narrow tiles are bound by reading their stages.
         let mma = (m * n * k * model.sizes[0] / c.mma_rate).max(m / 64.0 * (64.0 + n) * c.smem_read);
         let mma = if candidate.variant.rounds_to_tf32() && !k_major[0] { mma + c.register_a } else { mma };
-        let mma = mma.max(self.partial_sums(inputs, mma));
+        let mma = self.beside_gather(mma.max(self.partial_sums(inputs, mma)));
         let step = norm2(scale * mma, (a + b) / c.load_rate + padding);
 
         // Blocks that start early go wherever there is room. So if a multiprocessor can hold several, some double up.
@@ -54,6 +54,18 @@ impl Grid<'_> {
         let serial = launch + stalls + if cluster_k > 1.0 { reduce } else { 0.0 } + stores;
         let prefetched = if is_early { (c.prefetch * f64::from(smem.prefetch_steps) / steps).min(1.0) } else { 0.0 };
         self.with_traffic(norm4(busy, latency), serial, bytes, prefetched)
+    }
+
+    /// The clocks of a step that would take `mma` clocks, if warps gather meanwhile. These are measured, not fitted.
+    fn beside_gather(&self, mma: f64) -> f64 {
+        const SLOWDOWN: f64 = 1.25;
+        const CLOCKS_PER_LINE: f64 = 13.0;
+        if !self.gathers() {
+            return mma;
+        }
+        let Candidate { variant, is_swapped, .. } = *self.candidate;
+        let warps = Sm90::new(variant.types.a, variant.tile).gathering_warps;
+        (SLOWDOWN * mma).max(CLOCKS_PER_LINE * self.lens[usize::from(is_swapped)] / f64::from(warps))
     }
 
     /// The clocks of a step in which each warpgroup waits for its share of the `mma` clocks, and then adds up the sums.

@@ -7,6 +7,9 @@ use oxgemm_core::weights::{StoredWeights, TILE_COLS, TILE_ROWS};
 
 use super::{Grid, Model, norm2, norm4};
 
+/// How much longer a step takes where the kernel gathers. This is measured, not fitted.
+const GATHER_SLOWDOWN: f64 = 1.1;
+
 /// What a weight costs.
 #[derive(Clone, Copy)]
 pub struct WeightCost {
@@ -56,7 +59,8 @@ impl Grid<'_> {
         let per_sm = self.per_sm + self.doubled();
         let (full_waves, rest) = ((per_sm / resident).floor(), per_sm % resident);
         let step = |sharing: f64| if sharing > 0.0 { self.decoding_step(cost, [rows, tokens], sharing) } else { 0.0 };
-        let busy = steps * (full_waves * step(resident) + step(rest))
+        let slowdown = if self.gathers() { GATHER_SLOWDOWN } else { 1.0 };
+        let busy = slowdown * steps * (full_waves * step(resident) + step(rest))
             + (per_sm / resident).ceil() * self.tile_end([rows, tokens]);
 
         let (sms, memory_bytes) = (f64::from(model.props.multiprocessors), f64::from(model.props.memory_bytes));

@@ -58,12 +58,14 @@ fn no_gpu_is_offered_an_instruction_that_it_lacks() {
         for variant in VARIANTS.iter().filter(|variant| props.supports(variant)) {
             let input = if variant.serves(Types::of(Bf16)) { Bf16 } else { variant.types.a };
             let plain = EpilogueConfig::plain(input);
-            let epilogue =
-                if matches!(variant.family, Family::Realign | Family::Quantize | Family::Unpack | Family::Reorder) {
-                    plain
-                } else {
-                    plain.richest(input)
-                };
+            let epilogue = if matches!(
+                variant.family,
+                Family::Realign | Family::Quantize | Family::Unpack | Family::Reorder | Family::Gather
+            ) {
+                plain
+            } else {
+                plain.richest(input)
+            };
             let weights = "e4m3 nt 1x8x8 linear".parse::<Shape>().unwrap().weights(0).filter(|_| variant.has_weights());
             let inputs = weights.iter().fold(InputConfig::default(), |inputs, it| inputs.with_weights(it, true));
             let key = KernelKey {
@@ -120,7 +122,7 @@ fn every_variant_is_selected_for_something() {
         let linear: Shape = linear.parse().unwrap();
         let tiles = *linear.weights(0).unwrap().tiles().unwrap();
         let weights = StoredWeights::Tiles(Tiles { order: below(9) / 8, ..tiles });
-        let problem = match below(14) {
+        let mut problem = match below(14) {
             12.. => linear.problem_with([0; 3], Some(&weights)),
             0 => {
                 let (layout, by) =
@@ -133,6 +135,9 @@ fn every_variant_is_selected_for_something() {
             1 if element.scalar() == F32 => quantizing(a, [1, 128]),
             kind => [permitting(operands, true), product(operands), copy][kind as usize % 3],
         };
+        if problem.depth().is_some() && below(8) == 0 {
+            problem.routing.gather = super::routing::list(problem.c.rows.len);
+        }
         steps_of(problem, &planner(&props, GIB)).iter().for_each(|step| _ = unselected.remove(step.variant.name));
     }
     assert_eq!(unselected, HashSet::new());

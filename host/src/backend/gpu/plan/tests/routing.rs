@@ -6,7 +6,7 @@ use oxgemm_core::problem::{Role, Routing, RowList};
 
 use super::*;
 
-fn list(len: u64) -> Option<RowList> {
+pub fn list(len: u64) -> Option<RowList> {
     Some(RowList { address: 1 << 43, axis: Axis { len, stride: 1 } })
 }
 
@@ -56,7 +56,25 @@ fn tiles_suit_the_rows_that_a_group_is_likely_to_have() {
     let rows_in_tile =
         |text| with_groups(text, |it| planner(&H100, GIB).plan(&it).unwrap().candidate.footprint_in_c()[0]);
     assert!(rows_in_tile("bf16 nt 8 of 8192x14336x4096") >= 128);
+    // One group may get them all, and rows that it lacks cost little while memory is the limit.
+    assert!(rows_in_tile("bf16 nt 128 of 512x1536x2048") >= 64);
     assert!(rows_in_tile("q4_k nt 256 of 512x4096x2048 linear") <= 16);
+}
+
+#[test]
+fn rows_are_gathered_to_scratch_only_if_each_is_multiplied_many_times() {
+    let families = |text| {
+        with_groups(text, |it| {
+            let plan = planner(&H100, GIB).plan(&with_all(it)).unwrap();
+            Vec::from_iter(steps(&plan).iter().map(|step| (step.variant.family, step.key.routing.gathers())))
+        })
+    };
+    for text in ["bf16 nt 8 of 8192x14336x4096", "e4m3 nt 32 of 16384x4096x7168 scaled-block"] {
+        assert_eq!(families(text), [(Family::Gather, false), (Family::Sm90, false)], "{text}");
+    }
+    for text in ["bf16 nt 128 of 32768x1536x2048", "bf16 nt 256 of 8x4096x7168", "q4_k nt 128 of 8x1536x2048 linear"] {
+        assert_eq!(families(text).len(), 1, "{text}");
+    }
 }
 
 #[test]
