@@ -9,6 +9,8 @@ use oxgemm_core::problem::Problem;
 /// How evenly a router is taken to spread its rows: the concentration of a Dirichlet distribution of its odds.
 const CONCENTRATION: f64 = 4.0;
 
+/// So few rows in all are soon done in any tiles, however they fall.
+pub const FEW_ROWS: u64 = 64;
 /// The weight of the time with all rows in one group. Being twice as quick then is worth a sixth of the likely time.
 const SKEWED_WEIGHT: f64 = 0.18;
 

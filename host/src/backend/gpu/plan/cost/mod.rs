@@ -221,7 +221,7 @@ impl Model<'_> {
     pub fn multiplying(&self, candidate: &Candidate, repack: &Repack) -> f64 {
         let likely = self.multiplying_evenly(candidate, repack);
         // Where weights are decoded, a wider tile slows the likely routing by a tenth or more.
-        if !self.has_groups || self.weights.is_some() {
+        if !self.has_groups || self.weights.is_some() || self.extent[0] * self.extent[1] <= routing::FEW_ROWS {
             return likely;
         }
         let (extent, mut repack) = (routing::in_one_group(self.extent), *repack);
