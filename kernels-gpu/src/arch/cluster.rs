@@ -37,12 +37,12 @@ impl Barrier {
         );
     }
 
-    /// Makes the phase wait for the asynchronous copies that this thread has started.
+    /// Arrives once this thread's copies so far have landed.
     ///
     /// # Safety
-    /// The barrier must be initialised, and its phase not end before this returns.
-    pub unsafe fn expect_copies(self) {
-        asm!("cp.async.mbarrier.arrive.shared::cta.b64 [{}];", in(reg32) self.0);
+    /// The barrier must be initialised, with this among its arrivals.
+    pub unsafe fn arrive_after_copies(self) {
+        asm!("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [{}];", in(reg32) self.0);
     }
 
     /// Arrives at this barrier's peer in block `rank` of the cluster, if `arrives`.

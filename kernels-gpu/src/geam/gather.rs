@@ -22,7 +22,9 @@ pub unsafe fn run<T, const M: u32, const N: u32>(params: &Params, scales: Option
     let [a, c] = [&params.a, &params.epilogue.c].map(|matrix| Window::new(matrix, [params.m, params.n], corner));
     let (row, [rows, cols]) = (corner.row as u32 + warp_idx(), c.clip(M, N));
     wait_for_previous_kernel();
-    launch_dependents();
+    if params.smem.launches_dependents_early {
+        launch_dependents();
+    }
     if warp_idx() >= rows {
         return;
     }

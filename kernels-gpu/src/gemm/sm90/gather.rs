@@ -113,7 +113,7 @@ pub unsafe fn run(block: &Block<'_>, rank: u32, warps: u32) {
                 copies.start::<2>(last_rows, before % WARP / PASS_LINES, before);
                 before += Sm90::COL_STEP;
             }
-            stage.full().expect_copies();
+            stage.full().arrive_after_copies();
             sync_warp();
             if step == last && is_a && rank + lane == 0 {
                 stage.write_tile_info(index, c_corner);

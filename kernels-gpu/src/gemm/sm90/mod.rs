@@ -232,7 +232,8 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: u32, const N: u32, co
 
     let gathering_warps = geometry.gathering_warps;
     let helps_gather = gathering_warps > 1 && block.routing().gathers();
-    let producers = Sm90::PRODUCER_WARPS + if helps_gather { gathering_warps - 1 } else { 0 };
+    // Each lane of a warp that gathers arrives when its copies have landed, and the first once more.
+    let producers = if block.routing().gathers() { 1 + gathering_warps * (WARP + 1) } else { Sm90::PRODUCER_WARPS };
 
     let warp = warp_idx();
     // A warp sets up its barriers one after another, so they all take some.
