@@ -35,7 +35,9 @@ pub use crate::runtime::fork::generation as fork_generation;
 pub use crate::runtime::pool::Pool;
 pub use crate::runtime::threads::Threads;
 pub use crate::runtime::workspace::{OutOfMemory, Reservation};
-pub use crate::simd::InstructionSet;
+pub use crate::simd::{InstructionSet, Vectors};
+pub use crate::weights::interleave::{Survey, interleave};
+pub use crate::weights::layout::PanelLayout;
 pub use crate::weights::rows::listed;
 pub use crate::weights::tiles::pack_bands;
 
@@ -51,6 +53,7 @@ pub struct Plan<'p, 'a> {
 #[derive(Clone, Copy, Debug)]
 enum Work {
     Gemm(gemm::Plan),
+    Interleaved(gemm::interleaved::Plan),
     Decoded(gemm::decoded::Plan),
     Routed(routed::Plan),
     Geam(geam::Plan),
@@ -63,10 +66,13 @@ impl<'p, 'a> Plan<'p, 'a> {
     pub fn new(problem: &'p Problem<'a>, library: Library, threads: Threads<'p>) -> Self {
         let work = match problem.factors() {
             Some(_) if problem.is_routed() => Work::Routed(routed::Plan::new(problem, library, threads)),
-            Some([a, _]) if a.element.is_quantized() || problem.weights.is_some() => {
-                Work::Decoded(gemm::decoded::Plan::new(problem, library, threads))
-            }
-            Some(inputs) => Work::Gemm(gemm::Plan::new(problem, inputs, library, threads)),
+            Some(inputs @ [a, _]) => match gemm::interleaved::Plan::new(problem, inputs, library, threads) {
+                Some(plan) => Work::Interleaved(plan),
+                None if a.element.is_quantized() || problem.weights.is_some() => {
+                    Work::Decoded(gemm::decoded::Plan::new(problem, library, threads))
+                }
+                None => Work::Gemm(gemm::Plan::new(problem, inputs, library, threads)),
+            },
             None if problem.weights.is_some() => Work::Rows(weights::rows::Plan::new(problem, threads)),
             None if problem.c.element.is_quantized() => Work::Quantize(quantize::Plan::new(problem, threads)),
             None => Work::Geam(geam::Plan::new(problem, threads)),
@@ -78,6 +84,7 @@ impl<'p, 'a> Plan<'p, 'a> {
     pub fn workers(&self) -> usize {
         match self.work {
             Work::Gemm(plan) => plan.workers,
+            Work::Interleaved(plan) => plan.workers,
             Work::Decoded(plan) => plan.workers,
             Work::Routed(plan) => plan.workers,
             Work::Geam(plan) => plan.workers,
@@ -95,9 +102,10 @@ impl<'p, 'a> Plan<'p, 'a> {
     pub unsafe fn run(&self) -> Result<(), OutOfMemory> {
         let _reservation = Reservation::new_if(match self.work {
             Work::Gemm(plan) => plan.needs_heap,
-            Work::Decoded(_) | Work::Routed(_) => true,
+            Work::Interleaved(_) | Work::Decoded(_) | Work::Routed(_) => true,
+            Work::Rows(plan) => plan.needs_heap,
             Work::Geam(plan) => plan.needs_heap,
-            Work::Quantize(_) | Work::Rows(_) => false,
+            Work::Quantize(_) => false,
         })?;
         if let Work::Routed(plan) = &self.work {
             return plan.run(self.problem, self.library, self.threads);
@@ -113,10 +121,13 @@ impl<'p, 'a> Plan<'p, 'a> {
         match (&self.work, self.problem.factors()) {
             (Work::Gemm(plan), Some(inputs)) => plan.run(self.problem, inputs, self.library, self.threads),
             (Work::Geam(plan), _) => plan.run(self.problem, self.library, self.threads),
+            (Work::Interleaved(plan), Some(inputs)) => plan.run(self.problem, inputs, self.library, self.threads),
             (Work::Decoded(plan), Some(inputs)) => plan.run(self.problem, inputs, self.library, self.threads),
             (Work::Quantize(plan), _) => plan.run(self.problem, self.library, self.threads),
             (Work::Rows(plan), _) => plan.run(self.problem, self.library, self.threads),
-            (Work::Gemm(_) | Work::Decoded(_), None) | (Work::Routed(_), _) => unreachable!("a plan keeps its problem"),
+            (Work::Gemm(_) | Work::Interleaved(_) | Work::Decoded(_), None) | (Work::Routed(_), _) => {
+                unreachable!("a plan keeps its problem")
+            }
         }
     }
 }
@@ -125,6 +136,7 @@ impl fmt::Display for Plan<'_, '_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let plan: &dyn fmt::Display = match &self.work {
             Work::Gemm(plan) => plan,
+            Work::Interleaved(plan) => plan,
             Work::Decoded(plan) => plan,
             Work::Routed(plan) => plan,
             Work::Geam(plan) => plan,

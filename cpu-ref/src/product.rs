@@ -27,7 +27,9 @@ impl Product {
     #[inline]
     pub fn is_small(lens: [u64; 3]) -> bool {
         let [m, n, k] = lens;
-        (m.wrapping_sub(1) | n.wrapping_sub(1) | k.wrapping_sub(1)) < 256 && m * n * k <= 1 << 18
+        (m.wrapping_sub(1) | n.wrapping_sub(1) | k.wrapping_sub(1)) < 4096
+            && m * n * k <= 1 << 18
+            && (m * n).max(m * k).max(n * k) <= 1 << 16
     }
 
     /// The product that computes `Cᵀ` in the same memory.

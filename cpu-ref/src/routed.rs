@@ -13,6 +13,7 @@ use oxgemm_core::problem::{Axis, Batch, Blocks, Operand, Problem, Routing, RowLi
 use oxgemm_core::{ElementType, c64};
 
 use crate::epilogue;
+use crate::gemm::interleaved::rounding_block;
 use crate::gemm::multiply_small;
 use crate::grid::Block;
 use crate::kernels::{AxpbyArgs, Library};
@@ -55,6 +56,7 @@ pub struct Plan {
     pitches: [u64; 3],
     /// The rows of each.
     most_rows: u64,
+    rounding_block: Option<u64>,
     pub workers: usize,
 }
 
@@ -97,7 +99,7 @@ impl Plan {
         ];
         let most_rows = BUFFER_BYTES.checked_div(pitches.iter().sum()).unwrap_or(u64::MAX).clamp(1, entries * m);
         let workers = threads.count_for(problem.work() as f64 / library.multiply_adds(accumulator));
-        Self { pitches, most_rows, workers }
+        Self { pitches, most_rows, rounding_block: rounding_block(problem), workers }
     }
 
     /// # Safety
@@ -282,6 +284,7 @@ impl fmt::Display for Plan {
         match self.pitches {
             [0, _, 0] => f.write_str("a product for each group"),
             _ => write!(f, "products of up to {} rows, through buffers", self.most_rows),
-        }
+        }?;
+        self.rounding_block.map_or(Ok(()), |len| write!(f, ", X rounded to 8 bits in blocks of {len}"))
     }
 }

@@ -91,3 +91,11 @@ fn multiply<T: Element>([m, n, k]: [usize; 3], a: &[T], b: &[T]) -> Vec<T> {
     Gemm::new(a, b, MatMut::new(&mut c, Layout::row_major(m, n)).unwrap()).run(&Cpu::new()).unwrap();
     c
 }
+
+/// Rounds a `block` of `f32` values to multiples of 1/127 of the largest.
+pub fn round_to_int8(block: &mut [c64]) {
+    let most = block.iter().map(|value| value.re.abs() as f32).fold(0.0, f32::max);
+    for value in block.iter_mut().filter(|_| most > 0.0) {
+        value.re = f64::from((value.re as f32 * (127.0 / most)).round_ties_even()) * f64::from(most / 127.0);
+    }
+}

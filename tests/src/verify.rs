@@ -216,10 +216,19 @@ fn verify_as<T: Element, O: OutputOf<T>>(
 
     // Hopper's FP8 sums err by up to 2⁻¹⁰ of the terms' magnitudes, as so many terms could in `f32`.
     let depth = if plan.contains("hopper_byte") && case.types[0] != ElementType::I8 { 1 << 24 } else { case.k };
-    // Tensor cores and scratch get weights in X's type.
-    if ["hopper_weights", "hmma_weights", "unpack_weights"].iter().any(|kernel| plan.contains(kernel)) {
-        b_values.iter_mut().for_each(|value| *value = to_c64(from_c64::<T>(*value)));
+    if let Some((_, rest)) = plan.split_once("X rounded to 8 bits in blocks of ") {
+        let len = rest.split(',').next().and_then(|len| len.parse().ok()).filter(|_| case.precision == Precision::Int8);
+        let len = len.ok_or_else(|| format!("rounding X was not permitted: {plan}"))?;
+        a_values.chunks_mut(case.k).flat_map(|row| row.chunks_mut(len)).for_each(oracle::round_to_int8);
     }
+    // Matrix units and scratch get weights in X's type. The CPU chooses its unit for each piece of a routed product.
+    let in_type = |values: &[c64]| Vec::from_iter(values.iter().map(|&value| to_c64(from_c64::<T>(value))));
+    if ["hopper_weights", "hmma_weights", "unpack_weights", "weights rounded"].iter().any(|words| plan.contains(words))
+    {
+        b_values = in_type(&b_values);
+    }
+    let has_pieces = ["for each group", "through buffers"].iter().any(|words| plan.contains(words));
+    let other_b = (has_pieces && weights.is_some() && T::ELEMENT_TYPE == ElementType::Bf16).then(|| in_type(&b_values));
     let guard = from_c64::<O>(GUARD);
     let rounds = plan.contains("TF32");
     if rounds && (case.precision, T::ELEMENT_TYPE) != (Precision::Tf32, ElementType::F32) {
@@ -227,13 +236,20 @@ fn verify_as<T: Element, O: OutputOf<T>>(
     }
     let [a_values, b_values] =
         [a_values, b_values].map(|values| if rounds { oracle::in_tf32(&values) } else { values });
-    let values = [a_values, b_values, old_values, addend_values, bias_values];
+    let mut values = [a_values, b_values, old_values, addend_values, bias_values];
     let mut expected = (!case.routing.is_invalid).then(|| oracle::expected(case, &values).into_iter());
+    let others = other_b.map(|b| {
+        values[1] = b;
+        oracle::expected(case, &values)
+    });
     for (position, index) in placed[2].indices(case.entries_of(2)).enumerate() {
         let found = std::mem::replace(&mut c[index], guard);
         let Some(expected) = expected.as_mut().and_then(Iterator::next) else { continue };
         let place @ [entry, row, col] = [position / n / m, position / n % m, position % n];
-        if !expected.map_or(found == guard, |expected| is_right(case, found, expected, place, depth)) {
+        let admits = |expected| is_right(case, found, expected, place, depth);
+        if !expected.map_or(found == guard, admits)
+            && !others.as_ref().and_then(|all| all[position]).is_some_and(admits)
+        {
             let wanted = expected.map_or(GUARD, |expected| expected.value);
             return Err(format!("entry {entry} has {found:?} at ({row}, {col}), not {wanted}, after: {plan}"));
         }

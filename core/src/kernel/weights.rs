@@ -34,6 +34,7 @@ impl WeightParams {
         match *weights {
             StoredWeights::Tiles(tiles) => Self { cols: cols.into(), tiles, source },
             StoredWeights::Source(source) => Self { cols: cols.into(), tiles, source },
+            StoredWeights::Interleaved(_) => unreachable!("a GPU refuses the CPU's weights"),
         }
     }
 }

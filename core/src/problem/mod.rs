@@ -76,12 +76,23 @@ pub mod dim {
     pub const K: usize = 3;
 }
 
+/// What a product may round its inputs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InputRounding {
+    /// Nothing.
+    None,
+    /// TF32, if they are `f32`.
+    Tf32,
+    /// An A that multiplies weights to 8 bits, block by block.
+    Int8,
+}
+
 /// What is done with A and B.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
-    /// `alpha·A·B + beta·C`, where `f32` inputs may be rounded to TF32 if it `permits_tf32`.
+    /// `alpha·A·B + beta·C`, with the rounding that it `permits`.
     #[allow(missing_docs)]
-    Gemm { permits_tf32: bool },
+    Gemm { permits: InputRounding },
     /// `alpha·A + beta·B`, where C stands in for a B that is absent, and zero for an A.
     Geam,
     /// Sets the scales of A's blocks, and the 8-bit C that stands for A with those.
@@ -134,7 +145,7 @@ impl<'a> Problem<'a> {
 
     /// `C = A·B`, with every bit of the inputs kept.
     pub fn gemm(a: Operand<'a>, b: Operand<'a>, c: Operand<'a>) -> Self {
-        Self { operation: Operation::Gemm { permits_tf32: false }, b: Some(b), ..Self::copy(a, c) }
+        Self { operation: Operation::Gemm { permits: InputRounding::None }, b: Some(b), ..Self::copy(a, c) }
     }
 
     /// The operand in that `role`, if the problem has one.
@@ -250,7 +261,7 @@ impl<'a> Problem<'a> {
 
     /// Whether it is a product of `f32` inputs that may be rounded to TF32.
     pub fn permits_tf32(&self) -> bool {
-        self.operation == Operation::Gemm { permits_tf32: true } && self.types().a == ElementType::F32
+        self.operation == Operation::Gemm { permits: InputRounding::Tf32 } && self.types().a == ElementType::F32
     }
 
     /// The number of multiply-adds, counting one for each element of a GEAM. Saturates.

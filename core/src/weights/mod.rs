@@ -1,4 +1,4 @@
-//! A layer's n×k weights: the formats that checkpoints store them in, and the one that a GPU multiplies fastest.
+//! A layer's n×k weights: the formats that checkpoints store them in, and those that each device multiplies fastest.
 //!
 //! A format is a decoder. [`Source`] reads any weight of any checkpoint, and [`Tiles`] holds the same codes and scales
 //! in the order in which tensor cores take them. Both are plain functions that the host and the kernels compile.
@@ -21,6 +21,26 @@ use crate::types::Fused;
 pub enum StoredWeights {
     Source(Source),
     Tiles(Tiles),
+    Interleaved(Interleaved),
+}
+
+/// Weights in the order in which a CPU multiplies them: in panels of 64 rows, each with its codes and then its scales.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Interleaved {
+    /// The format that they came in.
+    pub format: Format,
+    /// The address of the first panel.
+    pub address: u64,
+    /// The rows of an entry, with those that fill its last panel.
+    pub entry_rows: u64,
+    /// Its columns.
+    pub cols: u64,
+    /// Those that share a scale.
+    pub run_len: u64,
+    /// The address of a `u32` for each place in a row of each entry, which is the column there. Zero if those are in order.
+    pub order: u64,
+    /// The least biased exponent of any weight but zero, if they are `bf16`.
+    pub least_exponent: u8,
 }
 
 impl StoredWeights {
@@ -29,12 +49,8 @@ impl StoredWeights {
         match self {
             Self::Source(source) => source.format,
             Self::Tiles(tiles) => tiles.source_format,
+            Self::Interleaved(weights) => weights.format,
         }
-    }
-
-    /// Their source's arrays, if they are in those.
-    pub fn source(&self) -> Option<&Source> {
-        if let Self::Source(source) = self { Some(source) } else { None }
     }
 
     /// Their tiles, if they are in those.

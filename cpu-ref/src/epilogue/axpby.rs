@@ -43,7 +43,9 @@ pub unsafe fn run(library: Library, mut args: AxpbyArgs) {
         return (0..rows).for_each(|row| terms[0].at(row, 0).copy_to(c.at(row, 0), cols * c.element.size() as usize));
     }
     let is_pure_pack = is_copy && !terms[0].conjugate && c.has_accumulator_rows() && !terms[0].has_contiguous_rows();
-    if is_pure_pack && (rows.min(cols) <= THIN || rows * cols <= SMALL) {
+    // Without a buffer in between, a transpose needs C in the caches, and its rows in different sets.
+    let suits_caches = !non_temporal && c.row_stride % 512 != 0;
+    if is_pure_pack && (rows.min(cols) <= THIN || rows * cols <= SMALL || suits_caches) {
         library.pack(terms[0], c, args.shape);
         return;
     }

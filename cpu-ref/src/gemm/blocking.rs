@@ -41,7 +41,11 @@ impl Blocking {
         // Rows a multiple of a way apart share a set of L1, and may leave B too few of its ways.
         let conflicts = a.row_stride % L1_WAY as isize == 0 && mr + 2 >= l1 / L1_WAY && m.min(n) >= 512;
         let packs_a = !a.has_accumulator_type()
-            || if a.has_contiguous_rows() { conflicts } else { a_pitch > NEAR_PITCH || n > 4 * nr };
+            || if a.has_contiguous_rows() {
+                conflicts
+            } else {
+                (a_pitch > NEAR_PITCH && k > 2 * STREAMS) || n > 4 * nr
+            };
         let packs_b = !b.has_contiguous_rows() || m > mr * if b_pitch <= NEAR_PITCH { 8 } else { 2 };
 
         // Deep blocks visit C less often, and wide ones A, which matters less once that is packed.

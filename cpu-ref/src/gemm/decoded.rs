@@ -1,4 +1,5 @@
-//! Products whose inputs are decoded to `f32` on their way: [`scaled`] 8-bit ones, and [`weights`].
+//! Products whose inputs are decoded to `f32` one by one: [`scaled`] 8-bit ones, and [`weights`], that cannot be
+//! [interleaved](super::interleaved).
 
 use std::fmt;
 
@@ -50,10 +51,10 @@ impl Plan {
                             scaled::accumulate(library, &task, scales, block.origin, acc);
                         }
                         (_, Some(StoredWeights::Source(source))) => {
-                            let first = first_row(source, inputs[1], entry) + col as u64;
+                            let first = first_row(source.cols, inputs[1], entry) + col as u64;
                             weights::accumulate(library, &task, source, first, acc);
                         }
-                        _ => unreachable!("8-bit inputs have scales, and the CPU's weights no tiles"),
+                        _ => unreachable!("8-bit inputs have scales, and other weights other plans"),
                     }
                     batch.epilogue(library, block, task.scalars, acc);
                 });

@@ -169,7 +169,8 @@ pub unsafe fn multiply_small(library: Library, product: &Product) -> Result<(), 
         method.run(library, product, None);
         Ok(())
     }
-    if Method::is_trivially_small(product) && small::packs(product) == [false; 2] {
+    if Method::is_trivially_small(product) && (small::packs(product) == [false; 2] || small::packs_just_tiny_b(product))
+    {
         small::run(library, product);
         return Ok(());
     }

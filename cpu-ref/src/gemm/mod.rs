@@ -8,6 +8,7 @@ mod blocking;
 mod claims;
 pub mod decoded;
 mod dot;
+pub mod interleaved;
 mod loops;
 mod macrokernel;
 mod method;
@@ -17,9 +18,11 @@ mod prefetch;
 mod scaled;
 mod small;
 mod stealing;
+mod tiny;
 mod weights;
 
 use std::fmt;
+use std::ops::Range;
 
 use oxgemm_core::problem::{Operand, Problem};
 
@@ -52,6 +55,8 @@ pub struct Plan {
     slice_depth: usize,
     /// Whether threads that have run out of tasks steal from the others.
     steals: bool,
+    /// Whether each entry has a lane of the vectors, in place of the `method`.
+    is_lanewise: bool,
     pub workers: usize,
     pub needs_heap: bool,
 }
@@ -70,8 +75,22 @@ impl Plan {
         if Product::is_small(product.lens.map(|len| len as u64)) {
             let grid = Grid { shape: [m, n], block: [m, n] };
             let workers = if entries == 1 { 1 } else { (threads.count_for(cycles) as u64).min(entries) as usize };
-            let needs_heap = method.needs_heap(&product, problem.is_fused());
-            return Self { transposes, method, grid, split_k: 1, slice_depth: k, steals: false, workers, needs_heap };
+            let is_regular =
+                problem.operands().all(|(_, it)| it.batch.stride().is_some()) && !problem.has_per_entry_scalars();
+            let is_lanewise =
+                entries > 1 && is_regular && !problem.is_fused() && tiny::suits(library, &product, entries);
+            let needs_heap = is_lanewise || method.needs_heap(&product, problem.is_fused());
+            return Self {
+                transposes,
+                method,
+                grid,
+                split_k: 1,
+                slice_depth: k,
+                steals: false,
+                is_lanewise,
+                workers,
+                needs_heap,
+            };
         }
         let workers = threads.count_for(cycles);
         let slice_depth = k.div_ceil(split_k(method, &product, entries)).next_multiple_of(64);
@@ -81,7 +100,7 @@ impl Plan {
         let grid = Grid { shape: [m, n], block };
         let steals = steals && outputs * grid.len() <= MAX_WAVES * workers as u64;
         let workers = (workers as u64).min(outputs * grid.len()) as usize;
-        Self { transposes, method, grid, split_k, slice_depth, steals, workers, needs_heap: true }
+        Self { transposes, method, grid, split_k, slice_depth, steals, is_lanewise: false, workers, needs_heap: true }
     }
 
     /// Has the workers `compute` each block of so many `outputs`: one matrix for each entry and slice of k.
@@ -100,11 +119,17 @@ impl Plan {
             return self.run_split_k(&batch, count, library, threads);
         }
         let (Batch { first, strides, .. }, is_fused) = (&batch, problem.is_fused());
-        let is_direct =
-            !is_fused && first.scalars.uses_x() && first.c.has_accumulator_rows() && small::packs(first) == [false; 2];
-        if let (Method::Small, Some(strides), true) = (self.method, strides, is_direct) {
-            let work = |range| small::run_batch(library, first, *strides, range);
-            return threads.parallel_for(self.workers, count, &work);
+        if let Some(strides) = strides.filter(|_| !is_fused && first.scalars.uses_x() && count > 1) {
+            let is_in_c = first.c.has_accumulator_rows() && Product::is_small(first.lens.map(|len| len as u64));
+            let run_batch: Option<unsafe fn(Library, &Product, [isize; 3], Range<u64>)> = match self.method {
+                _ if self.is_lanewise => Some(tiny::run_batch),
+                Method::Small if is_in_c && small::packs(first) == [false; 2] => Some(small::run_batch),
+                Method::Dot { .. } if is_in_c && dot::is_direct(first) => Some(dot::run_batch),
+                _ => None,
+            };
+            if let Some(run_batch) = run_batch {
+                return threads.parallel_for(self.workers, count, &|range| run_batch(library, first, strides, range));
+            }
         }
         self.for_blocks(threads, count, |block, stealing| {
             let (product, [row, col], [rows, cols]) = (batch.get(block.entry), block.origin, block.shape);
@@ -151,6 +176,9 @@ impl Plan {
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { method, grid: Grid { block: [rows, cols], .. }, .. } = self;
+        if self.is_lanewise {
+            return f.write_str("an entry in each lane");
+        }
         write!(f, "{method}, {rows}×{cols} blocks")?;
         if self.transposes {
             f.write_str(" of the transpose")?;

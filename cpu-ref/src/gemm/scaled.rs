@@ -15,6 +15,7 @@ use crate::runtime::workspace::{Workspace, padded};
 const SIZE: usize = size_of::<f32>();
 
 /// The scales of one entry of Aᵀ or of B, which have k down their rows.
+#[derive(Clone, Copy)]
 pub struct InputScales {
     matrix: Matrix,
     blocks: [Blocks; 2],
@@ -25,18 +26,19 @@ impl InputScales {
         Self { matrix: Matrix::entry(&operand, entry), blocks }
     }
 
-    /// Sets `scales` to those at that `k` of the columns from `first` on.
+    /// Calls `set` with each number under `count`, and the scale at that `k` of the column so far past the `first`.
     ///
     /// # Safety
     /// Those must exist, and be readable.
-    unsafe fn read(&self, k: usize, first: usize, scales: &mut [f32]) {
-        let ([along_k, across], mut filled) = (self.blocks, 0);
-        while filled < scales.len() {
-            let index = (first + filled) as u64;
-            let len = across.left_from(index).min((scales.len() - filled) as u64) as usize;
-            let scale = self.matrix.at(along_k.block_of(k as u64) as usize, across.block_of(index) as usize);
-            scales[filled..][..len].fill(scale.cast::<f32>().read());
-            filled += len;
+    #[inline]
+    pub unsafe fn for_each(&self, k: usize, first: usize, count: usize, mut set: impl FnMut(usize, f32)) {
+        let [along_k, across] = self.blocks;
+        let mut at = self.matrix.at(along_k.block_of(k as u64) as usize, across.block_of(first as u64) as usize);
+        let mut left = across.left_from(first as u64);
+        for number in 0..count {
+            set(number, at.cast::<f32>().read());
+            (at, left) =
+                if left > 1 { (at, left - 1) } else { (at.wrapping_offset(self.matrix.col_stride), across.len) };
         }
     }
 }
@@ -81,8 +83,8 @@ pub unsafe fn accumulate(
             with_quantized!(product.a.element, decode(product.a.skip(0, first), a, [m, run]));
             with_quantized!(product.b.element, decode(product.b.skip(first, 0), b, [run, n]));
             small::run(library, &Product { a, b, c: sums, lens: [m, n, run], scalars: UNSCALED });
-            scales[0].read(first, origin[0], &mut row_scales[..m]);
-            scales[1].read(first, origin[1], &mut col_scales[..n]);
+            scales[0].for_each(first, origin[0], m, |row, scale| row_scales[row] = scale);
+            scales[1].for_each(first, origin[1], n, |col, scale| col_scales[col] = scale);
             for (row, row_scale) in row_scales[..m].iter().enumerate() {
                 let [acc, sums] = [acc, sums].map(|it| std::slice::from_raw_parts_mut(it.at(row, 0).cast::<f32>(), n));
                 for ((acc, sum), col_scale) in acc.iter_mut().zip(sums).zip(&col_scales) {

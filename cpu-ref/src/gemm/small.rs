@@ -1,5 +1,6 @@
 //! Products that fit in the caches: one call of the macrokernel, after packing only what the microkernel cannot read.
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use super::macrokernel::Macrokernel;
@@ -9,10 +10,19 @@ use crate::product::Product;
 use crate::runtime::workspace::{Workspace, padded};
 use crate::simd::CACHE_LINE;
 
+/// The longest side of a B that is packed element by element.
+const TINY: usize = 7;
+
 /// Whether A and B are packed.
 #[inline(always)]
 pub fn packs(product: &Product) -> [bool; 2] {
     [!product.a.has_accumulator_type(), !product.b.has_contiguous_rows()]
+}
+
+/// Whether nothing is packed but perhaps a tiny B.
+#[inline(always)]
+pub fn packs_just_tiny_b(product: &Product) -> bool {
+    product.lens[1].max(product.lens[2]) <= TINY && product.a.has_accumulator_type()
 }
 
 /// The pitch and the bytes of packed A, and of packed B. An input that is not packed takes none.
@@ -70,6 +80,13 @@ unsafe fn in_place(kernels: &Kernels, tile: &MicroTile) {
 #[inline(never)]
 unsafe fn run_packed(library: Library, product: &Product) {
     let ([m, n, k], scalar) = (product.lens, product.c.element);
+    if packs_just_tiny_b(product) {
+        return match scalar.size() {
+            4 => run_tiny::<u32>(library, product),
+            8 => run_tiny::<[u32; 2]>(library, product),
+            _ => run_tiny::<[u64; 2]>(library, product),
+        };
+    }
     let [(a_pitch, a_bytes), (b_pitch, b_bytes)] = pack_layouts(product);
     Workspace::Panels.with_buffer(a_bytes + b_bytes, |buffer| {
         let mut product = *product;
@@ -81,4 +98,25 @@ unsafe fn run_packed(library: Library, product: &Product) {
         }
         in_place(library.of(product.b.element), &MicroTile::first(&product, 0));
     });
+}
+
+/// The same where just a tiny B is packed, which takes less than calling a kernel for it. `T` has an element's bits.
+///
+/// # Safety
+/// As for [`run`].
+#[inline(always)]
+unsafe fn run_tiny<T: Copy>(library: Library, product: &Product) {
+    #[repr(align(64))]
+    struct Aligned<T>([[MaybeUninit<T>; TINY + 1]; TINY]);
+    let ([_, n, k], Aligned(rows)) = (product.lens, &mut Aligned([[MaybeUninit::<T>::uninit(); TINY + 1]; TINY]));
+    for col in (0..TINY).take_while(|&col| col < n) {
+        (0..TINY)
+            .take_while(|&row| row < k)
+            .for_each(|row| _ = rows[row][col].write(product.b.at(row, col).cast::<T>().read()));
+    }
+    let b = Matrix {
+        conjugate: product.b.conjugate,
+        ..Matrix::rows_at(rows.as_mut_ptr().cast(), product.b.element, size_of_val(&rows[0]))
+    };
+    in_place(library.of(b.element), &MicroTile::first(&Product { b, ..*product }, 0));
 }

@@ -1,22 +1,25 @@
 //! The dot kernel: a few dot products at once, with vectors along k. It reads each element of B once, in place.
 
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 
 use oxgemm_core::Element;
 
 use super::scalar::sign;
-use crate::matrix::Matrix;
+use crate::matrix::{Matrix, chunks};
 use crate::simd::{Kernel, Vector, lane_bytes, lanes_of, prefetch};
 
-/// `acc += a·b`, for as many rows as the kernel has, and `cols` columns, which are at most [`max_cols`].
+/// `acc = a·b`, or `acc += a·b` if it `adds`, for as many rows as the kernel has, and `cols` columns. It takes [`max_cols`] at a time.
 ///
-/// The elements must be valid to use. `a` has contiguous rows of the accumulator type, and `b` contiguous columns.
+/// The elements must be valid to use. `a` has contiguous rows of the accumulator type, as has `acc`, and `b` contiguous columns.
+#[derive(Clone, Copy)]
 pub struct DotArgs {
     pub a: Matrix,
     pub b: Matrix,
     pub acc: Matrix,
     pub depth: usize,
     pub cols: usize,
+    pub adds: bool,
     /// The bytes from what is read of `b` to what is prefetched meanwhile.
     pub prefetch_offset: isize,
 }
@@ -41,20 +44,24 @@ pub struct Dot<T, const ROWS: usize>(PhantomData<T>);
 type Accumulators<V, const ROWS: usize> = [[[V; MAX_COLS]; 2]; ROWS];
 
 impl<T: Element, const ROWS: usize> Dot<T, ROWS> {
+    const fn cols<V: Vector, const IS_ALONE: bool>() -> usize {
+        if IS_ALONE { 1 } else { max_cols::<V>(ROWS * lanes_of::<T>()) }
+    }
+
     /// Adds the products of one vector along k, from lane `first` on. If `PARTIAL`, it has only `lanes`.
     #[inline(always)]
-    unsafe fn step<V: Vector, const PARTIAL: bool>(
+    unsafe fn step<V: Vector, const IS_ALONE: bool, const PARTIAL: bool>(
         args: &DotArgs,
         acc: &mut Accumulators<V, ROWS>,
         columns: &[*mut u8; MAX_COLS],
         [first, lanes]: [usize; 2],
     ) {
-        let (mut b, cols) = ([V::splat_pair(0.0, 0.0); MAX_COLS], const { max_cols::<V>(ROWS * lanes_of::<T>()) });
+        let (mut b, cols) = ([V::splat_pair(0.0, 0.0); MAX_COLS], const { Self::cols::<V, IS_ALONE>() });
         for j in 0..cols {
             let at = columns[j].add(first * lane_bytes::<T>());
             b[j] = if PARTIAL { V::load_partial::<T>(at, lanes) } else { V::load::<T>(at) };
             // With one row there is little to overlap, and the processor's own prefetching does better.
-            if ROWS > 1 {
+            if ROWS > 1 || IS_ALONE {
                 prefetch(at.wrapping_offset(args.prefetch_offset));
             }
         }
@@ -69,37 +76,63 @@ impl<T: Element, const ROWS: usize> Dot<T, ROWS> {
             }
         }
     }
+
+    /// Computes `count` columns from `col` on: as many as it takes at a time, or fewer, or one that `IS_ALONE`.
+    #[inline(always)]
+    unsafe fn columns<V: Vector, const IS_ALONE: bool>(args: &DotArgs, col: usize, count: usize) {
+        let mut acc = [[[V::splat_pair(0.0, 0.0); MAX_COLS]; 2]; ROWS];
+        // The last column stands in for those that are missing.
+        let columns = std::array::from_fn(|j| args.b.at(0, col + j.min(count - 1)));
+        let lanes = args.depth * lanes_of::<T>();
+        for vector in 0..lanes / V::LANES {
+            Self::step::<V, IS_ALONE, false>(args, &mut acc, &columns, [vector * V::LANES, V::LANES]);
+        }
+        if let rest @ 1.. = lanes % V::LANES {
+            Self::step::<V, IS_ALONE, true>(args, &mut acc, &columns, [lanes - rest, rest]);
+        }
+
+        let (a_sign, b_sign, to) = (sign(args.a.conjugate), sign(args.b.conjugate), args.acc.skip(0, col));
+        let cols = const { Self::cols::<V, IS_ALONE>() };
+        for i in 0..ROWS {
+            // The lanes of a row of C, which are reduced four at a time.
+            let mut parts = [V::splat_pair(0.0, 0.0); 2 * MAX_COLS];
+            for j in 0..cols {
+                if T::ELEMENT_TYPE.is_complex() {
+                    parts[2 * j] = acc[i][0][j].mul(V::splat_pair(1.0, -a_sign * b_sign));
+                    parts[2 * j + 1] = acc[i][1][j].mul(V::splat_pair(a_sign, b_sign));
+                } else {
+                    parts[j] = acc[i][0][j];
+                }
+            }
+            for four in 0..(cols * lanes_of::<T>()).div_ceil(4) {
+                let (first, mut sums) = (4 * four, MaybeUninit::<[f64; 4]>::uninit());
+                if first >= count * lanes_of::<T>() {
+                    break;
+                }
+                V::reduce_four(
+                    [parts[first], parts[first + 1], parts[first + 2], parts[first + 3]],
+                    sums.as_mut_ptr().cast(),
+                );
+                let (sums, to) =
+                    (sums.as_ptr().cast::<T::Scalar>(), to.at(i, first / lanes_of::<T>()).cast::<T::Scalar>());
+                for j in (0..4 / lanes_of::<T>()).filter(|j| first / lanes_of::<T>() + j < count) {
+                    to.add(j).write(if args.adds { to.add(j).read() + sums.add(j).read() } else { sums.add(j).read() });
+                }
+            }
+        }
+    }
 }
 
 impl<T: Element, const ROWS: usize> Kernel for Dot<T, ROWS> {
     type Args = DotArgs;
 
     #[inline(always)]
-    unsafe fn run<V: Vector>(args: &DotArgs) {
-        let mut acc = [[[V::splat_pair(0.0, 0.0); MAX_COLS]; 2]; ROWS];
-        // The last column stands in for those that are missing.
-        let columns = std::array::from_fn(|j| args.b.at(0, j.min(args.cols - 1)));
-        let lanes = args.depth * lanes_of::<T>();
-        for vector in 0..lanes / V::LANES {
-            Self::step::<V, false>(args, &mut acc, &columns, [vector * V::LANES, V::LANES]);
+    unsafe fn run<V: Vector>(&args: &DotArgs) {
+        if const { ROWS == 1 } && args.cols == 1 {
+            return Self::columns::<V, true>(&args, 0, 1);
         }
-        if let rest @ 1.. = lanes % V::LANES {
-            Self::step::<V, true>(args, &mut acc, &columns, [lanes - rest, rest]);
-        }
-
-        let (a_sign, b_sign, to) = (sign(args.a.conjugate), sign(args.b.conjugate), args.acc);
-        for j in 0..const { max_cols::<V>(ROWS * lanes_of::<T>()) } {
-            if j >= args.cols {
-                break;
-            }
-            for i in 0..ROWS {
-                if T::ELEMENT_TYPE.is_complex() {
-                    acc[i][0][j].mul(V::splat_pair(1.0, -a_sign * b_sign)).reduce_add_to(to.at(i, j));
-                    acc[i][1][j].mul(V::splat_pair(a_sign, b_sign)).reduce_add_to(to.at(i, j).add(lane_bytes::<T>()));
-                } else {
-                    acc[i][0][j].reduce_add_to(to.at(i, j));
-                }
-            }
+        for (col, count) in chunks(args.cols, const { Self::cols::<V, false>() }) {
+            Self::columns::<V, false>(&args, col, count);
         }
     }
 }

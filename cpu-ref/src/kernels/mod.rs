@@ -8,6 +8,8 @@
 
 mod axpby;
 mod dot;
+pub mod interleaved;
+mod lanewise;
 mod microkernel;
 mod pack_rows;
 mod pack_strided;
@@ -19,11 +21,12 @@ use oxgemm_core::{Element, ElementType, bf16, c32, c64, f16};
 
 pub use self::axpby::AxpbyArgs;
 pub use self::dot::DotArgs;
+pub use self::lanewise::LanewiseArgs;
 pub use self::microkernel::{MicroTile, Prefetches};
 pub use self::pack_rows::PackArgs;
 pub use self::post_ops::PostOpArgs;
 use crate::matrix::Matrix;
-use crate::simd::{InstructionSet, Vector, lanes_of};
+use crate::simd::{InstructionSet, Vector, Vectors, lanes_of};
 
 /// The most rows, and the most vectors across, of any tile.
 const MAX_MR: usize = 8;
@@ -43,6 +46,8 @@ pub struct Kernels {
     pub max_dot_rows: usize,
     /// The dot kernels, by their rows less one.
     pub dot: [DotKernel; MAX_MR],
+    /// Only real types have it.
+    pub lanewise: unsafe fn(&LanewiseArgs),
     pub pack_rows: unsafe fn(&PackArgs),
     pub pack_strided: unsafe fn(&PackArgs),
     pub axpby: unsafe fn(&AxpbyArgs),
@@ -106,6 +111,7 @@ impl Kernels {
             ],
             max_dot_rows,
             dot: by_rows!(dot()),
+            lanewise: if lanes_of::<T>() == 1 { V::run::<lanewise::Lanewise<T::Scalar>> } else { absent },
             pack_rows: V::run::<pack_rows::PackRows<T>>,
             pack_strided: Bits::run::<pack_strided::PackStrided<T>>,
             axpby: V::run::<axpby::AxpbyKernel<T>>,
@@ -155,13 +161,13 @@ impl Library {
                 &KERNELS
             }};
         }
-        let kernels = match set {
+        let kernels = match set.vectors() {
             #[cfg(target_arch = "x86_64")]
-            InstructionSet::Avx512 => kernels!(__m512, __m512d, 4),
+            Vectors::Avx512 => kernels!(__m512, __m512d, 4),
             #[cfg(target_arch = "x86_64")]
-            InstructionSet::Avx2 => kernels!(__m256, __m256d, 2),
+            Vectors::Avx2 => kernels!(__m256, __m256d, 2),
             #[cfg(target_arch = "aarch64")]
-            InstructionSet::Neon => kernels!(float32x4_t, float64x2_t, 4),
+            Vectors::Neon => kernels!(float32x4_t, float64x2_t, 4),
             _ => kernels!([f32; 4], [f64; 2], 2),
         };
         set.is_available().then_some(Self { set, kernels })
@@ -171,7 +177,13 @@ impl Library {
     pub fn best() -> Self {
         static BEST: OnceBox<Library> = OnceBox::new();
         *BEST.get_or_init(|| {
-            Box::new(InstructionSet::ALL.into_iter().find_map(Self::new).expect("plain Rust runs anywhere"))
+            Box::new(
+                InstructionSet::ALL
+                    .into_iter()
+                    .filter(|set| !set.is_slow())
+                    .find_map(Self::new)
+                    .expect("plain Rust runs anywhere"),
+            )
         })
     }
 

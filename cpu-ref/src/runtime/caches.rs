@@ -31,8 +31,7 @@ impl Caches {
 
 fn is_zen_4_or_later() -> bool {
     #[cfg(target_arch = "x86_64")]
-    return is_x86_feature_detected!("avx512f")
-        && raw_cpuid::CpuId::new().get_vendor_info().is_some_and(|vendor| vendor.as_str() == "AuthenticAMD");
+    return crate::simd::avx512::is_available() && crate::simd::avx512::is_amd();
     #[cfg(not(target_arch = "x86_64"))]
     false
 }

@@ -2,6 +2,7 @@
 
 pub mod caches;
 pub mod fork;
+mod helpers;
 pub mod pool;
 pub mod threads;
 pub mod workspace;

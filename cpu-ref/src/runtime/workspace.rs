@@ -21,12 +21,16 @@ const LARGE_FRAME_LINES: usize = 600;
 pub enum Workspace {
     /// The packed inputs of a product.
     Panels,
-    /// The accumulators of a block that cannot accumulate in C.
-    Accumulators,
     /// The partial results of split-K.
     SplitK,
+    /// The accumulators of a block that cannot accumulate in C.
+    Accumulators,
     /// The epilogue's packed terms.
     Terms,
+    /// Some interleaved panels, and their scales.
+    Interleaved,
+    /// The packed rows of A that multiply those, on every thread. It takes the place of the first two.
+    Rows,
 }
 
 thread_local! {
@@ -47,8 +51,8 @@ pub struct OutOfMemory {
 pub struct Reservation(Vec<Line>);
 
 impl Reservation {
-    /// The memory of all four workspaces, under 8 MB. The system backs only the pages that are used.
-    pub const BYTES: usize = Workspace::Terms.offset() + Workspace::Terms.max_bytes();
+    /// The memory of all workspaces, under 8 MB. The system backs only the pages that are used.
+    pub const BYTES: usize = Workspace::Interleaved.offset() + Workspace::Interleaved.max_bytes();
 
     /// This thread's, if one `is_needed`. It must not hold one already.
     #[inline]
@@ -82,16 +86,17 @@ impl Workspace {
 
     /// What plans may ask for.
     pub const fn max_bytes(self) -> usize {
-        [3 << 20, 2 << 20, 3 << 19, 1 << 20][self as usize]
+        [3 << 20, 3 << 19, 2 << 20, 1 << 20, 100 << 10, 9 << 19][self as usize]
     }
 
     /// Where it lies in a reservation.
     const fn offset(self) -> usize {
         let before = match self {
-            Self::Panels => return 0,
-            Self::Accumulators => Self::Panels,
-            Self::SplitK => Self::Accumulators,
-            Self::Terms => Self::SplitK,
+            Self::Panels | Self::Rows => return 0,
+            Self::SplitK => Self::Panels,
+            Self::Accumulators => Self::SplitK,
+            Self::Terms => Self::Accumulators,
+            Self::Interleaved => Self::Terms,
         };
         before.offset() + before.max_bytes()
     }

@@ -79,10 +79,9 @@ unsafe impl Vector for __m256 {
     }
 
     #[inline(always)]
-    unsafe fn reduce_add_to(self, at: *mut u8) {
-        let four = _mm_add_ps(_mm256_castps256_ps128(self), _mm256_extractf128_ps::<1>(self));
-        let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
-        *at.cast::<f32>() += _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)));
+    unsafe fn reduce_four([a, b, c, d]: [Self; 4], at: *mut u8) {
+        let halves = _mm256_hadd_ps(_mm256_hadd_ps(a, b), _mm256_hadd_ps(c, d));
+        _mm_storeu_ps(at.cast(), _mm_add_ps(_mm256_castps256_ps128(halves), _mm256_extractf128_ps::<1>(halves)));
     }
 
     #[inline(always)]
@@ -133,9 +132,11 @@ unsafe impl Vector for __m256d {
     }
 
     #[inline(always)]
-    unsafe fn reduce_add_to(self, at: *mut u8) {
-        let two = _mm_add_pd(_mm256_castpd256_pd128(self), _mm256_extractf128_pd::<1>(self));
-        *at.cast::<f64>() += _mm_cvtsd_f64(_mm_add_sd(two, _mm_unpackhi_pd(two, two)));
+    unsafe fn reduce_four([a, b, c, d]: [Self; 4], at: *mut u8) {
+        let (first, second) = (_mm256_hadd_pd(a, b), _mm256_hadd_pd(c, d));
+        let sums =
+            _mm256_add_pd(_mm256_blend_pd::<0b1100>(first, second), _mm256_permute2f128_pd::<0x21>(first, second));
+        _mm256_storeu_pd(at.cast(), sums);
     }
 
     #[inline(always)]

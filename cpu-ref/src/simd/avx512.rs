@@ -15,6 +15,11 @@ pub fn is_available() -> bool {
         && is_x86_feature_detected!("avx512vl")
 }
 
+/// Whether AMD made the processor, which if it has this set is a Zen 4 or later.
+pub fn is_amd() -> bool {
+    raw_cpuid::CpuId::new().get_vendor_info().is_some_and(|vendor| vendor.as_str() == "AuthenticAMD")
+}
+
 #[inline(always)]
 fn mask(lanes: usize) -> u16 {
     ((1u32 << lanes) - 1) as u16
@@ -41,6 +46,13 @@ unsafe fn round<T: Element>(values: __m512) -> __m256i {
     _mm512_cvtepi32_epi16(_mm512_srli_epi32::<16>(words))
 }
 
+/// The sums of each vector's two halves, which must be of type `Half`.
+#[inline(always)]
+unsafe fn add_halves<V: Vector, Half: Vector>(vectors: [V; 4]) -> [Half; 4] {
+    let [a, b, c, d] = std::mem::transmute_copy::<_, [[Half; 2]; 4]>(&vectors);
+    [a[0].add(a[1]), b[0].add(b[1]), c[0].add(c[1]), d[0].add(d[1])]
+}
+
 // SAFETY: the constants are true, and no method touches more than it names.
 unsafe impl Vector for __m512 {
     const LANES: usize = 16;
@@ -61,7 +73,7 @@ unsafe impl Vector for __m512 {
         fn mul(self, other: Self) -> Self = _mm512_mul_ps(self, other);
         fn plus_product(self, a: Self, b: Self) -> Self = _mm512_fmadd_ps(a, b, self);
         fn swap_pairs(self) -> Self = _mm512_permute_ps::<0b10_11_00_01>(self);
-        fn reduce_add_to(self, at: *mut u8) = *at.cast::<f32>() += _mm512_reduce_add_ps(self);
+        fn reduce_four(vectors: [Self; 4], at: *mut u8) = __m256::reduce_four(add_halves(vectors), at);
         fn transpose(from: Strided, to: Strided, counts: [usize; 2]) = __m256::transpose(from, to, counts);
     }
 
@@ -118,7 +130,7 @@ unsafe impl Vector for __m512d {
         fn mul(self, other: Self) -> Self = _mm512_mul_pd(self, other);
         fn plus_product(self, a: Self, b: Self) -> Self = _mm512_fmadd_pd(a, b, self);
         fn swap_pairs(self) -> Self = _mm512_permute_pd::<0x55>(self);
-        fn reduce_add_to(self, at: *mut u8) = *at.cast::<f64>() += _mm512_reduce_add_pd(self);
+        fn reduce_four(vectors: [Self; 4], at: *mut u8) = __m256d::reduce_four(add_halves(vectors), at);
         fn transpose(from: Strided, to: Strided, counts: [usize; 2]) = __m256d::transpose(from, to, counts);
         fn load<T>(at: *const u8) -> Self = _mm512_loadu_pd(at.cast());
         fn store<T>(self, at: *mut u8) = _mm512_storeu_pd(at.cast(), self);

@@ -6,6 +6,8 @@
 #![expect(clippy::missing_safety_doc, reason = "stated above")]
 
 #[cfg(target_arch = "x86_64")]
+pub mod amx;
+#[cfg(target_arch = "x86_64")]
 pub mod avx2;
 #[cfg(target_arch = "x86_64")]
 pub mod avx512;
@@ -13,55 +15,16 @@ mod hints;
 #[cfg(target_arch = "aarch64")]
 pub mod neon;
 pub mod plain;
+mod sets;
+mod words;
 
-use std::fmt;
 use std::mem::{MaybeUninit, zeroed};
 
 use oxgemm_core::Element;
 
 pub use self::hints::{CACHE_LINE, opaque, prefetch, prefetch_l2, stream_fence};
-
-/// The instruction sets that have kernels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum InstructionSet {
-    /// x86-64 with AVX-512 F, BW and VL.
-    Avx512,
-    /// x86-64 with AVX2, FMA and F16C.
-    Avx2,
-    /// 64-bit Arm.
-    Neon,
-    /// Whatever the compiler makes of plain Rust.
-    Plain,
-}
-
-impl InstructionSet {
-    /// Every set, the fastest first.
-    pub const ALL: [Self; 4] = [Self::Avx512, Self::Avx2, Self::Neon, Self::Plain];
-
-    /// Whether this processor has the set.
-    pub fn is_available(self) -> bool {
-        match self {
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx512 => avx512::is_available(),
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx2 => avx2::is_available(),
-            #[cfg(target_arch = "aarch64")]
-            Self::Neon => std::arch::is_aarch64_feature_detected!("neon"),
-            other => other == Self::Plain,
-        }
-    }
-}
-
-impl fmt::Display for InstructionSet {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Avx512 => "AVX-512",
-            Self::Avx2 => "AVX2",
-            Self::Neon => "NEON",
-            Self::Plain => "plain Rust",
-        })
-    }
-}
+pub use self::sets::{InstructionSet, Vectors};
+pub use self::words::{WordKernel, Words};
 
 /// Code that is written once, and compiled for each [`Vector`] by [`Vector::run`].
 pub trait Kernel {
@@ -129,8 +92,8 @@ pub unsafe trait Vector: Copy {
     /// Swaps each even lane with the next.
     unsafe fn swap_pairs(self) -> Self;
 
-    /// Adds the sum of the lanes to a number of their own type.
-    unsafe fn reduce_add_to(self, at: *mut u8);
+    /// Stores the sums of four vectors' lanes, in their own type.
+    unsafe fn reduce_four(vectors: [Self; 4], at: *mut u8);
 
     /// Transposes a square of lane-sized values, bit for bit. It reads the first `counts[0]` lines, with the last
     /// standing in for any more, and writes the first `counts[1]`, in order.
@@ -164,13 +127,19 @@ pub struct Strided {
 
 impl Strided {
     #[inline(always)]
-    pub fn new(first: *mut u8, pitch: isize) -> Self {
+    pub const fn new(first: *mut u8, pitch: isize) -> Self {
         Self { first, pitch }
     }
 
     #[inline(always)]
     pub fn nth(self, number: usize) -> *mut u8 {
         self.first.wrapping_offset(self.pitch.wrapping_mul(number as isize))
+    }
+
+    /// Those from that `number` on, each so many `bytes` further.
+    #[inline(always)]
+    pub fn skip(self, number: usize, bytes: usize) -> Self {
+        Self { first: self.nth(number).wrapping_add(bytes), ..self }
     }
 }
 

@@ -34,7 +34,8 @@ unsafe impl Vector for float32x4_t {
         fn mul(self, other: Self) -> Self = vmulq_f32(self, other);
         fn plus_product(self, a: Self, b: Self) -> Self = vfmaq_f32(self, a, b);
         fn swap_pairs(self) -> Self = vrev64q_f32(self);
-        fn reduce_add_to(self, at: *mut u8) = *at.cast::<f32>() += vaddvq_f32(self);
+        fn reduce_four(it: [Self; 4], at: *mut u8) =
+            vst1q_f32(at.cast(), vpaddq_f32(vpaddq_f32(it[0], it[1]), vpaddq_f32(it[2], it[3])));
     }
 
     // The intrinsics for `f16` would need a much newer Rust than the rest.
@@ -98,7 +99,8 @@ unsafe impl Vector for float64x2_t {
         fn mul(self, other: Self) -> Self = vmulq_f64(self, other);
         fn plus_product(self, a: Self, b: Self) -> Self = vfmaq_f64(self, a, b);
         fn swap_pairs(self) -> Self = vextq_f64::<1>(self, self);
-        fn reduce_add_to(self, at: *mut u8) = *at.cast::<f64>() += vaddvq_f64(self);
+        fn reduce_four(it: [Self; 4], at: *mut u8) =
+            at.cast::<[Self; 2]>().write_unaligned([vpaddq_f64(it[0], it[1]), vpaddq_f64(it[2], it[3])]);
         fn load<T>(at: *const u8) -> Self = vreinterpretq_f64_u8(vld1q_u8(at));
         fn store<T>(self, at: *mut u8) = vst1q_u8(at, vreinterpretq_u8_f64(self));
     }

@@ -37,8 +37,8 @@ unsafe impl<R: Scalar, const LANES: usize> Vector for [R; LANES] {
         fn mul(self, other: Self) -> Self = from_fn(|i| self[i] * other[i]);
         fn plus_product(self, a: Self, b: Self) -> Self = from_fn(|i| self[i] + a[i] * b[i]);
         fn swap_pairs(self) -> Self = from_fn(|i| self[i ^ 1]);
-        fn reduce_add_to(self, at: *mut u8) =
-            *at.cast() = self.into_iter().fold(*at.cast::<R>(), |sum, lane| sum + lane);
+        fn reduce_four(vectors: [Self; 4], at: *mut u8) =
+            at.cast::<[R; 4]>().write(from_fn(|i| vectors[i].into_iter().fold(R::default(), |sum, lane| sum + lane)));
     }
 
     #[inline(always)]

@@ -1,5 +1,7 @@
-//! Reads weights as a checkpoint stores them: into rows of `f32`, and into a GPU's tiles.
+//! Reads weights as a checkpoint stores them: into rows of `f32`, into the CPU's panels, and into a GPU's tiles.
 
+pub mod interleave;
+pub mod layout;
 pub mod rows;
 pub mod tiles;
 
@@ -7,9 +9,20 @@ use oxgemm_core::problem::Operand;
 use oxgemm_core::weights::{HostInstructions, Source};
 use oxgemm_core::with_format;
 
-/// The number in all of the `source`'s rows of the first of an entry of its `operand`.
-pub fn first_row(source: &Source, operand: &Operand<'_>, entry: u64) -> u64 {
-    operand.entry_address(entry % operand.batch.entries()) / source.cols
+/// The number in all the rows of some weights with so many `cols` of the first of an entry of their `operand`.
+pub fn first_row(cols: u64, operand: &Operand<'_>, entry: u64) -> u64 {
+    operand.entry_address(entry % operand.batch.entries()) / cols
+}
+
+/// The column at each place of a row, unless they are in order.
+#[derive(Clone, Copy)]
+pub struct Order<'a>(pub Option<&'a [u32]>);
+
+impl Order<'_> {
+    #[inline(always)]
+    pub fn col_at(self, place: u64) -> u64 {
+        self.0.map_or(place, |order| order[place as usize].into())
+    }
 }
 
 /// Sets `to` to the weights of a `row` from column `first` on, which must be a multiple of 32.

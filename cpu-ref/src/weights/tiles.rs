@@ -11,6 +11,7 @@ use oxgemm_core::weights::{
 };
 use oxgemm_core::with_format;
 
+use super::Order;
 use crate::runtime::threads::Threads;
 
 /// The bands of a task. AWQ and GPTQ keep neighbouring rows together, so this many fill their cache lines.
@@ -19,17 +20,6 @@ const LANES: usize = (TILE_ROWS * ROW_LANES) as usize;
 
 /// The codes of one row of a tile.
 type RowCodes = [u8; TILE_COLS as usize];
-
-/// The column at each place of a row of tiles, unless they are in order.
-#[derive(Clone, Copy)]
-struct Order<'a>(Option<&'a [u32]>);
-
-impl Order<'_> {
-    #[inline(always)]
-    fn col_at(self, place: u64) -> u64 {
-        self.0.map_or(place, |order| order[place as usize].into())
-    }
-}
 
 /// Encodes the tiles of a source whose format has the number `FORMAT`.
 ///

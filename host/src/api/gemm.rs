@@ -356,7 +356,7 @@ impl<'a, T: Element, O, S> Gemm<'a, T, O, S> {
         let (a, b, scales, c, settings) = &(self.a, self.b, self.scales, self.c.view, self.settings);
         let beta =
             self.beta.unwrap_or(if settings.addend.is_some() { ScalarSetting::ONE } else { ScalarSetting::ZERO });
-        let operation = Operation::Gemm { permits_tf32: self.precision == Precision::Tf32 };
+        let operation = Operation::Gemm { permits: self.precision.permits() };
         let request = settings.request(operation, [Some(a), Some(b)], c, [self.alpha, beta])?;
         let scales = [0, 1].map(|input| scales.as_ref().map(|both| &both[input]));
         let lists = &ListViews { is_on_host, ..self.lists };

@@ -1,7 +1,7 @@
 //! The settings that builders share.
 
 use oxgemm_core::epilogue::{Activation, Gate, PostOps, RngCounter};
-use oxgemm_core::problem::Operation;
+use oxgemm_core::problem::{InputRounding, Operation};
 
 use crate::error::{Error, require};
 use crate::lower::check::Request;
@@ -20,6 +20,23 @@ pub enum Precision {
     /// This only permits. It changes nothing for other types, on the CPU, on a GPU with no kernel for it, or where the
     /// full precision is quicker. A [`Plan`](crate::Plan) shows whether it is used.
     Tf32,
+    /// [`Gemm::linear`](crate::Gemm::linear) may round X to 8 bits, as llama.cpp does. Each block of 16 to 128 neighbours in a
+    /// row gets a scale of its own, so an element is off by at most 1/254 of its block's largest. A block with a NaN or an
+    /// infinity makes its row of C not finite.
+    ///
+    /// This only permits. It changes nothing for other products, for weights that are not integers, or on a GPU.
+    /// A [`Plan`](crate::Plan) shows whether it is used.
+    Int8,
+}
+
+impl Precision {
+    pub(crate) fn permits(self) -> InputRounding {
+        match self {
+            Self::Full => InputRounding::None,
+            Self::Tf32 => InputRounding::Tf32,
+            Self::Int8 => InputRounding::Int8,
+        }
+    }
 }
 
 /// How results are rounded to an `f16` or `bf16` C. Other types keep all the bits of their accumulators, and ignore it.

@@ -356,7 +356,13 @@ impl Shape {
             Operation::Geam => Problem { b: Some(b), beta: ScalarArg::ONE, ..Problem::copy(a, c) },
             Operation::Copy => Problem::copy(a, c),
             _ => Problem {
-                operation: problem::Operation::Gemm { permits_tf32: self.permits_tf32 },
+                operation: problem::Operation::Gemm {
+                    permits: if self.permits_tf32 {
+                        problem::InputRounding::Tf32
+                    } else {
+                        problem::InputRounding::None
+                    },
+                },
                 scales: [0, 1].map(|input| self.scales(input)),
                 weights,
                 beta: if self.operation == Operation::Update { ScalarArg::ONE } else { ScalarArg::ZERO },

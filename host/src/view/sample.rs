@@ -28,6 +28,16 @@ pub struct SampleArrays {
     pub g_idx: Option<Vec<i32>>,
 }
 
+impl SampleArrays {
+    /// The bytes of them all.
+    pub fn bytes(&self) -> usize {
+        let words =
+            self.qweight.len() + self.qzeros.len() + self.singles.len() + self.g_idx.as_ref().map_or(0, Vec::len);
+        let bytes = self.bytes.len() + self.exponents.len() + self.integers.len() + self.e4m3.len() + self.e5m2.len();
+        4 * words + 2 * (self.halves.len() + self.brains.len()) + bytes
+    }
+}
+
 /// Random weights, with their arrays.
 #[derive(Clone, Debug)]
 pub struct SampleWeights {

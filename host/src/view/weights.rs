@@ -67,6 +67,7 @@ impl<S> Weights<S> {
                 (it.arrays[0], own, it.pitch / u64::from(own.size()), rows)
             }
             (StoredWeights::Source(_), _) => (0, ElementType::Weight, cols, rows),
+            (StoredWeights::Interleaved(it), _) => (0, ElementType::Weight, cols, it.entry_rows),
             (StoredWeights::Tiles(it), _) => (0, ElementType::Weight, cols, it.entry_rows.value()),
         };
         let axis = |len: u64, stride: u64| Axis { len, stride: stride as i64 };

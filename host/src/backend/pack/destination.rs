@@ -43,6 +43,10 @@ impl AlignedBytes {
         &self.all[self.first..][..self.len]
     }
 
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.all[self.first..][..self.len]
+    }
+
     /// Its address, for reading until it is next borrowed.
     pub fn address(&self) -> u64 {
         (self.all.as_ptr().expose_provenance() + self.first) as u64
@@ -51,6 +55,6 @@ impl AlignedBytes {
 
 impl Destination for AlignedBytes {
     fn write(&mut self, offset: u64, len: u64, fill: impl FnOnce(&mut [u8]) -> Result<(), Error>) -> Result<(), Error> {
-        fill(&mut self.all[self.first + offset as usize..][..len as usize])
+        fill(&mut self.bytes_mut()[offset as usize..][..len as usize])
     }
 }

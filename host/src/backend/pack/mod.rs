@@ -1,8 +1,10 @@
 //! Copies a checkpoint's weights into memory of their own.
 //!
-//! The CPU keeps them as they are. So does a GPU where they have no [tiles](oxgemm_core::weights::Tiles).
+//! The CPU interleaves them, and a GPU makes [tiles](oxgemm_core::weights::Tiles). Where they cannot, they keep them as they are.
 
 pub mod destination;
+mod entries;
+mod interleaved;
 #[cfg(feature = "gpu")]
 pub mod tiles;
 
@@ -160,6 +162,14 @@ impl<'a> Checkpoint<'a> {
         self.parts.saturating_mul(self.part_bytes())
     }
 
+    /// Every part as it is, in host memory of its own.
+    pub fn copied(&self, cpu: &Cpu) -> Result<(AlignedBytes, Source), Error> {
+        let mut memory = AlignedBytes::zeroed(self.bytes())?;
+        self.copy(&mut memory, cpu)?;
+        let source = self.source_at(memory.address());
+        Ok((memory, source))
+    }
+
     /// Copies every part as it is.
     pub fn copy(&self, to: &mut impl Destination, cpu: &Cpu) -> Result<(), Error> {
         self.for_each_part(|number, part| {
@@ -214,14 +224,11 @@ impl Cpu {
     /// Too little memory is an error.
     pub fn pack(&self, weights: WeightsRef<'_>) -> Result<Weights, Error> {
         let checkpoint = Checkpoint::new(weights)?;
-        let mut memory = AlignedBytes::zeroed(checkpoint.bytes())?;
-        checkpoint.copy(&mut memory, self)?;
+        let (memory, stored) = match interleaved::pack(&checkpoint, self)? {
+            Some((memory, weights)) => (memory, StoredWeights::Interleaved(weights)),
+            None => checkpoint.copied(self).map(|(memory, source)| (memory, StoredWeights::Source(source)))?,
+        };
         let region = Region { address: memory.address(), len: memory.bytes().len(), stream: None };
-        Ok(Weights::new(
-            memory,
-            region,
-            StoredWeights::Source(checkpoint.source_at(region.address)),
-            checkpoint.extent(),
-        ))
+        Ok(Weights::new(memory, region, stored, checkpoint.extent()))
     }
 }

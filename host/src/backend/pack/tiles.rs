@@ -1,14 +1,11 @@
 //! Packs a checkpoint's weights into [`Tiles`], on the CPU and a piece at a time.
 
-use oxgemm_core::weights::{Source, TILE_COLS, TILE_ROWS, TileFormat, Tiles};
+use oxgemm_core::weights::{TILE_COLS, TILE_ROWS, TileFormat, Tiles};
 
-use super::destination::{AlignedBytes, Destination, PIECE_BYTES};
-use super::{Checkpoint, Part, copy_view};
+use super::Checkpoint;
+use super::destination::{Destination, PIECE_BYTES};
 use crate::backend::cpu::Cpu;
 use crate::error::Error;
-
-/// What tiles may take beyond 1.25 times their source.
-const SPARE_BYTES: u64 = 4096;
 
 /// How a checkpoint's tiles lie: the bands of each entry in turn, and then any lists of each entry's columns.
 pub struct Tiling<'c, 'a> {
@@ -19,37 +16,11 @@ pub struct Tiling<'c, 'a> {
     has_lists: bool,
 }
 
-/// The columns, sorted by the groups that a `g_idx` gives them. That is `None` if they are in order as they are.
-fn sorted_cols(list: &[u8]) -> Option<Vec<u32>> {
-    let group = |col: &u32| u32::from_le_bytes(list.as_chunks().0[*col as usize]);
-    let mut order = Vec::from_iter(0..(list.len() / 4) as u32);
-    let is_sorted = order.is_sorted_by_key(group);
-    order.sort_by_key(group);
-    (!is_sorted).then_some(order)
-}
-
-/// A power of two such that, once the columns are sorted, each group of a `g_idx` starts at a multiple of it.
-fn sorted_run_len(list: &[u8]) -> u64 {
-    let mut groups = Vec::from_iter(list.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)));
-    groups.sort_unstable();
-    let starts = (1..groups.len()).filter(|&place| groups[place - 1] != groups[place]);
-    1 << starts.fold(TILE_COLS as usize, |all, start| all | start).trailing_zeros()
-}
-
 impl<'c, 'a> Tiling<'c, 'a> {
     /// That of a `checkpoint`, unless its format has no tiles, or its rows are millions long.
     pub fn new(checkpoint: &'c Checkpoint<'a>) -> Result<Option<Self>, Error> {
-        let (source, [_, rows, cols]) = (checkpoint.source_at(1), checkpoint.extent());
-        let unlisted = Source { arrays: [0; 4], ..source }.run_len(TILE_COLS.into());
-        let (mut run_len, mut has_lists) = (if source.has_group_list() { TILE_COLS.into() } else { unlisted }, false);
-        if source.has_group_list() {
-            checkpoint.for_each_part(|_, part| {
-                let list = part.group_list();
-                run_len = run_len.min(if list.is_empty() { unlisted } else { sorted_run_len(list) });
-                has_lists |= sorted_cols(list).is_some();
-                Ok(())
-            })?;
-        }
+        let (source, [_, rows, cols]) = (checkpoint.geometry, checkpoint.extent());
+        let (run_len, has_lists) = checkpoint.runs(TILE_COLS.into())?;
         let Some(format) = TileFormat::of(source.format, run_len).filter(|_| rows * cols > 0) else {
             return Ok(None);
         };
@@ -59,8 +30,7 @@ impl<'c, 'a> Tiling<'c, 'a> {
 
     /// Whether padding leaves it as small as [`Weights`](crate::Weights) promise.
     pub fn is_compact(&self) -> bool {
-        let source_bytes = self.checkpoint.bytes();
-        self.bytes() <= source_bytes + source_bytes / 4 + SPARE_BYTES
+        self.checkpoint.is_compact_in(self.bytes())
     }
 
     /// The offset of an entry's list.
@@ -74,57 +44,23 @@ impl<'c, 'a> Tiling<'c, 'a> {
         self.list_offset(self.checkpoint.extent()[0])
     }
 
-    /// A `part` where it lies. Scales are copied, and so are values that are not in rows: those `copies` hold them.
-    fn source_of(&self, part: Part<'_>, copies: &mut Vec<AlignedBytes>, cpu: &Cpu) -> Result<Source, Error> {
-        let mut source = Source { arrays: [0; 4], ..self.checkpoint.source_at(0) };
-        let views = match part {
-            Part::Views(views) => views,
-            Part::Arrays(arrays) => {
-                let address =
-                    |array: &[u8]| if array.is_empty() { 0 } else { array.as_ptr().expose_provenance() as u64 };
-                return Ok(Source { arrays: arrays.map(address), ..source });
-            }
-        };
-        for (i, view) in views.into_iter().flatten().enumerate() {
-            if i == 0 && view.cols.is_contiguous() && view.rows.stride >= 0 {
-                (source.arrays[0], source.pitch) = (view.address, view.rows.stride as u64);
-                continue;
-            }
-            let mut copy = AlignedBytes::zeroed(self.checkpoint.lens[i])?;
-            copy_view(&view, view.cols.len * u64::from(view.element.size()), 0, &mut copy, cpu)?;
-            source.arrays[i] = copy.address();
-            copies.push(copy);
-        }
-        Ok(source)
-    }
-
     /// Writes the tiles, and describes them as they will lie at `address`.
     pub fn pack(&self, to: &mut impl Destination, address: u64, cpu: &Cpu) -> Result<Tiles, Error> {
-        let (checkpoint, band_bytes, mut format) = (self.checkpoint, self.tiles.band_bytes, self.tiles.format);
-        let [entries, rows, cols] = checkpoint.extent();
-        let (splits, piece_bands) = (entries / checkpoint.parts.max(1), PIECE_BYTES / band_bytes);
-        checkpoint.for_each_part(|number, part| {
-            let mut copies = Vec::new();
-            let source = self.source_of(part, &mut copies, cpu)?;
-            let order = sorted_cols(part.group_list());
-            let col_at = |place: u32| order.as_ref().map_or(place, |order| order[place as usize]);
-            let list =
-                self.has_lists.then(|| Vec::from_iter((0..cols as u32).flat_map(|place| col_at(place).to_le_bytes())));
-            for (split, entry) in (0..splits).zip(number * splits..) {
-                for first in (0..self.bands).step_by(piece_bands as usize) {
-                    let rows = split * rows + first * u64::from(TILE_ROWS)..(split + 1) * rows;
-                    let len = piece_bands.min(self.bands - first) * band_bytes;
-                    to.write((entry * self.bands + first) * band_bytes, len, |piece| {
-                        // SAFETY: the source's arrays are borrowed or copied, and any list in them was checked.
-                        format.is_folded &= unsafe {
-                            oxgemm_cpu::pack_bands(cpu.threads(), &source, rows, order.as_deref(), format, piece)
-                        };
-                        Ok(())
-                    })?;
-                }
-                list.iter().try_for_each(|list| to.copy(self.list_offset(entry), list))?;
+        let (band_bytes, mut format) = (self.tiles.band_bytes, self.tiles.format);
+        let piece_bands = PIECE_BYTES / band_bytes;
+        self.checkpoint.for_each_entry(cpu, |entry| {
+            for first in (0..self.bands).step_by(piece_bands as usize) {
+                let rows = entry.rows.start + first * u64::from(TILE_ROWS)..entry.rows.end;
+                let len = piece_bands.min(self.bands - first) * band_bytes;
+                to.write((entry.number * self.bands + first) * band_bytes, len, |piece| {
+                    // SAFETY: the entry has those rows, and any list in its arrays was checked.
+                    format.is_folded &= unsafe {
+                        oxgemm_cpu::pack_bands(cpu.threads(), entry.source, rows, entry.order, format, piece)
+                    };
+                    Ok(())
+                })?;
             }
-            Ok(())
+            if self.has_lists { to.copy(self.list_offset(entry.number), &entry.list()) } else { Ok(()) }
         })?;
         Ok(Tiles {
             address,
@@ -135,19 +71,13 @@ impl<'c, 'a> Tiling<'c, 'a> {
     }
 }
 
-impl<'a> Part<'a> {
-    /// The bytes of its `g_idx`, if it has one.
-    fn group_list(&self) -> &'a [u8] {
-        if let Self::Arrays([.., list]) = self { list } else { &[] }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use oxgemm_core::ElementType::{Bf16, F16};
     use oxgemm_core::epilogue::RngCounter;
     use oxgemm_core::weights::{Format, Fragment, HostInstructions, Instructions, ROW_LANES, SLICES, fragment_col};
 
+    use super::super::destination::AlignedBytes;
     use super::*;
     use crate::view::sample::SampleWeights;
     use crate::{Layout, MatMut, MatRef, f16};

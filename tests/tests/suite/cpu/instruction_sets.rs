@@ -6,11 +6,11 @@ use oxgemm_cpu::InstructionSet;
 use oxgemm_tests::strategies::{Inputs, Space};
 use oxgemm_tests::{Case, Data, Pitch, Placement, Target, check, check_all};
 
-use super::{Operands, with_every_set};
+use super::{Operands, with_every_set, with_every_width};
 
 /// Runs the cases of `space` on each set, and fails unless each of `wanted` is in some plan.
 fn force(space: Space, cases: u32, wanted: &[&str]) {
-    for (set, cpu) in with_every_set(&Cpu::new()) {
+    for (set, cpu) in with_every_width(&Cpu::new()) {
         let plans = check_all(Space { degenerate: false, ..space.clone() }.cases(), cases, &Target::host(cpu));
         assert!(plans.iter().all(|plan| plan.contains(&set.to_string()) || plan == "nothing to do"));
         // Fewer cases were asked for than it takes to reach them all.
@@ -65,7 +65,7 @@ fn fused_epilogues() {
     let skinny = Space { most: [400, 20, 200], least_depth: 100, inputs_are: Inputs::InLines, ..Space::gemm() };
     let spaces =
         [(Space { most: [200, 300, 50], ..Space::gemm() }, 200), (deep, 30), (skinny, 50), (Space::geam(), 100)];
-    for (_, cpu) in with_every_set(&Cpu::new()) {
+    for (_, cpu) in with_every_width(&Cpu::new()) {
         for (space, cases) in spaces.clone() {
             check_all(space.fused_cases(), cases, &Target::host(cpu.clone()));
         }
@@ -92,7 +92,7 @@ fn products_of_several_blocks_each_way() {
         (F16, [700, 900, 30], [dense, transposed, dense]),
         (Bf16, [70, 700, 900], [transposed, dense, transposed]),
     ];
-    for (_, cpu) in with_every_set(&Cpu::with_threads(1)) {
+    for (_, cpu) in with_every_width(&Cpu::with_threads(1)) {
         let target = Target::host(cpu);
         for (element, lens, placements) in cases {
             let case = Case { placements, alpha: c64::new(2.0, -1.0), beta: 0.5.into(), ..Case::gemm(element, lens) };
@@ -133,7 +133,7 @@ fn sixteen_bit_conversions_are_those_of_the_half_crate() {
             }
         }};
     }
-    for (_, cpu) in with_every_set(&Cpu::with_threads(1)) {
+    for (_, cpu) in with_every_width(&Cpu::with_threads(1)) {
         check_type!(f16, &cpu);
         check_type!(bf16, &cpu);
     }
@@ -152,7 +152,7 @@ fn the_shortcut_for_small_products_gives_the_bits_of_their_plans() {
             }
         }
     }
-    for (_, cpu) in with_every_set(&Cpu::new()) {
+    for (_, cpu) in with_every_width(&Cpu::new()) {
         compare::<bf16>(&cpu);
         compare::<f32>(&cpu);
         compare::<c32>(&cpu);
@@ -165,7 +165,7 @@ fn non_temporal_stores_at_any_alignment() {
     let ([rows, cols], pitch, alpha) = ([4201, 1001], 1005, c32::new(2.0, -1.0));
     let a: Vec<c32> = (0..rows * cols).map(|i| c32::new((i % 4093) as f32, 1.0)).collect();
     // From an odd start, no element begins a line.
-    for ((set, cpu), start) in with_every_set(&Cpu::new()).flat_map(|each| [(each.clone(), 0), (each, 1)]) {
+    for ((set, cpu), start) in with_every_width(&Cpu::new()).flat_map(|each| [(each.clone(), 0), (each, 1)]) {
         let mut parts = vec![0.0f32; start + 2 * rows * pitch];
         // SAFETY: a `c32` is two `f32`s, with their alignment.
         let (_, c, _) = unsafe { parts[start..].align_to_mut::<c32>() };

@@ -3,6 +3,7 @@
 #[cfg(unix)]
 mod fork;
 mod instruction_sets;
+mod interleaved;
 mod memory;
 mod threads;
 
@@ -14,6 +15,11 @@ use oxgemm_tests::from_c64;
 /// `cpu` with each instruction set that the processor has.
 fn with_every_set(cpu: &Cpu) -> impl Iterator<Item = (InstructionSet, Cpu)> {
     InstructionSet::ALL.into_iter().filter_map(|set| Some((set, force_instruction_set(cpu.clone(), set)?)))
+}
+
+/// The same without the sets that only extend another, for types that gain nothing from those.
+fn with_every_width(cpu: &Cpu) -> impl Iterator<Item = (InstructionSet, Cpu)> {
+    with_every_set(cpu).filter(|(set, _)| !set.has_byte_dots())
 }
 
 /// Dense operands of a batch of products, with full mantissas.

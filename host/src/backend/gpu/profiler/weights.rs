@@ -8,7 +8,6 @@ use crate::backend::pack::destination::AlignedBytes;
 use crate::backend::pack::tiles::Tiling;
 use crate::error::{Error, error};
 use crate::view::sample::SampleWeights;
-use crate::view::weights::Weights;
 
 /// The bands after which they repeat: a prime, which lines up with no tile.
 pub const PERIOD_BANDS: u64 = 13;
@@ -36,10 +35,9 @@ impl WeightPeriod {
 
     /// A `row` of the repeated weights.
     pub fn row(&self, row: u64) -> Result<Vec<f32>, Error> {
-        let weights: Weights = Cpu::new().pack(self.0.as_ref()?)?;
-        let source = weights.stored.source().expect("the CPU keeps weights as they are");
+        let (_memory, source) = Checkpoint::new(self.0.as_ref()?)?.copied(&Cpu::new())?;
         let row = source.row(source.format, row % PERIOD_ROWS);
-        // SAFETY: the row and its columns exist, in memory that `weights` owns.
+        // SAFETY: the row and its columns exist, in `_memory`.
         let weight = |col| unsafe {
             row.weight::<HostInstructions>(col, &row.scaling::<HostInstructions>(col, source.block_of(col)))
         };

@@ -31,6 +31,7 @@ impl WeightCost {
                 let instructions = codes + f64::from(format.shape().scale_words) / 6.0 + f64::from(!format.is_folded);
                 Self { bytes: f64::from(format.shape().bytes()) / f64::from(TILE_ROWS * TILE_COLS), instructions }
             }
+            StoredWeights::Interleaved(_) => unreachable!("a GPU refuses the CPU's weights"),
             StoredWeights::Source(source) => {
                 let bytes = source.part_bytes as f64 / (source.rows.value() * source.cols) as f64;
                 Self {
