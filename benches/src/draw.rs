@@ -47,7 +47,7 @@ const MIXTURES: [(&str, [u64; 4]); 8] = [
 type Attempt = fn(&mut Draw) -> Option<String>;
 
 /// The classes that can be drawn.
-const CLASSES: [(&str, Attempt); 23] = [
+const CLASSES: [(&str, Attempt); 27] = [
     ("llm", Draw::llm),
     ("layers", |draw| draw.layers(8192)),
     ("wild", Draw::wild),
@@ -71,6 +71,10 @@ const CLASSES: [(&str, Attempt); 23] = [
     ("grouped", |draw| draw.experts(&["bf16", "bf16", "bf16", "e4m3"], 8192)),
     ("grouped-w4", |draw| draw.experts(&["mxfp4", "q4_k"], 64)),
     ("gated", Draw::gated),
+    ("cpu-wild", Draw::cpu_wild),
+    ("cpu-bf16", |draw| draw.cpu_layer(&["bf16"], "", 8)),
+    ("cpu-int8", |draw| draw.cpu_layer(&["i8"], "scaled-row", 8)),
+    ("cpu-weights", |draw| draw.cpu_layer(&["f32*q4_k", "f32*q4_k", "f32*q4_0", "f32*q6_k", "f32*q8_0"], "linear", 1)),
 ];
 
 /// The first `count` shapes that `seed` gives of that `class`.
@@ -194,6 +198,26 @@ impl Draw {
         let sizes = self.sizes([range.clone(), range.clone(), range], &multiples);
         let work = entries * sizes.iter().product::<u64>();
         (1_000_000..=100_000_000_000).contains(&work).then(|| self.in_any_layout(&TYPES, entries, sizes))
+    }
+
+    /// Any type and layout, with up to so much work that a core takes some tens of milliseconds.
+    fn cpu_wild(&mut self) -> Option<String> {
+        let (entries, range) = match self.one_of(&[false, false, true]) {
+            true => (self.size(8..=20_000, 1), 1..=128),
+            false => (1, 1..=4000),
+        };
+        let sizes @ [m, n, k] = self.sizes([range.clone(), range.clone(), range], &[1, 1, 8]);
+        let is_modest =
+            (1000..=1_000_000_000).contains(&(entries * m * n * k)) && entries * (m * k + k * n + m * n) <= 1 << 24;
+        is_modest.then(|| self.in_any_layout(&["f16", "bf16", "f32", "f32", "f64", "c32", "c64"], entries, sizes))
+    }
+
+    /// A public model's layer with one of these `types` and that `operation`, for up to 512 tokens.
+    fn cpu_layer(&mut self, types: &[&str], operation: &str, least_tokens: u64) -> Option<String> {
+        let (_, [width, queries, keys, inner]) = self.one_of(&MODELS);
+        let [n, k] = self.one_of(&[[queries + 2 * keys, width], [width, queries], [inner, width], [width, inner]]);
+        let (name, m) = (self.one_of(types), self.size(least_tokens..=512, 1));
+        (k % 256 == 0 && n * k <= 1 << 26 && m * n * k <= 1 << 33).then(|| format!("{name} nt {m}x{n}x{k} {operation}"))
     }
 
     fn update(&mut self) -> Option<String> {

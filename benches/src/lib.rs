@@ -8,8 +8,10 @@ pub mod draw;
 #[cfg(feature = "gpu")]
 pub mod gpu;
 pub mod plot;
+mod python;
 pub mod shapes;
 pub mod table;
+mod weights;
 pub mod workload;
 
 /// The middle one of `samples`, which must not be empty.

@@ -126,6 +126,7 @@ mod tests {
                 peer: Some(("cuBLAS", 3e-6 + operations / 2e14)),
                 streaming: None,
                 peak: None,
+                errors: Vec::new(),
                 overrides: vec![],
             }
         };

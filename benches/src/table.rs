@@ -20,6 +20,8 @@ pub struct Row {
     pub peak: Option<f64>,
     /// Ours with other plans forced.
     pub overrides: Vec<f64>,
+    /// For weights on a CPU: our error with `Precision::Int8`, that without, and any peer's.
+    pub errors: Vec<f64>,
 }
 
 impl Row {
@@ -92,17 +94,26 @@ pub fn render(rows: &[Row], overrides: &[String]) -> String {
 /// The table of a class on the CPU, where times run from nanoseconds up, and peers differ from row to row.
 fn cpu_rows(class: &[Row]) -> String {
     let figure = |value: f64| format!("{value:.*}", decimals(value) + usize::from(value < 0.1));
-    let mut text = "| shape | µs | GFLOP/s | of peak | GB/s | fastest peer | its µs | ratio |\n".to_owned();
-    text += "|---|--:|--:|--:|--:|---|--:|--:|\n";
-    for &Row { ref shape, operations, bytes, ours, peer, peak, .. } in class {
+    let has_weights = class.iter().all(|row| !row.errors.is_empty());
+    let (more, rules) = if has_weights { (" exact µs | error | exact error | peer's error |", 4) } else { ("", 0) };
+    let mut text = format!("| shape | µs | GFLOP/s | of peak | GB/s | fastest peer | its µs | ratio |{more}\n");
+    text += &format!("|---|--:|--:|--:|--:|---|--:|--:|{}\n", "--:|".repeat(rules));
+    for &Row { ref shape, operations, bytes, ours, peer, peak, ref overrides, ref errors, .. } in class {
+        let errors = (0..3).map(|i| errors.get(i).map_or("–".into(), |error| format!("{error:.1e}")));
+        let more = overrides.iter().map(|time| figure(time * 1e6)).chain(errors).take(rules);
+        let more: String = more.map(|cell| format!(" {cell} |")).collect();
         let rate = peak.filter(|_| operations > 0.0).map_or("– | –".into(), |peak| {
             format!("{} | {:.0}%", figure(operations / ours / 1e9), 100.0 * operations / ours / peak)
         });
         let versus = peer.map_or("– | – | –".into(), |(name, time)| {
             format!("{name} | {} | {:.2}", figure(time * 1e6), time / ours)
         });
-        let _ =
-            writeln!(text, "| {shape} | {} | {rate} | {} | {versus} |", figure(ours * 1e6), figure(bytes / ours / 1e9));
+        let _ = writeln!(
+            text,
+            "| {shape} | {} | {rate} | {} | {versus} |{more}",
+            figure(ours * 1e6),
+            figure(bytes / ours / 1e9)
+        );
     }
     text + "\n"
 }
@@ -129,6 +140,7 @@ mod tests {
             streaming: None,
             peak: None,
             overrides: vec![],
+            errors: vec![],
         };
         let row = |time: Option<f64>| Row { peer: time.map(|time| ("cuBLAS", time)), ..plain.clone() };
         let sum = render(

@@ -30,7 +30,8 @@ struct Options {
     #[arg(long, value_delimiter = ',')]
     types: Vec<String>,
     /// Draws so many fresh shapes of each class: llm, layers, wild, update, narrow, deep, speech, random, round, any,
-    /// square, fp8, fp8-decode, int8, scaled, decode, w4-decode, w8-decode, w-prefill, linear, grouped, grouped-w4 or gated
+    /// square, fp8, fp8-decode, int8, scaled, decode, w4-decode, w8-decode, w-prefill, linear, grouped, grouped-w4, gated,
+    /// cpu-wild, cpu-bf16, cpu-int8 or cpu-weights
     #[arg(long, value_name = "COUNT", requires = "classes", conflicts_with = "shapes")]
     draw: Option<usize>,
     /// Gives another draw
@@ -54,7 +55,8 @@ struct Options {
     /// C's type [default: the inputs']
     #[arg(long, value_parser = element_type)]
     output: Option<ElementType>,
-    /// Times PyTorch too, through `python3`, and takes the faster peer. It is the only peer for 8-bit inputs
+    /// Times PyTorch too, through `python3`, and takes the faster peer. It is the only peer for 8-bit inputs, and on the CPU brings MKL,
+    /// oneDNN and NumPy
     #[arg(long)]
     torch: bool,
     /// Also shows the ratio with a plan forced, as [KERNEL][:CLUSTER[:PARTS[:swapped]]], such as hopper_128x192:1x1x2:4. Routed
@@ -64,12 +66,6 @@ struct Options {
     /// Plans and loads our kernels as this GPU would: t4, a100, rtx4090, h100, h200, b200 or rtx5090
     #[arg(long)]
     like: Option<String>,
-    /// The threads of every candidate on the CPU [default: one for each core]
-    #[arg(long, value_parser = clap::value_parser!(u16).range(1..=1024))]
-    threads: Option<u16>,
-    /// OpenBLAS's shared library [default: libopenblas.so.0, if the system finds it]
-    #[arg(long)]
-    openblas: Option<PathBuf>,
     /// Writes the chosen shapes to this CSV file, which oxgemm-tune reads, and times nothing
     #[arg(long)]
     list: Option<PathBuf>,
@@ -82,6 +78,8 @@ struct Options {
     /// Times `Gpu::pack` on 14336×4096 weights in each format, in place of any class
     #[arg(long, conflicts_with_all = ["classes", "quantize"])]
     pack: bool,
+    #[command(flatten)]
+    cpu: oxgemm_benches::cpu::Settings,
 }
 
 impl Options {
@@ -90,13 +88,10 @@ impl Options {
         let input = shape.input();
         let output = self.output.unwrap_or(shape.output());
         ensure!(input.may_give(output), "{input} inputs cannot give {output}");
-        let is_plain = self.beta == 0.0 && !self.fused && !shape.is_for_cpu();
-        ensure!(is_plain || !input.is_quantized(), "8-bit products are timed on the GPU, with no beta or fused step");
+        let is_plain = self.beta == 0.0 && !self.fused;
+        ensure!(is_plain || !input.is_quantized(), "8-bit products are timed with no beta or fused step");
         let is_linear = is_plain && !self.errors && output == input;
-        ensure!(
-            is_linear || shape.format().is_none(),
-            "weights are timed on the GPU, with a C like X and no other option"
-        );
+        ensure!(is_linear || shape.format().is_none(), "weights are timed with a C like X and no other option");
         ensure!(
             shape.routing.is_none() || (self.beta == 0.0 && !self.fused && !self.errors && self.output.is_none()),
             "routed products are timed with no other option"
@@ -174,6 +169,12 @@ impl Devices {
             if shape.routing.is_some() {
                 return oxgemm_benches::cpu::measure_grouped(bench, shape, rounds);
             }
+            if shape.format().is_some() {
+                return oxgemm_benches::cpu::measure_linear(bench, shape, rounds);
+            }
+            if input.is_quantized() {
+                return oxgemm_benches::cpu::measure_scaled(bench, shape, rounds);
+            }
             return with_types!(input, output, oxgemm_benches::cpu::measure(bench, shape, beta, rounds));
         }
         #[cfg(not(feature = "gpu"))]
@@ -224,9 +225,8 @@ fn main() -> Result<()> {
 
     let (mut devices, mut rows) = (Devices::default(), Vec::new());
     if shapes.iter().any(BenchShape::is_for_cpu) {
-        let threads = options.threads.map(usize::from);
         // SAFETY: this is still the only thread.
-        devices.cpu = Some(unsafe { oxgemm_benches::cpu::Bench::new(threads, options.openblas.as_deref()) }?);
+        devices.cpu = Some(unsafe { oxgemm_benches::cpu::Bench::new(&options.cpu, options.torch) }?);
     }
     let (start_line, end_line) = if stderr().is_terminal() { ("\r\x1b[K", "") } else { ("", "\n") };
     let outcome: Result<()> = shapes.iter().try_for_each(|shape| {

@@ -38,7 +38,7 @@ pub fn measure_grouped(bench: &Bench, shape: &BenchShape, rounds: usize) -> Resu
     ensure!(ours == theirs, "the grouped product differs from the loop's");
     let candidates = vec![
         Candidate::checked("a loop", |calls| (0..calls).try_for_each(|_| looped(&mut theirs)))?,
-        Candidate::checked("oxgemm", |calls| Ok((0..calls).try_for_each(|_| grouped(&mut ours))?))?,
+        Candidate::checked(Candidate::OURS, |calls| Ok((0..calls).try_for_each(|_| grouped(&mut ours))?))?,
     ];
     let (operations, bytes) = (2.0 * (m * n * k) as f64, (4 * (m * k + filled_groups(&ends) * n * k + m * n)) as f64);
     Ok(Row { operations, bytes, ..take_turns(bench, shape, candidates, rounds)? })

@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use oxgemm_cpu::{InstructionSet, Library};
+use oxgemm_cpu::{Library, Vectors};
 
 const STEPS: usize = 200_000;
 
@@ -51,13 +51,13 @@ pub fn single_precision(threads: usize) -> f64 {
         let start = Instant::now();
         // SAFETY: the processor has its best set.
         let operations = unsafe {
-            match Library::best().set() {
+            match Library::best().set().vectors() {
                 #[cfg(target_arch = "x86_64")]
-                InstructionSet::Avx512 => avx512(),
+                Vectors::Avx512 => avx512(),
                 #[cfg(target_arch = "x86_64")]
-                InstructionSet::Avx2 => avx2(),
+                Vectors::Avx2 => avx2(),
                 #[cfg(target_arch = "aarch64")]
-                InstructionSet::Neon => neon(),
+                Vectors::Neon => neon(),
                 _ => 0,
             }
         };

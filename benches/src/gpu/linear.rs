@@ -4,8 +4,7 @@ use std::fmt::Write;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use oxgemm::oxgemm_internal::SampleWeights;
-use oxgemm::{Cpu, Gemm, Gpu, Layout, MatMut, MatRef, OutputOf, bf16, f16};
+use oxgemm::{Gemm, Gpu, Layout, MatMut, MatRef, OutputOf, bf16, f16};
 use oxgemm_core::ElementType;
 use oxgemm_core::weights::Format;
 
@@ -13,30 +12,8 @@ use super::{Bench, Sets, parse_overrides, replay_in_turn};
 use crate::median;
 use crate::shapes::{BenchShape, product};
 use crate::table::Row;
-use crate::workload::{Workload, exact};
-
-/// The rows and the columns of C that are checked.
-const SAMPLES: usize = 14;
-
-pub fn sample(format: Format, [n, k]: [usize; 2]) -> Result<SampleWeights> {
-    Ok(SampleWeights::new(format, [n, k], [128, format.usual_group(k as u64) as usize], false, 2)?)
-}
-
-/// So many places, spread over a `len`.
-pub fn spread(len: usize) -> [usize; SAMPLES] {
-    std::array::from_fn(|sample| (len - 1) * sample / (SAMPLES - 1))
-}
-
-/// The true values of the checked elements of C, for this `x`, each with its place.
-fn expected<T: OutputOf<f32>>(x: &[T], sample: &SampleWeights, [m, n, k]: [usize; 3]) -> Result<Vec<(usize, f64)>> {
-    let (cpu, list, mut rows) = (Cpu::new(), spread(n).map(|row| row as u32), vec![0.0f32; SAMPLES * k]);
-    let out = MatMut::new(&mut rows, Layout::row_major(SAMPLES, k))?;
-    cpu.pack(sample.as_ref()?)?.decode_rows(MatRef::new(&list, Layout::row_major(1, SAMPLES))?, out).run(&cpu)?;
-    let dot =
-        |i: usize, row: &[f32]| x[i * k..].iter().zip(row).map(|(&x, &weight)| exact(x).re * f64::from(weight)).sum();
-    let of_row = |i: usize| spread(n).into_iter().zip(rows.chunks(k)).map(move |(j, row)| (i * n + j, dot(i, row)));
-    Ok(spread(m).into_iter().flat_map(of_row).collect())
-}
+use crate::weights::{error, expected, sample};
+use crate::workload::Workload;
 
 fn time<T: OutputOf<f32>>(bench: &mut Bench, shape: &BenchShape, rounds: usize) -> Result<Row> {
     ensure!(shape.batch() == 1 && !shape.is_transposed(0), "weights are timed one at a time, in layout nt");
@@ -63,10 +40,8 @@ fn time<T: OutputOf<f32>>(bench: &mut Bench, shape: &BenchShape, rounds: usize) 
     for candidate in &candidates {
         sets[0].2 = gpu.zeros(m * n)?;
         run(&mut sets[0], candidate)?;
-        let c = sets[0].2.to_vec()?;
-        let squares = expected.iter().map(|&(place, value)| [exact(c[place]).re - value, value].map(|it| it * it));
-        let [errors, values] = squares.fold([0.0; 2], |sums, own| [sums[0] + own[0], sums[1] + own[1]]);
-        ensure!((errors / values).sqrt() < 6e-3, "oxgemm is wrong: its error is {}", (errors / values).sqrt());
+        let error = error(&sets[0].2.to_vec()?, &expected);
+        ensure!(error < 6e-3, "oxgemm is wrong: its error is {error}");
     }
 
     let mut call = |candidate: usize, number: usize| match candidates.get(candidate) {
@@ -89,6 +64,7 @@ fn time<T: OutputOf<f32>>(bench: &mut Bench, shape: &BenchShape, rounds: usize) 
         peer: Some(torch.filter(|&time| time < cublas.1).map_or(cublas, |time| ("PyTorch", time))),
         streaming: None,
         peak: None,
+        errors: Vec::new(),
         overrides: times,
     })
 }
@@ -107,7 +83,7 @@ pub fn pack_table(bench: &Bench, shape: [usize; 2]) -> Result<String> {
     let mut text = "| format | GB/s | bytes on the GPU, over the source's |\n|---|--:|--:|\n".to_owned();
     for format in Format::ALL {
         let sample = sample(format, shape)?;
-        let [source, packed] = [Cpu::new().pack(sample.as_ref()?)?.bytes(), bench.gpu.pack(sample.as_ref()?)?.bytes()];
+        let [source, packed] = [sample.arrays.bytes(), bench.gpu.pack(sample.as_ref()?)?.bytes()];
         let seconds = |_| {
             let start = Instant::now();
             let _weights = bench.gpu.pack(sample.as_ref()?)?;

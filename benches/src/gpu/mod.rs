@@ -144,7 +144,7 @@ impl Bench {
 
     /// The hardware and the peers.
     pub fn describe(&self) -> Result<String> {
-        let torch = self.torch.as_ref().map_or(String::new(), |torch| format!(", PyTorch {}", torch.version));
+        let torch = self.torch.as_ref().map_or(String::new(), |torch| format!(", PyTorch {}", torch.0.version));
         Ok(format!("{}, cuBLAS {}{torch}", self.gpu, self.cublas.version()?))
     }
 }
@@ -284,6 +284,7 @@ fn time<T: Element, O: OutputOf<T>>(
         peer,
         streaming: None,
         peak: None,
+        errors: Vec::new(),
         overrides: times,
     })
 }

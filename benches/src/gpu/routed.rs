@@ -11,10 +11,10 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 
-use super::linear::{sample, spread};
 use super::{Bench, Sets, parse_overrides, replay_in_turn};
 use crate::shapes::{BenchShape, Routing, product};
 use crate::table::Row;
+use crate::weights::{sample, spread};
 use crate::workload::{Workload, filled_groups, group_ends, random};
 
 /// FP8 values are so many times the numbers that they stand for.
@@ -240,6 +240,7 @@ pub fn measure_routed(bench: &mut Bench, shape: &BenchShape, routing: Routing, r
         peer,
         streaming: None,
         peak: None,
+        errors: Vec::new(),
         overrides: times,
     })
 }

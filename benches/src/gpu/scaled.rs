@@ -138,6 +138,7 @@ impl<'a, Q: Quantized + Into<f32>> Workload<'a, Q> {
             peer: peer.map(|time| ("PyTorch", time)),
             streaming: None,
             peak: None,
+            errors: Vec::new(),
             overrides: times,
         })
     }
