@@ -40,7 +40,6 @@ pub fn layout(props: &DeviceProps, candidate: Candidate, problem: &Problem<'_>, 
             }
         }
         (Family::Decode, Some(geometry)) => geometry.smem(1),
-        (Family::Gather, _) => SmemLayout { launches_dependents_early: true, ..SmemLayout::default() },
         // An input that is absent needs no tile.
         (Family::Transpose, _) if problem.b.is_none() => {
             SmemLayout { shared_bytes: variant.shared_bytes / 2, ..SmemLayout::default() }
