@@ -43,6 +43,9 @@ use crate::runtime::workspace::Workspace;
 /// rows of B in place.
 const DECODED_BLOCK: [usize; 3] = [256, 128, 256];
 
+/// Computes some entries of a batch, given its first one and the bytes between its As, its Bs and its Cs.
+type RunBatch = unsafe fn(Library, &Product, [isize; 3], Range<u64>);
+
 /// How a product is computed and partitioned.
 #[derive(Clone, Copy, Debug)]
 pub struct Plan {
@@ -121,7 +124,7 @@ impl Plan {
         let (Batch { first, strides, .. }, is_fused) = (&batch, problem.is_fused());
         if let Some(strides) = strides.filter(|_| !is_fused && first.scalars.uses_x() && count > 1) {
             let is_in_c = first.c.has_accumulator_rows() && Product::is_small(first.lens.map(|len| len as u64));
-            let run_batch: Option<unsafe fn(Library, &Product, [isize; 3], Range<u64>)> = match self.method {
+            let run_batch: Option<RunBatch> = match self.method {
                 _ if self.is_lanewise => Some(tiny::run_batch),
                 Method::Small if is_in_c && small::packs(first) == [false; 2] => Some(small::run_batch),
                 Method::Dot { .. } if is_in_c && dot::is_direct(first) => Some(dot::run_batch),

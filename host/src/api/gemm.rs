@@ -131,7 +131,7 @@ impl<'a, T: Element + OutputOf<f32>, O: OutputOf<T>, S> Gemm<'a, T, O, S> {
     /// ```
     ///
     /// It is as accurate as decoding the weights to `x`'s type and calling [`Gemm::new`]. They are rounded to that type
-    /// once or not at all, and `x` is never rounded.
+    /// once or not at all, and `x` is not rounded unless [`Precision::Int8`] permits it.
     pub fn linear(x: MatRef<'a, T, S>, weights: &'a Weights<S>, c: MatMut<'a, O, S>) -> Self {
         let b = weights.view(Some(T::ELEMENT_TYPE)).transposed();
         Self { weights: Some(&weights.stored), ..Self::of([x.view, b], None, c) }

@@ -17,9 +17,10 @@ const MAX_THREADS: usize = 256;
 
 /// Computes on the CPU's cores, through `rayon`. The result's bits do not depend on the number of threads.
 ///
-/// It uses AVX-512, AVX2 or NEON where the processor has them, with no compiler flag. The calling thread does the work,
-/// and the pool's threads join it if they are free, so a call ends even if all of those are blocked. A child of a
-/// `fork` gets threads of its own. A thread that has worked on large matrices keeps up to 8 MB for its next call.
+/// It uses AMX, AVX-512, AVX2 or NEON where the processor has them, with no compiler flag. The calling thread does the work,
+/// and the pool's threads join it if they are free, so a call ends even if all of those are blocked. They then watch for its
+/// next call for 300 µs before they sleep. A child of a `fork` gets threads of its own. A thread that has worked on large
+/// matrices keeps up to 8 MB for its next call.
 #[derive(Clone, Debug)]
 pub struct Cpu {
     threads: Threads,

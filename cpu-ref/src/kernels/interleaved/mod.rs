@@ -144,6 +144,7 @@ pub struct BlockArgs {
     pub rows: usize,
     pub words: usize,
     pub adds: bool,
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     pub upcoming: Upcoming,
 }
 

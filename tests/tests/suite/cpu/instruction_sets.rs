@@ -44,7 +44,7 @@ fn small_products() {
 #[test]
 fn skinny_products() {
     let wanted = ["dot products", "nothing packed", "with A packed", "of the transpose"];
-    for most in [[20, 400, 400], [400, 20, 400]] {
+    for most in [[20, 700, 400], [700, 20, 400]] {
         force(
             Space { most, least_depth: 100, most_entries: 2, inputs_are: Inputs::InLines, ..Space::gemm() },
             100,

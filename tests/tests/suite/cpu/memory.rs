@@ -60,7 +60,7 @@ fn allocated<T: Element>(operands: &Operands<T>, cpu: &Cpu) -> [isize; 2] {
 fn small_products_allocate_nothing_and_use_no_threads() {
     let cpu = Cpu::new();
     // The first call asks the system about the caches.
-    Operands::<f32>::new("nnn", 1, [300, 8, 8]).multiply(&cpu);
+    Operands::<f32>::new("nnn", 1, [5000, 8, 8]).multiply(&cpu);
     for layout in ["nnn", "ntn", "tnt", "ttn"] {
         for lens in [[3; 3], [16; 3], [1, 64, 64], [64; 3]] {
             let (narrow, wide) = (Operands::<f16>::new(layout, 1, lens), Operands::<f64>::new(layout, 1, lens));

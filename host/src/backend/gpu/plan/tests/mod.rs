@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use oxgemm_core::ElementType::{self, *};
 use oxgemm_core::Types;
-use oxgemm_core::problem::{Axis, Batch, Blocks, List, Operand, Operation, Scales};
+use oxgemm_core::problem::{Axis, Batch, Blocks, InputRounding, List, Operand, Operation, Scales};
 
 use super::*;
 use crate::Shape;
@@ -36,7 +36,8 @@ fn laid_out(element: ElementType, shape: [u64; 3], transposed: [bool; 2]) -> [Op
 }
 
 fn permitting([a, b, c]: [Operand<'_>; 3], permits_tf32: bool) -> Problem<'_> {
-    Problem { operation: Operation::Gemm { permits_tf32 }, ..Problem::gemm(a, b, c) }
+    let permits = if permits_tf32 { InputRounding::Tf32 } else { InputRounding::None };
+    Problem { operation: Operation::Gemm { permits }, ..Problem::gemm(a, b, c) }
 }
 
 fn product(operands: [Operand<'_>; 3]) -> Problem<'_> {
