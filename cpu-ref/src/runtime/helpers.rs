@@ -18,6 +18,9 @@ use super::pool::Workers;
 const SPIN_TIME: Duration = Duration::from_micros(300);
 /// How long either spins before it lets other threads run, and a helper other jobs.
 const BUSY_TIME: Duration = Duration::from_micros(20);
+/// How long one job of the pool helps before it leaves the rest to another. Its thread may have stolen it while waiting for
+/// work of the program's own, which cannot go on until it ends.
+const JOB_TIME: Duration = Duration::from_millis(5);
 /// The others that each worker wakes, since a wake-up is a system call.
 const WAKES: usize = 4;
 
@@ -181,9 +184,14 @@ impl Lease {
             self.join(&mut seen);
             return;
         }
-        let (mut held, mut last_call) = (Some(self), Instant::now());
+        let job_start = Instant::now();
+        let (mut held, mut last_call) = (Some(self), job_start);
         while let Some(lease) = held {
             let start = Instant::now();
+            if start - job_start > JOB_TIME {
+                Workers::Current.try_spawn(move || lease.help());
+                break;
+            }
             while {
                 if lease.join(&mut seen) {
                     last_call = Instant::now();

@@ -1,6 +1,9 @@
 //! Threads change no bit, and stay within the caller's pool.
 
 use std::mem::MaybeUninit;
+use std::sync::Barrier;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::time::Duration;
 
 use oxgemm::{Cpu, Element, Gemm, Layout, MatMut, MatRef, c32, f16};
 use rayon::prelude::*;
@@ -47,6 +50,32 @@ fn works_inside_the_callers_pool() {
             assert!(found == expected[i % 2] && plan.ends_with(threads), "{plan}");
         });
     });
+}
+
+#[test]
+fn a_thread_that_helps_while_it_waits_returns_to_its_own_work() {
+    let (operands, cpu) = (Operands::<f32>::new("nnn", 1, [200; 3]), Cpu::new());
+    let (all_started, calls, has_joined) = (Barrier::new(3), AtomicU32::new(0), AtomicBool::new(false));
+    let multiply = || {
+        let mut c = operands.buffers[2].clone();
+        all_started.wait();
+        while !has_joined.load(SeqCst) {
+            operands.call(&mut c).run(&cpu).unwrap();
+            assert!(calls.fetch_add(1, SeqCst) < 100_000, "the join has not returned");
+        }
+    };
+    // While one half sleeps, the other's thread is the only one that can help.
+    let sleep = || {
+        all_started.wait();
+        while calls.load(SeqCst) < 100 {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    };
+    let join = || {
+        rayon::join(|| all_started.wait(), sleep);
+        has_joined.store(true, SeqCst);
+    };
+    rayon::ThreadPoolBuilder::new().num_threads(3).build().unwrap().join(multiply, join);
 }
 
 #[test]
