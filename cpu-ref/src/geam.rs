@@ -6,6 +6,7 @@ use std::ops::Range;
 use oxgemm_core::epilogue::Axpby;
 use oxgemm_core::problem::{Operand, Problem, ScalarArg};
 
+use crate::entries::has_uniform_entries;
 use crate::epilogue::axpby::THIN;
 use crate::epilogue::{self, axpby};
 use crate::grid::Grid;
@@ -49,10 +50,9 @@ impl Plan {
         let (scalar, is_thin) = (problem.c.element.scalar(), shape[0].min(shape[1]) <= THIN);
         let transposes = terms.iter().any(Matrix::is_column_major) && !is_thin;
         let block = if transposes { axpby::block(shape, scalar, true) } else { line_block(shape, 1 << 16) };
-        let (entries, is_regular) =
-            (problem.c.batch.entries(), problem.operands().all(|(_, it)| it.batch.stride().is_some()));
+        let entries = problem.c.batch.entries();
         let is_tiny = shape[0].saturating_mul(shape[1]) <= TINY && entries > shape[0] as u64;
-        let joins_entries = is_tiny && is_regular && !problem.is_fused() && !problem.has_per_entry_scalars();
+        let joins_entries = is_tiny && has_uniform_entries(problem);
         let workers = threads
             .count_for(bytes / 12.0 + if joins_entries { problem.c.elements() as f64 } else { entries as f64 * 100.0 });
         // Such a C would leave the caches anyway.

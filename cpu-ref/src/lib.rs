@@ -8,6 +8,7 @@
 // Nearly every line works through pointers, so each function states its conditions once, and passes them on.
 #![allow(unsafe_op_in_unsafe_fn)]
 
+mod entries;
 mod epilogue;
 mod geam;
 mod gemm;

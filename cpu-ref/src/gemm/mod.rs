@@ -31,6 +31,7 @@ use self::method::Method;
 pub use self::method::multiply_small;
 use self::partition::{MAX_WAVES, accumulator_bytes, block, split_k, stealing_pays};
 use self::stealing::WorkStealing;
+use crate::entries::has_uniform_entries;
 use crate::epilogue::axpby;
 use crate::grid::{Block, Grid};
 use crate::kernels::{AxpbyArgs, Library};
@@ -78,10 +79,7 @@ impl Plan {
         if Product::is_small(product.lens.map(|len| len as u64)) {
             let grid = Grid { shape: [m, n], block: [m, n] };
             let workers = if entries == 1 { 1 } else { (threads.count_for(cycles) as u64).min(entries) as usize };
-            let is_regular =
-                problem.operands().all(|(_, it)| it.batch.stride().is_some()) && !problem.has_per_entry_scalars();
-            let is_lanewise =
-                entries > 1 && is_regular && !problem.is_fused() && tiny::suits(library, &product, entries);
+            let is_lanewise = entries > 1 && has_uniform_entries(problem) && tiny::suits(library, &product, entries);
             let needs_heap = is_lanewise || method.needs_heap(&product, problem.is_fused());
             return Self {
                 transposes,

@@ -34,9 +34,11 @@ impl Entry<'_> {
 fn sorted_cols(list: &[u8]) -> Option<Vec<u32>> {
     let group = |col: &u32| u32::from_le_bytes(list.as_chunks().0[*col as usize]);
     let mut order = Vec::from_iter(0..(list.len() / 4) as u32);
-    let is_sorted = order.is_sorted_by_key(group);
+    if order.is_sorted_by_key(group) {
+        return None;
+    }
     order.sort_by_key(group);
-    (!is_sorted).then_some(order)
+    Some(order)
 }
 
 /// A power of two, up to `most`, such that, once the columns are sorted, each group of a `g_idx` starts at a multiple of it.
