@@ -27,7 +27,7 @@ use std::fmt;
 
 use oxgemm_core::problem::Problem;
 
-pub use crate::gemm::multiply_small;
+pub use crate::gemm::{StridedBatch, multiply_small};
 pub use crate::kernels::Library;
 pub use crate::matrix::Matrix;
 pub use crate::product::Product;

@@ -60,6 +60,12 @@ impl Matrix {
         Self { ptr: self.at(rows, cols), ..*self }
     }
 
+    /// The matrix so many `entries` further on in a batch with that `stride`, in bytes.
+    #[inline(always)]
+    pub(crate) fn nth(&self, entries: usize, stride: isize) -> Self {
+        Self { ptr: self.ptr.wrapping_offset(stride.wrapping_mul(entries as isize)), ..*self }
+    }
+
     #[inline]
     pub(crate) fn transposed(&self) -> Self {
         Self { row_stride: self.col_stride, col_stride: self.row_stride, ..*self }

@@ -15,6 +15,9 @@ pub const NEAR_PITCH: usize = 512;
 /// Wider blocks gain nothing, and their panels' padding would add up.
 pub const MAX_NC: usize = 4096;
 
+/// With more values of k than this, the accumulators' way through L2 hardly counts.
+const MAX_SHALLOW_DEPTH: usize = 64;
+
 /// The bytes in one way of L1.
 const L1_WAY: usize = 4096;
 
@@ -44,9 +47,11 @@ impl Blocking {
             || if a.has_contiguous_rows() {
                 conflicts
             } else {
-                (a_pitch > NEAR_PITCH && k > 2 * STREAMS) || n > 4 * nr
+                // Each panel of B reads the same lines of A again, which must lie in many of L1's sets.
+                let is_far = a_pitch > NEAR_PITCH && k > 2 * STREAMS;
+                n > 4 * nr || (is_far && (n > 2 * nr || a_pitch.is_multiple_of(NEAR_PITCH)))
             };
-        let packs_b = !b.has_contiguous_rows() || m > mr * if b_pitch <= NEAR_PITCH { 8 } else { 2 };
+        let packs_b = !b.has_contiguous_rows() || m > mr * if b_pitch <= NEAR_PITCH { 8 } else { 3 };
 
         // Deep blocks visit C less often, and wide ones A, which matters less once that is packed.
         let square = (l2 / 2 / size).isqrt();
@@ -56,10 +61,18 @@ impl Blocking {
             // Without software prefetch, memory is only fast in long runs.
             false if b_pitch <= NEAR_PITCH && !streams_need_prefetch && !packs_a => (l2 / 8 / b_pitch.max(1)).min(1024),
             false if b_pitch <= NEAR_PITCH => (l1 / 8 / b_pitch.max(1)).clamp(32, square),
+            false if b_pitch.is_multiple_of(L1_WAY / 4) => STREAMS,
+            false if k.saturating_mul(b_pitch) <= l2 => 6 * STREAMS,
+            false if m > mr => 2 * STREAMS,
             false => STREAMS,
         };
         let kc = even_chunk(k, max_kc, (CACHE_LINE / size).min(max_kc)).min(k);
         Self { kc, packs: [packs_a, packs_b], whole_k: k }
+    }
+
+    /// Whether k is so short that accumulators must not leave L1 on their way to C.
+    pub fn is_shallow(&self) -> bool {
+        self.whole_k <= self.kc.min(MAX_SHALLOW_DEPTH)
     }
 
     /// The most columns in a block of B. One that is not packed must stay in L1 for the next panel of A.

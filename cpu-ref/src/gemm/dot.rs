@@ -1,9 +1,7 @@
 //! The loops around the dot kernel, for a few rows of A and a B with contiguous columns. B is read once, while a block
 //! of A stays in L2.
 
-use std::ops::Range;
-
-use crate::kernels::{DotArgs, Library};
+use crate::kernels::{DotArgs, Kernels, Library};
 use crate::matrix::{Matrix, chunks, even_chunk};
 use crate::product::Product;
 use crate::runtime::caches::Caches;
@@ -30,10 +28,12 @@ pub fn pack_layout(&Product { a, lens: [m, n, _], .. }: &Product, kc: usize) -> 
 /// columns.
 pub unsafe fn run(library: Library, product: &Product, max_kc: usize) {
     let (&Product { a, b, c, lens: [m, n, k], .. }, kernels) = (product, library.of(product.b.element));
-    let height = if m <= kernels.max_dot_rows { m } else { even_chunk(m, kernels.max_dot_rows, 1) };
+    let (height, (pitch, bytes)) = (height(kernels, m, n * k > 1 << 16), pack_layout(product, max_kc));
+    if bytes == 0 && k == max_kc && (m == 1 || n * k <= 1 << 12) {
+        return in_place(kernels, [a, b, c], product.lens, height, 0);
+    }
     // One row prefetches nothing, and shares B with no other.
     let width = if m == 1 { n } else { kernels.dot[height - 1].max_cols };
-    let (pitch, bytes) = pack_layout(product, max_kc);
     Workspace::Panels.with_buffer(bytes, |buffer| {
         for (pc, kc) in chunks(k, max_kc) {
             let a = a.skip(0, pc);
@@ -51,37 +51,28 @@ pub unsafe fn run(library: Library, product: &Product, max_kc: usize) {
     });
 }
 
-/// Whether a small `product` needs no packing and no epilogue.
-pub fn is_direct(product: &Product) -> bool {
-    product.is_unscaled() && pack_layout(product, product.lens[2]).1 == 0
+/// The rows that are taken at a time, of so many. Four columns reduce at once, which counts unless B comes `from_memory`.
+#[inline(always)]
+pub fn height(kernels: &Kernels, rows: usize, from_memory: bool) -> usize {
+    let suits = |rows: &usize| from_memory || *rows == 1 || kernels.dot[rows - 1].max_cols >= 4;
+    let most = (1..=kernels.max_dot_rows.min(rows)).rfind(suits).unwrap_or(1);
+    if rows == most { rows } else { even_chunk(rows, most, 1) }
 }
 
-/// Computes some `entries` of a batch, whose A, B and C lie `strides` bytes apart, from those of the `first` on.
+/// The same as [`run`], for a B that stays in the cache and an A that needs no packing.
 ///
 /// # Safety
-/// As for [`run`], for each of them. They must be [direct](is_direct).
-pub unsafe fn run_batch(library: Library, first: &Product, strides: [isize; 3], entries: Range<u64>) {
-    let ([m, n, depth], kernels) = (first.lens, library.of(first.b.element));
-    let height = even_chunk(m, kernels.max_dot_rows, 1);
-    for entry in entries {
-        let at = |matrix: Matrix, stride: isize| Matrix {
-            ptr: matrix.ptr.wrapping_offset(stride.wrapping_mul(entry as isize)),
-            ..matrix
-        };
-        let [a, b, c] = [at(first.a, strides[0]), at(first.b, strides[1]), at(first.c, strides[2])];
-        for (col, cols) in chunks(n, kernels.dot[height - 1].max_cols) {
-            for (row, rows) in chunks(m, height) {
-                let (a, b, acc) = (a.skip(row, 0), b.skip(0, col), c.skip(row, col));
-                (kernels.dot[rows - 1].run)(&DotArgs {
-                    a,
-                    b,
-                    acc,
-                    depth,
-                    cols,
-                    adds: false,
-                    prefetch_offset: strides[1].wrapping_mul(4),
-                });
-            }
-        }
+/// As for that. The `kernels` must be those of B's type, and have that [`height`].
+#[inline(always)]
+pub unsafe fn in_place(
+    kernels: &Kernels,
+    [a, b, c]: [Matrix; 3],
+    [m, cols, depth]: [usize; 3],
+    height: usize,
+    prefetch_offset: isize,
+) {
+    for (row, rows) in chunks(m, height) {
+        let (a, acc) = (a.skip(row, 0), c.skip(row, 0));
+        (kernels.dot[rows - 1].run)(&DotArgs { a, b, acc, depth, cols, adds: false, prefetch_offset });
     }
 }

@@ -9,11 +9,12 @@ use super::claims::Claims;
 use super::macrokernel::Macrokernel;
 use super::pack::Panels;
 use super::prefetch::Prefetcher;
-use crate::kernels::{Kernels, Library, MicroTile};
-use crate::matrix::{chunks, even_chunk};
+use crate::epilogue::axpby;
+use crate::kernels::{AxpbyArgs, Kernels, Library, MicroTile};
+use crate::matrix::{Matrix, chunks, even_chunk};
 use crate::product::Product;
 use crate::runtime::caches::Caches;
-use crate::runtime::workspace::Workspace;
+use crate::runtime::workspace::{Workspace, padded};
 use crate::simd::CACHE_LINE;
 
 /// The panels of A in a strip. With fewer, the [`Prefetcher`] would not fetch the next panel.
@@ -42,7 +43,7 @@ pub struct Loops {
 impl Loops {
     /// A block is one strip, unless the product `is_shared`.
     pub fn new(library: Library, blocking: &Blocking, product: &Product, is_shared: bool) -> Self {
-        let (&Product { a, b, lens: [m, n, _], .. }, scalar) = (product, product.c.element);
+        let (&Product { a, b, lens: [m, n, _], .. }, scalar) = (product, product.c.element.scalar());
         let (&Blocking { kc, packs: [packs_a, packs_b], whole_k }, caches) = (blocking, Caches::get());
         let (kernels, size) = (library.of(if packs_b { scalar } else { b.element }), scalar.size() as usize);
         let mut macrokernel = Macrokernel::in_place(kernels, product);
@@ -64,7 +65,8 @@ impl Loops {
         let strip_rows = if is_shared { even_chunk(mc, strip_panels * mr, mr) } else { mc };
 
         let is_streamed = !packs_b && b.row_stride.unsigned_abs() > NEAR_PITCH;
-        let prefetches = !is_streamed && m.saturating_mul(n.saturating_add(whole_k)) > caches.l2 / 2 / size;
+        // A short tile has no steps to spread them over.
+        let prefetches = kc >= 32 && !is_streamed && m.saturating_mul(n.saturating_add(whole_k)) > caches.l2 / 2 / size;
         let prefetch_offset = match (packs_b, is_streamed) {
             (true, _) => (8 * nr * size) as isize,
             (false, true) => 8 * CACHE_LINE as isize,
@@ -86,7 +88,7 @@ impl Loops {
     ///
     /// # Safety
     /// During those steps the product's elements must be valid to use. C must have contiguous rows of the accumulator
-    /// type.
+    /// type, unless the product is [shallow](Blocking::is_shallow).
     pub unsafe fn run(&self, mut claims: Claims<'_>) {
         let (&Self { library, product, panels, block: [mc, nc, kc], .. }, [m, n, k]) = (self, self.product.lens);
         let [a_bytes, b_bytes] = [0, 1].map(|i| panels[i].map_or(0, |input| input.bytes(self.block[i])));
@@ -125,11 +127,43 @@ impl Loops {
     /// As for [`Macrokernel::run`].
     unsafe fn multiply(&self, block: &Product) {
         let (Self { macrokernel, kernels, .. }, first) = (self, MicroTile::first(block, self.prefetch_offset));
-        if self.prefetches {
+        if !block.c.has_accumulator_rows() {
+            self.multiply_through_l1(block);
+        } else if self.prefetches {
             let mut prefetcher = Prefetcher::new(macrokernel, block, kernels.tile()[1], self.panels[0].is_some());
             macrokernel.run(kernels, first, |tile, jr| prefetcher.assign(tile, jr));
         } else {
             macrokernel.run(kernels, first, |_, _| {});
         }
+    }
+
+    /// Computes some tiles at a time in a buffer, and writes them to C.
+    ///
+    /// # Safety
+    /// As for [`Macrokernel::run`], but C may have any type and strides.
+    unsafe fn multiply_through_l1(&self, block: &Product) {
+        const BYTES: usize = 16 << 10;
+        let (Self { macrokernel, kernels, .. }, [m, n, k]) = (self, block.lens);
+        let (scalar, mr, nr) = (block.c.element.scalar(), macrokernel.mr, kernels.tile()[1]);
+        let (size, [a_pitch, b_pitch]) = (scalar.size() as usize, macrokernel.panel_pitches);
+        let least_rows = if block.c.is_column_major() { m.min(32) } else { mr };
+        let width = even_chunk(n, BYTES / size / least_rows, nr).min(n);
+        let pitch = padded(width * size);
+        let height = even_chunk(m, (BYTES / pitch).max(least_rows.next_multiple_of(mr)), mr).min(m);
+        Workspace::Accumulators.with_buffer(height * pitch, |buffer| {
+            let acc = Matrix::rows_at(buffer, scalar, pitch);
+            for (row, rows) in chunks(m, height) {
+                for (col, cols) in chunks(n, width) {
+                    let (a, b) = (block.a.nth(row / mr, a_pitch), block.b.nth(col / nr, b_pitch));
+                    let (part, c) = (Product { a, b, lens: [rows, cols, k], ..*block }, block.c.skip(row, col));
+                    macrokernel.run(
+                        kernels,
+                        MicroTile::first(&part.accumulated_in(acc), self.prefetch_offset),
+                        |_, _| {},
+                    );
+                    axpby::run(self.library, AxpbyArgs::new([acc, c], block.scalars, c, [rows, cols]));
+                }
+            }
+        });
     }
 }

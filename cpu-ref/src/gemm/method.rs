@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::blocking::Blocking;
 use super::claims::Claims;
+use super::cost::Cost;
 use super::loops::Loops;
 use super::stealing::WorkStealing;
 use super::{dot, small};
@@ -24,44 +25,39 @@ pub enum Method {
     Dot { kc: usize },
 }
 
-/// Up to this many rows, the dot kernel is quicker than the microkernel.
-const MAX_DOT_ROWS: usize = 12;
+/// The dot kernel reads all of A for each few columns of B, so it takes no more rows than this.
+const MAX_DOT_ROWS: usize = 16;
 
-fn suits_dot(&Product { a, b, lens: [m, n, k], .. }: &Product) -> bool {
-    // Otherwise A is transposed first, which takes many columns to repay.
-    let is_cheap = a.has_contiguous_rows() || n >= 4 * m;
-    b.has_contiguous_cols() && is_cheap && m <= n.min(MAX_DOT_ROWS) && k >= 32.max(16 * m)
-}
+/// With both sides of C longer than this, nothing but the microkernel's speed counts.
+const MAX_SHORT_SIDE: usize = 128;
 
 impl Method {
-    /// Whether `product` is better computed as its transpose.
-    fn transposes(library: Library, product: &Product) -> bool {
-        let (&Product { a, b, lens: [m, n, k], .. }, kernels) = (product, library.of(product.a.element));
-        if suits_dot(product) || suits_dot(&product.transposed()) {
-            return !suits_dot(product);
-        }
-        // C is then transposed on its way out, in place of a much larger input on its way in.
-        let spares_b = !b.has_contiguous_rows() && b.has_contiguous_cols() && m >= kernels.lanes && m <= 128;
-        let spares_a = !a.has_contiguous_rows() && a.has_contiguous_cols() && n <= 2 * kernels.tile()[0];
-        (spares_b && n.min(k) >= 4 * m) || (spares_a && m.min(k) >= 4 * n)
-    }
-
-    /// Whether no other method could beat [`Method::Small`] for a small `product`.
+    /// Whether a small `product` takes [`Method::Small`] with no estimate: it fills vectors as it is, or is over sooner than that.
     #[inline(always)]
-    fn is_trivially_small(product: &Product) -> bool {
-        product.c.has_accumulator_rows()
-            && (product.b.has_contiguous_rows() && product.lens[1] > 1 || product.lens[2] < 32)
+    fn is_trivially_small(library: Library, &Product { b, c, lens: [m, n, k], .. }: &Product) -> bool {
+        let fills_vectors = || 2 * n > library.of(b.element).lanes;
+        let is_brief = k < 16 && m * k * if b.has_contiguous_rows() { 1 } else { n } <= 512;
+        c.has_accumulator_rows() && (is_brief || (b.has_contiguous_rows() && n > 1 && fills_vectors()))
     }
 
-    /// The method for `product`, and whether it applies to the transpose.
-    pub fn choose(library: Library, product: &Product) -> (Self, bool) {
+    /// Whether it is just as plainly [`Method::Dot`]: a vector times long columns.
+    #[inline(always)]
+    fn is_trivially_dot(&Product { a, b, c, lens: [m, _, k], .. }: &Product) -> bool {
+        m == 1 && k >= 16 && b.has_contiguous_cols() && a.has_accumulator_rows() && c.has_accumulator_rows()
+    }
+
+    /// The method for so many `entries` like a `product`, and whether it applies to the transpose.
+    pub fn choose(library: Library, product: &Product, entries: u64) -> (Self, bool) {
         let is_small = Product::is_small(product.lens.map(|len| len as u64));
-        if is_small && Self::is_trivially_small(product) {
+        if is_small && entries == 1 && Self::is_trivially_small(library, product) {
             return (Self::Small, false);
         }
-        let transposes = Self::transposes(library, product);
+        if is_small && Self::is_trivially_dot(product) {
+            return (Self::Dot { kc: product.lens[2] }, false);
+        }
+        let (_, is_dot, transposes) = Self::cheapest(library, product, is_small && entries > 1);
         let product = &if transposes { product.transposed() } else { *product };
-        let method = match (suits_dot(product), is_small) {
+        let method = match (is_dot, is_small) {
             (true, true) => Self::Dot { kc: product.lens[2] },
             (true, false) => Self::Dot { kc: dot::depth(product) },
             (false, true) => Self::Small,
@@ -70,9 +66,30 @@ impl Method {
         (method, transposes)
     }
 
+    /// The least cycles that a `product` takes, and whether that is on the dot kernel, and as its transpose.
+    #[inline(always)]
+    pub fn cheapest(library: Library, product: &Product, is_batch: bool) -> (f32, bool, bool) {
+        if product.lens[0].min(product.lens[1]) > MAX_SHORT_SIDE {
+            return (f32::INFINITY, false, false);
+        }
+        let (cost, mut best) = (Cost { library, is_batch }, (f32::INFINITY, false, false));
+        for (product, transposes) in [(product, false), (&product.transposed(), true)] {
+            let takes_dots = product.b.has_contiguous_cols() && product.lens[0] <= MAX_DOT_ROWS;
+            let dots = if takes_dots { cost.of_dots(product) } else { f32::INFINITY };
+            for (cycles, is_dot) in [(cost.of_tiles(product), false), (dots, true)] {
+                best = if cycles < best.0 { (cycles, is_dot, transposes) } else { best };
+            }
+        }
+        best
+    }
+
     /// Whether `product` accumulates in a buffer. It must if C would round, or its rows are not contiguous.
     pub fn needs_buffer(&self, product: &Product) -> bool {
-        matches!(self, Self::Dot { .. }) || !product.c.has_accumulator_rows()
+        match self {
+            Self::Dot { .. } => true,
+            Self::Blocked(blocking) if blocking.is_shallow() => false,
+            _ => !product.c.has_accumulator_rows(),
+        }
     }
 
     /// Whether `product` might need more than the stack holds. One that `is_fused` always accumulates in a buffer.
@@ -96,7 +113,9 @@ impl Method {
         let in_c = product.c.has_accumulator_rows();
         match self {
             Self::Small if in_c => small::run(library, product),
-            Self::Blocked(blocking) if in_c => run_blocked(library, blocking, product, stealing),
+            Self::Blocked(blocking) if in_c || blocking.is_shallow() => {
+                run_blocked(library, blocking, product, stealing)
+            }
             Self::Dot { kc } if in_c && product.is_unscaled() => dot::run(library, product, *kc),
             _ => self.run_buffered(library, product, stealing),
         }
@@ -163,15 +182,21 @@ pub unsafe fn multiply_small(library: Library, product: &Product) -> Result<(), 
     /// As for the caller.
     #[inline(never)]
     unsafe fn choose_and_run(library: Library, product: &Product) -> Result<(), OutOfMemory> {
-        let (method, transposes) = Method::choose(library, product);
+        let (method, transposes) = Method::choose(library, product, 1);
         let product = if transposes { &product.transposed() } else { product };
         let _reservation = Reservation::new_if(method.needs_heap(product, false) && !Reservation::is_held())?;
         method.run(library, product, None);
         Ok(())
     }
-    if Method::is_trivially_small(product) && (small::packs(product) == [false; 2] || small::packs_just_tiny_b(product))
+    if Method::is_trivially_small(library, product)
+        && (small::packs(product) == [false; 2] || small::packs_just_tiny_b(product))
     {
         small::run(library, product);
+        return Ok(());
+    }
+    if Method::is_trivially_dot(product) && product.is_unscaled() {
+        let &Product { a, b, c, lens, .. } = product;
+        dot::in_place(library.of(b.element), [a, b, c], lens, 1, 0);
         return Ok(());
     }
     choose_and_run(library, product)

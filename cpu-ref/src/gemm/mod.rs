@@ -6,6 +6,7 @@
 mod batch;
 mod blocking;
 mod claims;
+mod cost;
 pub mod decoded;
 mod dot;
 pub mod interleaved;
@@ -18,11 +19,11 @@ mod prefetch;
 mod scaled;
 mod small;
 mod stealing;
+mod strided;
 mod tiny;
 mod weights;
 
 use std::fmt;
-use std::ops::Range;
 
 use oxgemm_core::problem::{Operand, Problem};
 
@@ -31,6 +32,7 @@ use self::method::Method;
 pub use self::method::multiply_small;
 use self::partition::{MAX_WAVES, accumulator_bytes, block, split_k, stealing_pays};
 use self::stealing::WorkStealing;
+pub use self::strided::StridedBatch;
 use crate::entries::has_uniform_entries;
 use crate::epilogue::axpby;
 use crate::grid::{Block, Grid};
@@ -43,9 +45,6 @@ use crate::runtime::workspace::Workspace;
 /// The most rows and columns of a task whose inputs are decoded, and values of k in a run. The microkernel reads so short
 /// rows of B in place.
 const DECODED_BLOCK: [usize; 3] = [256, 128, 256];
-
-/// Computes some entries of a batch, given its first one and the bytes between its As, its Bs and its Cs.
-type RunBatch = unsafe fn(Library, &Product, [isize; 3], Range<u64>);
 
 /// How a product is computed and partitioned.
 #[derive(Clone, Copy, Debug)]
@@ -68,7 +67,7 @@ pub struct Plan {
 impl Plan {
     pub fn new(problem: &Problem<'_>, inputs: [&Operand<'_>; 2], library: Library, threads: Threads<'_>) -> Self {
         let (product, entries) = (shape_of(problem, inputs), problem.c.batch.entries());
-        let (method, transposes) = Method::choose(library, &product);
+        let (method, transposes) = Method::choose(library, &product, entries);
         let product = if transposes { product.transposed() } else { product };
         let ([m, n, k], element) = (product.lens, product.a.element);
 
@@ -80,7 +79,7 @@ impl Plan {
             let grid = Grid { shape: [m, n], block: [m, n] };
             let workers = if entries == 1 { 1 } else { (threads.count_for(cycles) as u64).min(entries) as usize };
             let is_lanewise = entries > 1 && has_uniform_entries(problem) && tiny::suits(library, &product, entries);
-            let needs_heap = is_lanewise || method.needs_heap(&product, problem.is_fused());
+            let needs_heap = entries > 1 || method.needs_heap(&product, problem.is_fused());
             return Self {
                 transposes,
                 method,
@@ -120,17 +119,13 @@ impl Plan {
             return self.run_split_k(&batch, count, library, threads);
         }
         let (Batch { first, strides, .. }, is_fused) = (&batch, problem.is_fused());
-        if let Some(strides) = strides.filter(|_| !is_fused && first.scalars.uses_x() && count > 1) {
-            let is_in_c = first.c.has_accumulator_rows() && Product::is_small(first.lens.map(|len| len as u64));
-            let run_batch: Option<RunBatch> = match self.method {
-                _ if self.is_lanewise => Some(tiny::run_batch),
-                Method::Small if is_in_c && small::packs(first) == [false; 2] => Some(small::run_batch),
-                Method::Dot { .. } if is_in_c && dot::is_direct(first) => Some(dot::run_batch),
-                _ => None,
-            };
-            if let Some(run_batch) = run_batch {
-                return threads.parallel_for(self.workers, count, &|range| run_batch(library, first, strides, range));
-            }
+        let is_small = Product::is_small(first.lens.map(|len| len as u64));
+        if let Some(strides) = strides.filter(|_| is_small && !is_fused && first.scalars.uses_x() && count > 1) {
+            let batch = StridedBatch { first: *first, strides };
+            return threads.parallel_for(self.workers, count, &|entries| match self.is_lanewise {
+                true => tiny::run(library, &batch, entries),
+                false => batch.run(library, self.method, entries),
+            });
         }
         self.for_blocks(threads, count, |block, stealing| {
             let (product, [row, col], [rows, cols]) = (batch.get(block.entry), block.origin, block.shape);

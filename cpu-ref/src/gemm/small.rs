@@ -1,7 +1,6 @@
 //! Products that fit in the caches: one call of the macrokernel, after packing only what the microkernel cannot read.
 
 use std::mem::MaybeUninit;
-use std::ops::Range;
 
 use super::macrokernel::Macrokernel;
 use crate::kernels::{Kernels, Library, MicroTile};
@@ -43,25 +42,12 @@ pub unsafe fn run(library: Library, product: &Product) {
     }
 }
 
-/// Computes some `entries` of a batch, whose A, B and C lie `strides` bytes apart, from those of the `first` on.
-///
-/// # Safety
-/// As for [`run`], for each of them. Nothing may need [packing](packs).
-pub unsafe fn run_batch(library: Library, first: &Product, strides: [isize; 3], entries: Range<u64>) {
-    let (kernels, mut tile) = (library.of(first.b.element), MicroTile::first(first, strides[1].wrapping_mul(4)));
-    for entry in entries {
-        let at = |matrix: &Matrix, stride: isize| matrix.ptr.wrapping_offset(stride.wrapping_mul(entry as isize));
-        (tile.a, tile.b, tile.c) = (at(&first.a, strides[0]), at(&first.b, strides[1]), at(&first.c, strides[2]));
-        in_place(kernels, &tile);
-    }
-}
-
 /// Computes the whole product that starts with `tile`.
 ///
 /// # Safety
 /// As for [`Macrokernel::run`].
 #[inline(always)]
-unsafe fn in_place(kernels: &Kernels, tile: &MicroTile) {
+pub unsafe fn in_place(kernels: &Kernels, tile: &MicroTile) {
     /// # Safety
     /// As for the caller.
     #[inline(never)]

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use super::small;
+use super::cost::Cost;
+use super::method::Method;
+use super::strided::StridedBatch;
 use crate::epilogue::axpby;
 use crate::kernels::{AxpbyArgs, LanewiseArgs, Library};
 use crate::matrix::{Matrix, chunks};
@@ -19,15 +21,11 @@ fn elements(&Product { lens: [m, n, k], .. }: &Product) -> [usize; 3] {
 
 /// Whether this is the quickest way for so many `entries` like a small `product`.
 pub fn suits(library: Library, product: &Product, entries: u64) -> bool {
-    let (element, [_, n, k]) = (product.a.element, product.lens);
-    let is_direct = small::packs(product) == [false; 2] && product.c.has_accumulator_rows();
-    let most_bytes = match is_direct {
-        _ if element.is_complex() || entries < 16 || (n == 1 && k >= 32) => 0,
-        true if n.is_multiple_of(library.of(element).lanes) => 0,
-        true => 512,
-        false => 1536,
-    };
-    elements(product).iter().sum::<usize>() * element.scalar().size() as usize <= most_bytes
+    const MOST_BYTES: usize = 1536;
+    let (element, elements) = (product.a.element, elements(product).iter().sum::<usize>());
+    let is_possible =
+        !element.is_complex() && entries >= 16 && elements * element.scalar().size() as usize <= MOST_BYTES;
+    is_possible && Cost::of_lanes(product) < Method::cheapest(library, product, true).0
 }
 
 /// One operand, with its elements numbered in the order of its memory.
@@ -69,11 +67,11 @@ impl Lines {
     }
 }
 
-/// Computes some `entries` of a batch, whose A, B and C lie `strides` bytes apart, from those of the `first` on.
+/// Computes some `entries` of a batch.
 ///
 /// # Safety
 /// Their elements must be valid to use, and this thread hold a reservation. The product must [suit](suits).
-pub unsafe fn run_batch(library: Library, first: &Product, strides: [isize; 3], entries: Range<u64>) {
+pub unsafe fn run(library: Library, StridedBatch { first, strides }: &StridedBatch, entries: Range<u64>) {
     let (&Product { a, b, c, lens: lens @ [m, n, k], scalars }, [of_a, of_b, of_c]) = (first, elements(first));
     let (scalar, all) = (a.element.scalar(), of_a + of_b + of_c);
     let bytes = (BUFFER_BYTES / all / LanewiseArgs::STEP_BYTES).max(1) * LanewiseArgs::STEP_BYTES;

@@ -81,12 +81,15 @@ impl<O: Element> AxpbyKernel<O> {
         for row in 0..rows {
             let (lines, to) = ([x.at(row, 0), y.at(row, 0)], c.at(row, 0));
             // Short rows defeat the processor's own prefetching.
-            if bytes <= 2048 && rows > 2 {
+            if bytes <= 2048 && rows > 2 && is_widened::<O>() {
+                // What is rounded comes from a buffer.
+                chunks(bytes + CACHE_LINE, CACHE_LINE)
+                    .for_each(|(first, _)| prefetch(c.at(row + 2, 0).wrapping_add(first)));
+            } else if bytes <= 2048 && rows > 2 {
                 let later = [x.at(row + 2, 0), y.at(row + 2, 0), c.at(row + 2, 0)];
-                for (first, _) in chunks(cols * size_of::<O::Scalar>(), CACHE_LINE) {
+                for (first, _) in chunks(bytes, CACHE_LINE) {
                     (0..TERMS).for_each(|term| prefetch(later[term].wrapping_add(first)));
-                    let in_c = if non_temporal { 0 } else { first * size_of::<O>() / size_of::<O::Scalar>() };
-                    prefetch(later[2].wrapping_add(in_c));
+                    prefetch(later[2].wrapping_add(if non_temporal { 0 } else { first }));
                 }
                 prefetch(later[2].wrapping_add(bytes - 1));
             }

@@ -7,7 +7,7 @@ use oxgemm_core::Element;
 
 use super::scalar::sign;
 use crate::matrix::{Matrix, chunks};
-use crate::simd::{Kernel, Vector, lane_bytes, lanes_of, prefetch};
+use crate::simd::{Kernel, Vector, lane_bytes, lanes_of, opaque, prefetch, prefetch_l2};
 
 /// `acc = a·b`, or `acc += a·b` if it `adds`, for as many rows as the kernel has, and `cols` columns. It takes [`max_cols`] at a time.
 ///
@@ -61,8 +61,10 @@ impl<T: Element, const ROWS: usize> Dot<T, ROWS> {
             let at = columns[j].add(first * lane_bytes::<T>());
             b[j] = if PARTIAL { V::load_partial::<T>(at, lanes) } else { V::load::<T>(at) };
             // With one row there is little to overlap, and the processor's own prefetching does better.
-            if ROWS > 1 || IS_ALONE {
+            if IS_ALONE {
                 prefetch(at.wrapping_offset(args.prefetch_offset));
+            } else if ROWS > 1 {
+                prefetch_l2(at.wrapping_offset(args.prefetch_offset));
             }
         }
         for i in 0..ROWS {
@@ -91,33 +93,45 @@ impl<T: Element, const ROWS: usize> Dot<T, ROWS> {
             Self::step::<V, IS_ALONE, true>(args, &mut acc, &columns, [lanes - rest, rest]);
         }
 
-        let (a_sign, b_sign, to) = (sign(args.a.conjugate), sign(args.b.conjugate), args.acc.skip(0, col));
-        let cols = const { Self::cols::<V, IS_ALONE>() };
-        for i in 0..ROWS {
-            // The lanes of a row of C, which are reduced four at a time.
-            let mut parts = [V::splat_pair(0.0, 0.0); 2 * MAX_COLS];
-            for j in 0..cols {
-                if T::ELEMENT_TYPE.is_complex() {
-                    parts[2 * j] = acc[i][0][j].mul(V::splat_pair(1.0, -a_sign * b_sign));
-                    parts[2 * j + 1] = acc[i][1][j].mul(V::splat_pair(a_sign, b_sign));
-                } else {
-                    parts[j] = acc[i][0][j];
-                }
-            }
-            for four in 0..(cols * lanes_of::<T>()).div_ceil(4) {
-                let (first, mut sums) = (4 * four, MaybeUninit::<[f64; 4]>::uninit());
-                if first >= count * lanes_of::<T>() {
-                    break;
-                }
-                V::reduce_four(
-                    [parts[first], parts[first + 1], parts[first + 2], parts[first + 3]],
-                    sums.as_mut_ptr().cast(),
-                );
-                let (sums, to) =
-                    (sums.as_ptr().cast::<T::Scalar>(), to.at(i, first / lanes_of::<T>()).cast::<T::Scalar>());
-                for j in (0..4 / lanes_of::<T>()).filter(|j| first / lanes_of::<T>() + j < count) {
-                    to.add(j).write(if args.adds { to.add(j).read() + sums.add(j).read() } else { sums.add(j).read() });
-                }
+        // A loop would be too long to unroll, and would move the accumulators to memory.
+        macro_rules! store_rows {
+            ($($row:literal)*) => {$(if let Some(acc) = acc.get($row) {
+                Self::store_row::<V, IS_ALONE>(args, acc, args.acc.at($row, col), count);
+            })*};
+        }
+        store_rows!(0 1 2 3 4 5 6 7);
+    }
+
+    /// Reduces a row's accumulators, and stores the first `count` sums at that address.
+    #[inline(always)]
+    unsafe fn store_row<V: Vector, const IS_ALONE: bool>(
+        args: &DotArgs,
+        acc: &[[V; MAX_COLS]; 2],
+        at: *mut u8,
+        count: usize,
+    ) {
+        let (a_sign, b_sign) = (sign(args.a.conjugate), sign(args.b.conjugate));
+        let (cols, per_four) = const { (Self::cols::<V, IS_ALONE>(), 4 / lanes_of::<T>()) };
+        for first in (0..cols.div_ceil(per_four)).map(|four| four * per_four).filter(|&first| first < count) {
+            let parts = if T::ELEMENT_TYPE.is_complex() {
+                let (real, imaginary) = (V::splat_pair(1.0, -a_sign * b_sign), V::splat_pair(a_sign, b_sign));
+                let [one, other] = [first, first + 1];
+                [
+                    acc[0][one].mul(real),
+                    acc[1][one].mul(imaginary),
+                    acc[0][other].mul(real),
+                    acc[1][other].mul(imaginary),
+                ]
+            } else {
+                [acc[0][first], acc[0][first + 1], acc[0][first + 2], acc[0][first + 3]]
+            };
+            let (to, mut sums) = (at.cast::<T::Scalar>().add(first), MaybeUninit::<[f64; 4]>::uninit());
+            let is_direct = !args.adds && first + per_four <= count;
+            // LLVM would otherwise reduce each sum alone.
+            let sums = opaque(if is_direct { to.cast() } else { sums.as_mut_ptr().cast() }).cast::<T::Scalar>();
+            V::reduce_four(parts, sums.cast());
+            for j in (0..per_four).filter(|j| !is_direct && first + j < count) {
+                to.add(j).write(if args.adds { to.add(j).read() + sums.add(j).read() } else { sums.add(j).read() });
             }
         }
     }

@@ -3,6 +3,7 @@
 //! Transposes are AVX2's: sixteen lines a power of two apart would not fit in one set of L1.
 
 use std::arch::x86_64::*;
+use std::mem::transmute;
 
 use oxgemm_core::{Element, ElementType};
 
@@ -40,17 +41,12 @@ unsafe fn round<T: Element>(values: __m512) -> __m256i {
         return _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(values);
     }
     let (bits, is_nan) = (_mm512_castps_si512(values), _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(values, values));
-    let is_odd = _mm512_and_si512(_mm512_srli_epi32::<16>(bits), _mm512_set1_epi32(1));
-    let rounded = _mm512_add_epi32(bits, _mm512_add_epi32(is_odd, _mm512_set1_epi32(0x7fff)));
+    let is_odd = _mm512_test_epi32_mask(bits, _mm512_set1_epi32(1 << 16));
+    let down = _mm512_add_epi32(bits, _mm512_set1_epi32(0x7fff));
+    let rounded = _mm512_mask_add_epi32(down, is_odd, bits, _mm512_set1_epi32(0x8000));
     let words = _mm512_mask_or_epi32(rounded, is_nan, bits, _mm512_set1_epi32(0x40_0000));
-    _mm512_cvtepi32_epi16(_mm512_srli_epi32::<16>(words))
-}
-
-/// The sums of each vector's two halves, which must be of type `Half`.
-#[inline(always)]
-unsafe fn add_halves<V: Vector, Half: Vector>(vectors: [V; 4]) -> [Half; 4] {
-    let [a, b, c, d] = std::mem::transmute_copy::<_, [[Half; 2]; 4]>(&vectors);
-    [a[0].add(a[1]), b[0].add(b[1]), c[0].add(c[1]), d[0].add(d[1])]
+    let upper_halves = _mm256_setr_epi16(1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31);
+    _mm512_castsi512_si256(_mm512_permutexvar_epi16(_mm512_zextsi256_si512(upper_halves), words))
 }
 
 // SAFETY: the constants are true, and no method touches more than it names.
@@ -73,8 +69,17 @@ unsafe impl Vector for __m512 {
         fn mul(self, other: Self) -> Self = _mm512_mul_ps(self, other);
         fn plus_product(self, a: Self, b: Self) -> Self = _mm512_fmadd_ps(a, b, self);
         fn swap_pairs(self) -> Self = _mm512_permute_ps::<0b10_11_00_01>(self);
-        fn reduce_four(vectors: [Self; 4], at: *mut u8) = __m256::reduce_four(add_halves(vectors), at);
         fn transpose(from: Strided, to: Strided, counts: [usize; 2]) = __m256::transpose(from, to, counts);
+    }
+
+    #[inline(always)]
+    unsafe fn reduce_four([a, b, c, d]: [Self; 4], at: *mut u8) {
+        let ab = _mm512_unpacklo_ps(a, b).add(_mm512_unpackhi_ps(a, b));
+        let cd = _mm512_unpacklo_ps(c, d).add(_mm512_unpackhi_ps(c, d));
+        let [low, high]: [__m256; 2] =
+            transmute(_mm512_shuffle_ps::<0x44>(ab, cd).add(_mm512_shuffle_ps::<0xee>(ab, cd)));
+        let [low, high]: [__m128; 2] = transmute(low.add(high));
+        _mm_storeu_ps(at.cast(), _mm_add_ps(low, high));
     }
 
     #[inline(always)]
@@ -130,12 +135,24 @@ unsafe impl Vector for __m512d {
         fn mul(self, other: Self) -> Self = _mm512_mul_pd(self, other);
         fn plus_product(self, a: Self, b: Self) -> Self = _mm512_fmadd_pd(a, b, self);
         fn swap_pairs(self) -> Self = _mm512_permute_pd::<0x55>(self);
-        fn reduce_four(vectors: [Self; 4], at: *mut u8) = __m256d::reduce_four(add_halves(vectors), at);
         fn transpose(from: Strided, to: Strided, counts: [usize; 2]) = __m256d::transpose(from, to, counts);
         fn load<T>(at: *const u8) -> Self = _mm512_loadu_pd(at.cast());
         fn store<T>(self, at: *mut u8) = _mm512_storeu_pd(at.cast(), self);
         fn load_partial<T>(at: *const u8, lanes: usize) -> Self = _mm512_maskz_loadu_pd(mask(lanes) as u8, at.cast());
         fn store_partial<T>(self, at: *mut u8, lanes: usize) =
             _mm512_mask_storeu_pd(at.cast(), mask(lanes) as u8, self);
+    }
+
+    #[inline(always)]
+    unsafe fn reduce_four([a, b, c, d]: [Self; 4], at: *mut u8) {
+        let ab = _mm512_unpacklo_pd(a, b).add(_mm512_unpackhi_pd(a, b));
+        let cd = _mm512_unpacklo_pd(c, d).add(_mm512_unpackhi_pd(c, d));
+        let halves = _mm512_mask_blend_pd(0xcc, ab, cd).add(_mm512_permutex2var_pd(
+            ab,
+            _mm512_setr_epi64(2, 3, 8, 9, 6, 7, 12, 13),
+            cd,
+        ));
+        let [low, high]: [__m256d; 2] = transmute(halves);
+        low.add(high).store::<f64>(at);
     }
 }

@@ -16,7 +16,7 @@ use crate::error::Error;
 use crate::lower::check::{Call, Request};
 use crate::lower::routing::{ListView, ListViews};
 use crate::lower::scalar::ScalarSetting;
-use crate::lower::small::small_product;
+use crate::lower::small::{small_batch, small_product};
 use crate::view::erased::View;
 use crate::view::mat::{MatMut, MatRef};
 use crate::view::scaled::{BlockScales, Scaled};
@@ -317,11 +317,17 @@ impl<'a, T: Element, O, S> Gemm<'a, T, O, S> {
             && self.weights.is_none()
             && self.settings.are_none()
             && self.lists.are_none()
-            && let scalars = [&self.alpha, self.beta.as_ref().unwrap_or(&ScalarSetting::ZERO)]
-            && let Some(product) = small_product([&self.a, &self.b, &self.c.view], scalars)
         {
-            // SAFETY: the views are of host memory, and borrowed for the call.
-            return unsafe { oxgemm_cpu::multiply_small(library, &product) }.map_err(no_workspace);
+            let scalars = [&self.alpha, self.beta.as_ref().unwrap_or(&ScalarSetting::ZERO)];
+            let views = [&self.a, &self.b, &self.c.view];
+            if let Some(product) = small_product(views, scalars) {
+                // SAFETY: the views are of host memory, and borrowed for the call.
+                return unsafe { oxgemm_cpu::multiply_small(library, &product) }.map_err(no_workspace);
+            }
+            if let Some((batch, entries)) = small_batch(views, scalars) {
+                // SAFETY: as above.
+                return unsafe { batch.multiply_small(library, entries) }.map_err(no_workspace);
+            }
         }
         self.check(device.takes_host_views(), |call| device.run_call(call))
     }

@@ -81,7 +81,7 @@ impl<'a> View<'a> {
     /// The view, if no two of its elements coincide.
     #[inline(always)]
     pub fn exclusive(self) -> Result<Self, Error> {
-        if !(self.is_single() && overlap::is_plainly_apart([self.operand.rows, self.operand.cols])) {
+        if !(self.members.is_none() && overlap::is_plainly_apart(&self.operand)) {
             // A copy lets the view itself stay in registers.
             overlap::check(&{ self.operand })?;
         }

@@ -10,11 +10,17 @@ use oxgemm_core::problem::{Axis, BATCH_AXES, Batch, Offsets, Operand};
 use super::describe::Described;
 use crate::error::{Error, error, require, try_filled};
 
-/// Whether a matrix that lies within an address space is rows or columns that follow one another.
+/// Whether an `operand` that lies within an address space is rows or columns that follow one another, as do its entries.
 #[inline(always)]
-pub fn is_plainly_apart([rows, cols]: [Axis; 2]) -> bool {
-    let follow = |lines: Axis, along: Axis| along.stride == 1 && lines.stride.unsigned_abs() >= along.len;
-    follow(rows, cols) || follow(cols, rows)
+pub fn is_plainly_apart(
+    &Operand { rows, cols, batch: Batch { axes: [entries, second, third], list }, .. }: &Operand<'_>,
+) -> bool {
+    let follow = |lines: Axis, along: Axis| {
+        let pitch = lines.stride.unsigned_abs();
+        let entries_follow = || entries.len == 1 || entries.stride.unsigned_abs() >= pitch.saturating_mul(lines.len);
+        along.stride == 1 && pitch >= along.len && entries_follow()
+    };
+    second.len == 1 && third.len == 1 && list.is_none() && (follow(rows, cols) || follow(cols, rows))
 }
 
 /// Refuses `operand` if two of its elements coincide. It must lie within an address space, and any list count elements.

@@ -50,9 +50,6 @@ impl Entry<'_> {
     ) -> (Panel, Runs, Upcoming) {
         let (&Self { plan, library, product, inputs }, word_len) = (self, self.plan.unit.word_len());
         let (cols, words, zero, to) = (nb.next_multiple_of(TILE_LEN), kb / word_len, self.zero(), buffer.words);
-        let for_tiles = |all: Upcoming| {
-            if plan.unit.has_tiles() { all.last_for(rows, words) } else { Upcoming::NONE }
-        };
         let (runs, upcoming) = if let Inputs::Weights(weights) = inputs {
             let ((mut from, stored), code_words) =
                 (weights.part([[col, pc], [next[1], next[0]]], cols), weights.layout.words(kb));
@@ -69,9 +66,10 @@ impl Entry<'_> {
             };
             if is_in_place {
                 least.set(weights.layout.weights.least_exponent);
-                return (from, runs, all);
+                return (from, runs, if plan.unit.has_tiles() { all } else { Upcoming::NONE });
             }
-            let upcoming = Some(for_tiles(all)).filter(|it| it.count == all.count).unwrap_or(Upcoming::NONE);
+            let has_time = plan.unit.has_tiles() && all.last_for(plan.unit, rows, words).count == all.count;
+            let upcoming = if has_time { all } else { Upcoming::NONE };
             from.prefetch_offset *= isize::from(upcoming.count == 0);
             let decoded =
                 [Decoded::Singles, Decoded::Pairs, Decoded::Bytes(from.zero.wrapping_sub(zero))][word_len / 2];
@@ -83,11 +81,8 @@ impl Entry<'_> {
             let (count, row_len, pitch) =
                 if from.has_contiguous_cols() { (nb, len, from.col_stride) } else { (len, nb, from.row_stride) };
             let lines = (row_len * from.element.size() as usize).div_ceil(CACHE_LINE);
-            let upcoming = for_tiles(Upcoming {
-                rows: Strided::new(from.ptr.wrapping_offset(prefetch_offset), pitch),
-                count,
-                lines,
-            });
+            let all = Upcoming { rows: Strided::new(from.ptr.wrapping_offset(prefetch_offset), pitch), count, lines };
+            let upcoming = all.last_for(plan.unit, rows, words);
             let prefetched = count - upcoming.count;
             let adds_128 = word_len == 4 && zero == 128;
             library.interleave(&InterleaveArgs {

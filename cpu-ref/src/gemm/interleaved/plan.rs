@@ -57,9 +57,9 @@ fn unit_for_pairs(set: InstructionSet, rows: usize) -> Option<Unit> {
     }
 }
 
-/// Whether so many `entries` of `bf16` with these sides are enough work. A small one alone has a shortcut, with its own bits.
-fn repays_packing(lens @ [m, n, k]: [u64; 3], entries: u64) -> bool {
-    k >= 6 && (!Product::is_small(lens) || (entries > 1 && m * n * k >= 1 << 14))
+/// Whether so many `entries` of `bf16` with these sides are enough work for a `set`. The least have a shortcut, with its own bits.
+fn repays_packing(set: InstructionSet, lens @ [m, n, k]: [u64; 3], entries: u64) -> bool {
+    k >= 16 && (!Product::is_small(lens) || (set.has_tiles() && entries > 1 && m * n * k >= 1 << 17))
 }
 
 fn unit_for_bytes(set: InstructionSet, has_many_rows: bool) -> Unit {
@@ -107,7 +107,7 @@ impl Plan {
                 let run_len = (4..=(4 * MAX_WORDS).ilog2()).rev().map(|power| 1 << power).find(holds)?;
                 (unit_for_bytes(set, m > VERY_FEW_ROWS), run_len as usize, None)
             }
-            (None, _, ElementType::Bf16) if repays_packing(lens, problem.c.batch.entries()) => {
+            (None, _, ElementType::Bf16) if repays_packing(set, lens, problem.c.batch.entries()) => {
                 let unit = unit_for_pairs(set, m.min(n))?;
                 (unit, if unit.has_tiles() { BLOCK_LEN } else { 8 }, None)
             }
@@ -118,7 +118,9 @@ impl Plan {
         let depth = k.next_multiple_of(if run_len > MAX_RUN_LEN { 64 } else { step });
         let is_one_run = problem.scales.iter().flatten().zip([1, 0]).all(|(it, axis)| it.operand.shape()[axis] == 1);
         let multiple = if run_len > MAX_RUN_LEN && is_one_run { 64 } else { step };
-        let kc = even_chunk(depth, MAX_WORDS * unit.word_len(), multiple).min(depth);
+        // The panel then stays in L1, which counts for the quickest vectors.
+        let words = if unit == Unit::Pairs && weights.is_none() { MAX_WORDS / 2 } else { MAX_WORDS };
+        let kc = even_chunk(depth, words * unit.word_len(), multiple).min(depth);
         let runs = if unit.word_len() == 4 { kc.div_ceil(run_len) } else { 0 };
         let unpacks = |most_rows: usize| m <= most_rows && set != InstructionSet::Plain;
         let is_in_place = weights.is_some_and(|PanelLayout { codes, .. }| match (unit, codes) {

@@ -5,7 +5,8 @@
 use std::marker::PhantomData;
 
 use super::codes::{Codes, Reader};
-use super::{BlockArgs, MAX_DECODING_ROWS, TILE_LEN};
+use super::{BlockArgs, MAX_DECODING_ROWS, TILE_LEN, Upcoming};
+use crate::matrix::chunks;
 use crate::simd::{Strided, WordKernel, Words, opaque, prefetch};
 
 /// The rows of the tallest tile, and the vectors across the widest.
@@ -107,6 +108,8 @@ impl<P: Products, C: Reader> Microkernel<P, C> {
     #[inline(always)]
     unsafe fn column_of_tiles<V: Words, const IS_THIN: bool>(args: &BlockArgs, col: usize) {
         let (mut tile, mut left) = (TileArgs { block: *args, col }, args.rows);
+        let mut upcoming = if col == 0 { args.upcoming } else { Upcoming::NONE };
+        let for_six_rows = if upcoming.count > 0 { (6 * upcoming.count).div_ceil(left) } else { 0 };
         while left > 0 {
             // Two tiles of four are quicker than ones of six and two.
             let (rows, kernel): (usize, unsafe fn(&TileArgs)) = match left {
@@ -115,6 +118,7 @@ impl<P: Products, C: Reader> Microkernel<P, C> {
                 2.. => (2, V::run_on_words::<Tile<P, C, 2, IS_THIN>>),
                 _ => (1, V::run_on_words::<Tile<P, C, 1, IS_THIN>>),
             };
+            tile.block.upcoming = upcoming.take(for_six_rows);
             kernel(&tile);
             let block = &mut tile.block;
             (block.a, block.c) = (block.a.wrapping_add(rows * args.a_pitch), block.c.wrapping_add(rows * args.c_pitch));
@@ -191,6 +195,26 @@ impl<P: Products, C: Reader, const ROWS: usize, const IS_THIN: bool> Tile<P, C, 
         }
     }
 
+    /// The same for codes with no scaling, and spreads the prefetches of some `upcoming` rows over it.
+    #[inline(always)]
+    unsafe fn accumulate_prefetching<V: Words>(
+        args: &BlockArgs,
+        sums: &mut Sums<V, ROWS>,
+        next: &mut [*mut u8; 2],
+        words: usize,
+        upcoming: &mut Upcoming,
+    ) {
+        let scaling = &[[V::splat(0); 2]; MAX_ACROSS];
+        if const { ROWS < 4 || Microkernel::<P, C>::UNPACKS || !(P::ARE_PAIRS || P::ARE_INTEGERS) } {
+            return Self::accumulate(args, sums, next, words, scaling);
+        }
+        let between_rows = (args.words >> args.upcoming.count.next_power_of_two().ilog2()).max(1);
+        for (_, words) in chunks(words, between_rows.next_multiple_of(C::CODES.step_words())) {
+            upcoming.prefetch_row();
+            Self::accumulate(args, sums, next, words, scaling);
+        }
+    }
+
     /// The address of a vector of the tile from that `col` on.
     #[inline(always)]
     unsafe fn in_c<V: Words>(args: &BlockArgs, col: usize, i: usize, j: usize) -> *mut u8 {
@@ -201,7 +225,7 @@ impl<P: Products, C: Reader, const ROWS: usize, const IS_THIN: bool> Tile<P, C, 
     #[inline(always)]
     unsafe fn add_runs<V: Words>(args: &BlockArgs, col: usize, next: &mut [*mut u8; 2]) {
         let (across, holds_totals) = const { (Self::across::<V>(), 3 * ROWS * Self::across::<V>() <= V::REGISTERS) };
-        let args = &{ *args };
+        let (args, mut upcoming) = (&{ *args }, args.upcoming);
         let (mut totals, mut left, mut run) = ([[V::splat(0); MAX_ACROSS]; ROWS], args.words, 0);
         for (i, j) in (0..ROWS * across).map(|it| (it / across, it % across)) {
             match (holds_totals, args.adds) {
@@ -215,7 +239,7 @@ impl<P: Products, C: Reader, const ROWS: usize, const IS_THIN: bool> Tile<P, C, 
             for i in (0..ROWS).filter(|_| !V::BYTES_ARE_SIGNED) {
                 sums[i] = [V::broadcast((&raw const (*args.row_scale(i, run)).start).cast()); MAX_ACROSS];
             }
-            Self::accumulate(args, &mut sums, next, words, &[[V::splat(0); 2]; MAX_ACROSS]);
+            Self::accumulate_prefetching(args, &mut sums, next, words, &mut upcoming);
             let mut scaling = [[V::splat(0); 2]; MAX_ACROSS];
             if Self::DECODES_SCALES {
                 args.runs.load(col, run, &mut scaling[..across]);
@@ -266,7 +290,7 @@ impl<P: Products, C: Reader, const ROWS: usize, const IS_THIN: bool> WordKernel 
         }
         let mut scaling = [[V::splat(0); 2]; MAX_ACROSS];
         if C::CODES.are_dense() {
-            Self::accumulate(args, &mut sums, &mut next, args.words, &scaling);
+            Self::accumulate_prefetching(args, &mut sums, &mut next, args.words, &mut { args.upcoming });
         } else {
             for run in 0..(args.words / 4) >> args.runs.words.ilog2() {
                 args.runs.load(col, run, &mut scaling[..const { Self::across::<V>() }]);

@@ -22,7 +22,7 @@ pub use self::rows::{LeastExponentArgs, RunArgs};
 use self::scales::ScaleArgs;
 pub use self::scales::{Runs, ScaleRecord};
 use super::Library;
-use crate::simd::{Strided, Vectors, WordKernel, Words};
+use crate::simd::{CACHE_LINE, Strided, Vectors, WordKernel, Words, opaque, prefetch_l2};
 
 /// The most columns of a panel.
 pub const PANEL_COLS: usize = 64;
@@ -105,7 +105,7 @@ impl Panel {
     }
 }
 
-/// The cache lines that the next panel will be made from, for AMX to prefetch while it multiplies. They need not exist.
+/// The cache lines that the next panel will be made from, for a microkernel to prefetch while it multiplies. They need not exist.
 #[derive(Clone, Copy)]
 pub struct Upcoming {
     pub rows: Strided,
@@ -115,15 +115,35 @@ pub struct Upcoming {
 }
 
 impl Upcoming {
-    /// The lines that one step of two by two tiles prefetches at most. More would hold up its own loads.
-    const PER_STEP: usize = 6;
     pub const NONE: Self = Self { rows: Strided::new(std::ptr::null_mut(), 0), count: 0, lines: 1 };
 
-    /// Those of its last rows that a product of so many `rows` and `words` has the time for.
-    pub fn last_for(self, rows: usize, words: usize) -> Self {
-        let steps = rows.div_ceil(2 * TILE_LEN) * words / TILE_LEN;
-        let count = self.count.min(Self::PER_STEP * steps / self.lines);
+    /// Those of its last rows that a `unit`'s product of so many `rows` and `words` has the time for.
+    pub fn last_for(self, unit: Unit, rows: usize, words: usize) -> Self {
+        // More would hold up the unit's own loads: six lines in a step of two by two tiles, or one for a word of four rows.
+        let lines = match unit {
+            _ if unit.has_tiles() => 6 * rows.div_ceil(2 * TILE_LEN) * words / TILE_LEN,
+            Unit::Pairs | Unit::Bytes => rows / 4 * words,
+            _ => 0,
+        };
+        let count = self.count.min(lines / self.lines);
         Self { rows: self.rows.skip(self.count - count, 0), count, ..self }
+    }
+
+    /// Takes off its first rows, up to so many.
+    #[inline(always)]
+    fn take(&mut self, count: usize) -> Self {
+        let first = Self { count: count.min(self.count), ..*self };
+        (self.rows, self.count) = (self.rows.skip(first.count, 0), self.count - first.count);
+        first
+    }
+
+    /// Prefetches its first row, if it has one, and takes that off.
+    #[inline(always)]
+    fn prefetch_row(&mut self) {
+        let row = self.take(1);
+        for line in 0..row.count * row.lines {
+            prefetch_l2(opaque(row.rows.nth(0).wrapping_add(line * CACHE_LINE)));
+        }
     }
 }
 
@@ -144,7 +164,6 @@ pub struct BlockArgs {
     pub rows: usize,
     pub words: usize,
     pub adds: bool,
-    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     pub upcoming: Upcoming,
 }
 

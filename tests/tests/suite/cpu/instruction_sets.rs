@@ -42,6 +42,15 @@ fn small_products() {
 }
 
 #[test]
+fn batches_of_small_products() {
+    for inputs_are in [Inputs::Dense, Space::gemm().inputs_are] {
+        let space = Space { most: [9, 20, 40], most_entries: 90, inputs_are, ..Space::gemm() };
+        force(space.clone(), 250, &["tiles,", "dot products", "of the transpose"]);
+        force(Space { most: [4; 3], ..space }, 150, &["an entry in each lane"]);
+    }
+}
+
+#[test]
 fn skinny_products() {
     let wanted = ["dot products", "nothing packed", "with A packed", "of the transpose"];
     for most in [[20, 700, 400], [700, 20, 400]] {
@@ -143,16 +152,17 @@ fn sixteen_bit_conversions_are_those_of_the_half_crate() {
 fn the_shortcut_for_small_products_gives_the_bits_of_their_plans() {
     fn compare<T: Element>(cpu: &Cpu) {
         for layout in ["nnn", "ntn", "tnn", "ttt", "nnt"] {
-            for lens in [[1; 3], [4; 3], [7, 19, 5], [1, 40, 64], [40, 1, 64], [2, 70, 200], [64; 3]] {
-                let operands = Operands::<T>::new(layout, 1, lens);
+            let all = [[1; 3], [4; 3], [7, 19, 5], [1, 40, 64], [40, 1, 64], [2, 70, 200], [90, 2, 20], [50; 3]];
+            for (lens, entries) in all.into_iter().flat_map(|lens| [1, 2, 40].map(|entries| (lens, entries))) {
+                let operands = Operands::<T>::new(layout, entries, lens);
                 // A stored alpha rules out the shortcut.
                 let (mut c, alpha) = (operands.buffers[2].clone(), [T::scalar(0.3)]);
                 operands.call(&mut c).alphas(&alpha).run(cpu).unwrap();
-                assert!(c == operands.multiply(cpu).0, "{layout} {lens:?}");
+                assert!(c == operands.multiply(cpu).0, "{layout} {entries} of {lens:?}");
             }
         }
     }
-    for (_, cpu) in with_every_width(&Cpu::new()) {
+    for (_, cpu) in with_every_set(&Cpu::new()) {
         compare::<bf16>(&cpu);
         compare::<f32>(&cpu);
         compare::<c32>(&cpu);

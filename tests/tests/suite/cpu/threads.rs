@@ -30,7 +30,7 @@ fn bits_do_not_depend_on_the_number_of_threads() {
     compare::<f16>("tnn", 1, [350, 1300, 1700], "A and B packed");
     compare::<c32>("ntn", 1, [3, 1001, 700], "dot products");
     compare::<f32>("nnn", 1, [2, 5000, 600], "nothing packed");
-    compare::<f32>("ntn", 1, [33, 700, 700], "of the transpose");
+    compare::<f32>("ntn", 1, [32, 500, 500], "of the transpose");
     compare::<f64>("tnn", 1, [16, 16, 50_000], "parts");
     compare::<f32>("ntn", 3, [5, 7, 100_000], "parts");
     compare::<f64>("nnn", 3000, [8; 3], "tiles,");
