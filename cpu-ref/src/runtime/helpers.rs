@@ -21,6 +21,8 @@ const BUSY_TIME: Duration = Duration::from_micros(20);
 /// How long one job of the pool helps before it leaves the rest to another. Its thread may have stolen it while waiting for
 /// work of the program's own, which cannot go on until it ends.
 const JOB_TIME: Duration = Duration::from_millis(5);
+/// After so many calls that are each too short to wake a thread for, more are likely.
+const CALLS_IN_A_ROW: u32 = 8;
 /// The others that each worker wakes, since a wake-up is a system call.
 const WAKES: usize = 4;
 
@@ -56,6 +58,8 @@ pub struct Helpers {
 thread_local! {
     /// Those of this thread's last call.
     static OWN: Cell<Option<Arc<Helpers>>> = const { Cell::new(None) };
+    /// When it last found none awake, and how often it had done so just before.
+    static ASKED: Cell<Option<(Instant, u32)>> = const { Cell::new(None) };
     static IS_HELPING: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -83,8 +87,17 @@ impl Helpers {
         let _ = OWN.try_with(|own| own.set(Some(helpers)));
     }
 
-    /// Whether this thread has some that need no waking.
-    pub fn are_awake() -> bool {
+    /// Whether this thread has some that need no waking, or has asked so often in a row that later calls would repay that.
+    pub fn are_at_hand() -> bool {
+        Self::are_awake() || {
+            let (now, before) = (Instant::now(), ASKED.get());
+            let count = before.filter(|(last, _)| now - *last < SPIN_TIME).map_or(0, |(_, count)| count + 1);
+            ASKED.set((count < CALLS_IN_A_ROW).then_some((now, count)));
+            count == CALLS_IN_A_ROW
+        }
+    }
+
+    fn are_awake() -> bool {
         let look = |own: &Cell<Option<Arc<Self>>>| {
             let helpers = own.take();
             let has_one =

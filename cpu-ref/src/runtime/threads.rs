@@ -43,7 +43,7 @@ impl<'a> Threads<'a> {
 
     /// How many are worth using for that many `cycles` of work.
     pub(crate) fn count_for(self, cycles: f64) -> usize {
-        let grain = if cycles >= 2.0 * FINE_GRAIN && Helpers::are_awake() { FINE_GRAIN } else { GRAIN };
+        let grain = if cycles >= 2.0 * FINE_GRAIN && Helpers::are_at_hand() { FINE_GRAIN } else { GRAIN };
         match (cycles / grain) as usize {
             0 | 1 => 1,
             max => max.min(self.count()),

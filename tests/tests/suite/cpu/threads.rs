@@ -33,7 +33,7 @@ fn bits_do_not_depend_on_the_number_of_threads() {
     compare::<f32>("ntn", 1, [32, 500, 500], "of the transpose");
     compare::<f64>("tnn", 1, [16, 16, 50_000], "parts");
     compare::<f32>("ntn", 3, [5, 7, 100_000], "parts");
-    compare::<f64>("nnn", 3000, [8; 3], "tiles,");
+    compare::<f64>("nnn", 3000, [16; 3], "tiles,");
 }
 
 #[test]
