@@ -46,6 +46,13 @@ def calls_for(row: str) -> Calls:
     c = operand(torch.int32 if dtype == torch.int8 else dtype, batch, m, n, False)
     if dtype == torch.int8:
         return {"oneDNN": lambda: torch._int_mm(a, b, out=c)} if batch == 1 else {}
+    if op == "syrk":
+        return {}
+    if op == "trsm":
+        a = a * (1e-3 / m) + torch.eye(m, dtype=dtype)
+        return {"MKL": lambda: torch.linalg.solve_triangular(a, c, upper=False, out=c)}
+    if op == "update":
+        return {"MKL": lambda: c.addmm_(a, b)} if batch == 1 and type_name not in IN_ONEDNN else {}
     if op == "copy":
         return {"PyTorch": lambda: c.copy_(a)}
     if op == "geam":

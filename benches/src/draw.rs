@@ -47,7 +47,7 @@ const MIXTURES: [(&str, [u64; 4]); 8] = [
 type Attempt = fn(&mut Draw) -> Option<String>;
 
 /// The classes that can be drawn.
-const CLASSES: [(&str, Attempt); 27] = [
+const CLASSES: [(&str, Attempt); 30] = [
     ("llm", Draw::llm),
     ("layers", |draw| draw.layers(8192)),
     ("wild", Draw::wild),
@@ -75,6 +75,9 @@ const CLASSES: [(&str, Attempt); 27] = [
     ("cpu-bf16", |draw| draw.cpu_layer(&["bf16"], "", 8)),
     ("cpu-int8", |draw| draw.cpu_layer(&["i8"], "scaled-row", 8)),
     ("cpu-weights", |draw| draw.cpu_layer(&["f32*q4_k", "f32*q4_k", "f32*q4_0", "f32*q6_k", "f32*q8_0"], "linear", 1)),
+    ("syrk", |draw| draw.level_3(&["syrk"], 1e9..=6e11)),
+    ("trsm", |draw| draw.level_3(&["trsm"], 1e9..=6e11)),
+    ("cpu-level3", |draw| draw.level_3(&["syrk", "trsm"], 1e7..=8e9)),
 ];
 
 /// The first `count` shapes that `seed` gives of that `class`.
@@ -218,6 +221,17 @@ impl Draw {
         let [n, k] = self.one_of(&[[queries + 2 * keys, width], [width, queries], [inner, width], [width, inner]]);
         let (name, m) = (self.one_of(types), self.size(least_tokens..=512, 1));
         (k % 256 == 0 && n * k <= 1 << 26 && m * n * k <= 1 << 33).then(|| format!("{name} nt {m}x{n}x{k} {operation}"))
+    }
+
+    /// One of these `routines`, whose plain product would have so much `work`.
+    fn level_3(&mut self, routines: &[&str], work: RangeInclusive<f64>) -> Option<String> {
+        let [side, other, _] = self.sizes([64..=8192, 64..=100_000, 1..=1], &[1, 8, 64]);
+        let (name, layout) = (self.one_of(&["f64", "f64", "f32", "c64"]), self.one_of(&["nt", "tn"]));
+        let text = match self.one_of(routines) {
+            "syrk" => format!("{name} {layout} {side}x{side}x{other} syrk"),
+            _ => format!("{name} {}n {side}x{other}x{side} trsm", &layout[..1]),
+        };
+        (work.contains(&((side * side * other) as f64)) && side * other <= 1 << 26).then_some(text)
     }
 
     fn update(&mut self) -> Option<String> {

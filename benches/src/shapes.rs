@@ -35,6 +35,62 @@ pub enum Routing {
     Gated,
 }
 
+/// A routine that takes the place of a shape's product, on a lower triangle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Routine {
+    /// `C = A·Aᵀ`.
+    Syrk,
+    /// `C = A⁻¹·C`, where k is m.
+    Trsm,
+}
+
+impl Routine {
+    const NAMED: [(&str, Self); 2] = [("syrk", Self::Syrk), ("trsm", Self::Trsm)];
+
+    fn name(self) -> &'static str {
+        Self::NAMED[self as usize].0
+    }
+}
+
+/// The classes that have those.
+const LEVEL_3: [(&str, &[&str]); 3] = [
+    (
+        "syrk",
+        &[
+            "f64 nt 8192x8192x8192 syrk",
+            "f64 nt 8192x8192x256 syrk",
+            "f64 tn 512x512x65536 syrk",
+            "f64 tn 64x64x1000000 syrk",
+            "f32 nt 4096x4096x4096 syrk",
+            "f32 tn 512x512x65536 syrk",
+            "c64 nt 4096x4096x1024 syrk",
+        ],
+    ),
+    (
+        "trsm",
+        &[
+            "f64 nn 8192x8192x8192 trsm",
+            "f64 nn 4096x4096x4096 trsm",
+            "f64 nn 512x16384x512 trsm",
+            "f64 nn 8192x128x8192 trsm",
+            "f32 nn 4096x4096x4096 trsm",
+            "f32 nn 256x16384x256 trsm",
+            "c64 nn 2048x4096x2048 trsm",
+        ],
+    ),
+    (
+        "cpu-level3",
+        &[
+            "f64 nt 2000x2000x2000 syrk",
+            "f64 nt 3000x3000x128 syrk",
+            "f32 tn 256x256x100000 syrk",
+            "f64 nn 2000x2000x2000 trsm",
+            "f64 nn 64x3000x64 trsm",
+            "f64 nn 3000x3000x64 update",
+        ],
+    ),
+];
+
 /// The classes of routed products.
 const ROUTED: [(&str, Routing, &[&str]); 6] = [
     (
@@ -88,13 +144,17 @@ pub struct BenchShape {
     shape: Shape,
     #[allow(missing_docs)]
     pub routing: Option<Routing>,
+    #[allow(missing_docs)]
+    pub routine: Option<Routine>,
 }
 
 impl BenchShape {
     /// The shape that `text` describes, such as `bf16 nt 128x4096x1024`. It is routed if its `class` is.
     pub fn parse(class: &str, text: &str) -> Result<Self> {
         let routing = ROUTED.iter().find(|(name, ..)| *name == class).map(|&(_, routing, _)| routing);
-        Ok(Self { class: class.into(), shape: text.parse()?, routing })
+        let named = Routine::NAMED.into_iter().find_map(|(name, routine)| Some((text.strip_suffix(name)?, routine)));
+        let (product, routine) = named.unzip();
+        Ok(Self { class: class.into(), shape: product.unwrap_or(text).parse()?, routing, routine })
     }
 
     /// Whether its class is one of the CPU's.
@@ -194,6 +254,7 @@ impl BenchShape {
     pub fn lens(&self) -> [usize; 3] {
         let [a, b, c] = self.dimensions().map(|[rows, cols]| rows * cols);
         match self.routing {
+            None if self.routine == Some(Routine::Trsm) => [a, 0, c],
             None => [a, b, c].map(|len| self.batch() * len),
             Some(Routing::Gated) => [a, 2 * b, c],
             Some(_) => [a, self.batch() * b, c],
@@ -205,7 +266,15 @@ impl BenchShape {
         let inputs = if self.op() == Operation::Copy { 1 } else { 2 };
         let layout = (0..inputs).map(|input| if self.is_transposed(input) { 't' } else { 'n' }).collect();
         let [batch, m, n, k] = [self.batch(), self.m(), self.n(), self.k()].map(|size| size.to_string());
-        [self.shape.oxgemm_internal_fields().0.name().into(), self.type_name(), layout, batch, m, n, k]
+        [
+            self.routine.map_or(self.shape.oxgemm_internal_fields().0.name(), Routine::name).into(),
+            self.type_name(),
+            layout,
+            batch,
+            m,
+            n,
+            k,
+        ]
     }
 }
 
@@ -214,7 +283,8 @@ impl fmt::Display for BenchShape {
         let text = self.shape.to_string();
         // The types come first, and their names may have an x.
         let (types, rest) = text.split_once(' ').expect("a shape has a layout");
-        write!(f, "{types} {}", rest.replace('x', "×"))
+        write!(f, "{types} {}", rest.replace('x', "×"))?;
+        self.routine.map_or(Ok(()), |routine| write!(f, " {}", routine.name()))
     }
 }
 
@@ -271,7 +341,7 @@ pub fn select(csv: &str, classes: &[String]) -> Result<Vec<BenchShape>> {
     let rows = parse_classified(csv.trim_start_matches('\u{FEFF}'));
     let rows = rows.map_err(|fault| anyhow!("line {} of the shapes: {}", fault.line, fault.message))?;
     let mut shapes: Vec<BenchShape> =
-        rows.into_iter().map(|(class, shape)| BenchShape { class, shape, routing: None }).collect();
+        rows.into_iter().map(|(class, shape)| BenchShape { class, shape, routing: None, routine: None }).collect();
     for shape in &shapes {
         // The peers take 32-bit sizes.
         ensure!((0..4).all(|axis| i32::try_from(shape.size(axis)).is_ok()), "{shape} has a size above 2³¹ - 1");
@@ -281,7 +351,7 @@ pub fn select(csv: &str, classes: &[String]) -> Result<Vec<BenchShape>> {
         return Ok(shapes);
     }
     shapes.extend(tokens().chain(weight_tokens()).chain(sizes()).chain(accuracy()).chain(scaled_accuracy()));
-    for (class, _, texts) in ROUTED {
+    for (class, texts) in ROUTED.map(|(class, _, texts)| (class, texts)).into_iter().chain(LEVEL_3) {
         shapes.extend(texts.iter().map(|text| BenchShape::parse(class, text).expect("generated shapes are valid")));
     }
     let mut known: Vec<&str> = shapes.iter().map(|shape| shape.class.as_str()).collect();

@@ -1,8 +1,11 @@
 //! A shape with data: how to run it, and how to check the result.
 
+use std::mem::transmute;
+
 use anyhow::{Result, ensure};
 use oxgemm::{
-    Activation, Device, Element, Geam, Gemm, Layout, MatMut, MatRef, OutputOf, Precision, Storage, StorageMut, c64,
+    Activation, Device, Element, Geam, Gemm, Layout, MatMut, MatRef, OutputOf, Precision, Storage, StorageMut,
+    Triangle, Trsm, c64,
 };
 use oxgemm_core::Scalar;
 use oxgemm_cpu::reference::Expected;
@@ -11,7 +14,7 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use rand_distr::{Gamma, StandardNormal};
 
-use crate::shapes::{BenchShape, Operation, Routing};
+use crate::shapes::{BenchShape, Operation, Routine, Routing};
 
 /// Normally distributed elements. A GPU draws less power on zeros or small integers, and so runs faster on them.
 pub fn random<T: Element>(len: usize, seed: u64) -> Vec<T> {
@@ -23,6 +26,16 @@ pub fn random<T: Element>(len: usize, seed: u64) -> Vec<T> {
     let period: Vec<T> = (0..len.min(PERIOD)).map(|_| draw()).collect();
     let mut values = period.repeat(len.div_ceil(PERIOD));
     values.truncate(len);
+    values
+}
+
+/// A square matrix with which a solution stays finite, however often it is solved for again.
+fn near_identity<T: Element>(side: usize) -> Vec<T> {
+    let mut values = random::<T>(side * side, 1);
+    for (index, value) in values.iter_mut().enumerate() {
+        let near = exact(*value) * 1e-3 / (side as f64).sqrt() + f64::from(index % (side + 1) == 0);
+        *value = T::round_from_scalar(Scalar::from_c64(near));
+    }
     values
 }
 
@@ -82,7 +95,12 @@ impl<'a, T: Element, O: OutputOf<T>> Workload<'a, T, O> {
             Operation::Gemm => beta,
             Operation::Geam | Operation::Copy => 0.0,
         };
-        Self { shape, beta, inputs: [random(a, 1), random(b, 2)], old: random(c, 3), bias: None }
+        let inputs = match shape.routine {
+            None => [random(a, 1), random(b, 2)],
+            Some(Routine::Syrk) => [random(a, 1), random(a, 1)],
+            Some(Routine::Trsm) => [near_identity(shape.m()), Vec::new()],
+        };
+        Self { shape, beta, inputs, old: random(c, 3), bias: None }
     }
 
     /// The same with a bias and an activation, if it is a product.
@@ -93,7 +111,8 @@ impl<'a, T: Element, O: OutputOf<T>> Workload<'a, T, O> {
 
     /// The floating-point operations in one call.
     pub fn operations(&self) -> f64 {
-        let each = if T::ELEMENT_TYPE.is_complex() { 8.0 } else { 2.0 };
+        let each =
+            if T::ELEMENT_TYPE.is_complex() { 8.0 } else { 2.0 } * if self.shape.routine.is_some() { 0.5 } else { 1.0 };
         if self.shape.op() == Operation::Gemm { each * self.old.len() as f64 * self.shape.k() as f64 } else { 0.0 }
     }
 
@@ -117,6 +136,20 @@ impl<'a, T: Element, O: OutputOf<T>> Workload<'a, T, O> {
             let matrix = if self.shape.is_transposed(operand) { Layout::col_major } else { Layout::row_major };
             matrix(rows, cols).batch(self.shape.batch(), (rows * cols) as isize).with_offset(offsets[operand])
         });
+        if let Some(routine) = self.shape.routine {
+            let (a, c) = (MatRef::new(a, a_at)?, MatMut::new(c, c_at)?);
+            return Ok(match routine {
+                Routine::Syrk => {
+                    Gemm::new(a, a.t(), c).triangle(Triangle::Lower).beta(T::scalar(self.beta)).run(device)
+                }
+                Routine::Trsm => {
+                    ensure!(T::ELEMENT_TYPE == O::ELEMENT_TYPE, "a solution has the type of A");
+                    // SAFETY: those are one type.
+                    Trsm::new(a, Triangle::Lower, unsafe { transmute::<MatMut<'_, O, S>, MatMut<'_, T, S>>(c) })
+                        .run(device)
+                }
+            }?);
+        }
         let (a, b, c) = (MatRef::new(a, a_at)?, MatRef::new(b, b_at)?, MatMut::new(c, c_at)?);
         Ok(match self.shape.op() {
             Operation::Gemm => {
@@ -158,6 +191,15 @@ impl<'a, T: Element, O: OutputOf<T>> Workload<'a, T, O> {
         let samples = (0..(4_000_000 / k.max(1)).min(200)).map(|_| rng.random_range(0..result.len()));
         for index in samples.chain([0, result.len() - 1]) {
             let [entry, i, j] = self.place(index);
+            if self.shape.routine == Some(Routine::Trsm) {
+                let sum =
+                    Expected::dot((0..=i).map(|l| (self.input(0, [0, i, l]), exact(result[l * self.shape.n() + j]))));
+                ensure!(sum.admits(exact(self.old[index]), O::ELEMENT_TYPE, k), "A·X is {} at ({i}, {j})", sum.value);
+                continue;
+            }
+            if self.shape.routine == Some(Routine::Syrk) && j > i {
+                continue;
+            }
             let input = |operand: usize| self.input(operand, [entry, i, j]);
             let (first, second) = match self.shape.op() {
                 Operation::Gemm => (Expected::dot(self.pairs(index)), (self.beta, exact(self.old[index]))),

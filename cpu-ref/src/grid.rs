@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use oxgemm_core::problem::Trapezoid;
+
 /// Blocks of one size over each entry of a batch, numbered in row-major order.
 #[derive(Clone, Copy, Debug)]
 pub struct Grid {
@@ -15,6 +17,18 @@ pub struct Block {
     pub entry: u64,
     pub origin: [usize; 2],
     pub shape: [usize; 2],
+}
+
+impl Block {
+    /// What it has of a `trapezoid` of its matrix.
+    pub fn part_of(&self, trapezoid: Trapezoid) -> Trapezoid {
+        trapezoid.skip(self.origin.map(|index| index as u64))
+    }
+
+    /// Whether there is a `trapezoid`, and it has nothing of that.
+    pub fn is_outside(&self, trapezoid: Option<Trapezoid>) -> bool {
+        trapezoid.is_some_and(|it| self.part_of(it).misses(self.shape.map(|len| len as u64)))
+    }
 }
 
 impl Grid {

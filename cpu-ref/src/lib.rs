@@ -1,6 +1,6 @@
 //! oxgemm on the CPU, and the naive [`reference`](mod@reference) that both devices are tested against.
 //!
-//! The design and the names are BLIS's. `gemm`, `routed`, `geam`, `quantize` and `weights` plan and loop, `epilogue` writes C, `kernels` do
+//! The design and the names are BLIS's. `gemm`, `routed`, `triangular`, `geam`, `quantize` and `weights` plan and loop, `epilogue` writes C, `kernels` do
 //! the arithmetic over `simd`'s vectors, and `runtime` supplies threads and memory.
 //!
 //! This crate is internal: it is exempt from oxgemm's compatibility promise. Depend on `oxgemm` instead.
@@ -21,6 +21,7 @@ pub mod reference;
 mod routed;
 mod runtime;
 mod simd;
+mod triangular;
 mod weights;
 
 use std::fmt;
@@ -37,6 +38,7 @@ pub use crate::runtime::pool::Pool;
 pub use crate::runtime::threads::Threads;
 pub use crate::runtime::workspace::{OutOfMemory, Reservation};
 pub use crate::simd::{InstructionSet, Vectors};
+pub use crate::triangular::DiagonalBlock;
 pub use crate::weights::interleave::{Survey, interleave};
 pub use crate::weights::layout::PanelLayout;
 pub use crate::weights::rows::listed;
@@ -57,6 +59,7 @@ enum Work {
     Interleaved(gemm::interleaved::Plan),
     Decoded(gemm::decoded::Plan),
     Routed(routed::Plan),
+    Triangular(triangular::Plan),
     Geam(geam::Plan),
     Quantize(quantize::Plan),
     Rows(weights::rows::Plan),
@@ -74,6 +77,9 @@ impl<'p, 'a> Plan<'p, 'a> {
                 }
                 None => Work::Gemm(gemm::Plan::new(problem, inputs, library, threads)),
             },
+            None if problem.triangular().is_some() => {
+                Work::Triangular(triangular::Plan::new(problem, library, threads))
+            }
             None if problem.weights.is_some() => Work::Rows(weights::rows::Plan::new(problem, threads)),
             None if problem.c.element.is_quantized() => Work::Quantize(quantize::Plan::new(problem, threads)),
             None => Work::Geam(geam::Plan::new(problem, threads)),
@@ -88,6 +94,7 @@ impl<'p, 'a> Plan<'p, 'a> {
             Work::Interleaved(plan) => plan.workers,
             Work::Decoded(plan) => plan.workers,
             Work::Routed(plan) => plan.workers,
+            Work::Triangular(plan) => plan.workers,
             Work::Geam(plan) => plan.workers,
             Work::Quantize(plan) => plan.workers,
             Work::Rows(plan) => plan.workers,
@@ -105,6 +112,7 @@ impl<'p, 'a> Plan<'p, 'a> {
             Work::Gemm(plan) => plan.needs_heap,
             Work::Interleaved(_) | Work::Decoded(_) | Work::Routed(_) => true,
             Work::Rows(plan) => plan.needs_heap,
+            Work::Triangular(plan) => plan.needs_heap,
             Work::Geam(plan) => plan.needs_heap,
             Work::Quantize(_) => false,
         })?;
@@ -121,6 +129,7 @@ impl<'p, 'a> Plan<'p, 'a> {
     unsafe fn run_plain(&self) {
         match (&self.work, self.problem.factors()) {
             (Work::Gemm(plan), Some(inputs)) => plan.run(self.problem, inputs, self.library, self.threads),
+            (Work::Triangular(plan), _) => plan.run(self.problem, self.library, self.threads),
             (Work::Geam(plan), _) => plan.run(self.problem, self.library, self.threads),
             (Work::Interleaved(plan), Some(inputs)) => plan.run(self.problem, inputs, self.library, self.threads),
             (Work::Decoded(plan), Some(inputs)) => plan.run(self.problem, inputs, self.library, self.threads),
@@ -140,6 +149,7 @@ impl fmt::Display for Plan<'_, '_> {
             Work::Interleaved(plan) => plan,
             Work::Decoded(plan) => plan,
             Work::Routed(plan) => plan,
+            Work::Triangular(plan) => plan,
             Work::Geam(plan) => plan,
             Work::Quantize(plan) => plan,
             Work::Rows(plan) => plan,

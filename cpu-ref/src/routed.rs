@@ -249,7 +249,7 @@ impl<'a> Run<'_, 'a> {
             let mut direct = self.product(piece, own(&problem.c), threads);
             (direct.addend, direct.bias) = (problem.addend.as_ref().map(own), problem.bias.as_ref().map(own));
             [direct.alpha, direct.beta] = [scalars.alpha, scalars.beta].map(ScalarArg::Fixed);
-            direct.post_ops = problem.post_ops;
+            (direct.post_ops, direct.triangle) = (problem.post_ops, problem.triangle.map(|it| it.skip([first, 0])));
             direct.post_ops.rng = problem.post_ops.rng.map(|rng| rng.skip([entry, first, 0]));
             return multiply(&if direct.c.is_column_major() && direct.weights.is_none() {
                 direct.transposed()

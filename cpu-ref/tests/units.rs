@@ -3,6 +3,7 @@
 #[path = "../src/grid.rs"]
 mod grid;
 
+use oxgemm_core::problem::Triangle;
 use oxgemm_core::{ElementType, c64};
 use oxgemm_cpu::reference::Expected;
 
@@ -16,6 +17,8 @@ fn any_range_yields_the_same_blocks_as_the_whole() {
     let all = blocks(0..2 * grid.len());
     assert_eq!((all.len(), all[8], all[9]), (18, (0, [4, 6], [1, 1]), (1, [0, 0], [2, 3])));
     assert!((0..18).all(|first| blocks(first..18) == all[first as usize..]));
+    let outside = grid.blocks(0..9).filter(|block| block.is_outside(Some(Triangle::Lower.into())));
+    assert!(outside.map(|block| block.origin).eq([[0, 3], [0, 6], [2, 6], [4, 6]]));
 }
 
 #[test]

@@ -1,41 +1,41 @@
 //! A blocked Cholesky factorisation, `A = L·Lᵀ`, in one buffer.
 //!
-//! Splitting a view lets a call read some columns of the buffer while it writes others, with no `unsafe`.
+//! Splitting a view lets a call read one part of the buffer while it writes another, with no `unsafe`.
 
 use std::error::Error;
 
-use oxgemm::{Auto, Gemm, Layout, MatMut};
+use oxgemm::{Auto, Gemm, Layout, MatMut, Triangle, Trsm};
 
 const SIDE: usize = 600;
 const BLOCK: usize = 48;
 
-/// Replaces the lower triangle of the column-major `a` with L.
+/// Replaces the lower triangle of the column-major `a` with L, and leaves the rest alone.
 fn factorise(a: &mut [f64]) -> Result<(), Box<dyn Error>> {
     let device = Auto::new();
     for first in (0..SIDE).step_by(BLOCK) {
         let width = BLOCK.min(SIDE - first);
-        // Nearly all the work: take the finished columns' share out of this block of them.
-        let lower = MatMut::new(a, Layout::col_major(SIDE, SIDE))?.submatrix(first.., ..first + width)?;
-        let (finished, block) = lower.split_at_col(first)?;
-        let level = finished.as_ref().submatrix(..width, ..)?;
-        Gemm::new(finished.as_ref(), level.t(), block).alpha(-1.0).beta(1.0).run(&device)?;
-        factorise_block(&mut a[first * SIDE..][..width * SIDE], first)?;
+        factorise_block(&mut a[first * SIDE + first..], width)?;
+        let unfinished = MatMut::new(a, Layout::col_major(SIDE, SIDE))?.submatrix(first.., first..)?;
+        let (left, right) = unfinished.split_at_col(width)?;
+        let (block, mut below) = left.split_at_row(width)?;
+        // below = below·block⁻ᵀ, which has the triangle on the right, so all is transposed.
+        Trsm::new(block.as_ref(), Triangle::Lower, below.reborrow().t()).run(&device)?;
+        // Nearly all the work: take those columns' share out of the rest.
+        let update = Gemm::new(below.as_ref(), below.as_ref().t(), right.submatrix(width.., ..)?);
+        update.triangle(Triangle::Lower).alpha(-1.0).beta(1.0).run(&device)?;
     }
     Ok(())
 }
 
-/// The plain algorithm, on a few `columns` whose diagonal starts in row `first`.
-fn factorise_block(mut columns: &mut [f64], first: usize) -> Result<(), Box<dyn Error>> {
-    for diagonal in first..first + columns.len() / SIDE {
-        let column;
-        (column, columns) = columns.split_at_mut(SIDE);
-        if column[diagonal] <= 0.0 {
-            return Err(format!("the matrix is not positive definite, at column {diagonal}").into());
-        }
-        let root = column[diagonal].sqrt();
-        column[diagonal..].iter_mut().for_each(|value| *value /= root);
-        for (row, later) in (diagonal + 1..).zip(columns.chunks_mut(SIDE)) {
-            later[row..].iter_mut().zip(&column[row..]).for_each(|(value, own)| *value -= own * column[row]);
+/// The plain algorithm, on the square of that `width` at the start of `a`.
+fn factorise_block(a: &mut [f64], width: usize) -> Result<(), Box<dyn Error>> {
+    for col in 0..width {
+        for row in col..width {
+            let rest = a[col * SIDE + row] - (0..col).map(|l| a[l * SIDE + row] * a[l * SIDE + col]).sum::<f64>();
+            if row == col && rest <= 0.0 {
+                return Err("the matrix is not positive definite".into());
+            }
+            a[col * SIDE + row] = if row == col { rest.sqrt() } else { rest / a[col * SIDE + col] };
         }
     }
     Ok(())

@@ -4,6 +4,7 @@
 //! - [`Gemm::scaled`]: the same for FP8 or `i8` inputs with scales, which [`Quantize`] makes
 //! - [`Gemm::linear`]: the same for a layer's [`Weights`], in any format of a checkpoint's
 //! - [`Geam`]: `C = alpha·A + beta·B`
+//! - [`Trsm`] and [`Trmm`]: `B = alpha·A⁻¹·B` and `B = alpha·A·B`, for a triangular A
 //!
 //! ```
 //! use oxgemm::{Layout, MatMut, MatRef};
@@ -59,6 +60,7 @@ mod view;
 mod error;
 
 pub use oxgemm_core::epilogue::{Activation, Gate};
+pub use oxgemm_core::problem::Triangle;
 pub use oxgemm_core::weights::GgufType;
 pub use oxgemm_core::{Element, OutputOf, Quantized, Storable, bf16, c32, c64, f8e4m3, f8e5m2, f16};
 
@@ -67,6 +69,7 @@ pub use crate::api::geam::{Geam, geam};
 pub use crate::api::gemm::{Gemm, gemm};
 pub use crate::api::quantize::Quantize;
 pub use crate::api::settings::{Precision, Rounding};
+pub use crate::api::triangular::{Trmm, Trsm};
 pub use crate::backend::auto::Auto;
 pub use crate::backend::cpu::Cpu;
 pub use crate::backend::device::Device;

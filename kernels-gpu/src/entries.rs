@@ -2,8 +2,9 @@
 
 use oxgemm_core::kernel::{
     BLOCK_THREADS, InputCopies, InputScales, Multistage, PackedTile, Params, QuantizeTile, Sm90, Sm90Params,
-    WeightParams, decoding, fma, hmma, imma, vector_len, wide,
+    TriangularSmem, WARP, WeightParams, decoding, fma, hmma, imma, vector_len, wide,
 };
+use oxgemm_core::problem::Triangular;
 use oxgemm_core::types::{Byte, Half};
 use oxgemm_core::{Storable, c32, c64, variant_table};
 
@@ -11,7 +12,7 @@ use crate::arch::param_address;
 use crate::geam::{gather, packed, realign, tiled};
 use crate::gemm::atom::{Fma, Hmma, Variant, Wide};
 use crate::gemm::{decode, gemv, multistage, reduce, sm90, tiny, unaligned, weight_dots};
-use crate::{quantize, unpack};
+use crate::{quantize, triangular, unpack};
 
 /// Defines a family's entry point. The row's `Input`, `VECTOR_LEN`, tile, and any `Row` with its geometry are in scope.
 #[rustfmt::skip]
@@ -38,6 +39,10 @@ macro_rules! entry {
     (Realign<$_:ident> $name:ident) => { entry!($name(second: Params), realign::run::<Input, M, N>); };
     (Gather<Byte> $name:ident) => { entry!($name(; scales: InputScales), |it, scales| gather::run::<Input, M, N>(it, Some(scales))); };
     (Gather<$_:ident> $name:ident) => { entry!($name(), |it| gather::run::<Input, M, N>(it, None)); };
+    (Triangular<$_:ident> $name:ident) => {
+        const ROWS: usize = (M / TriangularSmem::WARPS) as usize;
+        entry!($name(kind: Triangular), triangular::run::<Input, ROWS, { ROWS * ROWS / WARP as usize }, VECTOR_LEN>);
+    };
     (Stream<$_:ident> $name:ident) => { entry!($name(), tiled::run_streaming::<Input, VECTOR_LEN, M, N>); };
     (Transpose<$_:ident> $name:ident) => { entry!($name(), tiled::run_transposing::<Input, VECTOR_LEN, M, N>); };
     (Packed<$_:ident> $name:ident) => { entry!($name(tile: PackedTile), packed::run::<Input, VECTOR_LEN>); };

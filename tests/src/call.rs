@@ -66,6 +66,7 @@ impl Case {
             lists.push((holder.upload(&buffer)?.0, layout, setting));
         }
         let mut gemm = self.routing.gate.into_iter().fold(gemm, Gemm::gated);
+        gemm = self.triangle.into_iter().fold(gemm, Gemm::triangle);
         for (buffer, layout, setting) in &lists {
             gemm = setting(gemm, MatRef::new(buffer, *layout)?);
         }

@@ -1,6 +1,6 @@
 //! One call, described without its types.
 
-use oxgemm::{Precision, c64};
+use oxgemm::{Precision, Triangle, c64};
 use oxgemm_core::{ElementType, Scalar};
 
 use crate::placement::Placed;
@@ -59,6 +59,7 @@ pub struct Case {
     pub precision: Precision,
     pub fused: Fused,
     pub routing: Routing,
+    pub triangle: Option<Triangle>,
     /// The scales, which only 8-bit inputs have.
     pub scaling: Scaling,
     /// What takes B's place in a linear layer.
@@ -84,6 +85,7 @@ impl Case {
             precision: Precision::Full,
             fused: Fused::default(),
             routing: Routing::default(),
+            triangle: None,
             scaling: Scaling::PER_ROW,
             weights: None,
             data: Data::Integers,
@@ -94,6 +96,24 @@ impl Case {
     /// `C = A + B` on dense, row-major integers.
     pub fn geam(element: ElementType, [m, n]: [usize; 2]) -> Self {
         Self { operation: Operation::Geam, beta: c64::ONE, ..Self::gemm(element, [m, n, 0]) }
+    }
+
+    /// The same on a `triangle`, with as many rows as make C square.
+    #[must_use]
+    pub fn on(self, triangle: Triangle) -> Self {
+        let [.., [_, side]] = self.shapes();
+        let spare_rows = self.routing.spare_rows.map(|spare| spare.min(side.saturating_sub(1)));
+        Self {
+            m: side - spare_rows.unwrap_or(0),
+            routing: Routing { spare_rows, ..self.routing },
+            triangle: Some(triangle),
+            ..self
+        }
+    }
+
+    /// Whether any triangle leaves that element of C to be written.
+    pub(crate) fn counts(&self, row: usize, col: usize) -> bool {
+        self.triangle.is_none_or(|triangle| if triangle == Triangle::Lower { row >= col } else { row <= col })
     }
 
     /// The rows and columns of A, B and C.

@@ -12,6 +12,7 @@ mod routing;
 mod scaling;
 pub mod strategies;
 mod target;
+mod triangular;
 mod verify;
 mod views;
 mod weights;
@@ -25,6 +26,7 @@ pub use crate::scaling::Scaling;
 pub use crate::target::Target;
 #[cfg(feature = "gpu")]
 pub use crate::target::gpu;
+pub use crate::triangular::{TriangularCase, check_triangular};
 pub use crate::verify::{check, check_all, check_each, check_quantizing, config, fails_without, from_c64, to_c64};
 pub use crate::weights::{GroupList, Linear, decoded};
 

@@ -46,7 +46,7 @@ pub fn expected(case: &Case, [a, b, old, addend, bias]: &[Vec<c64>; 5]) -> Vec<O
                 let bias = case.fused.bias.map(|(shape, _)| (c64::ONE, Expected::element(bias[place(shape)])));
                 Expected::weighted([Some((alpha, products[line * n + col])), old, addend, bias].into_iter().flatten())
             };
-            for col in 0..cols {
+            for col in (0..cols).filter(|&col| case.counts(row, col)) {
                 c[first + col] = Some(match (case.routing.gate, case.fused.activation) {
                     (None, None) => sum(col),
                     (None, Some(activation)) => sum(col).activated(activation),

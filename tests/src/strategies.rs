@@ -1,8 +1,9 @@
 //! Random cases.
 
-use oxgemm::{Activation, Gate, Precision, Rounding, c64};
+use oxgemm::{Activation, Gate, Precision, Rounding, Triangle, c64};
 use oxgemm_core::ElementType;
 use oxgemm_core::epilogue::ACTIVATIONS;
+use oxgemm_core::problem::Triangular;
 use oxgemm_core::weights::Format;
 use proptest::option;
 use proptest::prelude::*;
@@ -10,7 +11,7 @@ use proptest::sample::select;
 
 use crate::{
     Batching, Bias, Case, Data, Fused, Given, GroupList, Linear, Operation, Pitch, Placement, QuantizeCase, Routing,
-    Scaling, Spread,
+    Scaling, Spread, TriangularCase,
 };
 
 /// How inputs may lie in memory.
@@ -156,6 +157,7 @@ impl Space {
                             precision: self.precision,
                             fused: Fused::default(),
                             routing: Routing::default(),
+                            triangle: None,
                             scaling,
                             weights: None,
                             data,
@@ -224,6 +226,38 @@ pub fn routed(case: Case, [groups, gathers, scatters]: [bool; 3], gate: Option<G
             (groups.then_some(spread), gathers.then_some(rows), scatters.then_some(spare));
         case.clone().routed(Routing { groups, gathers_from, spare_rows, gate, is_invalid: false })
     })
+}
+
+/// Some `cases`, each on either triangle.
+pub fn on_triangles(cases: impl Strategy<Value = Case>) -> impl Strategy<Value = Case> {
+    (cases, select(vec![Triangle::Lower, Triangle::Upper])).prop_map(|(case, triangle)| case.on(triangle))
+}
+
+/// Calls of `Trsm` and `Trmm` on a B of at `most` so many rows and columns, with any types and strides.
+pub fn triangular_cases(most: [usize; 2]) -> impl Strategy<Value = TriangularCase> {
+    let batch = prop_oneof![3 => Just([1; 3]), 1 => [0..=3usize, 1..=2, 1..=1]];
+    // Each element of A needs a place of its own, since some hold NaN.
+    let of_a = (placement(false), any::<[bool; 2]>()).prop_map(|(own, [conjugate, is_shared])| Placement {
+        conjugate,
+        batching: if is_shared { Batching::Shared } else { own.batching },
+        ..own
+    });
+    let (alpha, data) = (prop_oneof![12 => scalar(), 1 => Just(c64::ZERO)], select(vec![Data::Integers, Data::Random]));
+    let kind = (any::<bool>(), select(vec![Triangle::Lower, Triangle::Upper]), any::<bool>())
+        .prop_map(|(solves, triangle, has_unit_diagonal)| Triangular { solves, triangle, has_unit_diagonal });
+    let (element, shape) = (select(&ElementType::ALL[2..]), most.map(|most| size(most, true)));
+    (kind, element, shape, batch, (of_a, placement(false)), alpha, data, any::<u64>()).prop_map(
+        |(kind, element, shape, batch, placements, alpha, data, seed)| TriangularCase {
+            kind,
+            element,
+            shape,
+            batch,
+            placements: placements.into(),
+            alpha,
+            data,
+            seed,
+        },
+    )
 }
 
 /// Calls of `Quantize` on matrices of at `most` so many rows and columns, with any types, blocks and strides.

@@ -18,9 +18,9 @@ use crate::scaling::quantized;
 use crate::target::with_holder;
 use crate::{Case, Data, PostOp, QuantizeCase, Target, oracle};
 
-const POISON: c64 = c64::new(f64::NAN, f64::NAN);
+pub(crate) const POISON: c64 = c64::new(f64::NAN, f64::NAN);
 /// Finite, so that a stray read-modify-write shows as well as a stray write, and no result of any case.
-const GUARD: c64 = c64::new(-12288.0, 12288.0);
+pub(crate) const GUARD: c64 = c64::new(-12288.0, 12288.0);
 
 /// The element nearest to `value`, without its imaginary part if the type is real.
 pub fn from_c64<T: Element>(value: c64) -> T {
@@ -67,7 +67,7 @@ pub fn check_quantizing(strategy: impl Strategy<Value = QuantizeCase>, cases: u3
     run_cases(strategy, cases, |case| case.verify(target)).into_iter().map(|(_, plan)| plan).collect()
 }
 
-fn run_cases<C: Debug>(
+pub(crate) fn run_cases<C: Debug>(
     strategy: impl Strategy<Value = C>,
     cases: u32,
     verify: impl Fn(&C) -> Result<String, String>,
@@ -120,7 +120,7 @@ fn verify(case: &Case, call: &Case, target: &Target) -> Result<String, String> {
 }
 
 /// A buffer with `background` between the elements, and the elements' values as the view shows them.
-fn fill<T: Element>(
+pub(crate) fn fill<T: Element>(
     placed: &Placed,
     entries: usize,
     background: c64,
@@ -200,7 +200,7 @@ fn verify_as<T: Element, O: OutputOf<T>>(
         is_written[lists.route(row)[1]] = true;
     }
     for (position, index) in placed[2].indices(case.entries_of(2)).enumerate() {
-        if !is_written[position / n % m] {
+        if !is_written[position / n % m] || !case.counts(position / n % m, position % n) {
             c[index] = from_c64(GUARD);
         }
     }

@@ -16,6 +16,7 @@ const ARCHIVE: &str = "programs.tar.xz";
 /// Each program holds the same PTX, so the dictionary must reach back to the program before.
 const COMPRESSOR: &str = "xz --threads=1 --lzma2=preset=1,dict=32MiB";
 const SCRIPT: &str = "xtask/run-bundle.sh";
+const BLAS: &str = "liboxgemm_blas.so";
 /// What `.ci/linking` has built, if it has run.
 const LINKED: &str = "target/linking/out";
 
@@ -37,7 +38,7 @@ const EXECUTABLES: [(&str, &str); 11] = [
 /// Builds the bundle afresh.
 pub fn build() -> Result<()> {
     let mut cargo = Command::new("cargo");
-    cargo.args(["build", "--workspace", "--no-default-features", "--features", "gpu", "--profile", "bundle"]);
+    cargo.args(["build", "--workspace", "--no-default-features", "--features", "gpu", "--profile", "bundle", "--lib"]);
     cargo.args(EXECUTABLES.iter().flat_map(|(name, flag)| [flag, name]));
     let messages = run(cargo.arg("--message-format=json-render-diagnostics"))?;
     let artifacts: Vec<Value> = messages.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
@@ -53,6 +54,9 @@ pub fn build() -> Result<()> {
         let built = named.filter_map(|artifact| artifact["executable"].as_str()).next_back();
         files.push((PathBuf::from(built.with_context(|| format!("cargo built no {name}"))?), name.into()));
     }
+    let mut built = artifacts.iter().filter_map(|artifact| artifact["filenames"][0].as_str());
+    let blas = built.find(|path| path.ends_with(BLAS)).with_context(|| format!("cargo built no {BLAS}"))?;
+    files.push((blas.into(), BLAS.into()));
     for file in fs::read_dir(LINKED).into_iter().flatten().flatten() {
         files.push((file.path(), file.file_name()));
     }

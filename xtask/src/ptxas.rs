@@ -63,7 +63,7 @@ fn configs(variant: &Variant, input: ElementType) -> Vec<(&'static str, InputCon
         Family::Sm90 => {
             vec![("", usual, plain), (".swapped", transposed, plain), (".fused", usual, plain.richest(input))]
         }
-        Family::Realign => vec![("", usual, plain)],
+        Family::Realign | Family::Triangular => vec![("", usual, plain)],
         Family::Gather => vec![("", usual, EpilogueConfig::plain(input))],
         Family::Hmma | Family::Tmma | Family::Dmma => {
             vec![
@@ -73,6 +73,9 @@ fn configs(variant: &Variant, input: ElementType) -> Vec<(&'static str, InputCon
         }
         _ => vec![("", usual, plain), (".fused", usual, plain.richest(input))],
     };
+    if variant.family == Family::Dmma {
+        configs.push((".triangle", usual, plain.with_beta().with_triangle()));
+    }
     if matches!(variant.family, Family::Sm90 | Family::Unaligned) {
         let inputs = if variant.family == Family::Sm90 { swapped } else { usual };
         configs.push((".cluster", inputs.with_cluster_k(2), plain));

@@ -18,7 +18,7 @@ use oxgemm_core::{ElementType, with_types};
 /// Every result is checked first. The CPU's Rust peers need feature `cpu-peers`.
 #[derive(Parser)]
 struct Options {
-    /// The classes to run: those of the list, `grouped`, `grouped-w4`, `gated`, `sparse`, `skewed`, `cpu-grouped`, `tokens`, `w-tokens`, `sizes`, `accuracy` or `accuracy-scaled` [default: the whole list]
+    /// The classes to run: those of the list, `grouped`, `grouped-w4`, `gated`, `sparse`, `skewed`, `cpu-grouped`, `syrk`, `trsm`, `cpu-level3`, `tokens`, `w-tokens`, `sizes`, `accuracy` or `accuracy-scaled` [default: the whole list]
     classes: Vec<String>,
     /// A list with the columns of benches/shapes.csv, to use in its place
     #[arg(long)]
@@ -95,6 +95,10 @@ impl Options {
         ensure!(
             shape.routing.is_none() || (self.beta == 0.0 && !self.fused && !self.errors && self.output.is_none()),
             "routed products are timed with no other option"
+        );
+        ensure!(
+            shape.routine.is_none() || (self.beta == 0.0 && !self.fused && !self.errors && self.output.is_none()),
+            "triangular routines are timed with no other option"
         );
         Ok([input, output])
     }
@@ -216,7 +220,10 @@ fn main() -> Result<()> {
     shapes.iter_mut().for_each(|shape| shape.routing = shape.routing.or(options.routing));
     ensure!(!shapes.is_empty(), "no shape is of those classes and types");
     if let Some(path) = &options.list {
-        ensure!(shapes.iter().all(|shape| shape.routing.is_none()), "the tuner takes no routed products");
+        ensure!(
+            shapes.iter().all(|shape| shape.routing.is_none() && shape.routine.is_none()),
+            "the tuner takes no routed or triangular products"
+        );
         return shapes::save(&shapes, path).with_context(|| format!("cannot write {}", path.display()));
     }
     if options.errors {

@@ -3,6 +3,8 @@
 #![allow(unsafe_op_in_unsafe_fn)]
 #![expect(clippy::missing_safety_doc, reason = "each function is one call, under the conditions of `Peer::run`")]
 
+use faer::linalg::matmul;
+use faer::linalg::matmul::triangular::BlockStructure::{Rectangular, TriangularLower};
 use faer::traits::ComplexField;
 use matrixmultiply::CGemmOption::Standard;
 use ndarray::{ArrayView2, ArrayViewMut2, ShapeBuilder, Zip};
@@ -10,7 +12,7 @@ use oxgemm::{Element, c32, c64, f16};
 use oxgemm_core::{ElementType, Scalar};
 
 use super::peer::{Call, Peer, Raw};
-use crate::shapes::Operation;
+use crate::shapes::{Operation, Routine};
 
 pub fn all() -> [Box<dyn Peer>; 4] {
     [Box::new(Faer), Box::new(Gemm), Box::new(MatrixMultiply), Box::new(Ndarray)]
@@ -29,7 +31,7 @@ macro_rules! in_wide_type {
 }
 
 macro_rules! peer {
-    ($type:ident, $name:literal, takes_threads: $takes:literal, $supports:expr, $run:expr) => {
+    ($type:ident, $name:literal, takes_threads: $takes:literal, has_routines: $routines:literal, $supports:expr, $run:expr) => {
         struct $type;
 
         impl Peer for $type {
@@ -39,6 +41,10 @@ macro_rules! peer {
 
             fn supports(&self, operation: Operation, element: ElementType) -> bool {
                 $supports(operation == Operation::Gemm, !element.is_half())
+            }
+
+            fn has_routines(&self) -> bool {
+                $routines
             }
 
             fn takes_threads(&self) -> bool {
@@ -51,13 +57,13 @@ macro_rules! peer {
         }
     };
 }
-peer!(Faer, "faer", takes_threads: true, |_, is_wide| is_wide, |call: &Call| in_wide_type!(with_faer(call)));
-peer!(Gemm, "gemm", takes_threads: true, |is_product, _| is_product, |call: &Call| match call.element {
+peer!(Faer, "faer", takes_threads: true, has_routines: true, |_, is_wide| is_wide, |call: &Call| in_wide_type!(with_faer(call)));
+peer!(Gemm, "gemm", takes_threads: true, has_routines: false, |is_product, _| is_product, |call: &Call| match call.element {
     ElementType::F16 => with_gemm::<f16>(call),
     _ => in_wide_type!(with_gemm(call)),
 });
-peer!(MatrixMultiply, "matrixmultiply", takes_threads: false, |is_product, is_wide| is_product && is_wide, with_matrixmultiply);
-peer!(Ndarray, "ndarray", takes_threads: true, |is_product: bool, is_wide| !is_product && is_wide, |call: &Call| {
+peer!(MatrixMultiply, "matrixmultiply", takes_threads: false, has_routines: false, |is_product, is_wide| is_product && is_wide, with_matrixmultiply);
+peer!(Ndarray, "ndarray", takes_threads: true, has_routines: false, |is_product: bool, is_wide| !is_product && is_wide, |call: &Call| {
     in_wide_type!(with_ndarray(call))
 });
 
@@ -75,7 +81,24 @@ unsafe fn with_faer<T: Scalar + ComplexField>(call: &Call) {
                 c *= call.beta;
             }
             let old = if call.beta == 0.0 { faer::Accum::Replace } else { faer::Accum::Add };
-            faer::linalg::matmul::matmul(c, old, a.as_ref(), b.as_ref(), T::scalar(1.0), threads);
+            let (a, one) = (a.as_ref(), T::scalar(1.0));
+            match call.routine {
+                None => matmul::matmul(c, old, a, b.as_ref(), one, threads),
+                Some(Routine::Syrk) => {
+                    matmul::triangular::matmul(
+                        c,
+                        TriangularLower,
+                        old,
+                        a,
+                        Rectangular,
+                        a.transpose(),
+                        Rectangular,
+                        one,
+                        threads,
+                    );
+                }
+                Some(Routine::Trsm) => faer::linalg::triangular_solve::solve_lower_triangular_in_place(a, c, threads),
+            }
         }
         Operation::Geam => faer::zip!(c, a.as_ref(), b.as_ref()).for_each(|faer::unzip!(c, a, b)| *c = *a + *b),
         Operation::Copy => c.copy_from(a.as_ref()),

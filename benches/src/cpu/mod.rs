@@ -183,7 +183,7 @@ fn run_ours<T: Element, O: OutputOf<T>>(
     cpu: &Cpu,
 ) -> Result<()> {
     let (shape, [a, b], beta) = (workload.shape, &workload.inputs, T::scalar(workload.beta));
-    if shape.batch() > 1 {
+    if shape.batch() > 1 || shape.routine.is_some() {
         return (0..calls).try_for_each(|_| workload.run([a, b], &mut &mut *c, [0; 3], None, cpu));
     }
     let (op, lines) = (shape.op(), peer::lines(shape));
@@ -208,7 +208,10 @@ fn peers<'a, T: Element, O: OutputOf<T>>(
 ) -> Result<Vec<Candidate<'a>>> {
     let (shape, mut candidates) = (workload.shape, Vec::new());
     let is_brief = workload.operations() < 1e8 || shape.m().min(shape.n()) <= 16;
-    for peer in bench.peers.iter().filter(|peer| peer.supports(shape.op(), T::ELEMENT_TYPE)) {
+    let has_it = |peer: &dyn Peer| {
+        peer.supports(shape.op(), T::ELEMENT_TYPE) && (shape.routine.is_none() || peer.has_routines())
+    };
+    for peer in bench.peers.iter().filter(|peer| has_it(&***peer)) {
         let alone = (bench.threads > 1 && is_brief && peer.takes_threads()).then_some(1);
         for threads in [bench.threads].into_iter().chain(alone) {
             let run = move |c: &mut [O], calls: usize| {
@@ -237,7 +240,7 @@ pub fn measure<T: Element, O: OutputOf<T>>(bench: &Bench, shape: &BenchShape, be
         alike = Workload::<T, T>::new(shape, beta);
         peers(bench, &alike)?
     };
-    if beta == 0.0 && !shape.is_update() {
+    if beta == 0.0 {
         candidates.extend(bench.python_peers(shape)?);
     }
     candidates.push(Candidate::new(Candidate::OURS, &workload, Rounds::Once, ours)?);

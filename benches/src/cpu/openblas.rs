@@ -10,11 +10,14 @@ use oxgemm::{c32, c64};
 use oxgemm_core::ElementType;
 
 use super::peer::{Call, Peer, Raw};
-use crate::shapes::Operation;
+use crate::shapes::{Operation, Routine};
 
 const ROW_MAJOR: c_int = 101;
 const PLAIN: c_int = 111;
 const TRANSPOSED: c_int = 112;
+const LOWER: c_int = 122;
+const NON_UNIT: c_int = 131;
+const LEFT: c_int = 141;
 
 type Function = unsafe extern "C" fn();
 
@@ -37,11 +40,13 @@ type Gemm<W> = unsafe extern "C" fn(
 );
 type Gemv<W> = unsafe extern "C" fn(c_int, c_int, c_int, c_int, W, *mut u8, c_int, *mut u8, c_int, W, *mut u8, c_int);
 type Omatcopy<W> = unsafe extern "C" fn(c_int, c_int, c_int, c_int, W, *mut u8, c_int, *mut u8, c_int);
+type Syrk<W> = unsafe extern "C" fn(c_int, c_int, c_int, c_int, c_int, W, *mut u8, c_int, W, *mut u8, c_int);
+type Trsm<W> = unsafe extern "C" fn(c_int, c_int, c_int, c_int, c_int, c_int, c_int, W, *mut u8, c_int, *mut u8, c_int);
 type Axpy<W> = unsafe extern "C" fn(c_int, W, *mut u8, c_int, *mut u8, c_int);
 
 pub struct OpenBlas {
-    /// `gemm`, `gemv`, `omatcopy` and `axpy`, for `f32`, `f64`, `c32` and `c64`.
-    functions: Vec<[Function; 4]>,
+    /// `gemm`, `gemv`, `omatcopy`, `axpy`, `syrk` and `trsm`, for `f32`, `f64`, `c32` and `c64`.
+    functions: Vec<[Function; 6]>,
     library: Library,
 }
 
@@ -54,11 +59,11 @@ impl OpenBlas {
             (Err(error), Some(path)) => return Err(error).with_context(|| format!("cannot load {}", path.display())),
             (Err(_), None) => return Ok(None),
         };
-        let of_type = |letter: char| -> Result<[Function; 4]> {
+        let of_type = |letter: char| -> Result<[Function; 6]> {
             // SAFETY: each is given its true type before it is called.
             let get =
                 |name: &str| unsafe { library.get::<Function>(format!("cblas_{letter}{name}")).map(|symbol| *symbol) };
-            Ok([get("gemm")?, get("gemv")?, get("omatcopy")?, get("axpy")?])
+            Ok([get("gemm")?, get("gemv")?, get("omatcopy")?, get("axpy")?, get("syrk")?, get("trsm")?])
         };
         let functions = "sdcz".chars().map(of_type).collect::<Result<_>>()?;
         Ok(Some(Self { functions, library }))
@@ -79,7 +84,8 @@ impl OpenBlas {
     /// As for [`Peer::run`], with scalars in the form that the call's type takes.
     #[inline(always)]
     unsafe fn run_with<W: Copy>(&self, call: &Call, one: W, beta: W) {
-        let [gemm, gemv, omatcopy, axpy] = self.functions[call.element as usize - ElementType::F32 as usize];
+        let [gemm, gemv, omatcopy, axpy, syrk, trsm] =
+            self.functions[call.element as usize - ElementType::F32 as usize];
         let [a, b, c] = &call.operands;
         let order = |raw: &Raw| if raw.is_transposed { TRANSPOSED } else { PLAIN };
         let stored = |raw: &Raw| [0, 1].map(|axis| raw.shape[axis ^ usize::from(raw.is_transposed)] as c_int);
@@ -105,6 +111,33 @@ impl OpenBlas {
                 gemv(ROW_MAJOR, order, rows, cols, one, matrix.address, cols, vector.address, 1, beta, c.address, 1);
             };
             match call.operation {
+                _ if call.routine == Some(Routine::Syrk) => transmute::<Function, Syrk<W>>(syrk)(
+                    ROW_MAJOR,
+                    LOWER,
+                    order(a),
+                    n,
+                    k,
+                    one,
+                    a.address,
+                    pitch(a),
+                    beta,
+                    c.address,
+                    n,
+                ),
+                _ if call.routine == Some(Routine::Trsm) => transmute::<Function, Trsm<W>>(trsm)(
+                    ROW_MAJOR,
+                    LEFT,
+                    LOWER,
+                    order(a),
+                    NON_UNIT,
+                    m,
+                    n,
+                    one,
+                    a.address,
+                    m,
+                    c.address,
+                    n,
+                ),
                 Operation::Gemm if n == 1 => times_vector(a, order(a), b),
                 Operation::Gemm if m == 1 => times_vector(b, PLAIN + TRANSPOSED - order(b), a),
                 Operation::Gemm => transmute::<Function, Gemm<W>>(gemm)(
@@ -154,6 +187,10 @@ impl Peer for OpenBlas {
 
     fn supports(&self, _: Operation, element: ElementType) -> bool {
         !element.is_half()
+    }
+
+    fn has_routines(&self) -> bool {
+        true
     }
 
     fn takes_threads(&self) -> bool {

@@ -6,7 +6,7 @@ use oxgemm::Element;
 use oxgemm_core::ElementType;
 use rayon::prelude::*;
 
-use crate::shapes::{BenchShape, Operation};
+use crate::shapes::{BenchShape, Operation, Routine};
 use crate::workload::Workload;
 
 /// Another library.
@@ -14,6 +14,9 @@ pub trait Peer: Sync {
     fn name(&self) -> &'static str;
 
     fn supports(&self, operation: Operation, element: ElementType) -> bool;
+
+    /// Whether it also has each [`Routine`].
+    fn has_routines(&self) -> bool;
 
     /// Whether a call says how many threads to use. If not, the library decides.
     fn takes_threads(&self) -> bool;
@@ -47,6 +50,7 @@ pub struct Raw {
 #[derive(Clone, Copy)]
 pub struct Call {
     pub operation: Operation,
+    pub routine: Option<Routine>,
     pub element: ElementType,
     /// A, B and C.
     pub operands: [Raw; 3],
@@ -69,6 +73,7 @@ impl Call {
         });
         Self {
             operation: shape.op(),
+            routine: shape.routine,
             element: T::ELEMENT_TYPE,
             operands,
             beta: workload.beta,

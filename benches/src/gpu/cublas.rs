@@ -7,7 +7,7 @@ use cudarc::cublas::sys::{self, cublasComputeType_t, cublasMath_t, cublasOperati
 use oxgemm::{Element, Gpu, GpuBuffer, OutputOf, Precision};
 use oxgemm_core::ElementType;
 
-use crate::shapes::{BenchShape, Operation};
+use crate::shapes::{BenchShape, Operation, Routine};
 use crate::workload::Workload;
 
 /// What NVIDIA recommends for Hopper.
@@ -65,7 +65,49 @@ impl Cublas {
         }
     }
 
-    /// As [`Workload::run`].
+    /// As [`Workload::run`], with the routine that its shape has. Our lower triangle is its upper one.
+    pub fn run_routine<T: Element, O: OutputOf<T>>(
+        &self,
+        workload: &Workload<'_, T, O>,
+        a: &GpuBuffer<T>,
+        c: &mut GpuBuffer<O>,
+        offsets: [usize; 3],
+    ) -> Result<()> {
+        use sys::cublasFillMode_t::{CUBLAS_FILL_MODE_LOWER as LOWER, CUBLAS_FILL_MODE_UPPER as UPPER};
+        use sys::cublasOperation_t::{CUBLAS_OP_N as PLAIN, CUBLAS_OP_T as TRANSPOSED};
+        let (shape, handle, is_transposed) = (workload.shape, self.handle, workload.shape.is_transposed(0));
+        let (a, c) =
+            (a.raw_ptr() as usize + offsets[0] * size_of::<T>(), c.raw_ptr() as usize + offsets[2] * size_of::<O>());
+        let ([m, n, k], scalars) = (
+            [shape.m(), shape.n(), shape.k()].map(|size| size as i32),
+            [1.0, workload.beta].map(|value| Aligned(T::scalar(value))),
+        );
+        let [alpha, beta]: [*const c_void; 2] = scalars.each_ref().map(|scalar| (&raw const scalar.0).cast());
+        let (right, stored) = (sys::cublasSideMode_t::CUBLAS_SIDE_RIGHT, sys::cublasDiagType_t::CUBLAS_DIAG_NON_UNIT);
+        macro_rules! run {
+            ($syrk:ident, $trsm:ident) => {
+                if shape.routine == Some(Routine::Syrk) {
+                    let (op, lda) = if is_transposed { (PLAIN, m) } else { (TRANSPOSED, k) };
+                    sys::$syrk(handle, UPPER, op, m, k, alpha.cast(), a as _, lda, beta.cast(), c as _, m)
+                } else {
+                    let (op, fill) = if is_transposed { (TRANSPOSED, LOWER) } else { (PLAIN, UPPER) };
+                    sys::$trsm(handle, right, fill, op, stored, n, m, alpha.cast(), a as _, m, c as _, n)
+                }
+            };
+        }
+        // SAFETY: the buffers hold the shape's operands at these offsets.
+        let status = unsafe {
+            match T::ELEMENT_TYPE {
+                ElementType::F64 => run!(cublasDsyrk_v2, cublasDtrsm_v2),
+                ElementType::C32 => run!(cublasCsyrk_v2, cublasCtrsm_v2),
+                ElementType::C64 => run!(cublasZsyrk_v2, cublasZtrsm_v2),
+                _ => run!(cublasSsyrk_v2, cublasStrsm_v2),
+            }
+        };
+        Ok(status.result()?)
+    }
+
+    /// As [`Workload::run`], but a product is whole, and reads the same memory twice if it stands for `syrk`.
     pub fn run<T: Element, O: OutputOf<T>>(
         &self,
         workload: &Workload<'_, T, O>,
@@ -76,8 +118,9 @@ impl Cublas {
         let shape = workload.shape;
         // A copy is a sum whose second term is A again, with a zero beta.
         let [(a, op_a, lda), (b, op_b, ldb)] = [0, usize::from(shape.op() != Operation::Copy)].map(|i| {
+            let buffer = if shape.routine.is_some() { 0 } else { i };
             let (address, [rows, cols]) =
-                (inputs[i].raw_ptr() as usize + offsets[i] * size_of::<T>(), shape.dimensions()[i]);
+                (inputs[buffer].raw_ptr() as usize + offsets[buffer] * size_of::<T>(), shape.dimensions()[i]);
             let (op, pitch) = if shape.is_transposed(i) {
                 (cublasOperation_t::CUBLAS_OP_T, rows)
             } else {

@@ -23,7 +23,7 @@ pub use self::linear::{measure_linear, pack_table};
 pub use self::routed::measure_routed;
 pub use self::scaled::{measure_scaled, quantize_table, scaled_errors};
 use self::torch::Torch;
-use crate::shapes::{BenchShape, Operation};
+use crate::shapes::{BenchShape, Operation, Routine};
 use crate::table::Row;
 use crate::workload::{Rounds, Workload};
 use crate::{accuracy, median};
@@ -233,6 +233,14 @@ unsafe fn replay_in_turn(
     Ok(graphs.into_iter().map(|(_, _, samples)| median(samples)).collect())
 }
 
+/// What is timed.
+enum Candidate {
+    Ours(Gpu),
+    Cublas,
+    /// Its `syrk` or `trsm`.
+    CublasRoutine,
+}
+
 fn time<T: Element, O: OutputOf<T>>(
     bench: &mut Bench,
     workload: &Workload<'_, T, O>,
@@ -243,17 +251,20 @@ fn time<T: Element, O: OutputOf<T>>(
     let bias = workload.bias.as_ref().map(|bias| bench.gpu.upload(bias)).transpose()?;
     let fused_peer = bias.as_ref().map(|bias| CublasLt::new(&bench.gpu, workload, bias)).transpose()?;
     let bias = bias.as_ref().map(|bias| MatRef::new(bias, Layout::row_major(1, shape.n()))).transpose()?;
-    // `None` stands for cuBLAS.
-    let mut candidates = Vec::from_iter(bench.candidates(overrides).into_iter().map(Some));
-    let has_peer = Cublas::supports(shape, T::ELEMENT_TYPE, O::ELEMENT_TYPE);
-    candidates.extend(has_peer.then_some(None));
+    let mut candidates = Vec::from_iter(bench.candidates(overrides).into_iter().map(Candidate::Ours));
+    let own = candidates.len();
+    let has_plain = Cublas::supports(shape, T::ELEMENT_TYPE, O::ELEMENT_TYPE) && shape.routine != Some(Routine::Trsm);
+    candidates.extend(
+        has_plain.then_some(Candidate::Cublas).into_iter().chain(shape.routine.map(|_| Candidate::CublasRoutine)),
+    );
 
-    let call = |candidate: &Option<Gpu>, sets: &mut Sets<T, O>, number: usize| {
+    let call = |candidate: &Candidate, sets: &mut Sets<T, O>, number: usize| {
         let offsets = sets.pitches.map(|pitch| pitch * (number % sets.count));
         match (candidate, &fused_peer) {
-            (Some(gpu), _) => workload.run(sets.inputs.each_ref(), &mut sets.c, offsets, bias, gpu),
-            (None, Some(peer)) => peer.run(workload, &sets.inputs, &mut sets.c, offsets),
-            (None, None) => bench.cublas.run(workload, &sets.inputs, &mut sets.c, offsets),
+            (Candidate::Ours(gpu), _) => workload.run(sets.inputs.each_ref(), &mut sets.c, offsets, bias, gpu),
+            (Candidate::CublasRoutine, _) => bench.cublas.run_routine(workload, &sets.inputs[0], &mut sets.c, offsets),
+            (Candidate::Cublas, Some(peer)) => peer.run(workload, &sets.inputs, &mut sets.c, offsets),
+            (Candidate::Cublas, None) => bench.cublas.run(workload, &sets.inputs, &mut sets.c, offsets),
         }
     };
     let mut result = workload.old.clone();
@@ -262,8 +273,8 @@ fn time<T: Element, O: OutputOf<T>>(
         call(candidate, &mut sets, 0)?;
         sets.c.read(0, &mut result)?;
         match candidate {
-            Some(_) => workload.verify(&result, Rounds::Once).context("oxgemm is wrong")?,
-            None => workload.verify(&result, Rounds::BeforeBeta).context("cuBLAS is wrong")?,
+            Candidate::Ours(_) => workload.verify(&result, Rounds::Once).context("oxgemm is wrong")?,
+            _ => workload.verify(&result, Rounds::BeforeBeta).context("cuBLAS is wrong")?,
         }
     }
 
@@ -271,8 +282,9 @@ fn time<T: Element, O: OutputOf<T>>(
     let numbered = |candidate: usize, number: usize| call(&candidates[candidate], &mut sets, number);
     // SAFETY: the sets and the bias outlive the call.
     let mut times = unsafe { replay_in_turn(&bench.gpu, candidates.len(), count, rounds, numbered) }?;
-    let (cublas, ours) = (times.pop_if(|_| has_peer), times.remove(0));
-    let is_plain = workload.beta == 0.0 && bias.is_none() && T::ELEMENT_TYPE == O::ELEMENT_TYPE;
+    let (cublas, ours) = (times.split_off(own).into_iter().reduce(f64::min), times.remove(0));
+    let is_plain =
+        workload.beta == 0.0 && bias.is_none() && T::ELEMENT_TYPE == O::ELEMENT_TYPE && shape.routine.is_none();
     let torch = bench.torch.as_mut().filter(|_| is_plain).map(|torch| torch.measure(shape, sets.count, rounds));
     let peers = [("cuBLAS", cublas), ("PyTorch", torch.transpose()?)];
     let peer = peers.into_iter().filter_map(|(name, time)| Some((name, time?))).min_by(|a, b| a.1.total_cmp(&b.1));

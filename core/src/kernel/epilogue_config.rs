@@ -23,7 +23,8 @@ impl EpilogueConfig {
     const GATE_HALVES: u32 = 1 << 7;
     const ACTIVATION_SHIFT: u32 = 8;
     const GATE_INTERLEAVED: u32 = 1 << 11;
-    const OUTPUT_SHIFT: u32 = 12;
+    const TRIANGLE: u32 = 1 << 12;
+    const OUTPUT_SHIFT: u32 = 13;
 
     /// `C = alpha·accumulators`, for a C of type `output`.
     #[inline]
@@ -38,6 +39,7 @@ impl EpilogueConfig {
         let flags = [
             (Self::FUSED, problem.is_fused() || access >= Access::Peeled && uses_beta),
             (Self::USES_BETA, uses_beta),
+            (Self::TRIANGLE, problem.triangle.is_some()),
             (Self::STOCHASTIC, post_ops.rng.is_some()),
         ];
         let plain = Self::plain(problem.c.element).stored_by(access).with_gate(post_ops.gate);
@@ -64,6 +66,17 @@ impl EpilogueConfig {
             Some(Gate::Halves) => Self(self.0 | Self::FUSED | Self::GATE_HALVES),
             Some(Gate::Interleaved) => Self(self.0 | Self::FUSED | Self::GATE_INTERLEAVED),
         }
+    }
+
+    /// The same, for a triangle of C.
+    pub fn with_triangle(self) -> Self {
+        Self(self.0 | Self::FUSED | Self::TRIANGLE)
+    }
+
+    /// Whether it keeps to a triangle of C.
+    #[inline]
+    pub fn has_triangle(self) -> bool {
+        self.0 & Self::TRIANGLE != 0
     }
 
     /// The same, with a beta in a fused epilogue.

@@ -18,6 +18,7 @@ mod sm90;
 mod smem;
 mod smem_tile;
 mod swizzle;
+mod triangle;
 mod variants;
 mod weights;
 
@@ -37,5 +38,6 @@ pub use self::sm90::*;
 pub use self::smem::*;
 pub use self::smem_tile::*;
 pub use self::swizzle::*;
+pub use self::triangle::*;
 pub use self::variants::*;
 pub use self::weights::*;

@@ -3,6 +3,7 @@
 use super::routing::RoutingParams;
 use super::scheduler::Scheduler;
 use super::smem::SmemLayout;
+use super::triangle::TriangleScheduler;
 use crate::c64;
 use crate::epilogue::{Axpby, RngCounter};
 use crate::problem::{BATCH_AXES, Batch, ScalarArg};
@@ -155,6 +156,8 @@ pub struct EpilogueParams {
     pub bias: Matrix,
     /// The counters, if rounding is stochastic.
     pub rng: RngCounter,
+    /// The part of C that counts, if it has a triangle.
+    pub triangle: TriangleScheduler,
 }
 
 /// A kernel's parameters.

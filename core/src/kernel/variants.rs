@@ -9,6 +9,7 @@ use super::block::{
 use super::multistage::Multistage;
 use super::quantize::QuantizeTile;
 use super::sm90::Sm90;
+use super::triangle::TriangularSmem;
 use crate::types::{Byte, Half};
 use crate::{ElementType, Storable, Types, c32, c64};
 
@@ -210,6 +211,11 @@ macro_rules! variant_table {
 
             gather_half: Gather<Half, 8, 1024, 1>;
             gather_byte: Gather<Byte, 8, 2048, 1>;
+
+            triangular_f32_128x32: Triangular<f32, 128, 32, 1>;
+            triangular_f64_128x32: Triangular<f64, 128, 32, 1>;
+            triangular_c32_128x32: Triangular<c32, 128, 32, 1>;
+            triangular_c64_64x32: Triangular<c64, 64, 32, 1>;
         }
     };
 }
@@ -264,6 +270,8 @@ pub enum Family {
     Reorder,
     /// Copies the rows of A that a list names, with any scales, on any GPU.
     Gather,
+    /// Solves with a triangular A that has no more rows than its tile, or multiplies by one, for any strides on any GPU.
+    Triangular,
 }
 
 /// The GPUs that a kernel's PTX is for.
@@ -328,6 +336,10 @@ impl Variant {
             Family::Unpack => (Target::PORTABLE, BLOCK_THREADS, m * unpack_pitch(n), 4),
             Family::Reorder | Family::Realign => (Target::PORTABLE, BLOCK_THREADS, 0, 4),
             Family::Gather => (Target::PORTABLE, BLOCK_THREADS, 0, 6),
+            Family::Triangular => {
+                let smem = TriangularSmem { rows: m / TriangularSmem::WARPS, size: input.size() };
+                (Target::PORTABLE, BLOCK_THREADS, smem.bytes(), 2)
+            }
             Family::Gemv => (Target::PORTABLE, BLOCK_THREADS, BLOCK_THREADS * input.scalar().size(), 4),
             Family::Packed => (Target::PORTABLE, BLOCK_THREADS, PACKED_BYTES, geam_blocks),
             Family::Tiny => (Target::PORTABLE, BLOCK_THREADS, PACKED_BYTES, 3),

@@ -5,6 +5,8 @@ mod batch;
 mod operand;
 mod routing;
 mod scales;
+mod triangle;
+mod triangular;
 
 use core::fmt;
 
@@ -13,6 +15,8 @@ pub use self::batch::*;
 pub use self::operand::*;
 pub use self::routing::*;
 pub use self::scales::*;
+pub use self::triangle::*;
+pub use self::triangular::*;
 use crate::epilogue::{Axpby, PostOps};
 use crate::weights::StoredWeights;
 use crate::{ElementType, Types, c64};
@@ -99,6 +103,8 @@ pub enum Operation {
     Quantize,
     /// Sets C to the weights A, or to those of their rows that the list B names.
     Decode,
+    /// Solves with a triangular A, or multiplies by it, in place on C.
+    Triangular(Triangular),
 }
 
 /// `C = post_ops(operation + bias)`, which covers every form of GEMM and GEAM.
@@ -120,6 +126,8 @@ pub struct Problem<'a> {
     pub beta: ScalarArg,
     pub post_ops: PostOps,
     pub routing: Routing,
+    /// The only elements of C that are read or written.
+    pub triangle: Option<Trapezoid>,
 }
 
 impl<'a> Problem<'a> {
@@ -140,6 +148,7 @@ impl<'a> Problem<'a> {
             beta,
             post_ops,
             routing: Routing::NONE,
+            triangle: None,
         }
     }
 
@@ -191,6 +200,7 @@ impl<'a> Problem<'a> {
         match (self.operation, role) {
             (Operation::Gemm { .. }, Role::A | Role::AScales) => [dim::M, dim::K],
             (Operation::Gemm { .. }, Role::B | Role::BScales) => [dim::K, dim::N],
+            (Operation::Triangular(_), Role::A) => [dim::M, dim::M],
             _ => [dim::M, dim::N],
         }
     }
@@ -210,7 +220,22 @@ impl<'a> Problem<'a> {
     /// Whether its epilogue has more than alpha and beta.
     #[inline]
     pub fn is_fused(&self) -> bool {
+        self.has_fused_steps() || self.triangle.is_some()
+    }
+
+    /// The same, where a triangle does not count.
+    #[inline]
+    pub fn has_fused_steps(&self) -> bool {
         self.addend.is_some() || self.bias.is_some() || self.post_ops != PostOps::default()
+    }
+
+    /// The elements that count of the operand in that `role`, unless all do.
+    pub fn trapezoid(&self, role: Role) -> Option<Trapezoid> {
+        match role {
+            Role::A => self.triangular().map(|(kind, _)| kind.stored()),
+            Role::C | Role::Addend => self.triangle,
+            _ => None,
+        }
     }
 
     /// Whether a scalar differs from entry to entry.
@@ -267,7 +292,9 @@ impl<'a> Problem<'a> {
     /// The number of multiply-adds, counting one for each element of a GEAM. Saturates.
     #[inline]
     pub fn work(&self) -> u64 {
-        self.extent().into_iter().fold(self.depth().unwrap_or(1), u64::saturating_mul)
+        let depth = self.triangular().map(|_| self.c.rows.len.div_ceil(2)).or(self.depth());
+        let whole = self.extent().into_iter().fold(depth.unwrap_or(1), u64::saturating_mul);
+        if self.triangle.is_some() { whole.div_ceil(2) } else { whole }
     }
 
     /// The scalars of a GEAM's A and B, with zero for one that is absent. Their sum is its accumulators.
@@ -282,7 +309,7 @@ impl<'a> Problem<'a> {
     #[inline]
     pub fn epilogue_scalars(&self) -> Axpby<ScalarArg> {
         match (self.operation, &self.a, &self.b) {
-            (Operation::Gemm { .. } | Operation::Quantize | Operation::Decode, ..) => {
+            (Operation::Gemm { .. } | Operation::Quantize | Operation::Decode | Operation::Triangular(_), ..) => {
                 Axpby { alpha: self.alpha, beta: self.beta }
             }
             (Operation::Geam, _, Some(_)) => Axpby { alpha: ScalarArg::ONE, beta: ScalarArg::ZERO },
@@ -300,14 +327,15 @@ impl<'a> Problem<'a> {
         self.operands_mut().for_each(|(_, operand)| *operand = operand.transposed());
         self.scales.iter_mut().flatten().for_each(|scales| scales.blocks.reverse());
         self.post_ops.rng = self.post_ops.rng.map(|rng| rng.transposed());
+        self.triangle = self.triangle.map(Trapezoid::transposed);
         self
     }
 
     /// A product in two steps: one that sets `accumulators` to just `A·B`, and one that is its epilogue. It must not
     /// be routed.
     pub fn split_epilogue(&self, accumulators: Operand<'a>) -> [Self; 2] {
-        let Self { operation, a, b, scales, weights, .. } = *self;
-        let product = Self { operation, a, b, scales, weights, ..Self::copy(accumulators, accumulators) };
+        let Self { operation, a, b, scales, weights, triangle, .. } = *self;
+        let product = Self { operation, a, b, scales, weights, triangle, ..Self::copy(accumulators, accumulators) };
         let (operation, a) = (Operation::Geam, Some(accumulators));
         [product, Self { operation, a, b: None, scales: [None; 2], weights: None, ..*self }]
     }

@@ -4,7 +4,7 @@
 pub mod axpby;
 
 use oxgemm_core::epilogue::{PostOps, RngCounter, gate_steps};
-use oxgemm_core::problem::Problem;
+use oxgemm_core::problem::{Problem, Trapezoid};
 
 use crate::grid::Block;
 use crate::kernels::{AxpbyArgs, Library, PostOpArgs};
@@ -15,13 +15,48 @@ use crate::runtime::workspace::Workspace;
 /// The size of a tile that goes through all the fused steps before the next does, so that it stays in L1.
 const TILE_BYTES: usize = 16 << 10;
 
-/// Runs `problem`'s epilogue on a `block` of C. The matrices of `args` start at the block's origin. With a gate
-/// the block must have all of C's columns, and the first term all of the product's.
+/// Runs `problem`'s epilogue on what any triangle has of a `block` of C. The matrices of `args` start at the block's origin.
+/// With a gate the block must have all of C's columns, and the first term all of the product's.
 ///
 /// # Safety
 /// As for [`axpby::run`]. Any bias and stored seed must be valid to read.
 #[inline]
 pub unsafe fn apply(library: Library, problem: &Problem<'_>, block: Block, args: AxpbyArgs) {
+    let Some(triangle) = problem.triangle else { return apply_to_all(library, problem, block, args) };
+    let [step, _] = steps_in_product(problem);
+    for_rectangles(block.part_of(triangle), block.shape, |[row, col], shape| {
+        let (terms, c) = ([args.terms[0].skip(row, col * step), args.terms[1].skip(row, col)], args.c.skip(row, col));
+        let block = Block { origin: [block.origin[0] + row, block.origin[1] + col], shape, ..block };
+        apply_to_all(library, problem, block, AxpbyArgs { terms, c, shape, ..args });
+    });
+}
+
+/// Computes what a `trapezoid` has of `args`, or all if there is none.
+///
+/// # Safety
+/// As for [`axpby::run`], for those elements.
+pub unsafe fn axpby_within(library: Library, trapezoid: Option<Trapezoid>, args: AxpbyArgs) {
+    let Some(trapezoid) = trapezoid else { return axpby::run(library, args) };
+    for_rectangles(trapezoid, args.shape, |[row, col], shape| {
+        let (terms, c) = (args.terms.map(|term| term.skip(row, col)), args.c.skip(row, col));
+        axpby::run(library, AxpbyArgs { terms, c, shape, ..args });
+    });
+}
+
+fn for_rectangles(trapezoid: Trapezoid, shape: [usize; 2], mut each: impl FnMut([usize; 2], [usize; 2])) {
+    let narrow = |both: [u64; 2]| both.map(|it| it as usize);
+    trapezoid.for_rectangles(shape.map(|len| len as u64), |origin, shape| each(narrow(origin), narrow(shape)));
+}
+
+/// The product's columns from one of C's to the next, and from a gate to its up projection.
+fn steps_in_product(problem: &Problem<'_>) -> [usize; 2] {
+    problem.post_ops.gate.map_or([1, 0], |gate| gate_steps(gate, problem.c.cols.len as usize))
+}
+
+/// # Safety
+/// As for [`apply`].
+#[inline]
+unsafe fn apply_to_all(library: Library, problem: &Problem<'_>, block: Block, args: AxpbyArgs) {
     if problem.bias.is_none() && problem.post_ops == PostOps::default() {
         axpby::run(library, args);
     } else {
@@ -33,11 +68,10 @@ pub unsafe fn apply(library: Library, problem: &Problem<'_>, block: Block, args:
 /// As for [`apply`].
 unsafe fn apply_fused(library: Library, problem: &Problem<'_>, block: Block, args: &AxpbyArgs) {
     let (Block { entry, origin, shape: [rows, cols] }, scalar) = (block, args.c.element.scalar());
-    let bias = problem.bias.as_ref().map(|bias| Matrix::entry(bias, entry).skip(origin[0], origin[1]));
+    let [step, apart] = steps_in_product(problem);
+    let bias = problem.bias.as_ref().map(|bias| Matrix::entry(bias, entry).skip(origin[0], origin[1] * step));
     let (size, elements) = (scalar.size() as usize, TILE_BYTES / scalar.size() as usize);
     let (width, post_ops) = (even_chunk(cols, elements / rows.min(16), 16).min(cols), &problem.post_ops);
-    // The product's columns from one of C's to the next, and from a gate to its up projection.
-    let [step, apart] = post_ops.gate.map_or([1, 0], |gate| gate_steps(gate, cols));
     let of_c = |matrix: Matrix, first: usize| Matrix {
         col_stride: matrix.col_stride * step as isize,
         ..matrix.skip(0, first)

@@ -2,7 +2,7 @@
 
 use oxgemm_core::c64;
 use oxgemm_core::epilogue::Axpby;
-use oxgemm_core::problem::{Operand, Problem};
+use oxgemm_core::problem::{Operand, Problem, Trapezoid};
 
 use crate::epilogue;
 use crate::grid::Block;
@@ -20,6 +20,8 @@ pub struct Batch<'p, 'a> {
     pub first: Product,
     /// The bytes between neighbouring entries of each, if they are evenly spaced and share their scalars.
     pub strides: Option<[isize; 3]>,
+    /// The part of C that counts, in the products' orientation.
+    pub triangle: Option<Trapezoid>,
 }
 
 impl<'p, 'a> Batch<'p, 'a> {
@@ -35,7 +37,8 @@ impl<'p, 'a> Batch<'p, 'a> {
         let size = |i: usize| operands[i].element.size() as isize;
         let stride = |i: usize| Some((operands[i].batch.stride()? as isize).wrapping_mul(size(i)));
         let strides = || Some([stride(0)?, stride(1)?, stride(2)?]).filter(|_| !problem.has_per_entry_scalars());
-        Self { problem, transposes, operands, first, strides: strides() }
+        let triangle = problem.triangle.map(|it| if transposes { it.transposed() } else { it });
+        Self { problem, transposes, operands, first, strides: strides(), triangle }
     }
 
     /// Entry number `entry`, whose alpha may be zero.

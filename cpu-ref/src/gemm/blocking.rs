@@ -3,6 +3,8 @@
 //! A block of B stays in L2. An input is packed only where that pays: the microkernel reads contiguous rows of A in
 //! place, and B too if few rows of A use it.
 
+use oxgemm_core::problem::Trapezoid;
+
 use crate::kernels::Library;
 use crate::matrix::even_chunk;
 use crate::product::Product;
@@ -33,6 +35,8 @@ pub struct Blocking {
     pub packs: [bool; 2],
     /// All of k. If that is long the inputs come from memory, however short a task's slice of it is.
     pub whole_k: usize,
+    /// The part of a task's C that is computed.
+    pub triangle: Option<Trapezoid>,
 }
 
 impl Blocking {
@@ -67,7 +71,7 @@ impl Blocking {
             false => STREAMS,
         };
         let kc = even_chunk(k, max_kc, (CACHE_LINE / size).min(max_kc)).min(k);
-        Self { kc, packs: [packs_a, packs_b], whole_k: k }
+        Self { kc, packs: [packs_a, packs_b], whole_k: k, triangle: None }
     }
 
     /// Whether k is so short that accumulators must not leave L1 on their way to C.

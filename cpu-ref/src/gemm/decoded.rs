@@ -39,7 +39,9 @@ impl Plan {
     pub unsafe fn run(&self, problem: &Problem<'_>, inputs: [&Operand<'_>; 2], library: Library, threads: Threads<'_>) {
         let batch = Batch::new(problem, inputs, false);
         threads.parallel_for(self.workers, problem.c.batch.entries() * self.grid.len(), &|tasks| {
-            for block @ Block { entry, origin: [row, col], shape: [m, n] } in self.grid.blocks(tasks) {
+            for block @ Block { entry, origin: [row, col], shape: [m, n] } in
+                self.grid.blocks(tasks).filter(|it| !it.is_outside(batch.triangle))
+            {
                 let (product, pitch) = (batch.get(entry), padded(n * size_of::<f32>()));
                 let task = product.block([row, col, 0], [m, n, product.lens[2]]);
                 Workspace::Accumulators.with_buffer(m * pitch, |buffer| {

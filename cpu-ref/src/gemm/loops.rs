@@ -2,14 +2,17 @@
 //!
 //! C is row-major, so A and B swap the roles that BLIS gives them. For stealing, blocks are cut into strips of rows.
 
+use std::ops::Range;
+
 use oxgemm_core::c64;
+use oxgemm_core::problem::Trapezoid;
 
 use super::blocking::{Blocking, NEAR_PITCH};
 use super::claims::Claims;
 use super::macrokernel::Macrokernel;
 use super::pack::Panels;
 use super::prefetch::Prefetcher;
-use crate::epilogue::axpby;
+use crate::epilogue::axpby_within;
 use crate::kernels::{AxpbyArgs, Kernels, Library, MicroTile};
 use crate::matrix::{Matrix, chunks, even_chunk};
 use crate::product::Product;
@@ -38,13 +41,14 @@ pub struct Loops {
     prefetch_offset: isize,
     /// Whether tiles also prefetch A and C for later ones.
     prefetches: bool,
+    triangle: Option<Trapezoid>,
 }
 
 impl Loops {
     /// A block is one strip, unless the product `is_shared`.
     pub fn new(library: Library, blocking: &Blocking, product: &Product, is_shared: bool) -> Self {
         let (&Product { a, b, lens: [m, n, _], .. }, scalar) = (product, product.c.element.scalar());
-        let (&Blocking { kc, packs: [packs_a, packs_b], whole_k }, caches) = (blocking, Caches::get());
+        let (&Blocking { kc, packs: [packs_a, packs_b], whole_k, triangle }, caches) = (blocking, Caches::get());
         let (kernels, size) = (library.of(if packs_b { scalar } else { b.element }), scalar.size() as usize);
         let mut macrokernel = Macrokernel::in_place(kernels, product);
         let Macrokernel { mr, panel_pitches } = macrokernel;
@@ -74,7 +78,18 @@ impl Loops {
             (false, false) => 0,
         };
         let (product, block) = (*product, [mc, nc, kc]);
-        Self { library, kernels, product, macrokernel, panels, block, strip_rows, prefetch_offset, prefetches }
+        Self {
+            library,
+            kernels,
+            product,
+            macrokernel,
+            panels,
+            block,
+            strip_rows,
+            prefetch_offset,
+            prefetches,
+            triangle,
+        }
     }
 
     /// The calls of the macrokernel that make up the product: one for each strip of each block.
@@ -101,6 +116,11 @@ impl Loops {
                     for (jc, nb) in chunks(n, nc) {
                         for (strip, (row, rows)) in chunks(mb, self.strip_rows).enumerate() {
                             let Some(claim) = claims.next() else { continue };
+                            let triangle = self.triangle.map(|it| it.skip([(ic + row) as u64, jc as u64]));
+                            if triangle.is_some_and(|it| it.misses([rows as u64, nb as u64])) {
+                                claim.run(|| {});
+                                continue;
+                            }
                             let mut block = product.block([ic + row, jc, pc], [rows, nb, kb]);
                             if let Some(a) = panels[0].map(|input| input.at(buffer.add(b_bytes + input.bytes(row)))) {
                                 if packed_strips >> strip & 1 == 0 {
@@ -115,7 +135,9 @@ impl Loops {
                                 (block.b, packed_jc) = (b.first, Some(jc));
                             }
                             block.scalars.beta = if pc == 0 { block.scalars.beta } else { c64::ONE };
-                            claim.run(|| self.multiply(&block));
+                            claim.run(|| {
+                                triangle.map_or_else(|| self.multiply(&block), |it| self.multiply_within(&block, it))
+                            });
                         }
                     }
                 }
@@ -123,12 +145,66 @@ impl Loops {
         });
     }
 
+    /// Some `rows` and `cols` of a `block`. The rows must start a panel, and the columns either do or lie in one.
+    fn part(&self, block: &Product, rows: Range<usize>, cols: Range<usize>) -> Product {
+        let (Macrokernel { mr, panel_pitches: [a_pitch, b_pitch] }, [_, nr]) = (self.macrokernel, self.kernels.tile());
+        let (a, b) =
+            (block.a.nth(rows.start / mr, a_pitch), block.b.nth(cols.start / nr, b_pitch).skip(0, cols.start % nr));
+        Product {
+            a,
+            b,
+            c: block.c.skip(rows.start, cols.start),
+            lens: [rows.len(), cols.len(), block.lens[2]],
+            ..*block
+        }
+    }
+
+    /// Computes what a `trapezoid` has of a `block`. Tiles on the diagonal go through a buffer.
+    ///
     /// # Safety
-    /// As for [`Macrokernel::run`].
+    /// As for [`Loops::multiply`].
+    unsafe fn multiply_within(&self, block: &Product, trapezoid: Trapezoid) {
+        let ([m, n, _], [_, nr], lanes) = (block.lens, self.kernels.tile(), self.kernels.lanes);
+        let cols_in = |row: usize| {
+            let Range { start, end } = trapezoid.cols_in(row as u64, n as u64);
+            start as usize..end as usize
+        };
+        let mut whole_rows: Option<Range<usize>> = None;
+        for (row, rows) in chunks(m, self.macrokernel.mr) {
+            let (top, bottom) = (cols_in(row), cols_in(row + rows - 1));
+            let (common, any) = (
+                top.start.max(bottom.start)..top.end.min(bottom.end),
+                top.start.min(bottom.start)..top.end.max(bottom.end),
+            );
+            if common.len() == n {
+                whole_rows = Some(whole_rows.map_or(row, |it| it.start)..row + rows);
+                continue;
+            }
+            let whole =
+                common.start.next_multiple_of(nr).min(n)..if common.end == n { n } else { common.end / nr * nr };
+            if !whole.is_empty() {
+                self.multiply(&self.part(block, row..row + rows, whole.clone()));
+            }
+            for first in
+                (any.start / nr * nr..any.end).step_by(nr).filter(|first| !any.is_empty() && !whole.contains(first))
+            {
+                let cols =
+                    first.max(any.start / lanes * lanes)..(first + nr).min(any.end.next_multiple_of(lanes)).min(n);
+                let own = trapezoid.skip([row as u64, cols.start as u64]);
+                self.multiply_through_l1(&self.part(block, row..row + rows, cols), Some(own));
+            }
+        }
+        if let Some(rows) = whole_rows {
+            self.multiply(&self.part(block, rows, 0..n));
+        }
+    }
+
+    /// # Safety
+    /// As for [`Macrokernel::run`], but the C of a shallow product may have any type and strides.
     unsafe fn multiply(&self, block: &Product) {
         let (Self { macrokernel, kernels, .. }, first) = (self, MicroTile::first(block, self.prefetch_offset));
         if !block.c.has_accumulator_rows() {
-            self.multiply_through_l1(block);
+            self.multiply_through_l1(block, None);
         } else if self.prefetches {
             let mut prefetcher = Prefetcher::new(macrokernel, block, kernels.tile()[1], self.panels[0].is_some());
             macrokernel.run(kernels, first, |tile, jr| prefetcher.assign(tile, jr));
@@ -137,31 +213,32 @@ impl Loops {
         }
     }
 
-    /// Computes some tiles at a time in a buffer, and writes them to C.
+    /// Computes some tiles at a time in a buffer, and writes to C what any `trapezoid` has of them.
     ///
     /// # Safety
     /// As for [`Macrokernel::run`], but C may have any type and strides.
-    unsafe fn multiply_through_l1(&self, block: &Product) {
+    unsafe fn multiply_through_l1(&self, block: &Product, trapezoid: Option<Trapezoid>) {
         const BYTES: usize = 16 << 10;
-        let (Self { macrokernel, kernels, .. }, [m, n, k]) = (self, block.lens);
+        let (Self { macrokernel, kernels, .. }, [m, n, _]) = (self, block.lens);
         let (scalar, mr, nr) = (block.c.element.scalar(), macrokernel.mr, kernels.tile()[1]);
-        let (size, [a_pitch, b_pitch]) = (scalar.size() as usize, macrokernel.panel_pitches);
-        let least_rows = if block.c.is_column_major() { m.min(32) } else { mr };
-        let width = even_chunk(n, BYTES / size / least_rows, nr).min(n);
+        let (size, least_rows) = (scalar.size() as usize, if block.c.is_column_major() { m.min(32) } else { mr });
+        let width = if n <= nr { n } else { even_chunk(n, BYTES / size / least_rows, nr).min(n) };
         let pitch = padded(width * size);
-        let height = even_chunk(m, (BYTES / pitch).max(least_rows.next_multiple_of(mr)), mr).min(m);
+        let height =
+            if m <= mr { m } else { even_chunk(m, (BYTES / pitch).max(least_rows.next_multiple_of(mr)), mr).min(m) };
+        debug_assert!(height * pitch <= Workspace::STACK_BYTES, "the task may hold the heap's accumulators");
         Workspace::Accumulators.with_buffer(height * pitch, |buffer| {
             let acc = Matrix::rows_at(buffer, scalar, pitch);
             for (row, rows) in chunks(m, height) {
                 for (col, cols) in chunks(n, width) {
-                    let (a, b) = (block.a.nth(row / mr, a_pitch), block.b.nth(col / nr, b_pitch));
-                    let (part, c) = (Product { a, b, lens: [rows, cols, k], ..*block }, block.c.skip(row, col));
+                    let part @ Product { c, scalars, .. } = self.part(block, row..row + rows, col..col + cols);
                     macrokernel.run(
                         kernels,
                         MicroTile::first(&part.accumulated_in(acc), self.prefetch_offset),
                         |_, _| {},
                     );
-                    axpby::run(self.library, AxpbyArgs::new([acc, c], block.scalars, c, [rows, cols]));
+                    let own = trapezoid.map(|it| it.skip([row as u64, col as u64]));
+                    axpby_within(self.library, own, AxpbyArgs::new([acc, c], scalars, c, [rows, cols]));
                 }
             }
         });

@@ -5,6 +5,7 @@ use crate::matrix::chunks;
 use crate::product::Product;
 
 /// How the macrokernel moves from panel to panel.
+#[derive(Clone, Copy)]
 pub struct Macrokernel {
     /// The rows in a panel of A.
     pub mr: usize,

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use oxgemm_core::problem::Trapezoid;
+
 use super::blocking::Blocking;
 use super::claims::Claims;
 use super::cost::Cost;
@@ -81,6 +83,16 @@ impl Method {
             }
         }
         best
+    }
+
+    /// The same for a task that needs only this part of its C. Only the loops make use of that.
+    pub fn within(self, triangle: Option<Trapezoid>) -> Self {
+        if let Self::Blocked(blocking) = self { Self::Blocked(Blocking { triangle, ..blocking }) } else { self }
+    }
+
+    /// Whether it writes a `product`'s C itself, and so would keep to a triangle.
+    pub fn keeps_to_triangles(&self, product: &Product) -> bool {
+        matches!(self, Self::Blocked(_)) && !self.needs_buffer(product)
     }
 
     /// Whether `product` accumulates in a buffer. It must if C would round, or its rows are not contiguous.

@@ -17,7 +17,7 @@ mod pack;
 mod partition;
 mod prefetch;
 mod scaled;
-mod small;
+pub mod small;
 mod stealing;
 mod strided;
 mod tiny;
@@ -25,7 +25,7 @@ mod weights;
 
 use std::fmt;
 
-use oxgemm_core::problem::{Operand, Problem};
+use oxgemm_core::problem::{Operand, Problem, Trapezoid};
 
 use self::batch::{Batch, shape_of};
 use self::method::Method;
@@ -34,7 +34,7 @@ use self::partition::{MAX_WAVES, accumulator_bytes, block, split_k, stealing_pay
 use self::stealing::WorkStealing;
 pub use self::strided::StridedBatch;
 use crate::entries::has_uniform_entries;
-use crate::epilogue::axpby;
+use crate::epilogue::axpby_within;
 use crate::grid::{Block, Grid};
 use crate::kernels::{AxpbyArgs, Library};
 use crate::matrix::Matrix;
@@ -60,6 +60,8 @@ pub struct Plan {
     steals: bool,
     /// Whether each entry has a lane of the vectors, in place of the `method`.
     is_lanewise: bool,
+    /// Whether tasks accumulate in a buffer, for the whole epilogue.
+    is_fused: bool,
     pub workers: usize,
     pub needs_heap: bool,
 }
@@ -70,6 +72,8 @@ impl Plan {
         let (method, transposes) = Method::choose(library, &product, entries);
         let product = if transposes { product.transposed() } else { product };
         let ([m, n, k], element) = (product.lens, product.a.element);
+        let is_fused =
+            problem.has_fused_steps() || (problem.triangle.is_some() && !method.keeps_to_triangles(&product));
 
         let lanes = library.of(element).lanes as f64 / if element.is_complex() { 2.0 } else { 1.0 };
         let bytes = (m as f64 + n as f64) * k as f64 * f64::from(element.size())
@@ -79,7 +83,7 @@ impl Plan {
             let grid = Grid { shape: [m, n], block: [m, n] };
             let workers = if entries == 1 { 1 } else { (threads.count_for(cycles) as u64).min(entries) as usize };
             let is_lanewise = entries > 1 && has_uniform_entries(problem) && tiny::suits(library, &product, entries);
-            let needs_heap = entries > 1 || method.needs_heap(&product, problem.is_fused());
+            let needs_heap = entries > 1 || method.needs_heap(&product, is_fused);
             return Self {
                 transposes,
                 method,
@@ -88,6 +92,7 @@ impl Plan {
                 slice_depth: k,
                 steals: false,
                 is_lanewise,
+                is_fused,
                 workers,
                 needs_heap,
             };
@@ -96,18 +101,42 @@ impl Plan {
         let slice_depth = k.div_ceil(split_k(method, &product, entries)).next_multiple_of(64);
         let split_k = k.div_ceil(slice_depth);
         let (outputs, steals) = (entries * split_k as u64, stealing_pays(method, cycles, workers));
-        let block = block(library, method, &product, problem.is_fused(), steals, outputs, workers);
+        // A triangle's tasks differ in length, and about half have nothing to do.
+        let shares = if problem.triangle.is_some() && workers > 1 { 4 * workers } else { workers };
+        let block = block(library, method, &product, is_fused, steals, outputs, shares);
         let grid = Grid { shape: [m, n], block };
         let steals = steals && outputs * grid.len() <= MAX_WAVES * workers as u64;
         let workers = (workers as u64).min(outputs * grid.len()) as usize;
-        Self { transposes, method, grid, split_k, slice_depth, steals, is_lanewise: false, workers, needs_heap: true }
+        Self {
+            transposes,
+            method,
+            grid,
+            split_k,
+            slice_depth,
+            steals,
+            is_lanewise: false,
+            is_fused,
+            workers,
+            needs_heap: true,
+        }
     }
 
     /// Has the workers `compute` each block of so many `outputs`: one matrix for each entry and slice of k.
-    fn for_blocks(&self, threads: Threads<'_>, outputs: u64, compute: impl Fn(Block, Option<&WorkStealing>) + Sync) {
+    /// It gets the method for what the block has of any `triangle`.
+    fn for_blocks(
+        &self,
+        threads: Threads<'_>,
+        outputs: u64,
+        triangle: Option<Trapezoid>,
+        compute: impl Fn(Block, Method, Option<&WorkStealing>) + Sync,
+    ) {
         let tasks = outputs * self.grid.len();
         let stealing = self.steals.then(|| WorkStealing::new(tasks as usize)).flatten();
-        let work = |range| self.grid.blocks(range).for_each(|block| compute(block, stealing.as_ref()));
+        let work = |range| {
+            for block in self.grid.blocks(range).filter(|block| !block.is_outside(triangle)) {
+                compute(block, self.method.within(triangle.map(|it| block.part_of(it))), stealing.as_ref());
+            }
+        };
         threads.parallel_for_then(self.workers, tasks, &work, &|| stealing.iter().for_each(WorkStealing::steal));
     }
 
@@ -118,7 +147,7 @@ impl Plan {
         if self.split_k > 1 {
             return self.run_split_k(&batch, count, library, threads);
         }
-        let (Batch { first, strides, .. }, is_fused) = (&batch, problem.is_fused());
+        let (Batch { first, strides, .. }, is_fused) = (&batch, self.is_fused);
         let is_small = Product::is_small(first.lens.map(|len| len as u64));
         if let Some(strides) = strides.filter(|_| is_small && !is_fused && first.scalars.uses_x() && count > 1) {
             let batch = StridedBatch { first: *first, strides };
@@ -127,16 +156,16 @@ impl Plan {
                 false => batch.run(library, self.method, entries),
             });
         }
-        self.for_blocks(threads, count, |block, stealing| {
+        self.for_blocks(threads, count, batch.triangle, |block, method, stealing| {
             let (product, [row, col], [rows, cols]) = (batch.get(block.entry), block.origin, block.shape);
             let task = product.block([row, col, 0], [rows, cols, product.lens[2]]);
             let epilogue = |acc| batch.epilogue(library, block, task.scalars, acc);
             if !task.scalars.uses_x() {
                 epilogue(task.c);
             } else if is_fused {
-                self.method.with_accumulators(library, &task, stealing, epilogue);
+                method.with_accumulators(library, &task, stealing, epilogue);
             } else {
-                self.method.run(library, &task, stealing);
+                method.run(library, &task, stealing);
             }
         });
     }
@@ -150,18 +179,22 @@ impl Plan {
         let outputs = (count * split_k) as usize;
         Workspace::SplitK.with_buffer(outputs * accumulator_bytes(&batch.first, [m, n]), |buffer| {
             let partials = Matrix::rows_at(buffer, c.element.scalar(), accumulator_bytes(&batch.first, [1, n]));
-            self.for_blocks(threads, count * split_k, |block, stealing| {
+            self.for_blocks(threads, count * split_k, batch.triangle, |block, method, stealing| {
                 let Block { entry, origin: [row, col], shape: [rows, cols] } = block;
                 let (product, pc) = (batch.get(entry / split_k), (entry % split_k) as usize * self.slice_depth);
                 if product.scalars.uses_x() {
                     let task = product.block([row, col, pc], [rows, cols, self.slice_depth.min(k - pc)]);
-                    self.method.accumulate(library, &task, stealing, partials.skip(entry as usize * m + row, col));
+                    method.accumulate(library, &task, stealing, partials.skip(entry as usize * m + row, col));
                 }
             });
             for entry in 0..count {
                 let (scalars, acc) = (batch.get(entry).scalars, partials.skip((entry * split_k) as usize * m, 0));
                 for slice in (1..self.split_k).filter(|_| scalars.uses_x()) {
-                    axpby::run(library, AxpbyArgs::new([acc, acc.skip(slice * m, 0)], SUM, acc, [m, n]));
+                    axpby_within(
+                        library,
+                        batch.triangle,
+                        AxpbyArgs::new([acc, acc.skip(slice * m, 0)], SUM, acc, [m, n]),
+                    );
                 }
                 batch.epilogue(library, Block { entry, origin: [0; 2], shape: [m, n] }, scalars, acc);
             }

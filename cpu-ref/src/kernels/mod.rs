@@ -15,8 +15,10 @@ mod pack_rows;
 mod pack_strided;
 mod post_ops;
 mod scalar;
+mod substitute;
 
 use once_cell::race::OnceBox;
+use oxgemm_core::types::Divide;
 use oxgemm_core::{Element, ElementType, bf16, c32, c64, f16};
 
 pub use self::axpby::AxpbyArgs;
@@ -25,6 +27,7 @@ pub use self::lanewise::LanewiseArgs;
 pub use self::microkernel::{MicroTile, Prefetches};
 pub use self::pack_rows::PackArgs;
 pub use self::post_ops::PostOpArgs;
+pub use self::substitute::SubstituteArgs;
 use crate::matrix::Matrix;
 use crate::simd::{InstructionSet, Vector, Vectors, lanes_of};
 
@@ -48,6 +51,7 @@ pub struct Kernels {
     pub dot: [DotKernel; MAX_MR],
     /// Only real types have it.
     pub lanewise: unsafe fn(&LanewiseArgs),
+    pub substitute: unsafe fn(&SubstituteArgs),
     pub pack_rows: unsafe fn(&PackArgs),
     pub pack_strided: unsafe fn(&PackArgs),
     pub axpby: unsafe fn(&AxpbyArgs),
@@ -74,7 +78,7 @@ fn absent<Args>(_: &Args) {
 
 impl Kernels {
     /// The kernels for `T` on `V`, with tiles up to `vectors` across. `Bits` has lanes as large as `T`'s accumulator.
-    const fn new<V: Vector, Bits: Vector, T: Element>(vectors: usize) -> Self {
+    const fn new<V: Vector, Bits: Vector, T: Element<Scalar: Divide>>(vectors: usize) -> Self {
         let max_rows = [max_mr::<V, T>(0), max_mr::<V, T>(1), max_mr::<V, T>(2), max_mr::<V, T>(3), max_mr::<V, T>(4)];
         let max_dot_rows = max_rows[3];
         macro_rules! by_rows {
@@ -112,6 +116,7 @@ impl Kernels {
             max_dot_rows,
             dot: by_rows!(dot()),
             lanewise: if lanes_of::<T>() == 1 { V::run::<lanewise::Lanewise<T::Scalar>> } else { absent },
+            substitute: V::run::<substitute::Substitute<T::Scalar>>,
             pack_rows: V::run::<pack_rows::PackRows<T>>,
             pack_strided: Bits::run::<pack_strided::PackStrided<T>>,
             axpby: V::run::<axpby::AxpbyKernel<T>>,

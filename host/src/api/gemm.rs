@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use oxgemm_core::epilogue::{Activation, Gate};
-use oxgemm_core::problem::Operation;
+use oxgemm_core::problem::{Operation, Triangle};
 use oxgemm_core::weights::StoredWeights;
 use oxgemm_core::{Element, OutputOf, Quantized};
 
@@ -274,6 +274,24 @@ impl<'a, T: Element, O, S> Gemm<'a, T, O, S> {
     /// twice is treated like a bad [end](Self::groups), unless it is listed past the last of those.
     pub fn scatter(mut self, rows: MatRef<'a, u32, S>) -> Self {
         self.lists.scatter = Some(ListView::of(&rows.view));
+        self
+    }
+
+    /// Reads and writes only that triangle of C, with its diagonal, which about halves the work. Of any addend, only that is read.
+    ///
+    /// ```
+    /// use oxgemm::{Cpu, Gemm, Layout, MatMut, MatRef, Triangle};
+    ///
+    /// let (a, mut c) = ([1.0f32, 2.0], [-1.0; 4]);
+    /// let a = MatRef::new(&a, Layout::row_major(2, 1))?;
+    /// Gemm::new(a, a.t(), MatMut::new(&mut c, Layout::row_major(2, 2))?).triangle(Triangle::Lower).run(&Cpu::new())?;
+    /// assert_eq!(c, [1.0, -1.0, 2.0, 4.0]);
+    /// # Ok::<(), oxgemm::Error>(())
+    /// ```
+    ///
+    /// A C that is not square is an error from `run`, and so are [groups](Self::groups).
+    pub fn triangle(mut self, triangle: Triangle) -> Self {
+        self.settings.triangle = Some(triangle);
         self
     }
 

@@ -5,3 +5,4 @@ pub mod geam;
 pub mod gemm;
 pub mod quantize;
 pub mod settings;
+pub mod triangular;

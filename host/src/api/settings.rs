@@ -1,7 +1,7 @@
 //! The settings that builders share.
 
 use oxgemm_core::epilogue::{Activation, Gate, PostOps, RngCounter};
-use oxgemm_core::problem::{InputRounding, Operation};
+use oxgemm_core::problem::{InputRounding, Operation, Triangle};
 
 use crate::error::{Error, require};
 use crate::lower::check::Request;
@@ -70,10 +70,12 @@ pub struct Settings<'a> {
     pub gate: Option<Gate>,
     pub rounding: Option<Rounding>,
     pub seed: Option<View<'a>>,
+    pub triangle: Option<Triangle>,
 }
 
 impl<'a> Settings<'a> {
-    pub const NONE: Self = Self { addend: None, bias: None, activation: None, gate: None, rounding: None, seed: None };
+    pub const NONE: Self =
+        Self { addend: None, bias: None, activation: None, gate: None, rounding: None, seed: None, triangle: None };
 
     #[inline(always)]
     pub fn are_none(&self) -> bool {
@@ -85,7 +87,8 @@ impl<'a> Settings<'a> {
                 activation: None,
                 gate: None,
                 rounding: None | Some(Rounding::Nearest),
-                seed: None
+                seed: None,
+                triangle: None
             }
         )
     }
@@ -115,6 +118,7 @@ impl<'a> Settings<'a> {
             post_ops,
             seed,
             lists: None,
+            triangle: self.triangle,
         })
     }
 

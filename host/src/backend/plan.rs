@@ -21,6 +21,8 @@ impl Plan {
             Some(k) => ("multiply", format!("×{k}")),
             None if problem.operation == Operation::Quantize => ("quantise", String::new()),
             None if problem.operation == Operation::Decode => ("decode", String::new()),
+            None if problem.triangular().is_some_and(|(kind, _)| kind.solves) => ("solve for", String::new()),
+            None if problem.triangular().is_some() => ("multiply in place", String::new()),
             None => (if problem.a.is_some() { "add" } else { "scale" }, String::new()),
         };
         let batch = match problem.c.batch.entries() {
@@ -43,6 +45,7 @@ impl Plan {
             activation.map(|activation| format!(", {activation:?}")),
             gate.map(|gate| format!(", gated {gate:?}")),
             routing.scatter.map(|_| ", scatter".into()),
+            problem.triangle.map(|it| format!(", {:?} triangle", it.triangle)),
             rng.map(|_| ", stochastic rounding".into()),
         ];
         let fused: String = fused.into_iter().flatten().collect();

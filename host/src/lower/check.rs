@@ -2,13 +2,13 @@
 
 use oxgemm_core::ElementType;
 use oxgemm_core::epilogue::PostOps;
-use oxgemm_core::problem::{Axis, Blocks, Operand, Operation, Problem, Role, Routing, Scales, dim};
+use oxgemm_core::problem::{Axis, Blocks, Operand, Operation, Problem, Role, Routing, Scales, Triangle, dim};
 use oxgemm_core::weights::StoredWeights;
 
 use super::normalise::normalise;
 use super::routing::{self, ListViews};
 use super::scalar::ScalarSetting;
-use super::weights;
+use super::{triangle, weights};
 use crate::error::{Error, require};
 use crate::view::erased::View;
 use crate::view::members;
@@ -35,6 +35,7 @@ pub struct Request<'b, 'a> {
     /// The view that `post_ops` has a stored seed in.
     pub seed: Option<&'b View<'a>>,
     pub lists: Option<&'b ListViews>,
+    pub triangle: Option<Triangle>,
 }
 
 /// A checked and normalised call. Making one is the only way to a device, so a device can trust its addresses.
@@ -87,6 +88,7 @@ impl<'a> Request<'_, 'a> {
             beta: self.beta.argument("betas", c.batch.entries(), groups)?,
             post_ops: PostOps { rng: rng.filter(|_| c.element.is_half()), ..self.post_ops },
             routing,
+            triangle: self.triangle.map(Into::into),
         };
         check_types(&problem)?;
         routing::check_gate(&problem)?;
@@ -102,7 +104,10 @@ impl<'a> Request<'_, 'a> {
                 // SAFETY: the list is where the weights are, and has been checked to be one row.
                 unsafe { weights::check_rows(list, a.rows.len) }?;
             }
+        } else if let (Some((_, a)), false) = (problem.triangular(), is_empty_list) {
+            triangle::check_triangular([a, &c])?;
         } else if !is_empty_list {
+            self.triangle.map_or(Ok(()), |_| triangle::check_output(&problem))?;
             if let (Some(_), Some([x, b])) = (self.weights, problem.factors()) {
                 weights::check_linear(&problem, [x, b])?;
             }

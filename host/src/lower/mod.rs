@@ -5,4 +5,5 @@ pub mod normalise;
 pub mod routing;
 pub mod scalar;
 pub mod small;
+mod triangle;
 mod weights;

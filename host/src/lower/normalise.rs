@@ -1,7 +1,7 @@
 //! Rewrites a checked problem into the simplest one with the same result, so that devices see fewer cases.
 //!
 //! Afterwards nothing is empty, no input has a zero scalar, a length-1 axis has stride zero, and C is row-major
-//! unless there are weights, which keep their place. A routed product keeps its shape, and may have an alpha of zero.
+//! unless there are weights, which keep their place, or a triangular A. A routed product keeps its shape, and may have an alpha of zero.
 
 use std::mem;
 
@@ -11,13 +11,19 @@ use oxgemm_core::problem::{
 
 /// The normal form of `problem`, or `None` if it changes nothing.
 pub fn normalise(mut problem: Problem<'_>) -> Option<Problem<'_>> {
-    if problem.c.elements() == 0 {
+    if problem.c.elements() == 0 || problem.triangle.is_some_and(|it| it.misses(problem.c.shape())) {
         return None;
+    }
+    problem.triangle.take_if(|it| it.covers(problem.c.shape()));
+    if problem.triangular().is_some() && problem.alpha != ScalarArg::ZERO {
+        simplify_operands(&mut problem);
+        return Some(problem);
     }
     if problem.is_routed() {
         return normalise_routed(problem);
     }
-    if problem.depth() == Some(0) || (problem.depth().is_some() && problem.alpha == ScalarArg::ZERO) {
+    let is_product = problem.depth().is_some() || problem.triangular().is_some();
+    if problem.depth() == Some(0) || (is_product && problem.alpha == ScalarArg::ZERO) {
         (problem.operation, problem.a, problem.b, problem.scales) = (Operation::Geam, None, None, [None; 2]);
         problem.weights = None;
     }
@@ -31,14 +37,14 @@ pub fn normalise(mut problem: Problem<'_>) -> Option<Problem<'_>> {
         problem.alpha =
             if problem.a.is_some() { mem::replace(&mut problem.beta, ScalarArg::ZERO) } else { ScalarArg::ZERO };
     }
-    if problem.a.is_none() && problem.beta == ScalarArg::ONE && !problem.is_fused() {
+    if problem.a.is_none() && problem.beta == ScalarArg::ONE && !problem.has_fused_steps() {
         return None;
     }
 
     simplify_operands(&mut problem);
     problem = with_row_major_c(problem);
-    // Each element's random bits go with its entry, row and column, as does each row of a list.
-    if problem.post_ops.rng.is_some() || problem.operation == Operation::Decode {
+    // Each element's random bits go with its entry, row and column, as does each row of a list, and a triangle.
+    if problem.post_ops.rng.is_some() || problem.triangle.is_some() || problem.operation == Operation::Decode {
         return Some(problem);
     }
     problem = batch_as_rows(problem).map_or(problem, with_row_major_c);
@@ -68,7 +74,7 @@ fn normalise_routed(mut problem: Problem<'_>) -> Option<Problem<'_>> {
         // All groups are in C's one entry.
         rng.steps[0] = 0;
     }
-    let may_stack = problem.routing == Routing::NONE && problem.post_ops.rng.is_none();
+    let may_stack = problem.routing == Routing::NONE && problem.post_ops.rng.is_none() && problem.triangle.is_none();
     let stacked = may_stack.then(|| batch_as_rows(problem)).flatten();
     Some(stacked.filter(|it| it.c.rows.len <= Routing::MOST_LEN).unwrap_or(problem))
 }

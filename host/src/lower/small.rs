@@ -4,8 +4,8 @@
 
 use oxgemm_core::c64;
 use oxgemm_core::epilogue::Axpby;
-use oxgemm_core::problem::Operand;
-use oxgemm_cpu::{Matrix, Product, StridedBatch};
+use oxgemm_core::problem::{Operand, Triangular};
+use oxgemm_cpu::{DiagonalBlock, Matrix, Product, StridedBatch};
 
 use super::scalar::ScalarSetting;
 use crate::view::erased::View;
@@ -48,4 +48,21 @@ fn first_product([a, b, c]: [&View<'_>; 3], scalars: [&ScalarSetting; 2]) -> Opt
     }
     let (lens, scalars) = ([m as usize, n as usize, k as usize], Axpby { alpha, beta });
     Some(Product { a: Matrix::new(a), b: Matrix::new(b), c: Matrix::new(c), lens, scalars })
+}
+
+/// The same for a small triangular A and its B.
+#[inline(always)]
+pub fn small_triangular(kind: Triangular, [a, b]: [&View<'_>; 2], alpha: &ScalarSetting) -> Option<DiagonalBlock> {
+    let (&ScalarSetting::Fixed(alpha), [m, n]) = (alpha, b.operand.shape()) else { return None };
+    let is_valid =
+        a.is_single() && b.is_single() && !b.aliased && a.operand.shape() == [m, m] && !a.operand.element.is_half();
+    (is_valid && m <= DiagonalBlock::MOST_ROWS && Product::is_small([m, n, m]) && alpha != c64::ZERO).then(|| {
+        DiagonalBlock {
+            kind,
+            a: Matrix::new(&a.operand),
+            c: Matrix::new(&b.operand),
+            shape: [m as usize, n as usize],
+            alpha,
+        }
+    })
 }

@@ -133,7 +133,8 @@ impl<T: DeviceElement> Epilogue<T> {
     /// Takes the accumulators of the vectors `c`, which lie at `positions`, all the way to C.
     ///
     /// # Safety
-    /// Each vector must be wholly inside the entry or outside it: aligned if `vectorised`, and one element if not.
+    /// Each vector must be wholly inside the entry or outside it: aligned if `vectorised`, and one element if not. Only
+    /// single elements may lie outside any triangle.
     pub unsafe fn store<const LEN: usize, const COUNT: usize>(
         self,
         read: impl FnOnce() -> [[T::Scalar; LEN]; COUNT],
@@ -141,6 +142,11 @@ impl<T: DeviceElement> Epilogue<T> {
         positions: Positions,
         vectorised: bool,
     ) {
+        let counts = |i: usize| {
+            let place = [0, 1].map(|axis| positions.first[axis] + i as u64 * u64::from(positions.step[axis]));
+            LEN > 1 || self.post_ops.covers(place, [1, 1])
+        };
+        let c = &Vectors { inside: core::array::from_fn(|i| c.inside[i] & counts(i)), ..*c };
         let mut results = if self.scalars.uses_x() { read() } else { zeroed() };
         let fragment = VectorFragment::<T, LEN, COUNT> { epilogue: &self, c, positions, vectorised };
         self.apply(results.as_flattened_mut(), &fragment);

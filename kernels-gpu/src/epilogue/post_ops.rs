@@ -4,6 +4,7 @@ use core::array::from_fn;
 use core::mem::{transmute_copy, zeroed};
 
 use oxgemm_core::kernel::{EpilogueConfig, EpilogueParams, Matrix};
+use oxgemm_core::problem::Trapezoid;
 use oxgemm_core::{ElementType, Scalar};
 
 use crate::arch::memory::global;
@@ -44,6 +45,7 @@ pub struct PostOps {
     pub addend: AffineMap,
     pub bias: AffineMap,
     rng: AffineMap,
+    trapezoid: Trapezoid,
 }
 
 impl PostOps {
@@ -65,8 +67,14 @@ impl PostOps {
                 first = outlined::add_seed(first, params.rng.stored_seed);
             }
             post_ops.rng = AffineMap { first, steps: [down, across], conjugate: false };
+            post_ops.trapezoid = params.triangle.trapezoid;
         }
         post_ops
+    }
+
+    /// Whether all elements count of the block with that `corner` and `shape`, as they do unless C has a triangle.
+    pub fn covers(&self, corner: [u64; 2], shape: [u32; 2]) -> bool {
+        !self.config.has_triangle() || self.trapezoid.skip(corner).covers(shape.map(u64::from))
     }
 
     /// The element of the bias at `address`, or zero unless it `is_inside`.

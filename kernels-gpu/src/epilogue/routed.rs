@@ -53,7 +53,8 @@ impl Slab<RowMajor> {
         cols: u32,
     ) {
         let width = cols_of_c(self.cols.into()) as u32;
-        if self.c.vectorised && self.c.clip(0, width)[1].is_multiple_of(VECTOR_LEN as u32) {
+        let has_vectors = self.c.vectorised && !epilogue_config().has_triangle();
+        if has_vectors && self.c.clip(0, width)[1].is_multiple_of(VECTOR_LEN as u32) {
             self.store_rows::<T, VECTOR_LEN>(epilogue, params, cols, true);
         } else {
             self.store_rows::<T, 1>(epilogue, params, cols, false);
@@ -84,9 +85,11 @@ impl Slab<RowMajor> {
                 let (address, positions) =
                     (c.address_of_size([0; 2], epilogue.size), Positions { first: c.corner(), step: [0; 2] });
                 let vector = Vectors { addresses: [address], inside: [true], along: 0 };
-                let results =
-                    self.finish::<T, LEN>(&epilogue, [row, col], address, positions, product_cols, vectorised);
-                epilogue.write([results], &vector, positions, vectorised);
+                if LEN > 1 || epilogue.post_ops.covers(c.corner(), [1, 1]) {
+                    let results =
+                        self.finish::<T, LEN>(&epilogue, [row, col], address, positions, product_cols, vectorised);
+                    epilogue.write([results], &vector, positions, vectorised);
+                }
                 col += side_by_side;
             }
             row += self.threads * len / side_by_side;

@@ -79,7 +79,8 @@ impl<X: Source> Slab<X> {
     /// All the threads must call this, with the whole slab visible to them. The window must be on the epilogue's entry.
     pub unsafe fn store<T: DeviceElement, const VECTOR_LEN: usize>(self, epilogue: Epilogue<T>) {
         let [_, cols] = self.c.clip(self.rows, self.cols);
-        if self.c.vectorised && cols.is_multiple_of(VECTOR_LEN as u32) {
+        let is_whole = epilogue.post_ops.covers(self.c.corner(), [self.rows, self.cols]);
+        if self.c.vectorised && cols.is_multiple_of(VECTOR_LEN as u32) && is_whole {
             self.store_vectors::<T, VECTOR_LEN>(epilogue, true, self.width(cols));
         } else {
             // Where C has few columns, the threads take more rows at once.

@@ -48,6 +48,7 @@ mod scaled;
 mod seeds;
 #[cfg(feature = "gpu")]
 mod staging;
+mod triangles;
 #[cfg(feature = "gpu")]
 mod tuning;
 #[cfg(feature = "gpu")]

@@ -10,7 +10,7 @@ mod slab;
 use std::cell::Cell;
 
 use oxgemm_core::ElementType;
-use oxgemm_core::problem::{Operand, Problem};
+use oxgemm_core::problem::{Operand, Problem, Trapezoid};
 
 use self::panel::PanelBuffer;
 pub use self::plan::{Plan, rounding_block};
@@ -45,6 +45,7 @@ struct Entry<'p> {
     library: Library,
     product: Product,
     inputs: Inputs<'p>,
+    triangle: Option<Trapezoid>,
 }
 
 /// Whether two `bf16` with at least these biased `exponents` are normal, and multiples of their product too. Then no sum of such
@@ -74,7 +75,7 @@ impl Plan {
                 (_, Some(layout)) => Inputs::Weights(layout.entry(first_row(layout.weights.cols, factors[1], number))),
                 _ => Inputs::Plain,
             };
-            let entry = Entry { plan: self, library, product: batch.get(number), inputs };
+            let entry = Entry { plan: self, library, product: batch.get(number), inputs, triangle: batch.triangle };
             let scalars = entry.product.scalars;
             entry.run(threads, workers, &|origin, shape, acc| {
                 batch.epilogue(library, Block { entry: number, origin, shape }, scalars, acc);
@@ -107,12 +108,15 @@ impl Entry<'_> {
                 if uses_inputs {
                     slab.pack(threads, workers);
                 }
-                let grid = Grid { shape: [rows, n], block: plan.block };
+                let (grid, triangle) =
+                    (Grid { shape: [rows, n], block: plan.block }, self.triangle.map(|it| it.skip([first as u64, 0])));
                 threads.parallel_for(workers, grid.len(), &|tasks| {
                     let pitch = padded(plan.block[1].next_multiple_of(TILE_LEN) * size_of::<f32>());
                     Workspace::Accumulators.with_buffer(plan.padded_rows(plan.block[0]) * pitch, |buffer| {
                         let acc = Matrix::rows_at(buffer, ElementType::F32, pitch);
-                        for block @ Block { origin: [row, col], shape, .. } in grid.blocks(tasks.clone()) {
+                        for block @ Block { origin: [row, col], shape, .. } in
+                            grid.blocks(tasks.clone()).filter(|it| !it.is_outside(triangle))
+                        {
                             if uses_inputs {
                                 PanelBuffer::with(|panel| self.accumulate(&slab, block, panel, acc));
                             }

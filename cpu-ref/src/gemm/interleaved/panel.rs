@@ -48,7 +48,7 @@ impl Entry<'_> {
         [rows, kb, nb]: [usize; 3],
         least: &Cell<u8>,
     ) -> (Panel, Runs, Upcoming) {
-        let (&Self { plan, library, product, inputs }, word_len) = (self, self.plan.unit.word_len());
+        let (&Self { plan, library, product, inputs, .. }, word_len) = (self, self.plan.unit.word_len());
         let (cols, words, zero, to) = (nb.next_multiple_of(TILE_LEN), kb / word_len, self.zero(), buffer.words);
         let (runs, upcoming) = if let Inputs::Weights(weights) = inputs {
             let ((mut from, stored), code_words) =

@@ -84,7 +84,7 @@ impl<'e> Slab<'e> {
     /// # Safety
     /// As for [`Slab::pack`].
     unsafe fn pack_block(&self, block: usize, rows: Range<usize>, least: &Cell<u8>) {
-        let (&Entry { plan, library, product, inputs }, element) = (self.entry, self.packed.element);
+        let (&Entry { plan, library, product, inputs, .. }, element) = (self.entry, self.packed.element);
         let (pc, size) = (block * plan.kc, element.size() as usize);
         let (padded_len, len) = (plan.kc.min(plan.depth - pc), plan.kc.min(product.lens[2] - pc));
         let order = if let Inputs::Weights(weights) = inputs { weights.order } else { Order(None) };

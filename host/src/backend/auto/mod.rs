@@ -7,6 +7,7 @@ mod estimate;
 #[cfg(feature = "gpu")]
 mod select;
 
+use std::cell::Cell;
 use std::ffi::OsStr;
 use std::fmt;
 #[cfg(feature = "gpu")]
@@ -27,6 +28,10 @@ use crate::view::storage::Host;
 
 /// The target of the records that go to the `log` crate.
 const LOG_TARGET: &str = "oxgemm::auto";
+
+thread_local! {
+    static GPU_CALLS: Cell<u64> = const { Cell::new(0) };
+}
 
 /// Selects a device for each call on host views: GPU 0 for a product large enough to repay the transfers, and
 /// otherwise, or with no GPU, the [`Cpu`]. Sums, and calls on [`Weights`](crate::Weights), always stay on the CPU.
@@ -84,6 +89,7 @@ impl Decision {
 
     fn run(&self, call: &Call<'_>, cpu: &Cpu) -> Result<(), Error> {
         let device = self.gpu.unwrap_or(cpu);
+        GPU_CALLS.set(GPU_CALLS.get() + u64::from(self.gpu.is_some()));
         #[cfg(feature = "gpu")]
         if let Some(round) = self.round {
             let (start, outcome) = (Instant::now(), device.run_call(call));
@@ -110,6 +116,11 @@ impl Auto {
     pub fn new() -> Self {
         let choice = std::env::var_os("OXGEMM_DEVICE").map_or(Ok(Choice::PerCall), |value| Choice::parse(&value));
         Self { choice, cpu: Cpu::new() }
+    }
+
+    /// How many of this thread's calls on any `Auto` have gone to the GPU so far.
+    pub fn gpu_calls() -> u64 {
+        GPU_CALLS.get()
     }
 
     fn decide(&self, call: &Call<'_>, intent: Intent) -> Result<Decision, Error> {
@@ -170,6 +181,7 @@ impl Execute<Host> for Auto {
         match decision.run(call, &self.cpu) {
             Err(why) if decision.gpu.is_some() && !why.wrote_c && self.choice == Ok(Choice::PerCall) => {
                 log::warn!(target: LOG_TARGET, "the CPU takes over a call, since the GPU failed: {why}");
+                GPU_CALLS.set(GPU_CALLS.get() - 1);
                 self.cpu.run_call(call)
             }
             outcome => outcome,

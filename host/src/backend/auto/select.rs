@@ -28,7 +28,7 @@ pub fn shared_gpu() -> Result<&'static Gpu, Error> {
 
 /// Selects the GPU, if it is likely to run `problem` sooner than `cpu`.
 pub fn select(problem: &Problem<'_>, cpu: &Cpu, intent: Intent) -> Result<Decision, Error> {
-    if problem.depth().is_none() {
+    if problem.depth().is_none() && problem.triangular().is_none() {
         return Ok(Decision::default().since(problem, format_args!("it takes less time than its copies would")));
     }
     // Counting the threads starts rayon's pool, which a small call can do without.

@@ -14,6 +14,7 @@ use crate::backend::device::sealed::Execute;
 use crate::backend::plan::Plan;
 use crate::error::{Error, ErrorKind, require};
 use crate::lower::check::Call;
+use crate::lower::normalise::normalise;
 use crate::view::storage::{Host, OnGpu};
 
 /// A GPU that cannot spare this much for copies of host views counts as full.
@@ -62,23 +63,32 @@ impl Execute<Host> for Gpu {
     fn plan_call(&self, call: &Call<'_>) -> Result<Plan, Error> {
         check_not_inherited()?;
         let Some(problem) = to_stage(call)? else { return Cpu::new().plan_call(call) };
-        let staging = Staging::new(problem, self.staging_limit)?;
-        let ([there, back], count) = (staging.traffic(), staging.tiling.count());
-        let mut steps = vec![format!("copy {there} bytes to the GPU")];
-        steps.extend((count > 1).then(|| format!("meanwhile, in {count} steps that hold {} bytes:", staging.bytes())));
-        for staged in staging.problems(staging.tiling.panel(0), 0) {
-            steps.extend(self.describe(&staged)?);
-        }
-        steps.push(format!("copy {back} bytes back"));
+        let mut steps = Vec::new();
+        self.for_staged_blocks(problem, |problem| {
+            let staging = Staging::new(problem, self.staging_limit)?;
+            let ([there, back], count) = (staging.traffic(), staging.tiling.count());
+            steps.push(format!("copy {there} bytes to the GPU"));
+            steps.extend(
+                (count > 1).then(|| format!("meanwhile, in {count} steps that hold {} bytes:", staging.bytes())),
+            );
+            for staged in staging.problems(staging.tiling.panel(0), 0) {
+                steps.extend(self.describe(&staged)?);
+            }
+            steps.push(format!("copy {back} bytes back"));
+            Ok(())
+        })?;
         Ok(Plan { steps })
     }
 
     fn prepare_call(&self, call: &Call<'_>) -> Result<(), Error> {
         check_not_inherited()?;
         let Some(problem) = to_stage(call)? else { return Ok(()) };
-        let (queue, staging) = (self.stream.enter()?, Staging::new(problem, self.staging_limit)?);
-        let mut problems = staging.tiling.distinct_panels().flat_map(|panel| staging.problems(panel, STAND_IN));
-        problems.try_for_each(|problem| self.load(&queue, &problem))
+        let queue = self.stream.enter()?;
+        self.for_staged_blocks(problem, |problem| {
+            let staging = Staging::new(problem, self.staging_limit)?;
+            let mut problems = staging.tiling.distinct_panels().flat_map(|panel| staging.problems(panel, STAND_IN));
+            problems.try_for_each(|problem| self.load(&queue, &problem))
+        })
     }
 
     fn run_call(&self, call: &Call<'_>) -> Result<(), Error> {
@@ -86,7 +96,32 @@ impl Execute<Host> for Gpu {
         let Some(problem) = to_stage(call)? else { return Cpu::new().run_call(call) };
         // SAFETY: this call's views are of host memory.
         let problem = &unsafe { oxgemm_cpu::with_seed_read(problem) };
-        let queue = self.stream.enter_uncaptured("a call on host views")?;
+        let (queue, mut wrote_c) = (self.stream.enter_uncaptured("a call on host views")?, false);
+        self.for_staged_blocks(problem, |problem| {
+            // SAFETY: a `Call` is checked, and this one's views are of host memory.
+            unsafe { self.stage(&queue, problem) }.map_err(|why| if wrote_c { why.with_wrote_c(true) } else { why })?;
+            wrote_c = true;
+            Ok(())
+        })
+    }
+}
+
+impl Gpu {
+    /// Calls `each` with a `problem` in host memory. A triangular A cannot be cut into panels, so one that is too large goes in blocks.
+    fn for_staged_blocks(
+        &self,
+        problem: &Problem<'_>,
+        mut each: impl FnMut(&Problem<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let most_rows = (self.staging_limit / 8 / u64::from(problem.c.element.size())).isqrt().max(1);
+        problem.try_for_blocks(most_rows, &mut |block| normalise(*block).iter().try_for_each(&mut each))
+    }
+
+    /// Runs a problem in host memory, in smaller panels if the GPU lacks room.
+    ///
+    /// # Safety
+    /// It must be checked and normalised, and its operands valid.
+    unsafe fn stage(&self, queue: &Queue<'_>, problem: &Problem<'_>) -> Result<(), Error> {
         let mut staging = Staging::new(problem, self.staging_limit)?;
         let scratch = loop {
             match queue.scratch(staging.bytes() as usize) {
@@ -96,13 +131,11 @@ impl Execute<Host> for Gpu {
                 scratch => break scratch?,
             }
         };
-        // SAFETY: a `Call` is checked, and this one's views are of host memory.
-        unsafe { self.compute_staged(&queue, &staging, scratch.address) }?;
+        // SAFETY: the caller's.
+        unsafe { self.compute_staged(queue, &staging, scratch.address) }?;
         scratch.free()
     }
-}
 
-impl Gpu {
     /// Its planner, with the limit on clusters that the driver gives.
     pub(super) fn planner(&self) -> Result<Planner, Error> {
         let context = self.stream.context;
@@ -146,7 +179,8 @@ impl Gpu {
         let (bytes, panels, steps) = (plan.workspace_bytes(), plan.panels(), plan.steps(0)?);
         lines.extend((bytes > 0).then(|| format!("take {bytes} bytes of scratch")));
         lines.extend((panels > 1).then(|| format!("in each of {panels} panels:")));
-        let first_panel = steps.split_inclusive(|step| step.writes_c).take(1).flatten();
+        let shown = if problem.triangular().is_some() { steps.len() } else { 1 };
+        let first_panel = steps.split_inclusive(|step| step.writes_c).take(shown).flatten();
         lines.extend(first_panel.map(|step| Plan::step(&step.problem, step)));
         Ok(lines)
     }

@@ -146,6 +146,7 @@ impl Panel {
                 *address += self.start[dim::BATCH] * u64::from(problem.types().accumulator.size());
             }
         }
+        part.triangle = part.triangle.map(|it| it.skip([self.start[dim::M], self.start[dim::N]]));
         part.post_ops.rng =
             part.post_ops.rng.map(|rng| rng.skip([dim::BATCH, dim::M, dim::N].map(|dim| self.start[dim])));
         part

@@ -14,6 +14,7 @@ use crate::arch::outlined::{epilogue_config, routing_config};
 use crate::arch::pdl::launch_dependents;
 use crate::arch::thread::{block_idx_x, block_idx_y, grid_dim_x, opaque_each_time, thread_idx_x};
 use crate::epilogue::output_size;
+use crate::epilogue::routed::is_gated_or_scattered;
 use crate::tile::Window;
 use crate::tile::routing::BlockWork;
 
@@ -43,8 +44,20 @@ unsafe fn compute<V: Variant, A: Atom<V>, const VECTOR_LEN: usize>(
     if index() >= params.scheduler.tiles() {
         return;
     }
-    let Some(work) = BlockWork::find(params, index()) else { return };
-    let corner = || if routing_config().has_groups() { work.tile.corner } else { params.scheduler.corner(index()) };
+    let Some(mut work) = BlockWork::find(params, index()) else { return };
+    let (triangle, skips_tiles) =
+        (&params.epilogue.triangle, epilogue_config().has_triangle() && !is_gated_or_scattered());
+    if skips_tiles {
+        work.tile.corner = triangle.unfold(work.tile.corner);
+        let (Coord { row, col, .. }, [m, n, _]) = (work.tile.corner, V::GEOMETRY.tile.map(u64::from));
+        if row >= params.m || col >= params.n || triangle.trapezoid.skip([row, col]).misses([m, n]) {
+            return;
+        }
+    }
+    let corner = || {
+        let plain = if routing_config().has_groups() { work.tile.corner } else { params.scheduler.corner(index()) };
+        if skips_tiles { triangle.unfold(plain) } else { plain }
+    };
     if epilogue_config().uses_beta() && !routing_config().scatters() {
         prefetch_addend::<V>(params, work.tile.corner);
     }

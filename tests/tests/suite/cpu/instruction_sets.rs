@@ -3,8 +3,8 @@
 use oxgemm::{Cpu, Element, Geam, Layout, MatMut, MatRef, OutputOf, bf16, c32, c64, f16};
 use oxgemm_core::ElementType::{self, Bf16, C64, F16, F32, F64};
 use oxgemm_cpu::InstructionSet;
-use oxgemm_tests::strategies::{Inputs, Space};
-use oxgemm_tests::{Case, Data, Pitch, Placement, Target, check, check_all};
+use oxgemm_tests::strategies::{Inputs, Space, on_triangles, triangular_cases};
+use oxgemm_tests::{Case, Data, Pitch, Placement, Target, check, check_all, check_triangular};
 
 use super::{Operands, with_every_set, with_every_width};
 
@@ -78,6 +78,15 @@ fn fused_epilogues() {
         for (space, cases) in spaces.clone() {
             check_all(space.fused_cases(), cases, &Target::host(cpu.clone()));
         }
+    }
+}
+
+#[test]
+fn triangles() {
+    for (_, cpu) in with_every_width(&Cpu::new()) {
+        let target = Target::host(cpu);
+        check_all(on_triangles(Space { most: [1, 260, 100], ..Space::gemm() }.cases()), 60, &target);
+        check_triangular(triangular_cases([150, 70]), 80, &target);
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 
-use oxgemm::{Cpu, Element, Gemm, Layout, MatMut, MatRef, c32, f16};
+use oxgemm::{Cpu, Element, Gemm, Layout, MatMut, MatRef, Triangle, Trmm, Trsm, c32, f16};
 use rayon::prelude::*;
 
 use super::{Operands, with_every_set};
@@ -34,6 +34,21 @@ fn bits_do_not_depend_on_the_number_of_threads() {
     compare::<f64>("tnn", 1, [16, 16, 50_000], "parts");
     compare::<f32>("ntn", 3, [5, 7, 100_000], "parts");
     compare::<f64>("nnn", 3000, [16; 3], "tiles,");
+}
+
+#[test]
+fn nor_do_those_of_triangles() {
+    let (operands, side) = (Operands::<f64>::new("ntn", 1, [500; 3]), Layout::row_major(500, 500));
+    let compute = |threads: usize| {
+        let (cpu, mut c) = (Cpu::with_threads(threads), operands.buffers[2].clone());
+        operands.call(&mut c).triangle(Triangle::Upper).run(&cpu).unwrap();
+        let (a, mut b) = (MatRef::new(&c, side).unwrap(), operands.buffers[1].clone());
+        Trmm::new(a, Triangle::Upper, MatMut::new(&mut b, side).unwrap()).run(&cpu).unwrap();
+        Trsm::new(a, Triangle::Lower, MatMut::new(&mut b, side).unwrap()).run(&cpu).unwrap();
+        Vec::from_iter(c.iter().chain(&b).map(|value| value.to_bits()))
+    };
+    let alone = compute(1);
+    assert!(compute(2) == alone && compute(7) == alone);
 }
 
 #[test]

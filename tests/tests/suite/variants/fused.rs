@@ -16,7 +16,7 @@ pub fn settings(variant: &'static Variant) -> [Fused; 2] {
 
 /// `case`, with inputs that the sm90 kernel takes in one orientation even where C is column-major. Each orientation
 /// would be compiled anew for each epilogue.
-fn oriented(variant: &'static Variant, mut case: Case) -> Case {
+pub fn oriented(variant: &'static Variant, mut case: Case) -> Case {
     if variant.types.a.is_quantized() {
         case.scaling = Scaling {
             placements: case.scaling.placements,
@@ -108,7 +108,7 @@ fn applies_them_in_async_stores_and_cluster_reduces(variant: &'static Variant) {
 fn applies_them_everywhere(variant: &'static Variant) {
     let only_copies = matches!(variant.family, Family::Realign | Family::Reorder | Family::Gather)
         || (matches!(variant.family, Family::Stream | Family::Transpose) && variant.types.a.is_quantized());
-    if !only_copies && variant.family != Family::Quantize {
+    if !only_copies && !matches!(variant.family, Family::Quantize | Family::Triangular) {
         applies_every_post_op(variant);
     }
     if variant.family == Family::Sm90 && !variant.rounds_to_tf32() {

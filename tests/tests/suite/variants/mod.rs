@@ -3,6 +3,7 @@
 mod fused;
 mod routed;
 mod scaled;
+mod triangles;
 mod weights;
 
 use std::num::NonZeroU32;
@@ -23,7 +24,9 @@ pub fn space(variant: &'static Variant) -> Space {
         Family::Sm90 if variant.types.a.is_quantized() => Space { most: [4 * m + 9, 3 * n, 9 * k], ..along_k },
         Family::Imma => Space { most: [2 * m + 9, 2 * n + 9, 9 * k], ..along_k },
         Family::Decode => Space { most: [2 * m + 9, 2 * n + 9, 20 * k], ..Space::gemm() },
-        Family::Quantize | Family::Unpack | Family::Reorder | Family::Gather => unreachable!("it has cases of its own"),
+        Family::Quantize | Family::Unpack | Family::Reorder | Family::Gather | Family::Triangular => {
+            unreachable!("it has cases of its own")
+        }
         Family::Sm90 => Space { most: [4 * m + 9, 3 * n, 12 * k], inputs_are: Inputs::Aligned, ..Space::gemm() },
         Family::Unaligned => Space { most: [2 * m + 9, 2 * n + 9, 12 * k], ..Space::gemm() },
         Family::Gemv => Space { most: [9, 3 * n, 4 * k], ..Space::gemm() },

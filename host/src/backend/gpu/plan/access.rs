@@ -115,9 +115,13 @@ pub fn of_input(
         Family::Unaligned if !lines.cols.is_contiguous() || widest == Access::Scalar => Access::Scalar,
         Family::Unaligned if rows_are_aligned(&lines, CHUNK / input.element.size()) => Access::Vector,
         Family::Unaligned | Family::Realign => Access::Realigned,
-        Family::Gemv | Family::Fma | Family::Decode | Family::Quantize | Family::Unpack | Family::Reorder => {
-            Access::Scalar
-        }
+        Family::Gemv
+        | Family::Fma
+        | Family::Decode
+        | Family::Quantize
+        | Family::Unpack
+        | Family::Reorder
+        | Family::Triangular => Access::Scalar,
         Family::Reduce | Family::Gather => Access::Vector,
         Family::Tiny | Family::Packed | Family::Stream | Family::Transpose => vector_if(has_vectors(&lines)),
     };
@@ -133,6 +137,7 @@ pub fn async_store(problem: &Problem<'_>, is_swapped: bool, widest: Access) -> O
         true => problem.types().a != ElementType::F32 && problem.post_ops.rng.is_none(),
         false => c.element == ElementType::F32 && problem.bias.is_none() && problem.post_ops.activation.is_none(),
     };
+    let is_plain = is_plain && problem.triangle.is_none();
     if widest < Access::Peeled || !is_plain || !c.cols.is_contiguous() || !adds_in_pairs(problem, is_swapped) {
         return None;
     }

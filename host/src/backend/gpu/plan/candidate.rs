@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use oxgemm_core::kernel::{CHUNK, Family, GroupScheduler, Scheduler, Variant};
-use oxgemm_core::problem::{Axis, Batch, Operand, Problem};
+use oxgemm_core::kernel::{CHUNK, Family, GroupScheduler, Scheduler, TriangleScheduler, Variant};
+use oxgemm_core::problem::{Axis, Batch, Operand, Problem, Trapezoid, Triangle};
 use oxgemm_core::ptx::Arch;
 use oxgemm_core::weights::TILE_ROWS;
 
@@ -77,6 +77,22 @@ impl Candidate {
     pub fn likely_tiles(&self, extent @ [entries, rows, cols]: [u64; 3], has_groups: bool) -> f64 {
         let tile_rows = || routing::likely_tile_rows(rows, self.footprint_in_c()[0]);
         if has_groups { self.tiles([entries, 1, cols]) as f64 * tile_rows() } else { self.tiles(extent) as f64 }
+    }
+
+    /// What maps its tiles to those of any triangle of a `problem`. Only the multistage kernel leaves out the others.
+    pub fn triangle_scheduler(&self, problem: &Problem<'_>) -> TriangleScheduler {
+        match skipping_triangle(problem).filter(|_| self.variant.multistage().is_some()) {
+            Some(trapezoid) => TriangleScheduler::new(trapezoid, problem.c.shape(), self.footprint()),
+            None => TriangleScheduler::unfolded(problem.triangle.unwrap_or(Triangle::Lower.into())),
+        }
+    }
+
+    /// The share of its tiles that it computes of a triangle with so many `rows`, if there is one.
+    pub fn share_of_tiles(&self, rows: Option<u64>) -> f64 {
+        let [height, width] = self.footprint();
+        let squares =
+            rows.filter(|_| self.variant.multistage().is_some()).map_or(1, |it| it.div_ceil(height.max(width).into()));
+        (squares + 1) as f64 / (2 * squares) as f64
     }
 
     /// The steps that cover a product's `depth`.
@@ -175,6 +191,7 @@ impl Candidate {
             _ => &[NO_CLUSTER],
         };
         let (tiles, steps) = (self.tiles(repack.panel()), self.steps(problem.depth().unwrap_or(1)));
+        let tiles = (tiles as f64 * self.share_of_tiles(rows_of_triangle(problem))).ceil() as u64;
         // The splits of k that give each multiprocessor so many `blocks`.
         let room = |blocks: u32| (u64::from(planner.props.multiprocessors * blocks) / tiles).max(1);
         // The share of the multiprocessors' time that so many splits keep busy.
@@ -222,6 +239,17 @@ impl Candidate {
             }
         }
     }
+}
+
+/// A `problem`'s triangle, if its tiles are C's, so that those outside can be skipped.
+fn skipping_triangle(problem: &Problem<'_>) -> Option<Trapezoid> {
+    problem.triangle.filter(|_| problem.routing.scatter.is_none() && problem.post_ops.gate.is_none())
+}
+
+/// The rows of such a triangle, if it is a whole one and no panel's part.
+pub fn rows_of_triangle(problem: &Problem<'_>) -> Option<u64> {
+    let [rows, cols] = problem.c.shape();
+    skipping_triangle(problem).filter(|it| it.diagonal == 0 && rows == cols).map(|_| rows)
 }
 
 /// The choices that tell one problem's plans apart.

@@ -8,7 +8,7 @@ use oxgemm_core::problem::{Batch, Offsets, Operand, Problem, Routing};
 
 use super::Planner;
 use super::access::adds_in_pairs;
-use super::candidate::Candidate;
+use super::candidate::{Candidate, rows_of_triangle};
 use super::repack::Repack;
 use super::scaling::Scaling;
 use super::weights::WeightKind;
@@ -28,6 +28,7 @@ struct Key {
     routing: [Option<u64>; 3],
     /// Uneven entries of any operand rule out some panels.
     has_uneven_entries: bool,
+    triangle_rows: Option<u64>,
     adds_in_pairs: bool,
     permits_tf32: bool,
     scaling: Option<Scaling>,
@@ -59,6 +60,7 @@ fn key(planner: &Planner, problem: &Problem<'_>) -> Option<Key> {
         epilogue: EpilogueConfig::of(problem, Access::Scalar),
         routing: [ends, gather, scatter].map(|list| list.map(|list| list.axis.len)),
         has_uneven_entries: problem.operands().any(|(_, operand)| operand.batch.stride().is_none()),
+        triangle_rows: rows_of_triangle(problem),
         adds_in_pairs: adds_in_pairs(problem, false),
         permits_tf32: problem.permits_tf32(),
         scaling: Scaling::of(problem),

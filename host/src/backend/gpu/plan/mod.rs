@@ -221,6 +221,7 @@ impl Planner {
         let can_run = move |candidate: &Candidate| {
             let suits = match candidate.variant.family {
                 family if problem.operation == Operation::Quantize => return family == Family::Quantize,
+                family if problem.triangular().is_some() => family == Family::Triangular,
                 Family::Unpack | Family::Reorder => problem.weights.is_some(),
                 _ if problem.weights.is_some() => false,
                 family if problem.routing.gather.is_some() => family == Family::Gather,

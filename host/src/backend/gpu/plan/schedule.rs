@@ -1,6 +1,6 @@
 //! How a launch's tiles are numbered, and spread over its grid.
 
-use oxgemm_core::kernel::{Family, GroupScheduler, ListParam, RoutingParams, Scheduler, Sm90};
+use oxgemm_core::kernel::{Family, GroupScheduler, ListParam, RoutingParams, Scheduler, Sm90, TriangleScheduler};
 use oxgemm_core::problem::{Problem, Routing};
 
 use super::Planner;
@@ -9,6 +9,7 @@ use super::candidate::{Candidate, MOST_BLOCKS};
 pub struct Schedule {
     pub scheduler: Scheduler,
     pub routing: RoutingParams,
+    pub triangle: TriangleScheduler,
     /// The blocks along x and y.
     pub grid: [u32; 2],
     /// The most tiles that a block takes, and its steps along k over all of those.
@@ -27,8 +28,15 @@ impl Schedule {
             (candidate.footprint(), candidate.product_extent(candidate.covering_extent(problem)));
         let (height, [entries, rows, cols]) = (band([rows, cols]), own_tile.unwrap_or([1, rows, cols]));
         let steps = candidate.steps(problem.depth().unwrap_or(split_k.into()));
-        let scheduler =
-            Scheduler::new(all.div_ceil(entries.into()), [m, n], [rows, cols], height, steps, [split_k, cluster_k]);
+        let triangle = candidate.triangle_scheduler(problem);
+        let scheduler = Scheduler::new(
+            all.div_ceil(entries.into()),
+            triangle.rectangle().unwrap_or([m, n]),
+            [rows, cols],
+            height,
+            steps,
+            [split_k, cluster_k],
+        );
 
         let (most_allowed, has_layers) =
             (planner.overrides.most_clusters.map_or(MOST_BLOCKS, u32::from), variant.multistage().is_some());
@@ -47,6 +55,7 @@ impl Schedule {
         Self {
             scheduler,
             routing: routing_params(problem, candidate, band(candidate.footprint_in_c())),
+            triangle,
             grid: [clusters as u32 * candidate.cluster_len(), layers as u32],
             turns: saturated(turns / layers),
             steps: saturated(turns / layers * steps.div_ceil((split_k * cluster_k).into())),

@@ -7,7 +7,7 @@ use oxgemm_core::kernel::{
     Multistage, PackedTile, Params, QuantizeTile, RoutingConfig, ScaleStages, Sm90Tiles, SmemLayout, Variant,
     WeightParams,
 };
-use oxgemm_core::problem::{Operation, Problem, Role, Routing};
+use oxgemm_core::problem::{Operation, Problem, Role, Routing, Triangular};
 use oxgemm_core::ptx::KernelKey;
 
 use super::candidate::{Candidate, MOST_BLOCKS};
@@ -32,6 +32,7 @@ pub enum FamilyParams {
     /// A further copy, which the same launch makes.
     SecondCopy(Box<Params>),
     Quantize(QuantizeTile),
+    Triangular(Triangular),
 }
 
 /// A kernel, and all that it is launched with.
@@ -98,7 +99,8 @@ impl<'a> Step<'a> {
             .map(|role| problem.get(role).map_or(c, |_| matrix(role, &(Access::Scalar, None))));
 
         let own_tile = packed.map(|it| it.packing.tile()).or(quantizing.map(|(it, _)| [1, it.tile[0], it.tile[1]]));
-        let Schedule { scheduler, routing, grid, turns, steps } = Schedule::new(planner, problem, &candidate, own_tile);
+        let Schedule { scheduler, routing, triangle, grid, turns, steps } =
+            Schedule::new(planner, problem, &candidate, own_tile);
         let [_, m, n] = candidate.product_extent(problem.extent());
         let tiled = || smem::layout(&planner.props, candidate, problem, grid[0], steps);
         let configured =
@@ -139,11 +141,15 @@ impl<'a> Step<'a> {
                         problem.a.iter().all(access::has_pairs) && !has_order(problem) && widest > Access::Scalar;
                     (tiled(), FamilyParams::None, configured(InputConfig::multistage([in_pairs, true], false)))
                 }
-                None => (tiled(), FamilyParams::None, configured(InputConfig::default())),
+                None => {
+                    let own =
+                        problem.triangular().map_or(FamilyParams::None, |(kind, _)| FamilyParams::Triangular(kind));
+                    (tiled(), own, configured(InputConfig::default()))
+                }
             },
         };
         let (scalars, rng) = (problem.epilogue_scalars().map(Into::into), problem.post_ops.rng.unwrap_or_default());
-        let epilogue = EpilogueParams { scalars, c, addend, bias, rng };
+        let epilogue = EpilogueParams { scalars, c, addend, bias, rng, triangle };
         let input_scalars = problem.input_scalars().map(Into::into);
         let decoded_rows = problem.a.filter(|_| problem.operation == Operation::Decode).map(|weights| weights.rows.len);
         let k = problem.depth().or(decoded_rows).unwrap_or(0);

@@ -33,6 +33,30 @@ impl<'a> KernelPlan<'a> {
 
     /// The bytes of scratch that count towards the limit on it.
     pub fn workspace_bytes(&self) -> u64 {
+        if self.problem.triangular().is_some() {
+            let mut most = 0;
+            // A block that cannot be planned is an error of the steps.
+            let _ = self.for_blocks(|block| {
+                most = most.max(block.own_workspace_bytes());
+                Ok(())
+            });
+            return most;
+        }
+        self.own_workspace_bytes()
+    }
+
+    /// Calls `each` with the plans for the blocks of a triangular problem, in order.
+    fn for_blocks(&self, mut each: impl FnMut(&Self) -> Result<(), Error>) -> Result<(), Error> {
+        self.problem.try_for_blocks(self.candidate.variant.tile[0].into(), &mut |block| match block.triangular() {
+            Some(_) => {
+                let problem = block.with_lower_triangle();
+                each(&Self { problem, repack: Repack::none(&problem), ..*self })
+            }
+            None => normalise(*block).map_or(Ok(()), |product| each(&self.planner.plan(&product)?)),
+        })
+    }
+
+    fn own_workspace_bytes(&self) -> u64 {
         let partials = (self.candidate.split_k > 1).then(|| partials(&self.problem, self.candidate.split_k)).flatten();
         self.repack.bytes() + partials.map_or(0, |(_, bytes)| bytes)
     }
@@ -88,13 +112,24 @@ impl<'a> KernelPlan<'a> {
 
     /// The steps in order, with scratch at that address.
     pub fn steps(&self, scratch: u64) -> Result<Vec<Step<'a>>, Error> {
-        let (Repack { copy_bytes, along_k, gathers, tiling }, lists) = (self.repack, self.lists(scratch));
+        let lists = self.lists(scratch);
+        if self.problem.triangular().is_none() {
+            return self.own_steps(scratch, lists);
+        }
+        let mut steps = Vec::new();
+        self.for_blocks(|block| block.own_steps(scratch, lists).map(|own| steps.extend(own)))?;
+        Ok(steps)
+    }
+
+    /// The same for a problem that is not cut into blocks, whose offsets are among those `lists`.
+    fn own_steps(&self, scratch: u64, lists: Lists<'a>) -> Result<Vec<Step<'a>>, Error> {
+        let Repack { copy_bytes, along_k, gathers, tiling } = self.repack;
         let geam = |problem: Problem<'a>, split_k: u32| self.geam(&problem, split_k, &lists);
         if let (Operation::Quantize, [Some(scales), _]) = (self.problem.operation, &self.problem.scales) {
             return self.quantizing_steps(&scales.operand, &lists);
         }
-        // Its weights and its list have other shapes than C, so no panel can be cut from them.
-        if self.problem.operation == Operation::Decode {
+        // Their inputs have other shapes than C, so no panel can be cut from them.
+        if matches!(self.problem.operation, Operation::Decode | Operation::Triangular(_)) {
             return Ok(vec![Step { writes_c: true, ..geam(self.problem, 1)? }]);
         }
         // Steps are large, so moving them to a longer list takes as long as making one.

@@ -93,9 +93,10 @@ impl Table {
         Self(tuning.entries(model).filter_map(plan).collect())
     }
 
-    /// The tuned plan for `problem`, if there is a valid one and there are no overrides. A routed one has none.
+    /// The tuned plan for `problem`, if there is a valid one and there are no overrides. Routing and triangles have none.
     pub fn plan<'a>(&self, planner: &Planner, problem: &Problem<'a>) -> Option<KernelPlan<'a>> {
-        if self.0.is_empty() || planner.overrides != Overrides::default() || problem.is_routed() {
+        let is_plain = !problem.is_routed() && problem.triangle.is_none() && problem.triangular().is_none();
+        if self.0.is_empty() || planner.overrides != Overrides::default() || !is_plain {
             return None;
         }
         // A plan for the plain product serves updates that have none of their own.

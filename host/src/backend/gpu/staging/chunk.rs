@@ -2,7 +2,7 @@
 //!
 //! The CPU's GEAM touches the elements alone, so any strides work, and C's gaps may be another thread's.
 
-use oxgemm_core::problem::{Axis, Batch, List, Operand, Problem, dim};
+use oxgemm_core::problem::{Axis, Batch, List, Operand, Problem, Trapezoid, dim};
 
 use super::operand::HostSlice;
 use crate::backend::cpu::Cpu;
@@ -36,6 +36,7 @@ pub fn chunks(mut slice: HostSlice<'_>, most_bytes: u64) -> impl Iterator<Item =
         (slice.host, whole) = (slice.host.transposed(), whole.transposed());
         slice.start.swap(1, 2);
         slice.len.swap(1, 2);
+        slice.trapezoid = slice.trapezoid.map(Trapezoid::transposed);
     }
     let size = u64::from(whole.element.size());
     let strides = [whole.batch.axes[0], whole.rows, whole.cols].map(|axis| axis.stride as u64 * size);
@@ -43,27 +44,34 @@ pub fn chunks(mut slice: HostSlice<'_>, most_bytes: u64) -> impl Iterator<Item =
     if slice.host.batch.stride().is_none() {
         most[0] = most[0].min(MOST_ENTRIES);
     }
-    Tiling { extent: with_k(slice.len), panel_len: with_k(most), order: Order::RowMajor }.panels().map(move |piece| {
-        let (first, len) = (piece.start, [0, 1, 2].map(|axis| piece.len[axis]));
-        let mut packed = whole;
-        [packed.batch.axes[0].len, packed.rows.len, packed.cols.len] = len;
-        Chunk {
-            slice: HostSlice { start: [0, 1, 2].map(|axis| slice.start[axis] + first[axis]), len, ..slice },
-            packed,
-            offset: (0..3).map(|axis| first[axis] * strides[axis]).sum(),
-            bytes: ((0..3).map(|axis| (len[axis] - 1) * strides[axis]).sum::<u64>() + size) as usize,
-        }
-    })
+    let all = Tiling { extent: with_k(slice.len), panel_len: with_k(most), order: Order::RowMajor }.panels().map(
+        move |piece| {
+            let (first, len) = (piece.start, [0, 1, 2].map(|axis| piece.len[axis]));
+            let mut packed = whole;
+            [packed.batch.axes[0].len, packed.rows.len, packed.cols.len] = len;
+            Chunk {
+                slice: HostSlice { start: [0, 1, 2].map(|axis| slice.start[axis] + first[axis]), len, ..slice },
+                packed,
+                offset: (0..3).map(|axis| first[axis] * strides[axis]).sum(),
+                bytes: ((0..3).map(|axis| (len[axis] - 1) * strides[axis]).sum::<u64>() + size) as usize,
+            }
+        },
+    );
+    all.filter(|chunk| !chunk.trapezoid().is_some_and(|it| it.misses(chunk.packed.shape())))
 }
 
 impl Chunk<'_> {
+    fn trapezoid(&self) -> Option<Trapezoid> {
+        self.slice.trapezoid.map(|it| it.skip([self.slice.start[1], self.slice.start[2]]))
+    }
+
     /// Gathers the elements at address `to`. `addresses` needs room for each entry, unless they are evenly spaced.
     ///
     /// # Safety
     /// They must be readable, and the chunk's bytes there writable.
     pub unsafe fn pack(&self, to: u64, addresses: &mut [usize]) -> Result<(), Error> {
         // SAFETY: the caller's.
-        unsafe { copy(self.elements(addresses), Operand { address: to, ..self.packed }) }
+        unsafe { copy(self.elements(addresses), Operand { address: to, ..self.packed }, self.trapezoid()) }
     }
 
     /// The reverse of [`Chunk::pack`].
@@ -72,11 +80,11 @@ impl Chunk<'_> {
     /// The elements must be C's, and the chunk's bytes at `from` readable.
     pub unsafe fn unpack(&self, from: u64, addresses: &mut [usize]) -> Result<(), Error> {
         // SAFETY: the caller's.
-        unsafe { copy(Operand { address: from, ..self.packed }, self.elements(addresses)) }
+        unsafe { copy(Operand { address: from, ..self.packed }, self.elements(addresses), self.trapezoid()) }
     }
 
     fn elements<'s>(&'s self, addresses: &'s mut [usize]) -> Operand<'s> {
-        let HostSlice { mut host, start, len } = self.slice;
+        let HostSlice { mut host, start, len, .. } = self.slice;
         if host.batch.stride().is_none() && len[0] < host.batch.entries() {
             let addresses = &mut addresses[..len[0] as usize];
             for (entry, address) in (start[0]..).zip(&mut *addresses) {
@@ -90,7 +98,8 @@ impl Chunk<'_> {
 
 /// # Safety
 /// The operands must have the same shape and entries, and be valid in host memory. `to` must not overlap anything.
-unsafe fn copy(from: Operand<'_>, to: Operand<'_>) -> Result<(), Error> {
+unsafe fn copy(from: Operand<'_>, to: Operand<'_>, triangle: Option<Trapezoid>) -> Result<(), Error> {
     // SAFETY: the caller's.
-    normalise(Problem::copy(from, to)).map_or(Ok(()), |problem| unsafe { Cpu::new().run(&problem) })
+    normalise(Problem { triangle, ..Problem::copy(from, to) })
+        .map_or(Ok(()), |problem| unsafe { Cpu::new().run(&problem) })
 }

@@ -74,21 +74,21 @@ impl<'a> Staging<'a> {
     }
 
     fn tiled(problem: &Problem<'a>, tiling: Tiling) -> Self {
-        let like_c = |operand| StagedOperand::new(operand, [dim::M, dim::N], [Blocks::SINGLES; 2], &tiling);
+        let like_c = |operand| StagedOperand::new(operand, None, [dim::M, dim::N], [Blocks::SINGLES; 2], &tiling);
         let scalars = [problem.alpha, problem.beta].into_iter().filter_map(|scalar| stored(scalar, problem));
         if problem.is_routed() {
             let lists = problem.routing.lists().map(as_bytes);
-            let operands = scalars.chain(lists).chain(problem.operands().map(|(_, operand)| *operand));
+            let operands = problem.operands().map(|(role, it)| StagedOperand::whole(*it, problem.trapezoid(role)));
             return Self {
                 problem: *problem,
                 tiling,
-                operands: operands.map(StagedOperand::whole).collect(),
+                operands: scalars.chain(lists).map(|it| StagedOperand::whole(it, None)).chain(operands).collect(),
                 accumulators: None,
             };
         }
-        let operands = problem
-            .operands()
-            .map(|(role, operand)| StagedOperand::new(*operand, problem.dims(role), problem.blocks(role), &tiling));
+        let operands = problem.operands().map(|(role, operand)| {
+            StagedOperand::new(*operand, problem.trapezoid(role), problem.dims(role), problem.blocks(role), &tiling)
+        });
         let accumulators = Operand { element: problem.types().accumulator, ..problem.c };
         let accumulators = (tiling.counts()[dim::K] > 1).then(|| like_c(accumulators).in_one_slot());
         Self { problem: *problem, tiling, operands: scalars.map(like_c).chain(operands).collect(), accumulators }
@@ -117,7 +117,9 @@ impl<'a> Staging<'a> {
             return Ok(None);
         }
         let len = self.tiling.panel_len;
-        let side = if len[dim::M] > len[dim::N] { dim::M } else { dim::N };
+        // With a triangular A, each row of C depends on others.
+        let is_triangular = self.problem.triangular().is_some();
+        let side = if len[dim::M] > len[dim::N] && !is_triangular { dim::M } else { dim::N };
         if self.bytes() > limit {
             // Cutting the batch repeats no work, and cutting k adds a pass over the accumulators.
             let preferred = [(dim::BATCH, true), (dim::K, len[dim::K] > len[side]), (side, true)];
@@ -132,7 +134,7 @@ impl<'a> Staging<'a> {
         let panel_bytes: u64 = self.operands.iter().map(|operand| operand.bytes() / operand.slots).sum();
         let is_coarse = self.tiling.count() < OVERLAPPING_PANELS && panel_bytes >= 2 * OVERLAPPING_BYTES;
         let dim = (len[dim::BATCH] > 1).then_some(dim::BATCH).or((len[side] >= 2 * OVERLAPPING_SIDE).then_some(side));
-        Ok(dim.filter(|_| is_coarse && self.problem.depth().is_some()))
+        Ok(dim.filter(|_| is_coarse && (self.problem.depth().is_some() || is_triangular)))
     }
 
     /// The bytes of scratch that it takes. Saturates.
@@ -148,6 +150,7 @@ impl<'a> Staging<'a> {
     /// All the operands, but C only if its old value counts, or some of its rows may keep that.
     fn uploads(&self) -> &[StagedOperand<'a>] {
         let reads_c = self.problem.epilogue_scalars().beta != ScalarArg::ZERO && self.problem.addend.is_none();
+        let reads_c = reads_c || self.problem.triangular().is_some();
         let keeps_rows = RoutingConfig::of(&self.problem.routing).moves_rows_of_c();
         &self.operands[..self.operands.len() - usize::from(!reads_c && !keeps_rows)]
     }

@@ -2,7 +2,7 @@
 
 use std::array::from_fn;
 
-use oxgemm_core::problem::{Axis, Batch, Blocks, Operand, dim};
+use oxgemm_core::problem::{Axis, Batch, Blocks, Operand, Trapezoid, dim};
 
 use crate::backend::gpu::scratch_layout::{ALIGNMENT, packed};
 use crate::backend::gpu::tiling::{Order, Panel, Tiling};
@@ -16,6 +16,8 @@ pub struct HostSlice<'a> {
     pub host: Operand<'a>,
     pub start: [u64; 3],
     pub len: [u64; 3],
+    /// The only elements of the whole operand that may be touched.
+    pub trapezoid: Option<Trapezoid>,
 }
 
 impl<'a> HostSlice<'a> {
@@ -31,6 +33,7 @@ impl<'a> HostSlice<'a> {
 #[derive(Clone, Copy)]
 pub struct StagedOperand<'a> {
     host: Operand<'a>,
+    trapezoid: Option<Trapezoid>,
     /// The tiling's dimension for each of its entries, rows and columns.
     dims: [usize; 3],
     /// What its rows and columns stand for, if it holds scales.
@@ -47,10 +50,19 @@ pub struct StagedOperand<'a> {
 
 impl<'a> StagedOperand<'a> {
     /// `host`, a normalised operand whose rows and columns go along these dimensions of `tiling`, with a few slots.
-    pub fn new(host: Operand<'a>, [rows, cols]: [usize; 2], blocks: [Blocks; 2], tiling: &Tiling) -> Self {
-        let varies = [host.batch.entries() > 1, host.rows.stride != 0, host.cols.stride != 0];
+    /// Only what any `trapezoid` has of it is moved.
+    pub fn new(
+        host: Operand<'a>,
+        trapezoid: Option<Trapezoid>,
+        [rows, cols]: [usize; 2],
+        blocks: [Blocks; 2],
+        tiling: &Tiling,
+    ) -> Self {
+        let varies_along = |axis: Axis| axis.stride != 0 || trapezoid.is_some();
+        let varies = [host.batch.entries() > 1, varies_along(host.rows), varies_along(host.cols)];
         let mut operand = Self {
             host,
+            trapezoid,
             dims: [dim::BATCH, rows, cols],
             blocks,
             varies,
@@ -75,10 +87,10 @@ impl<'a> StagedOperand<'a> {
     }
 
     /// All of `host`, for a tiling of one panel.
-    pub fn whole(host: Operand<'a>) -> Self {
+    pub fn whole(host: Operand<'a>, trapezoid: Option<Trapezoid>) -> Self {
         let extent = [host.batch.entries(), host.rows.len, host.cols.len, 1];
         let own = Tiling { extent, panel_len: extent, order: Order::RowMajor };
-        Self { is_whole: true, ..Self::new(host, [dim::M, dim::N], [Blocks::SINGLES; 2], &own) }
+        Self { is_whole: true, ..Self::new(host, trapezoid, [dim::M, dim::N], [Blocks::SINGLES; 2], &own) }
     }
 
     /// The same, for what only the GPU's own stream reads and writes.
@@ -152,6 +164,7 @@ impl<'a> StagedOperand<'a> {
             host: Operand { conjugate: false, ..self.host },
             start: own(panel.start, 0),
             len: own(panel.len, 1),
+            trapezoid: self.trapezoid,
         }
     }
 

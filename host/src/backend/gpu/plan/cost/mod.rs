@@ -21,6 +21,7 @@ use oxgemm_core::{ElementType, Types};
 use self::constants::Constants;
 use self::network::Network;
 use self::weights::WeightCost;
+use super::candidate::rows_of_triangle;
 use super::quantize::QuantizeTiling;
 use super::{Candidate, DeviceProps, Packed, Planner, Repack, Scaling, access, routing};
 
@@ -33,6 +34,8 @@ pub struct Model<'a> {
     /// Whether its entries stand for groups, and which lists of rows it has.
     has_groups: bool,
     lists: RoutingConfig,
+    /// The rows of a triangle of C whose other tiles can be skipped.
+    triangle_rows: Option<u64>,
     depth: f64,
     types: Types,
     output: ElementType,
@@ -122,6 +125,7 @@ impl Model<'_> {
             extent,
             has_groups: problem.groups().is_some(),
             lists: RoutingConfig::of(&problem.routing),
+            triangle_rows: rows_of_triangle(problem),
             depth: a.cols.len as f64,
             types,
             output: c.element,
@@ -197,6 +201,7 @@ impl Model<'_> {
         let in_scratch = [is_copied[0], is_copied[1], split_k > 1];
         let blocks =
             candidate.likely_tiles(repack.panel(), self.has_groups) * f64::from(split_k * candidate.cluster_len());
+        let blocks = blocks * candidate.share_of_tiles(self.triangle_rows);
         let usable_sms = f64::from(self.props.multiprocessors_in_clusters(cluster_k));
         Grid {
             model,
@@ -368,7 +373,7 @@ pub fn summing(candidate: &Candidate, problem: &Problem<'_>, planner: &Planner) 
             (packed.tiles(extent), elements * if is_wide { 12 } else { 20 })
         }
         Family::Quantize => (QuantizeTiling::of(problem)?.0.count(extent)?, 1),
-        Family::Realign | Family::Unpack | Family::Reorder | Family::Gather => (tiles, m * n),
+        Family::Realign | Family::Unpack | Family::Reorder | Family::Gather | Family::Triangular => (tiles, m * n),
         Family::Stream if problem.a.iter().chain(&problem.b).any(Operand::is_column_major) => (tiles, 32 * m * n),
         Family::Stream => (tiles, 4 * m * n),
         _ => (tiles, 8 * m * n),

@@ -60,7 +60,12 @@ fn no_gpu_is_offered_an_instruction_that_it_lacks() {
             let plain = EpilogueConfig::plain(input);
             let epilogue = if matches!(
                 variant.family,
-                Family::Realign | Family::Quantize | Family::Unpack | Family::Reorder | Family::Gather
+                Family::Realign
+                    | Family::Quantize
+                    | Family::Unpack
+                    | Family::Reorder
+                    | Family::Gather
+                    | Family::Triangular
             ) {
                 plain
             } else {
