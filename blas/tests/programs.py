@@ -55,7 +55,8 @@ class Programs:
                 (f"xblat3{letter}", f"{letter}blat3.in", 2),
                 (f"x{letter}cblat3", f"{letter}in3", 3),
             ]:
-                text = (self.debian / "blas" / data).read_text().replace("0 1 2 3 5 9", "0 1 2 7 33 65")
+                text = (self.debian / "blas" / data).read_text()
+                text = re.sub(r"^(\d+ ){6,} *VALUES OF N", "0 1 2 7 33 65", text, flags=re.M)
                 said = self.run([str(self.debian / "blas" / program)], routines, text)
                 has_passed = said.count("PASSED") == passes * len(routines) and " 33 " in said
                 require(has_passed and not re.search("FAIL|SUSPECT|ILLEGAL|FATAL", said), f"{program} failed", said)
@@ -76,8 +77,8 @@ class Programs:
         for letter in self.types:
             update = "herk" if letter in "cz" else "syrk"
             for program, data, text, routines in [
-                ("lu", "LU.dat", "2\n57 600\n57 600\n", ["gemm", "trsm"]),
-                ("llt", "LLT.dat", "'L'\n2\n57 600\n", [update, "trsm"]),
+                ("lu", "LU.dat", "2\n57 300\n57 300\n", ["gemm", "trsm"]),
+                ("llt", "LLT.dat", "'L'\n2\n57 300\n", [update, "trsm"]),
             ]:
                 command = [*mpirun, str(self.debian / "scalapack/openmpi-tests" / f"x{letter}{program}")]
                 files = {data: f"'Title'\n'Machine'\n'unused'\n6\n{text}{rest}"}

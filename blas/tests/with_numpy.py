@@ -14,7 +14,11 @@ def check(seed: int) -> int:
     x, y = a.real.copy(), b.real.copy()
     symmetric, lower = numpy.triu(x) + numpy.triu(x, 1).T, numpy.tril(x, -1) + 7 * numpy.eye(300)
     hermitian = numpy.tril(a, -1) + numpy.tril(a, -1).conj().T + numpy.diag(x.diagonal())
+    unset = numpy.zeros((300, 300), complex)
+    unset.imag[numpy.diag_indices(300)] = numpy.nan
+    update = blas.zherk(1.0, a, beta=2.0, c=unset)
     for found, factors in [
+        (update + numpy.triu(update, 1).conj().T, (a, a.conj().T)),
         (x @ y[:, :77], (x, y[:, :77])),
         (x.T @ x, (x.T, x)),
         (a @ b.T, (a, b.T)),

@@ -40,13 +40,18 @@ impl DiagonalBlock {
         let &Self { kind, c, shape: [rows, cols], alpha, .. } = self;
         let (scaled, size) = (Axpby { alpha, beta: c64::ZERO }, c.element.size() as usize);
         let [on_loading, on_storing] = if kind.solves { [scaled, UNSCALED] } else { [UNSCALED, scaled] };
+        // A panel stays where it is, unless its rows would share few of the cache's sets.
+        let may_stay = alpha == c64::ONE && c.has_contiguous_rows() && c.row_stride % 512 != 0;
         Workspace::Panels.with_buffer(rows * PITCH, |buffer| {
             let panel = Matrix::rows_at(buffer, c.element, PITCH);
             for (col, cols) in chunks(cols, PITCH / size) {
+                let c = c.skip(0, col);
                 if cols * size < PITCH {
                     buffer.write_bytes(0, rows * PITCH);
+                } else if may_stay {
+                    self.apply(library, c, cols);
+                    continue;
                 }
-                let c = c.skip(0, col);
                 axpby::run(library, AxpbyArgs::new([c, c], on_loading, panel, [rows, cols]));
                 self.apply(library, panel, cols);
                 axpby::run(library, AxpbyArgs::new([panel, c], on_storing, c, [rows, cols]));

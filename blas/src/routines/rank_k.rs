@@ -62,13 +62,18 @@ unsafe fn update<T: Number, const IS_HERMITIAN: bool>(
     if (alpha.is(0.0) || k == 0) && beta.is(1.0) {
         return Ok(());
     }
+    // A Hermitian diagonal's imaginary parts need not be set, and end as zero.
+    let make_real = || (0..n).map(|i| c.at(i, i)).for_each(|element| element.write(element.read().real_part()));
+    if IS_HERMITIAN && !beta.is(0.0) {
+        make_real();
+    }
     multiply(alpha, [a, b.unwrap_or(a).t().conjugated_if(IS_HERMITIAN)], beta, c, triangle)?;
     if let Some(b) = b {
         let alpha = if IS_HERMITIAN { alpha.conjugate() } else { alpha };
         multiply(alpha, [b, a.t().conjugated_if(IS_HERMITIAN)], T::scalar(1.0), c, triangle)?;
     }
-    for element in (0..n).filter(|_| IS_HERMITIAN).map(|i| c.at(i, i)) {
-        element.write(element.read().real_part());
+    if IS_HERMITIAN {
+        make_real();
     }
     Ok(())
 }

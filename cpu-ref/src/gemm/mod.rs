@@ -152,7 +152,7 @@ impl Plan {
         if let Some(strides) = strides.filter(|_| is_small && !is_fused && first.scalars.uses_x() && count > 1) {
             let batch = StridedBatch { first: *first, strides };
             return threads.parallel_for(self.workers, count, &|entries| match self.is_lanewise {
-                true => tiny::run(library, &batch, entries),
+                true => tiny::run(library, first, &strides, entries),
                 false => batch.run(library, self.method, entries),
             });
         }

@@ -174,7 +174,7 @@ impl StridedBatch {
         let is_lanewise = tiny::suits(library, &batch.first, entries);
         let _reservation = Reservation::new_if(is_lanewise || batch.needs_heap(method))?;
         if is_lanewise {
-            tiny::run(library, batch, 0..entries)
+            tiny::run(library, &batch.first, &batch.strides, 0..entries)
         } else {
             batch.run(library, method, 0..entries)
         }

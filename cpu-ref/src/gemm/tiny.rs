@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use super::cost::Cost;
 use super::method::Method;
-use super::strided::StridedBatch;
 use crate::epilogue::axpby;
 use crate::kernels::{AxpbyArgs, LanewiseArgs, Library};
 use crate::matrix::{Matrix, chunks};
@@ -71,7 +70,7 @@ impl Lines {
 ///
 /// # Safety
 /// Their elements must be valid to use, and this thread hold a reservation. The product must [suit](suits).
-pub unsafe fn run(library: Library, StridedBatch { first, strides }: &StridedBatch, entries: Range<u64>) {
+pub unsafe fn run(library: Library, first: &Product, strides: &[isize; 3], entries: Range<u64>) {
     let (&Product { a, b, c, lens: lens @ [m, n, k], scalars }, [of_a, of_b, of_c]) = (first, elements(first));
     let (scalar, all) = (a.element.scalar(), of_a + of_b + of_c);
     let bytes = (BUFFER_BYTES / all / LanewiseArgs::STEP_BYTES).max(1) * LanewiseArgs::STEP_BYTES;

@@ -7,6 +7,7 @@ use oxgemm_core::{Element, Storable};
 
 use super::pack_rows::{PackArgs, PackRows};
 use crate::matrix::{Matrix, chunks};
+use crate::runtime::caches::Caches;
 use crate::simd::{CACHE_LINE, Kernel, Strided, Vector, is_widened, opaque, prefetch};
 
 /// The kernel for a source of type `T`. It writes only the panels' own elements. Its vectors just move bits, with an
@@ -23,9 +24,12 @@ impl<T: Element> PackStrided<T> {
 
     /// Transposes the first [`Vector::TRANSPOSE_DIM`] columns, which are at least as long. The last squares overlap.
     #[inline(always)]
-    unsafe fn strip<V: Vector>(both @ [from, _]: [Matrix; 2], rows: usize) {
+    unsafe fn strip<V: Vector>(both @ [from, to]: [Matrix; 2], rows: usize, prefetches_rows: bool) {
         for (row, _) in chunks(rows, V::TRANSPOSE_DIM) {
             Self::square::<V>(both, row.min(rows - V::TRANSPOSE_DIM));
+            if prefetches_rows {
+                (0..V::TRANSPOSE_DIM).for_each(|i| prefetch(to.at(row + i, 0).wrapping_add(3 * CACHE_LINE / 2)));
+            }
             if (row * size_of::<T::Scalar>()).is_multiple_of(CACHE_LINE) {
                 (0..V::TRANSPOSE_DIM).for_each(|col| prefetch(from.at(row, 2 * V::TRANSPOSE_DIM + col)));
             }
@@ -120,6 +124,8 @@ impl<T: Element> Kernel for PackStrided<T> {
     #[inline(always)]
     unsafe fn run<V: Vector>(&PackArgs { from, mut to, shape: [rows, cols], width, panel_pitch }: &PackArgs) {
         let transposes = from.has_contiguous_cols() && size_of::<T::Scalar>() * V::LANES == size_of::<V>();
+        // Asking for the next lines of long rows halves a Xeon's time.
+        let prefetches_rows = width.min(cols) * size_of::<T>() > 8 * CACHE_LINE && Caches::get().streams_need_prefetch;
         for (first, cols) in chunks(cols, width) {
             let both = [from.skip(0, first), to];
             let past = |row: usize, col: usize| [both[0].skip(row, col), both[1].skip(row, col)];
@@ -129,7 +135,11 @@ impl<T: Element> Kernel for PackStrided<T> {
                     if const { is_widened::<T>() } {
                         Self::widening_strip::<V>(both, rows)
                     } else {
-                        Self::strip::<V>(both, rows)
+                        Self::strip::<V>(
+                            both,
+                            rows,
+                            prefetches_rows && (col * size_of::<T>()).is_multiple_of(CACHE_LINE),
+                        )
                     }
                 }
             } else {

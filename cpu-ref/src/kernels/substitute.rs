@@ -1,8 +1,9 @@
-//! The kernel for a small square on the diagonal of a triangular A. These are plain loops, which the compiler vectorises.
+//! The kernel for a small square on the diagonal of a triangular A.
 
 use std::marker::PhantomData;
-use std::slice::{from_raw_parts, from_raw_parts_mut};
+use std::slice::from_raw_parts_mut;
 
+use oxgemm_core::Element;
 use oxgemm_core::problem::Triangular;
 use oxgemm_core::types::{Divide, Fused};
 
@@ -40,39 +41,58 @@ impl Fused for Fma {
 /// The kernel for elements of type `S`.
 pub struct Substitute<S>(PhantomData<S>);
 
-impl<S: Divide> Kernel for Substitute<S> {
+impl<S: Divide + Element> Substitute<S> {
+    /// Adds to a `row` of `x` each row above it, times its `factor`.
+    #[inline(always)]
+    unsafe fn add_rows_above<V: Vector>(x: Matrix, row: usize, factor: impl Fn(usize) -> S) {
+        const VECTORS: usize = 4;
+        for first in (0..SubstituteArgs::ROW_BYTES).step_by(VECTORS * size_of::<V>()) {
+            let at = |row: usize, vector: usize| x.at(row, 0).add(first + vector * size_of::<V>());
+            let mut sums = [V::splat_pair(0.0, 0.0); VECTORS];
+            for (vector, sum) in sums.iter_mut().enumerate() {
+                *sum = V::load::<S>(at(row, vector));
+            }
+            for col in 0..row {
+                let factor = factor(col);
+                let (real, imaginary) = (V::broadcast((&raw const factor).cast()), factor.to_c64().im);
+                for (vector, sum) in sums.iter_mut().enumerate() {
+                    let above = V::load::<S>(at(col, vector));
+                    *sum = sum.plus_product(real, above);
+                    if S::ELEMENT_TYPE.is_complex() {
+                        *sum = sum.plus_product(V::splat_pair(-imaginary, imaginary), above.swap_pairs());
+                    }
+                }
+            }
+            for (vector, sum) in sums.iter().enumerate() {
+                sum.store::<S>(at(row, vector));
+            }
+        }
+    }
+}
+
+impl<S: Divide + Element> Kernel for Substitute<S> {
     type Args = SubstituteArgs;
 
     #[inline(always)]
     unsafe fn run<V: Vector>(&SubstituteArgs { kind, a, x, rows }: &SubstituteArgs) {
-        let len = SubstituteArgs::ROW_BYTES / size_of::<S>();
         for turn in 0..rows {
             // A product needs the rows above as they were.
             let row = if kind.solves { turn } else { rows - 1 - turn };
             let element = |col: usize| a.at(row, col).cast::<S>().read().conjugate_if(a.conjugate);
-            // In a copy, the row can stay in registers.
-            let mut copy = x.at(row, 0).cast::<[f64; SubstituteArgs::ROW_BYTES / 8]>().read();
-            let own = from_raw_parts_mut(copy.as_mut_ptr().cast::<S>(), len);
+            let own = || from_raw_parts_mut(x.at(row, 0).cast::<S>(), SubstituteArgs::ROW_BYTES / size_of::<S>());
             if !kind.solves && !kind.has_unit_diagonal {
                 let diagonal = element(row);
-                own.iter_mut().for_each(|value| *value = value.scaled_by(diagonal));
-            }
-            for col in 0..row {
-                let (factor, above) = (
-                    if kind.solves { -element(col) } else { element(col) },
-                    from_raw_parts(x.at(col, 0).cast::<S>(), len),
-                );
-                for i in 0..len {
-                    own[i] = own[i].plus_product::<Fma>(factor, above[i]);
+                for value in own() {
+                    *value = value.scaled_by(diagonal);
                 }
             }
-            if kind.solves && !kind.has_unit_diagonal {
-                let pivot = element(row).pivot();
-                for i in 0..len {
-                    own[i] = own[i].divided_by::<Fma>(pivot);
+            let pivot = (kind.solves && !kind.has_unit_diagonal).then(|| element(row).pivot());
+            Self::add_rows_above::<V>(x, row, |col| if kind.solves { -element(col) } else { element(col) });
+            if let Some(pivot) = pivot {
+                for value in own() {
+                    *value = value.divided_by::<Fma>(pivot);
                 }
             }
-            own.as_ptr().copy_to_nonoverlapping(x.at(row, 0).cast(), len);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use oxgemm::{Cpu, ErrorKind, Gate, Gemm, Layout, MatMut, MatRef, Triangle, Trmm, Trsm, f16};
 use oxgemm_core::ElementType;
-use oxgemm_tests::strategies::{Inputs, Space, on_triangles, routed, triangular_cases};
+use oxgemm_tests::strategies::{Space, on_triangles, routed, triangular_cases};
 use oxgemm_tests::{Case, Placement, check, check_all, check_triangular, on_every_device};
 use proptest::prelude::*;
 
@@ -26,7 +26,6 @@ on_every_device! {
             .prop_flat_map(|(case, [gathers, scatters], gate)| routed(case, [false, gathers, scatters], gate));
         check_all(on_triangles(cases), 80, target);
         check_all(on_triangles(small(Space::scaled()).cases()), 30, target);
-        check_all(on_triangles(Space { inputs_are: Inputs::InLines, ..Space::linear() }.cases()), 30, target);
     }
 
     fn triangular_inputs(target) {

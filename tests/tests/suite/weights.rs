@@ -6,7 +6,7 @@ use oxgemm::{
 };
 use oxgemm_core::ElementType::{Bf16, F16, F32};
 use oxgemm_core::weights::Format;
-use oxgemm_tests::strategies::Space;
+use oxgemm_tests::strategies::{Inputs, Space, on_triangles};
 use oxgemm_tests::{Case, Data, GroupList, Linear, Target, check, check_all, config, decoded, from_c64, to_c64};
 use proptest::prelude::*;
 use safetensors::SafeTensors;
@@ -170,6 +170,10 @@ on_both_devices! {
 
     fn any_format_strides_and_batch(target) {
         check_all(Space::linear().cases(), 250, target);
+    }
+
+    fn triangles(target) {
+        check_all(on_triangles(Space { inputs_are: Inputs::InLines, ..Space::linear() }.cases()), 30, target);
     }
 
     fn every_setting(target) {

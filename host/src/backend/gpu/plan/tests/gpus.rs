@@ -2,6 +2,7 @@
 
 use oxgemm_core::epilogue::RngCounter;
 use oxgemm_core::kernel::{EpilogueConfig, InputConfig, SYSTEM_BYTES};
+use oxgemm_core::problem::{Operation, Triangle, Triangular};
 use oxgemm_core::ptx::{Arch, KernelKey};
 use oxgemm_core::weights::{StoredWeights, Tiles};
 use proptest::prelude::{ProptestConfig, Strategy as _, prop, prop_assert, proptest};
@@ -138,6 +139,11 @@ fn every_variant_is_selected_for_something() {
                 format!("{name} {layout} {m}x{n}x{k} scaled-{by}").parse::<Shape>().unwrap().problem([address; 3])
             }
             1 if element.scalar() == F32 => quantizing(a, [1, 128]),
+            2 if element == element.scalar() && below(20) == 0 => {
+                let [a, _, c] = dense(element, [m.min(300), n, m.min(300)]);
+                let kind = Triangular { solves: true, triangle: Triangle::Lower, has_unit_diagonal: false };
+                Problem { operation: Operation::Triangular(kind), ..Problem::copy(a, c) }
+            }
             kind => [permitting(operands, true), product(operands), copy][kind as usize % 3],
         };
         if problem.depth().is_some() && below(8) == 0 {
