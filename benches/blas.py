@@ -11,11 +11,12 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
 import numpy
 from numpy.typing import NDArray
 
-Matrix = NDArray[numpy.float64]
+Matrix: TypeAlias = NDArray[numpy.float64]
 Timings = Iterator[tuple[str, float]]
 
 
@@ -69,7 +70,10 @@ def time_dgemm(side: int) -> Timings:
     """A square product in host memory."""
     a, b, c = random(side), random(side).copy("F"), numpy.zeros((side, side), order="F")
     rounds = 10 if side <= 4096 else 2
-    yield "dgemm", median_seconds(lambda: fortran("dgemm", "N", "N", *[side] * 3, 1.0, a, side, b, side, 0.0, c, side), rounds)
+    yield (
+        "dgemm",
+        median_seconds(lambda: fortran("dgemm", "N", "N", *[side] * 3, 1.0, a, side, b, side, 0.0, c, side), rounds),
+    )
     require_product(c, a, b)
 
 
@@ -77,11 +81,16 @@ def time_lapack(side: int) -> Timings:
     """LU and Cholesky. Preload the reference LAPACK ahead of each BLAS."""
     a, pivots, info = random(side), numpy.zeros(side, numpy.int32), numpy.zeros(1, numpy.int32)
     work, definite = a.copy("F"), a + a.T + side * numpy.eye(side)
-    lu = median_seconds(lambda: fortran("dgetrf", side, side, work, side, pivots, info), 3, lambda: numpy.copyto(work, a))
+    lu = median_seconds(
+        lambda: fortran("dgetrf", side, side, work, side, pivots, info), 3, lambda: numpy.copyto(work, a)
+    )
     yield "dgetrf", lu
     for triangle in "UL":
         reset = lambda: numpy.copyto(work, definite)  # noqa: E731
-        yield f"dpotrf {triangle}", median_seconds(lambda: fortran("dpotrf", triangle, side, work, side, info), 3, reset)
+        yield (
+            f"dpotrf {triangle}",
+            median_seconds(lambda: fortran("dpotrf", triangle, side, work, side, info), 3, reset),
+        )
     require_product(definite, numpy.tril(work), numpy.tril(work).T)
 
 

@@ -4,9 +4,9 @@ use std::marker::PhantomData;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use oxgemm_core::epilogue::{Portable, PostOps, Real, activate_all, round_stochastically, up_factor};
-use oxgemm_core::types::Fused;
 use oxgemm_core::{Element, ElementType};
 
+use super::scalar::Fma;
 use crate::simd::{Kernel, Vector};
 
 /// A tile of results with no gaps, changed in place. It must be initialised, in the accumulator type of a real C.
@@ -21,20 +21,6 @@ pub struct PostOpArgs {
 
 /// The kernel for a C of type `O`.
 pub struct PostOpKernel<O>(PhantomData<O>);
-
-struct Fma;
-
-impl Fused for Fma {
-    #[inline(always)]
-    fn f32(a: f32, b: f32, c: f32) -> f32 {
-        a.mul_add(b, c)
-    }
-
-    #[inline(always)]
-    fn f64(a: f64, b: f64, c: f64) -> f64 {
-        a.mul_add(b, c)
-    }
-}
 
 /// # Safety
 /// With a gate, `up` must hold as many as there are `values`.

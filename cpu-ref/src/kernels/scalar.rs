@@ -1,5 +1,6 @@
-//! Alpha or beta in registers.
+//! Alpha or beta in registers, and the multiply-add of single numbers.
 
+use oxgemm_core::types::Fused;
 use oxgemm_core::{Element, c64};
 
 use crate::simd::Vector;
@@ -39,4 +40,19 @@ impl<V: Vector> ScalarRegs<V> {
 #[inline(always)]
 pub fn sign(conjugate: bool) -> f64 {
     if conjugate { -1.0 } else { 1.0 }
+}
+
+/// The multiply-add for arithmetic that the GPU shares.
+pub struct Fma;
+
+impl Fused for Fma {
+    #[inline(always)]
+    fn f32(a: f32, b: f32, c: f32) -> f32 {
+        a.mul_add(b, c)
+    }
+
+    #[inline(always)]
+    fn f64(a: f64, b: f64, c: f64) -> f64 {
+        a.mul_add(b, c)
+    }
 }

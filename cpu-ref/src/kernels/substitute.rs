@@ -5,8 +5,9 @@ use std::slice::from_raw_parts_mut;
 
 use oxgemm_core::Element;
 use oxgemm_core::problem::Triangular;
-use oxgemm_core::types::{Divide, Fused};
+use oxgemm_core::types::Divide;
 
+use super::scalar::Fma;
 use crate::matrix::Matrix;
 use crate::simd::{Kernel, Vector};
 
@@ -22,20 +23,6 @@ pub struct SubstituteArgs {
 
 impl SubstituteArgs {
     pub const ROW_BYTES: usize = 256;
-}
-
-struct Fma;
-
-impl Fused for Fma {
-    #[inline(always)]
-    fn f32(a: f32, b: f32, c: f32) -> f32 {
-        a.mul_add(b, c)
-    }
-
-    #[inline(always)]
-    fn f64(a: f64, b: f64, c: f64) -> f64 {
-        a.mul_add(b, c)
-    }
 }
 
 /// The kernel for elements of type `S`.
