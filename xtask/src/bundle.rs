@@ -54,7 +54,8 @@ pub fn build() -> Result<()> {
         let built = named.filter_map(|artifact| artifact["executable"].as_str()).next_back();
         files.push((PathBuf::from(built.with_context(|| format!("cargo built no {name}"))?), name.into()));
     }
-    let mut built = artifacts.iter().filter_map(|artifact| artifact["filenames"][0].as_str());
+    let mut built =
+        artifacts.iter().filter_map(|artifact| artifact["filenames"].as_array()).flatten().filter_map(Value::as_str);
     let blas = built.find(|path| path.ends_with(BLAS)).with_context(|| format!("cargo built no {BLAS}"))?;
     files.push((blas.into(), BLAS.into()));
     for file in fs::read_dir(LINKED).into_iter().flatten().flatten() {
