@@ -15,7 +15,7 @@ pub struct Expected {
 }
 
 fn modulus(value: c64) -> f64 {
-    value.re.hypot(value.im)
+    if value.im == 0.0 { value.re.abs() } else { value.re.hypot(value.im) }
 }
 
 impl Expected {
@@ -29,7 +29,8 @@ impl Expected {
         let mut sum = Self::default();
         for (a, b) in pairs {
             sum.value += a * b;
-            sum.magnitude += (a.norm_sqr() * b.norm_sqr()).sqrt();
+            let is_real = a.im == 0.0 && b.im == 0.0;
+            sum.magnitude += if is_real { (a.re * b.re).abs() } else { (a.norm_sqr() * b.norm_sqr()).sqrt() };
         }
         sum
     }

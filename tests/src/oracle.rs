@@ -1,6 +1,7 @@
 //! What a case's result should be.
 
 use std::collections::BTreeSet;
+use std::iter::zip;
 
 use oxgemm::{Cpu, Element, Gate, Gemm, Layout, MatMut, MatRef, c64};
 use oxgemm_cpu::reference::Expected;
@@ -61,11 +62,12 @@ pub fn expected(case: &Case, [a, b, old, addend, bias]: &[Vec<c64>; 5]) -> Vec<O
 
 /// `A·B` of one entry.
 fn product(a: &[c64], b: &[c64], lens @ [m, n, k]: [usize; 3], seed: u64) -> Vec<Expected> {
-    let dot = |i: usize| Expected::dot((0..k).map(|l| (a[i / n * k + l], b[l * n + i % n])));
+    let columns = Vec::from_iter((0..n).flat_map(|col| (0..k).map(move |l| b[l * n + col])));
+    let dot = |i: usize| Expected::dot(zip(&a[i / n * k..][..k], &columns[i % n * k..][..k]).map(|(a, b)| (*a, *b)));
     if m * n * k <= MOST_NAIVE_WORK {
         return (0..m * n).map(dot).collect();
     }
-    let sizes = |values: &[c64]| values.iter().map(|value| value.norm()).collect::<Vec<f64>>();
+    let sizes = |values: &[c64]| values.iter().map(|value| Expected::element(*value).magnitude).collect::<Vec<f64>>();
     let (values, magnitudes) = (multiply(lens, a, b), multiply(lens, &sizes(a), &sizes(b)));
     let mut products: Vec<Expected> =
         values.into_iter().zip(magnitudes).map(|(value, magnitude)| Expected { value, magnitude }).collect();

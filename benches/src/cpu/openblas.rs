@@ -15,6 +15,7 @@ use crate::shapes::{Operation, Routine};
 const ROW_MAJOR: c_int = 101;
 const PLAIN: c_int = 111;
 const TRANSPOSED: c_int = 112;
+const UPPER: c_int = 121;
 const LOWER: c_int = 122;
 const NON_UNIT: c_int = 131;
 const LEFT: c_int = 141;
@@ -127,7 +128,8 @@ impl OpenBlas {
                 _ if call.routine == Some(Routine::Trsm) => transmute::<Function, Trsm<W>>(trsm)(
                     ROW_MAJOR,
                     LEFT,
-                    LOWER,
+                    // It names the triangle as it is stored.
+                    if a.is_transposed { UPPER } else { LOWER },
                     order(a),
                     NON_UNIT,
                     m,
