@@ -47,7 +47,7 @@ const MIXTURES: [(&str, [u64; 4]); 8] = [
 type Attempt = fn(&mut Draw) -> Option<String>;
 
 /// The classes that can be drawn.
-const CLASSES: [(&str, Attempt); 30] = [
+const CLASSES: [(&str, Attempt); 32] = [
     ("llm", Draw::llm),
     ("layers", |draw| draw.layers(8192)),
     ("wild", Draw::wild),
@@ -75,6 +75,8 @@ const CLASSES: [(&str, Attempt); 30] = [
     ("cpu-bf16", |draw| draw.cpu_layer(&["bf16"], "", 8)),
     ("cpu-int8", |draw| draw.cpu_layer(&["i8"], "scaled-row", 8)),
     ("cpu-weights", |draw| draw.cpu_layer(&["f32*q4_k", "f32*q4_k", "f32*q4_0", "f32*q6_k", "f32*q8_0"], "linear", 1)),
+    ("emulated-f32", |draw| draw.emulated(&["f32", "f32", "c32"], 2048..=8192)),
+    ("emulated-f64", |draw| draw.emulated(&["f64", "f64", "c64"], 4096..=10_000)),
     ("syrk", |draw| draw.level_3(&["syrk"], 1e9..=6e11)),
     ("trsm", |draw| draw.level_3(&["trsm"], 1e9..=6e11)),
     ("cpu-level3", |draw| draw.level_3(&["syrk", "trsm"], 1e7..=8e9)),
@@ -221,6 +223,11 @@ impl Draw {
         let [n, k] = self.one_of(&[[queries + 2 * keys, width], [width, queries], [inner, width], [width, inner]]);
         let (name, m) = (self.one_of(types), self.size(least_tokens..=512, 1));
         (k % 256 == 0 && n * k <= 1 << 26 && m * n * k <= 1 << 33).then(|| format!("{name} nt {m}x{n}x{k} {operation}"))
+    }
+
+    fn emulated(&mut self, types: &[&'static str], lens: RangeInclusive<u64>) -> Option<String> {
+        let sizes = self.sizes([lens.clone(), lens.clone(), lens], &[1, 8, 64]);
+        Some(self.in_any_layout(types, 1, sizes))
     }
 
     /// One of these `routines`, whose plain product would have so much `work`.

@@ -52,8 +52,20 @@ impl Routine {
     }
 }
 
-/// The classes that have those.
-const LEVEL_3: [(&str, &[&str]); 3] = [
+/// The classes that have those, or that permit emulation.
+const FURTHER: [(&str, &[&str]); 6] = [
+    (
+        "emulated-f32",
+        &[
+            "f32 nn 2048x2048x2048",
+            "f32 nn 4096x4096x4096",
+            "f32 tn 8192x8192x8192",
+            "f32 tn 8191x4097x2049",
+            "c32 nn 4096x4096x4096",
+        ],
+    ),
+    ("emulated-f64", &["f64 nn 8192x8192x8192", "f64 nt 12288x12288x6144", "c64 nn 4096x4096x4096"]),
+    ("emulated-fallback", &["f32 nn 4096x4096x4096", "f64 nn 4096x4096x4096"]),
     (
         "syrk",
         &[
@@ -196,7 +208,11 @@ impl BenchShape {
     /// How many bits of the inputs a product must keep.
     pub fn precision(&self) -> Precision {
         let (_, _, permits_tf32, ..) = self.shape.oxgemm_internal_fields();
-        if permits_tf32 { Precision::Tf32 } else { Precision::Full }
+        match permits_tf32 {
+            true => Precision::Tf32,
+            false if self.class.starts_with("emulated") => Precision::Emulated,
+            false => Precision::Full,
+        }
     }
 
     /// The inputs' type as a list names it.
@@ -351,7 +367,7 @@ pub fn select(csv: &str, classes: &[String]) -> Result<Vec<BenchShape>> {
         return Ok(shapes);
     }
     shapes.extend(tokens().chain(weight_tokens()).chain(sizes()).chain(accuracy()).chain(scaled_accuracy()));
-    for (class, texts) in ROUTED.map(|(class, _, texts)| (class, texts)).into_iter().chain(LEVEL_3) {
+    for (class, texts) in ROUTED.map(|(class, _, texts)| (class, texts)).into_iter().chain(FURTHER) {
         shapes.extend(texts.iter().map(|text| BenchShape::parse(class, text).expect("generated shapes are valid")));
     }
     let mut known: Vec<&str> = shapes.iter().map(|shape| shape.class.as_str()).collect();

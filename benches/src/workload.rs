@@ -95,11 +95,14 @@ impl<'a, T: Element, O: OutputOf<T>> Workload<'a, T, O> {
             Operation::Gemm => beta,
             Operation::Geam | Operation::Copy => 0.0,
         };
-        let inputs = match shape.routine {
+        let mut inputs = match shape.routine {
             None => [random(a, 1), random(b, 2)],
             Some(Routine::Syrk) => [random(a, 1), random(a, 1)],
             Some(Routine::Trsm) => [near_identity(shape.m()), Vec::new()],
         };
+        if shape.class == "emulated-fallback" {
+            inputs[0][0] = T::round_from_scalar(T::scalar(1e20));
+        }
         Self { shape, beta, inputs, old: random(c, 3), bias: None }
     }
 

@@ -1,9 +1,9 @@
 //! Where a call runs, and on how many threads.
 
 use std::sync::{LazyLock, Once};
-use std::{env, thread};
+use std::{env, process, thread};
 
-use oxgemm::{Auto, Cpu};
+use oxgemm::{Auto, Cpu, Precision};
 
 /// Up to this many multiply-adds, a call starts no thread and asks for no GPU.
 const SMALL_WORK: usize = 1 << 18;
@@ -48,6 +48,25 @@ pub fn for_large() -> &'static Auto {
     // This library has a rayon of its own, whatever the program has.
     POOL.call_once(|| drop(rayon::ThreadPoolBuilder::new().num_threads(threads()).build_global()));
     &AUTO
+}
+
+/// What `OXGEMM_BLAS_PRECISION` permits in a product. Another value ends the program, which would otherwise ignore it.
+#[inline]
+pub fn precision() -> Precision {
+    static ASKED: LazyLock<Precision> = LazyLock::new(|| {
+        let value = env::var_os("OXGEMM_BLAS_PRECISION").unwrap_or_default();
+        match value.to_string_lossy().trim().to_ascii_lowercase().as_str() {
+            "" | "full" => Precision::Full,
+            "emulated" => Precision::Emulated,
+            _ => {
+                eprintln!(
+                    "oxgemm-blas: OXGEMM_BLAS_PRECISION is {value:?}; set it to `emulated` or `full`, or unset it"
+                );
+                process::abort()
+            }
+        }
+    });
+    *ASKED
 }
 
 /// Runs a `$builder` on the device for these `$lens`. Its shortcut is quickest where it knows the device's type.

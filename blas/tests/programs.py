@@ -97,6 +97,11 @@ class Programs:
             program = str(Path(folder, "linked"))
             subprocess.run(["cc", "-Wall", "-Werror", "-o", program, HERE / "linked.c", self.library], check=True)
             said = self.run([program], ["dgemm", "dgemmt", "zomatcopy", "sgemm_batch_strided"])
+            for precision, is_known in [(" Emulated", True), ("tf32", False)]:
+                variables = os.environ | {"OXGEMM_BLAS_PRECISION": precision}
+                done = subprocess.run([program], env=variables, cwd=folder, capture_output=True, text=True)
+                is_refused = done.returncode != 0 and "OXGEMM_BLAS_PRECISION" in done.stderr
+                require(done.returncode == 0 if is_known else is_refused, f"{precision} was mistaken", done.stderr)
         require("On entry to cblas_dgemm parameter number  9" in said, "a bad argument went unreported", said)
 
 

@@ -11,6 +11,8 @@ pub mod types;
 
 pub mod epilogue;
 
+pub mod emulation;
+
 pub mod weights;
 
 pub mod problem;

@@ -1,14 +1,15 @@
 //! One entry point for each row of the variant table.
 
 use oxgemm_core::kernel::{
-    BLOCK_THREADS, InputCopies, InputScales, Multistage, PackedTile, Params, QuantizeTile, Sm90, Sm90Params,
-    TriangularSmem, WARP, WeightParams, decoding, fma, hmma, imma, vector_len, wide,
+    BLOCK_THREADS, EmulationParams, InputCopies, InputScales, Multistage, PackedTile, Params, QuantizeTile, Sm90,
+    Sm90Params, TriangularSmem, WARP, WeightParams, decoding, fma, hmma, imma, vector_len, wide,
 };
 use oxgemm_core::problem::Triangular;
 use oxgemm_core::types::{Byte, Half};
 use oxgemm_core::{Storable, c32, c64, variant_table};
 
 use crate::arch::param_address;
+use crate::emulation::{join, measure, split};
 use crate::geam::{gather, packed, realign, tiled};
 use crate::gemm::atom::{Fma, Hmma, Variant, Wide};
 use crate::gemm::{decode, gemv, multistage, reduce, sm90, tiny, unaligned, weight_dots};
@@ -43,6 +44,9 @@ macro_rules! entry {
         const ROWS: usize = (M / TriangularSmem::WARPS) as usize;
         entry!($name(kind: Triangular), triangular::run::<Input, ROWS, { ROWS * ROWS / WARP as usize }, VECTOR_LEN>);
     };
+    (Measure<$_:ident> $name:ident) => { entry!($name(own: EmulationParams), measure::run::<Input, M, { 16 / Input::ELEMENT_TYPE.parts() as usize }>); };
+    (Split<$_:ident> $name:ident) => { entry!($name(own: EmulationParams), split::run::<Input, { (M * N / BLOCK_THREADS) as usize }>); };
+    (Join<$_:ident> $name:ident) => { entry!($name(own: EmulationParams), join::run::<Input, VECTOR_LEN, M, N>); };
     (Stream<$_:ident> $name:ident) => { entry!($name(), tiled::run_streaming::<Input, VECTOR_LEN, M, N>); };
     (Transpose<$_:ident> $name:ident) => { entry!($name(), tiled::run_transposing::<Input, VECTOR_LEN, M, N>); };
     (Packed<$_:ident> $name:ident) => { entry!($name(tile: PackedTile), packed::run::<Input, VECTOR_LEN>); };

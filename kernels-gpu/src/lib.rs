@@ -2,7 +2,7 @@
 //!
 //! This crate is internal: it is exempt from oxgemm's compatibility promise. On the host it is empty.
 //!
-//! Imports run down this list: `entries`, the kernels in `gemm`, `geam`, `quantize`, `triangular` and `unpack`, the `epilogue` that they share,
+//! Imports run down this list: `entries`, the kernels in `gemm`, `geam`, `emulation`, `quantize`, `triangular` and `unpack`, the `epilogue` that they share,
 //! handles on a `tile` of a matrix, and the instructions in `arch`.
 //!
 //! # Writing kernel code
@@ -26,6 +26,7 @@ macro_rules! unroll {
 }
 
 mod arch;
+mod emulation;
 mod entries;
 mod epilogue;
 mod geam;

@@ -215,7 +215,7 @@ fn verify_as<T: Element, O: OutputOf<T>>(
     let plan = run(buffers).map_err(|error| error.to_string())?.to_string();
 
     // Hopper's FP8 sums err by up to 2⁻¹⁰ of the terms' magnitudes, as so many terms could in `f32`.
-    let depth = if plan.contains("hopper_byte") && case.types[0] != ElementType::I8 { 1 << 24 } else { case.k };
+    let depth = if plan.contains("hopper_byte") && plan.contains("f8e") { 1 << 24 } else { case.k };
     if let Some((_, rest)) = plan.split_once("X rounded to 8 bits in blocks of ") {
         let len = rest.split(',').next().and_then(|len| len.parse().ok()).filter(|_| case.precision == Precision::Int8);
         let len = len.ok_or_else(|| format!("rounding X was not permitted: {plan}"))?;

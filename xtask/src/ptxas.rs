@@ -63,7 +63,7 @@ fn configs(variant: &Variant, input: ElementType) -> Vec<(&'static str, InputCon
         Family::Sm90 => {
             vec![("", usual, plain), (".swapped", transposed, plain), (".fused", usual, plain.richest(input))]
         }
-        Family::Realign | Family::Triangular => vec![("", usual, plain)],
+        Family::Realign | Family::Triangular | Family::Measure | Family::Split => vec![("", usual, plain)],
         Family::Gather => vec![("", usual, EpilogueConfig::plain(input))],
         Family::Hmma | Family::Tmma | Family::Dmma => {
             vec![
@@ -75,6 +75,16 @@ fn configs(variant: &Variant, input: ElementType) -> Vec<(&'static str, InputCon
     };
     if variant.family == Family::Dmma {
         configs.push((".triangle", usual, plain.with_beta().with_triangle()));
+    }
+    if matches!(variant.family, Family::Dmma | Family::Fma) && !input.is_half() {
+        configs.push((".guarded", usual, plain.guarded()));
+    }
+    if variant.takes_pieces() {
+        let halves = usual.scaled(false, false, variant.family == Family::Sm90).with_half_bytes(true);
+        configs.extend([
+            (".halves", halves, EpilogueConfig::plain(ElementType::F32).guarded()),
+            (".residues", usual.scaled(true, false, false), EpilogueConfig::plain(I8).guarded()),
+        ]);
     }
     if matches!(variant.family, Family::Sm90 | Family::Unaligned) {
         let inputs = if variant.family == Family::Sm90 { swapped } else { usual };
@@ -174,7 +184,8 @@ pub fn check(variant: &Variant, module: &str, library: &str, folder: &Path, step
         builds.filter(|(arch, (config, _))| *arch == Arch::Sm90 || !config.1.shares_k()).step_by(step)
     {
         let gpu = arch.name(&variant.target);
-        let types = Types::of(if input.is_quantized() && !inputs.are_integers() { F8E4M3 } else { input });
+        let other_bytes = if inputs.are_half_bytes() { ElementType::HalfByte } else { F8E4M3 };
+        let types = Types::of(if input.is_quantized() && !inputs.are_integers() { other_bytes } else { input });
         let text = specialise(variant, module, library, KernelKey { types, arch, inputs, epilogue, routing })
             .map_err(|why| anyhow!("{} for {gpu}{suffix}: {why}", variant.name))?;
         if arch == Arch::Sm90 {
@@ -191,7 +202,9 @@ pub fn check(variant: &Variant, module: &str, library: &str, folder: &Path, step
         ensure!(output.status.success(), "{} for {gpu}: {report}", variant.name);
         // `Imma`'s widest tile is just short of registers where it both widens FP8 and scales each step.
         // So are some for weights, where those take two multiply-adds each.
+        // And so is the widest for halves, as it scales a finished tile.
         let may_spill = epilogue.is_fused()
+            || types.a == ElementType::HalfByte
             || routing != RoutingConfig::default()
             || (variant.family == Family::Imma && inputs.scales_each_step())
             || (inputs.has_tiles() && !inputs.is_folded());

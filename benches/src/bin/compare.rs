@@ -18,7 +18,7 @@ use oxgemm_core::{ElementType, with_types};
 /// Every result is checked first. The CPU's Rust peers need feature `cpu-peers`.
 #[derive(Parser)]
 struct Options {
-    /// The classes to run: those of the list, `grouped`, `grouped-w4`, `gated`, `sparse`, `skewed`, `cpu-grouped`, `syrk`, `trsm`, `cpu-level3`, `tokens`, `w-tokens`, `sizes`, `accuracy` or `accuracy-scaled` [default: the whole list]
+    /// The classes to run: those of the list, `grouped`, `grouped-w4`, `gated`, `sparse`, `skewed`, `cpu-grouped`, `syrk`, `trsm`, `emulated-f32`, `emulated-f64`, `emulated-fallback`, `cpu-level3`, `tokens`, `w-tokens`, `sizes`, `accuracy` or `accuracy-scaled` [default: the whole list]
     classes: Vec<String>,
     /// A list with the columns of benches/shapes.csv, to use in its place
     #[arg(long)]
@@ -31,7 +31,7 @@ struct Options {
     types: Vec<String>,
     /// Draws so many fresh shapes of each class: llm, layers, wild, update, narrow, deep, speech, random, round, any,
     /// square, fp8, fp8-decode, int8, scaled, decode, w4-decode, w8-decode, w-prefill, linear, grouped, grouped-w4, gated,
-    /// cpu-wild, cpu-bf16, cpu-int8 or cpu-weights
+    /// syrk, trsm, emulated-f32, emulated-f64, cpu-level3, cpu-wild, cpu-bf16, cpu-int8 or cpu-weights
     #[arg(long, value_name = "COUNT", requires = "classes", conflicts_with = "shapes")]
     draw: Option<usize>,
     /// Gives another draw
@@ -60,7 +60,7 @@ struct Options {
     #[arg(long)]
     torch: bool,
     /// Also shows the ratio with a plan forced, as [KERNEL][:CLUSTER[:PARTS[:swapped]]], such as hopper_128x192:1x1x2:4. Routed
-    /// shapes also take `gather`, `scatter` and `interleaved`
+    /// shapes also take `gather`, `scatter` and `interleaved`, and emulated ones `native` and `emulated`
     #[arg(long = "try", value_name = "TRIALS", value_delimiter = ',')]
     overrides: Vec<String>,
     /// Plans and loads our kernels as this GPU would: t4, a100, rtx4090, h100, h200, b200 or rtx5090

@@ -74,7 +74,13 @@ impl<T: Element, O: OutputOf<T>> Sets<T, O> {
 }
 
 /// Reads `[KERNEL][:CLUSTER[:PARTS[:swapped]]]`, such as `hopper_128x192:1x1x2:4`. The kernel's name leaves out its type.
+///
+/// For a product that permits emulation it is `native`, `emulated`, or the whole name of the kernel for the pieces.
 fn parse_overrides(text: &str, input: oxgemm_core::ElementType) -> Result<Overrides> {
+    let for_pieces = VARIANTS.iter().find(|variant| variant.takes_pieces() && variant.name == text);
+    if for_pieces.is_some() || ["native", "emulated"].contains(&text) {
+        return Ok(Overrides { variant: for_pieces, emulates: Some(text != "native"), ..Overrides::default() });
+    }
     let mut fields = text.split(':').map(|field| Some(field).filter(|field| !field.is_empty()));
     let mut next = || fields.next().flatten();
     let variant = next().map(|kernel| {
@@ -233,6 +239,11 @@ unsafe fn replay_in_turn(
     Ok(graphs.into_iter().map(|(_, _, samples)| median(samples)).collect())
 }
 
+/// A `gpu` with the scratch that a `shape`'s class is measured with.
+fn with_scratch_for(shape: &BenchShape, gpu: Gpu) -> Gpu {
+    if shape.precision() == oxgemm::Precision::Emulated { gpu.with_scratch_limit(16 << 30) } else { gpu }
+}
+
 /// What is timed.
 enum Candidate {
     Ours(Gpu),
@@ -251,7 +262,9 @@ fn time<T: Element, O: OutputOf<T>>(
     let bias = workload.bias.as_ref().map(|bias| bench.gpu.upload(bias)).transpose()?;
     let fused_peer = bias.as_ref().map(|bias| CublasLt::new(&bench.gpu, workload, bias)).transpose()?;
     let bias = bias.as_ref().map(|bias| MatRef::new(bias, Layout::row_major(1, shape.n()))).transpose()?;
-    let mut candidates = Vec::from_iter(bench.candidates(overrides).into_iter().map(Candidate::Ours));
+    let mut candidates = Vec::from_iter(
+        bench.candidates(overrides).into_iter().map(|gpu| Candidate::Ours(with_scratch_for(shape, gpu))),
+    );
     let own = candidates.len();
     let has_plain = Cublas::supports(shape, T::ELEMENT_TYPE, O::ELEMENT_TYPE) && shape.routine != Some(Routine::Trsm);
     candidates.extend(

@@ -4,7 +4,7 @@ use oxgemm::{ErrorKind, Geam, Gemm, MatMut};
 
 use super::multiply;
 use crate::call::{Failure, Order, count, letter, triangle};
-use crate::device::run;
+use crate::device::{precision, run};
 use crate::matrix::{Matrix, factors};
 use crate::number::Number;
 
@@ -85,7 +85,7 @@ pub unsafe fn gemm_batch_strided<T: Number>(
         c => c?,
     };
     let gemm = Gemm::new(a.view_as(batch(a, stridea))?, b.view_as(batch(b, strideb))?, c);
-    Ok(run!(gemm.alpha(alpha).beta(beta), [m.saturating_mul(entries), n, k])?)
+    Ok(run!(gemm.alpha(alpha).beta(beta).precision(precision()), [m.saturating_mul(entries), n, k])?)
 }
 
 /// OpenBLAS's: `B = alpha·op(A)`, for an A of so many `rows` and `cols`.

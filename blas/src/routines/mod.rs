@@ -7,7 +7,7 @@ pub mod triangular;
 
 use oxgemm::{Error, Gemm, Triangle};
 
-use crate::device::run;
+use crate::device::{precision, run};
 use crate::matrix::{Matrix, factors};
 use crate::number::Number;
 
@@ -24,7 +24,7 @@ unsafe fn multiply<T: Number>(
     if a.shape[1] == 0 && beta.is(1.0) || c.shape.contains(&0) {
         return Ok(());
     }
-    let gemm = Gemm::new(a.view()?, b.view()?, c.view_mut()?).alpha(alpha).beta(beta);
+    let gemm = Gemm::new(a.view()?, b.view()?, c.view_mut()?).alpha(alpha).beta(beta).precision(precision());
     run!(
         if let Some(triangle) = triangle { gemm.triangle(triangle) } else { gemm },
         [c.shape[0], c.shape[1], a.shape[1]]

@@ -24,7 +24,8 @@ impl EpilogueConfig {
     const ACTIVATION_SHIFT: u32 = 8;
     const GATE_INTERLEAVED: u32 = 1 << 11;
     const TRIANGLE: u32 = 1 << 12;
-    const OUTPUT_SHIFT: u32 = 13;
+    const GUARDED: u32 = 1 << 13;
+    const OUTPUT_SHIFT: u32 = 14;
 
     /// `C = alpha·accumulators`, for a C of type `output`.
     #[inline]
@@ -77,6 +78,17 @@ impl EpilogueConfig {
     #[inline]
     pub fn has_triangle(self) -> bool {
         self.0 & Self::TRIANGLE != 0
+    }
+
+    /// The same, for a kernel that runs only if its [`Guard`](super::Guard) says so.
+    pub fn guarded(self) -> Self {
+        Self(self.0 | Self::GUARDED)
+    }
+
+    /// Whether it is such a one.
+    #[inline]
+    pub fn is_guarded(self) -> bool {
+        self.0 & Self::GUARDED != 0
     }
 
     /// The same, with a beta in a fused epilogue.

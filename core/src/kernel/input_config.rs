@@ -30,6 +30,8 @@ impl InputConfig {
     const SCALE_WORDS_SHIFT: u32 = 21;
     const FORMAT_SHIFT: u32 = 24;
     const PAIRS: u32 = 1 << 29;
+    /// Only kernels for weights have those, and only others this.
+    const HALF_BYTES: u32 = Self::PAIRS;
     const TRIM_SHIFT: u32 = 30;
 
     /// That of the sm90 kernel.
@@ -63,6 +65,11 @@ impl InputConfig {
         self.with(Self::INTEGERS, are_integers)
             .with(Self::SCALES_EACH_STEP, scales_each_step)
             .with(Self::COLUMN_SCALES, has_column_scales)
+    }
+
+    /// The same, with this answer to [`InputConfig::are_half_bytes`].
+    pub fn with_half_bytes(self, are_half_bytes: bool) -> Self {
+        self.with(Self::HALF_BYTES, are_half_bytes)
     }
 
     /// The same for a kernel that reads `weights`, and heeds any order of their columns if it `follows_order`.
@@ -197,6 +204,12 @@ impl InputConfig {
     #[inline]
     pub fn are_integers(self) -> bool {
         self.0 & Self::INTEGERS != 0
+    }
+
+    /// Whether they are [the bytes of `f16`](crate::ElementType::HalfByte).
+    #[inline]
+    pub fn are_half_bytes(self) -> bool {
+        self.0 & Self::HALF_BYTES != 0
     }
 
     /// Whether each step's sums are scaled, and not just the tile's: since the scales change along k, or since `i32`

@@ -5,6 +5,7 @@
 mod atom;
 mod block;
 mod copy;
+mod emulation;
 mod epilogue_config;
 mod input_config;
 mod multistage;
@@ -25,6 +26,7 @@ mod weights;
 pub use self::atom::*;
 pub use self::block::*;
 pub use self::copy::*;
+pub use self::emulation::*;
 pub use self::epilogue_config::*;
 pub use self::input_config::*;
 pub use self::multistage::*;

@@ -1,5 +1,6 @@
 //! What the host passes to a kernel. Every kernel takes the same [`Params`], so a new setting is a new field.
 
+use super::emulation::Guard;
 use super::routing::RoutingParams;
 use super::scheduler::Scheduler;
 use super::smem::SmemLayout;
@@ -188,6 +189,8 @@ pub struct Params {
     pub epilogue: EpilogueParams,
     /// The lists of rows.
     pub routing: RoutingParams,
+    /// The condition on which it runs.
+    pub guard: Guard,
 }
 
 #[cfg(test)]

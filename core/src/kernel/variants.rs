@@ -6,6 +6,7 @@ use super::atom::{BlockConfig, decoding, fma, hmma, imma, wide};
 use super::block::{
     BLOCK_THREADS, MOST_CLUSTER_K, PACKED_BYTES, REDUCE_BYTES, WARP, transpose_tile_bytes, unpack_pitch,
 };
+use super::emulation::Planes;
 use super::multistage::Multistage;
 use super::quantize::QuantizeTile;
 use super::sm90::Sm90;
@@ -216,6 +217,18 @@ macro_rules! variant_table {
             triangular_f64_128x32: Triangular<f64, 128, 32, 1>;
             triangular_c32_128x32: Triangular<c32, 128, 32, 1>;
             triangular_c64_64x32: Triangular<c64, 64, 32, 1>;
+
+            measure_f32: Measure<f32, 16, 1, 1>;
+            measure_f64: Measure<f64, 16, 1, 1>;
+            measure_c32: Measure<c32, 16, 1, 1>;
+            measure_c64: Measure<c64, 16, 1, 1>;
+            split_f32: Split<f32, 32, 128, 1>;
+            split_f64: Split<f64, 32, 128, 1>;
+            split_c32: Split<c32, 32, 64, 1>;
+            split_c64: Split<c64, 32, 64, 1>;
+            join_f64: Join<f64, 8, 256, 1>;
+            join_c32: Join<c32, 8, 128, 1>;
+            join_c64: Join<c64, 8, 128, 1>;
         }
     };
 }
@@ -272,6 +285,12 @@ pub enum Family {
     Gather,
     /// Solves with a triangular A that has no more rows than its tile, or multiplies by one, for any strides on any GPU.
     Triangular,
+    /// Finds the units of an input's lines, and the guard's bounds, for an emulated product.
+    Measure,
+    /// Writes the pieces of such an input.
+    Split,
+    /// Takes the sums of such pieces through the epilogue.
+    Join,
 }
 
 /// The GPUs that a kernel's PTX is for.
@@ -340,6 +359,9 @@ impl Variant {
                 let smem = TriangularSmem { rows: m / TriangularSmem::WARPS, size: input.size() };
                 (Target::PORTABLE, BLOCK_THREADS, smem.bytes(), 2)
             }
+            Family::Measure => (Target::AMPERE, BLOCK_THREADS, 5 * BLOCK_THREADS * input.part().size(), 3),
+            Family::Split => (Target::AMPERE, BLOCK_THREADS, m * Planes::TILE_PITCH * input.part().size(), 4),
+            Family::Join => (Target::AMPERE, BLOCK_THREADS, m * n * input.size(), geam_blocks - 1),
             Family::Gemv => (Target::PORTABLE, BLOCK_THREADS, BLOCK_THREADS * input.scalar().size(), 4),
             Family::Packed => (Target::PORTABLE, BLOCK_THREADS, PACKED_BYTES, geam_blocks),
             Family::Tiny => (Target::PORTABLE, BLOCK_THREADS, PACKED_BYTES, 3),
@@ -408,6 +430,13 @@ impl Variant {
         }
     }
 
+    /// Whether it multiplies the pieces of an emulated product. Only large ones are quicker so.
+    pub fn takes_pieces(&self) -> bool {
+        self.types.a.is_quantized()
+            && matches!(self.family, Family::Sm90 | Family::Imma)
+            && holds_pieces([self.tile[0], self.tile[1]])
+    }
+
     /// Whether it drops bits of its inputs, which a call must permit.
     pub fn rounds_to_tf32(&self) -> bool {
         matches!((self.family, self.types.a), (Family::Sm90 | Family::Tmma, ElementType::F32))
@@ -417,4 +446,10 @@ impl Variant {
     pub fn index(&'static self) -> usize {
         (core::ptr::from_ref(self).addr() - VARIANTS.as_ptr().addr()) / size_of::<Self>()
     }
+}
+
+/// Whether a kernel for 8-bit inputs with this `tile` [takes pieces](Variant::takes_pieces).
+#[inline]
+pub const fn holds_pieces(tile: [u32; 2]) -> bool {
+    tile[0] >= 128 && tile[1] >= 128
 }

@@ -17,6 +17,7 @@ pub use self::routing::*;
 pub use self::scales::*;
 pub use self::triangle::*;
 pub use self::triangular::*;
+use crate::emulation::Scheme;
 use crate::epilogue::{Axpby, PostOps};
 use crate::weights::StoredWeights;
 use crate::{ElementType, Types, c64};
@@ -89,6 +90,8 @@ pub enum InputRounding {
     Tf32,
     /// An A that multiplies weights to 8 bits, block by block.
     Int8,
+    /// Pieces that narrower tensor cores multiply, where that keeps each element's error within a bound.
+    Pieces,
 }
 
 /// What is done with A and B.
@@ -287,6 +290,12 @@ impl<'a> Problem<'a> {
     /// Whether it is a product of `f32` inputs that may be rounded to TF32.
     pub fn permits_tf32(&self) -> bool {
         self.operation == Operation::Gemm { permits: InputRounding::Tf32 } && self.types().a == ElementType::F32
+    }
+
+    /// How it may be emulated, if it is a plain product that permits that.
+    pub fn emulation_scheme(&self) -> Option<Scheme> {
+        let is_permitted = self.operation == Operation::Gemm { permits: InputRounding::Pieces };
+        Scheme::of(self.types().a).filter(|_| is_permitted && !self.is_routed() && self.weights.is_none())
     }
 
     /// The number of multiply-adds, counting one for each element of a GEAM. Saturates.

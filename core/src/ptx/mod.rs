@@ -21,7 +21,7 @@ pub const TARGET: &str = "#target";
 pub const HALF: &str = "#half";
 /// The names of an FP8 A and B in a conversion.
 pub const FP8: [&str; 2] = ["#fp8a", "#fp8b"];
-/// The types of an 8-bit `wgmma`.
+/// The depth and the types of a `wgmma` on bytes.
 pub const BYTES: &str = "#bytes";
 /// The operands of that which give the signs of FP8 inputs. For `i8` it has none.
 pub const SIGNS: &str = "#signs";
@@ -59,17 +59,21 @@ pub fn specialise(variant: &Variant, module: &str, library: &str, key: KernelKey
         variant.types.a.is_half() && !matches!(variant.family, Family::Realign | Family::Gather | Family::Reorder);
     let writes_bf16 = types.a.is_quantized() && variant.family == Family::Sm90 && epilogue.writes(ElementType::Bf16);
     let [a, b] = [types.a, types.b].map(|input| if input == ElementType::F8E5M2 { "e5m2" } else { "e4m3" });
-    let are_integers = types.a == ElementType::I8;
+    let (bytes, signs) = match types.a {
+        ElementType::I8 => ("k32.s32.s8.s8".into(), ""),
+        ElementType::HalfByte => ("k16.f32.f16.f16".into(), ",1,1,0,0"),
+        _ => (format!("k32.f32.{a}.{b}"), ",1,1"),
+    };
     for (placeholder, value, is_needed) in [
         (TARGET, arch.header(&variant.target), true),
         (HALF, if types.a == ElementType::Bf16 || writes_bf16 { "bf16" } else { "f16" }.into(), has_half),
         (FP8[0], a.into(), false),
         (FP8[1], b.into(), false),
-        (BYTES, if are_integers { "s32.s8.s8".into() } else { format!("f32.{a}.{b}") }, false),
-        (SIGNS, if are_integers { "" } else { ",1,1" }.into(), false),
+        (BYTES, bytes, false),
+        (SIGNS, signs.into(), false),
         (INPUTS, format!("{}", inputs.0), inputs != InputConfig::default()),
         (TRANSPOSES, format!("{},{}", u8::from(!inputs.is_k_major(0)), u8::from(!inputs.is_k_major(1))), false),
-        (EPILOGUE, format!("{}", epilogue.0), epilogue.is_fused()),
+        (EPILOGUE, format!("{}", epilogue.0), epilogue.is_fused() || epilogue.is_guarded()),
         (ROUTING, format!("{}", routing.0), routing != RoutingConfig::default()),
     ] {
         if is_needed && !module.contains(placeholder) {

@@ -20,6 +20,8 @@ pub enum ElementType {
     U64,
     F8E4M3,
     F8E5M2,
+    /// One of the two bytes of an `f16`. The kernels for 8-bit inputs take those too, since they add up short sums in `f32`.
+    HalfByte,
     /// One of a problem's [weights](crate::problem::Problem::weights), in whatever format. Offsets count them as bytes.
     Weight,
 }
@@ -34,7 +36,7 @@ impl ElementType {
     /// Bytes per element.
     pub const fn size(self) -> u32 {
         match self {
-            Self::I8 | Self::U8 | Self::F8E4M3 | Self::F8E5M2 | Self::Weight => 1,
+            Self::I8 | Self::U8 | Self::F8E4M3 | Self::F8E5M2 | Self::HalfByte | Self::Weight => 1,
             Self::F16 | Self::Bf16 => 2,
             Self::F32 | Self::I32 | Self::U32 => 4,
             Self::F64 | Self::C32 | Self::U64 => 8,
@@ -47,21 +49,35 @@ impl ElementType {
         if self.is_half() || self.is_quantized() || matches!(self, Self::Weight) { Self::F32 } else { self }
     }
 
+    /// The real numbers in an element.
+    pub const fn parts(self) -> u32 {
+        if self.is_complex() { 2 } else { 1 }
+    }
+
+    /// The type of those.
+    pub const fn part(self) -> Self {
+        match self {
+            Self::C32 => Self::F32,
+            Self::C64 => Self::F64,
+            real => real,
+        }
+    }
+
     /// Whether it is `f16` or `bf16`.
     pub const fn is_half(self) -> bool {
         matches!(self, Self::F16 | Self::Bf16)
     }
 
-    /// Whether it is one of [`ElementType::QUANTIZED`].
+    /// Whether it is one of [`ElementType::QUANTIZED`], or goes through their kernels.
     pub const fn is_quantized(self) -> bool {
-        matches!(self, Self::F8E4M3 | Self::F8E5M2 | Self::I8)
+        matches!(self, Self::F8E4M3 | Self::F8E5M2 | Self::I8 | Self::HalfByte)
     }
 
     /// The type that stands for it in the variant table, where one row serves all of a size that share their kernels.
     pub const fn representative(self) -> Self {
         match self {
             Self::Bf16 => Self::F16,
-            Self::F8E4M3 | Self::F8E5M2 => Self::I8,
+            Self::F8E4M3 | Self::F8E5M2 | Self::HalfByte => Self::I8,
             other => other,
         }
     }
@@ -102,7 +118,11 @@ impl Types {
 impl Display for ElementType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names = ["f16", "bf16", "f32", "f64", "c32", "c64", "i8", "u8", "i32", "u32", "u64", "f8e4m3", "f8e5m2"];
-        f.write_str(names.get(*self as usize).unwrap_or(&"weights"))
+        f.write_str(names.get(*self as usize).unwrap_or(if *self == Self::Weight {
+            &"weights"
+        } else {
+            &"bytes of f16"
+        }))
     }
 }
 

@@ -27,6 +27,14 @@ pub enum Precision {
     /// This only permits. It changes nothing for other products, for weights that are not integers, or on a GPU.
     /// A [`Plan`](crate::Plan) shows whether it is used.
     Int8,
+    /// `f32`, `f64` and complex products may be split up for narrower tensor cores, which can pass the GPU's peak for their own type.
+    ///
+    /// Whatever the inputs, and barring underflow, each element's error is then at most `4·√k·eps` times that of `|A|·|B|`. Where the
+    /// data could break that, the GPU finds so and computes natively, with no wait on the host.
+    ///
+    /// This only permits. It changes nothing for other types, on the CPU, with lists of rows or a gate, or where the native
+    /// product is quicker. A [`Plan`](crate::Plan) shows whether it is used.
+    Emulated,
 }
 
 impl Precision {
@@ -35,6 +43,7 @@ impl Precision {
             Self::Full => InputRounding::None,
             Self::Tf32 => InputRounding::Tf32,
             Self::Int8 => InputRounding::Int8,
+            Self::Emulated => InputRounding::Pieces,
         }
     }
 }

@@ -3,8 +3,9 @@
 use core::arch::asm;
 use core::mem::transmute;
 
+use oxgemm_core::emulation::Part;
 use oxgemm_core::types::{Fused, Half};
-use oxgemm_core::{Element, bf16, c32, c64, f16};
+use oxgemm_core::{Element, ElementType, bf16, c32, c64, f16};
 
 /// An element type as kernels handle it.
 pub trait DeviceElement: Element<Scalar: InnerLoop> {
@@ -172,6 +173,51 @@ pub fn select(condition: u32, one: u32, other: u32) -> u32 {
         asm!(
             "{{.reg .pred p; setp.ne.b32 p, {1}, 0; selp.b32 {0}, {2}, {3}, p;}}",
             out(reg32) word, in(reg32) condition, in(reg32) one, in(reg32) other, options(pure, nomem),
+        );
+    }
+    word
+}
+
+/// The square root of a `part`, good to 16 bits. That of a subnormal `f64` is zero, and that of its infinity NaN.
+pub fn square_root<R: Part>(part: R) -> R {
+    if R::ELEMENT_TYPE == ElementType::F64 {
+        let square = part.to_c64().re;
+        let reciprocal: f64;
+        // SAFETY: works on registers alone.
+        unsafe { asm!("rsqrt.approx.ftz.f64 {}, {};", out(reg64) reciprocal, in(reg64) square, options(pure, nomem)) };
+        return R::from_c64(if square < f64::MIN_POSITIVE { 0.0 } else { square * reciprocal }.into());
+    }
+    let root: f32;
+    // SAFETY: works on registers alone.
+    unsafe { asm!("sqrt.approx.f32 {}, {};", out(reg32) root, in(reg32) part.to_f32(), options(pure, nomem)) };
+    root.into()
+}
+
+/// The integer nearest to `value`.
+pub fn round_to_integer(value: f64) -> i64 {
+    let integer;
+    // SAFETY: works on registers alone.
+    unsafe { asm!("cvt.rni.s64.f64 {}, {};", out(reg64) integer, in(reg64) value, options(pure, nomem)) };
+    integer
+}
+
+/// A `sum` plus the dot product of two words of unsigned bytes.
+pub fn add_dot_of_bytes(one: u32, other: u32, mut sum: u32) -> u32 {
+    // SAFETY: works on registers alone.
+    unsafe {
+        asm!("dp4a.u32.u32 {0}, {1}, {2}, {0};", inout(reg32) sum, in(reg32) one, in(reg32) other, options(pure, nomem))
+    };
+    sum
+}
+
+/// Four `bytes` in one word, the first lowest.
+pub fn pack_bytes(bytes: [u32; 4]) -> u32 {
+    let word;
+    // SAFETY: works on registers alone.
+    unsafe {
+        asm!(
+            "{{.reg .b32 high; cvt.pack.sat.u8.s32.b32 high, {4}, {3}, 0; cvt.pack.sat.u8.s32.b32 {0}, {2}, {1}, high;}}",
+            out(reg32) word, in(reg32) bytes[0], in(reg32) bytes[1], in(reg32) bytes[2], in(reg32) bytes[3], options(pure, nomem),
         );
     }
     word

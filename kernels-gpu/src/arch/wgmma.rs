@@ -47,7 +47,7 @@ impl<const N: u32> Accumulator<N> {
                 if const { N - TRIM == $n && T::ELEMENT_TYPE.is_half() } {
                     instruction!($n "k16.f32.#half.#half" ", 1, 1, #transposes" [$($i)*]);
                 } else if const { N - TRIM == $n && T::ELEMENT_TYPE.is_quantized() } {
-                    instruction!($n "k32.#bytes" "#signs" [$($i)*]);
+                    instruction!($n "#bytes" "#signs" [$($i)*]);
                 } else if const { N - TRIM == $n } {
                     instruction!($n "k8.f32.tf32.tf32" ", 1, 1" [$($i)*]);
                 }

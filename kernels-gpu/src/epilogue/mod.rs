@@ -2,11 +2,12 @@
 //!
 //! [`Epilogue::apply`] does the arithmetic on whatever a thread holds. The modules below bring results to it and store
 //! them: from a [`slab`] in shared memory, from a [`warp`]'s tensor-core registers, and from a [`packed`] tile.
-//! A slab that is gated or scattered takes the way in [`routed`].
+//! A slab that is gated or scattered takes the way in [`routed`], and sums of [`residues`] have no epilogue but their own.
 
 pub mod cluster_reduce;
 pub mod packed;
 pub mod post_ops;
+pub mod residues;
 pub mod routed;
 pub mod slab;
 pub mod warp;

@@ -1,6 +1,7 @@
 //! Handles on a part of a matrix, in global memory and in shared memory.
 
 pub mod fragments;
+pub mod guard;
 pub mod packed;
 pub mod routing;
 mod shared;

@@ -286,6 +286,28 @@ fn each_replay_follows_a_stored_seed() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn each_replay_of_an_emulated_product_decides_anew() {
+    let _alone = WHOLE_CONTEXT.lock();
+    let (side, overrides) = (512, Overrides { emulates: Some(true), ..Overrides::default() });
+    let (gpu, square) = (force(&gpu(), overrides), Layout::row_major(side, side));
+    CudaContext::new(0).unwrap().bind_to_thread().unwrap();
+    let (mut a, mut c) = (gpu.upload(&vec![1.0f64; side * side]).unwrap(), gpu.zeros::<f64>(side * side).unwrap());
+    let replay =
+        capture(gpu.raw_stream().cast(), sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, || {
+            let a = MatRef::new(&a, square).unwrap();
+            let product = Gemm::new(a, a, MatMut::new(&mut c, square).unwrap()).precision(oxgemm::Precision::Emulated);
+            assert!(product.plan(&gpu).unwrap().to_string().contains("emulate it"));
+            product.run(&gpu).unwrap();
+        });
+    for first in [2.0, f64::INFINITY, 3.0] {
+        a.write(0, &[first]).unwrap();
+        replay();
+        assert_eq!(c.to_vec().unwrap()[..2], [first * first + 511.0, first + 511.0]);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn a_call_with_a_long_list_does_not_wait_for_the_stream() {
     /// # Safety
     /// `gate` must be the box below.

@@ -36,6 +36,7 @@ mod auto;
 mod batches;
 mod cpu;
 mod edges;
+mod emulation;
 mod extremes;
 mod fusion;
 #[cfg(feature = "gpu")]

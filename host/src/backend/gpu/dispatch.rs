@@ -178,10 +178,15 @@ impl Gpu {
         let mut lines = Vec::from_iter(self.tuned.plan(&planner, problem).map(|_| "follow the tuned plan".into()));
         let (bytes, panels, steps) = (plan.workspace_bytes(), plan.panels(), plan.steps(0)?);
         lines.extend((bytes > 0).then(|| format!("take {bytes} bytes of scratch")));
-        lines.extend((panels > 1).then(|| format!("in each of {panels} panels:")));
+        if plan.is_emulated() {
+            lines.push(format!("emulate it, in {panels} panels of which the first follows:"));
+        } else if panels > 1 {
+            lines.push(format!("in each of {panels} panels:"));
+        }
         let shown = if problem.triangular().is_some() { steps.len() } else { 1 };
         let first_panel = steps.split_inclusive(|step| step.writes_c).take(shown).flatten();
-        lines.extend(first_panel.map(|step| Plan::step(&step.problem, step)));
+        let fallback = steps.last().filter(|_| plan.is_emulated());
+        lines.extend(first_panel.chain(fallback).map(|step| Plan::step(&step.problem, step)));
         Ok(lines)
     }
 

@@ -72,6 +72,7 @@ impl Prepared<'_> {
             FamilyParams::SecondCopy(second) => Some(address(&**second)),
             FamilyParams::Quantize(tile) => Some(address(tile)),
             FamilyParams::Triangular(kind) => Some(address(kind)),
+            FamilyParams::Emulation(own) => Some(address(own)),
         };
         // The driver reads as many as the kernel takes. No block of a lone copy gets to its second.
         let (scales, weights) = (self.step.scales.as_deref().map(address), self.step.weights.as_deref().map(address));

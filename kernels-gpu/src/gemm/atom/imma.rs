@@ -1,4 +1,5 @@
 //! 8-bit inputs on the tensor cores of Ampere and later: `i8` as it is, and FP8 widened to `f16` in registers.
+//! The bytes may also be those of `f16`.
 //!
 //! A pair of bytes lies as one 16-bit element does, so the fragments are read as [`Hmma`](super::Hmma) reads them.
 
@@ -6,7 +7,7 @@ use core::array::from_fn;
 use core::marker::PhantomData;
 use core::mem::zeroed;
 
-use oxgemm_core::kernel::{InputScales, MMA_ROWS, Multistage, Params, ScaleAxis, WARP, WorkTile};
+use oxgemm_core::kernel::{Coord, InputScales, MMA_ROWS, Multistage, Params, ScaleAxis, WARP, WorkTile, holds_pieces};
 use oxgemm_core::types::INTEGER_SHIFT;
 
 use super::{Atom, Mode, Variant, store_fragments, warp_place};
@@ -16,9 +17,10 @@ use crate::arch::mma::{multiply_add, multiply_add_integers};
 use crate::arch::outlined::input_config;
 use crate::arch::quantized::{from_integer, widen_pair};
 use crate::arch::thread::{from_lane, lane};
-use crate::tile::first_scale;
+use crate::epilogue::residues::ResidueStore;
 use crate::tile::fragments::FragmentLoader;
 use crate::tile::routing::input_line;
+use crate::tile::{entry_address, first_scale};
 
 /// The most strips of a warp.
 const STRIPS: usize = 4;
@@ -114,6 +116,19 @@ impl<V: Variant, const M: u32, const N: u32, const PAIRS: u32> Imma<V, M, N, PAI
         });
     }
 
+    /// Stores the accumulators of the `tile` at that corner, if they are sums of residues.
+    ///
+    /// # Safety
+    /// As for [`ResidueStore::store`].
+    pub unsafe fn store_residues(&self, params: &Params, tile: Coord) {
+        let (Multistage { block_config, strips, cols, .. }, [down, across, _]) = (V::GEOMETRY, warp_place::<V>());
+        let residues = ResidueStore::new(tile.entry, entry_address(&params.epilogue.c, tile.entry));
+        for strip in 0..strips {
+            let row = tile.row as u32 + (down + strip * block_config.warps[0]) * MMA_ROWS;
+            residues.store(params, [row, tile.col as u32 + across * cols], |j, i| self.acc[strip as usize][j][i]);
+        }
+    }
+
     fn for_each_group(mut visit: impl FnMut(usize, usize)) {
         for strip in 0..V::GEOMETRY.strips as usize {
             (0..V::GEOMETRY.cols as usize / 8).for_each(|j| visit(strip, j));
@@ -139,6 +154,7 @@ impl<V: Variant, const M: u32, const N: u32, const PAIRS: u32> Atom<V> for Imma<
 
     fn new(_: &Mode, _: &Params, [row, col, k]: [u32; 3]) -> Self {
         const { assert!(V::GEOMETRY.cols <= WARP, "a warp has too many columns") };
+        const { assert!(!holds_pieces([M, N]) || (V::GEOMETRY.cols == WARP && V::GEOMETRY.block_config.warps[2] == 1)) };
         let (a, b) = (FragmentLoader::of_a([k / 2, row], true), FragmentLoader::of_b([k / 2, col], true));
         // SAFETY: both are plain numbers.
         unsafe { Self { acc: zeroed(), a, b, scales: zeroed(), variant: PhantomData } }
@@ -167,6 +183,13 @@ impl<V: Variant, const M: u32, const N: u32, const PAIRS: u32> Atom<V> for Imma<
         let group = |j: usize| [b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]];
         if input_config().are_integers() {
             return self.accumulate(INTEGER_SHIFT, |sums, strip, j| multiply_add_integers(sums, a[strip], group(j)));
+        }
+        if holds_pieces([M, N]) && input_config().are_half_bytes() {
+            // The tensor cores round their sums towards zero, so those stay short.
+            return Self::for_each_group(|strip, j| {
+                let (sums, acc) = (multiply_add([0.0; 4], a[strip], group(j)), self.acc[strip][j]);
+                self.acc[strip][j] = from_fn(|i| acc[i].add_product(sums[i], 1.0, false));
+            });
         }
         // Both inputs have their values of k shuffled alike, which changes no sum.
         let widen = |input: usize, word: u32| [word as u16, (word >> 16) as u16].map(|pair| widen_pair(input, pair));

@@ -19,6 +19,7 @@ use crate::arch::outlined::{epilogue_config, input_config};
 use crate::arch::thread::{lane, opaque, sync_warp};
 use crate::arch::wgmma::Accumulator;
 use crate::epilogue::cluster_reduce::ClusterReduce;
+use crate::epilogue::residues::{ResidueStore, has_residues};
 use crate::epilogue::routed::is_gated_or_scattered;
 use crate::epilogue::warp::{StagingArea, transposing_rank};
 use crate::epilogue::{Epilogue, output_size};
@@ -129,6 +130,20 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const N: u32, const PART: u32>
         acc.finish();
         sync_warp();
         main_loop.release_last(block);
+        if block.input.is_quantized() && has_residues(block.tile) {
+            main_loop.skip_scales();
+            let residues = ResidueStore::new(block.entry(index), corner.entry);
+            unroll!(SQUARE in [0 1 2 3 4 5 6 7] {
+                if SQUARE < N / 32 {
+                    let sum = |group: usize, i: usize| acc.0[16 * SQUARE as usize + 4 * group + i];
+                    residues.store(params, [corner.row, corner.col + 32 * SQUARE], sum);
+                }
+            });
+            if block.tile_after(index).is_none() {
+                break;
+            }
+            continue;
+        }
         if block.input.is_quantized() {
             main_loop.scale::<N, PART>(&mut acc);
         }

@@ -259,6 +259,15 @@ impl<'a> MainLoop<'a> {
         self.scales.release();
     }
 
+    /// Takes the place of [`MainLoop::scale`] where the sums stay as they are.
+    ///
+    /// # Safety
+    /// As for that, with no scales for each step.
+    pub unsafe fn skip_scales(&mut self) {
+        self.scales.read(self.row);
+        self.scales.release();
+    }
+
     fn advance(&mut self) {
         (self.previous, self.stage, self.step) = (self.stage, self.stage.next(), self.step + 1);
     }

@@ -34,7 +34,7 @@ mod wide;
 use oxgemm_core::ElementType;
 use oxgemm_core::kernel::{
     Coord, GroupTile, InputScales, MMA_ROWS, Params, RoutingConfig, ScaleStages, Sm90, Sm90Params, Sm90Tiles,
-    TensorMap, WARP, WeightParams, WorkTile,
+    TensorMap, WARP, WeightParams, WorkTile, holds_pieces,
 };
 use oxgemm_core::weights::TILE_COLS;
 
@@ -48,6 +48,7 @@ use crate::arch::pdl::launch_dependents;
 use crate::arch::thread::{block_idx_x, grid_dim_x, opaque_each_time, warp_idx};
 use crate::arch::tma::Map;
 use crate::epilogue::cluster_reduce::{ClusterReduce, k_rank};
+use crate::tile::guard::is_ruled_out;
 
 /// Whether the lines of an `input`, 0 or 1, of that `element` type run along k.
 fn is_k_major(element: ElementType, input: usize) -> bool {
@@ -230,6 +231,10 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: u32, const N: u32, co
     let geometry = const { Sm90::new(T::ELEMENT_TYPE, [M, N, K]) };
     let block = Block { params, tiles, tile: [M, N], input: T::ELEMENT_TYPE, depth: K, maps, weights };
 
+    if T::ELEMENT_TYPE.is_quantized() && holds_pieces([M, N]) && epilogue_config().is_guarded() && is_ruled_out(params)
+    {
+        return;
+    }
     let gathering_warps = geometry.gathering_warps;
     let helps_gather = gathering_warps > 1 && block.routing().gathers();
     // Each lane of a warp that gathers arrives when its copies have landed, and the first once more.

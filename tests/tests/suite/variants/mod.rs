@@ -24,7 +24,14 @@ pub fn space(variant: &'static Variant) -> Space {
         Family::Sm90 if variant.types.a.is_quantized() => Space { most: [4 * m + 9, 3 * n, 9 * k], ..along_k },
         Family::Imma => Space { most: [2 * m + 9, 2 * n + 9, 9 * k], ..along_k },
         Family::Decode => Space { most: [2 * m + 9, 2 * n + 9, 20 * k], ..Space::gemm() },
-        Family::Quantize | Family::Unpack | Family::Reorder | Family::Gather | Family::Triangular => {
+        Family::Quantize
+        | Family::Unpack
+        | Family::Reorder
+        | Family::Gather
+        | Family::Triangular
+        | Family::Measure
+        | Family::Split
+        | Family::Join => {
             unreachable!("it has cases of its own")
         }
         Family::Sm90 => Space { most: [4 * m + 9, 3 * n, 12 * k], inputs_are: Inputs::Aligned, ..Space::gemm() },

@@ -121,7 +121,10 @@ pub fn of_input(
         | Family::Quantize
         | Family::Unpack
         | Family::Reorder
-        | Family::Triangular => Access::Scalar,
+        | Family::Triangular
+        | Family::Measure
+        | Family::Split
+        | Family::Join => Access::Scalar,
         Family::Reduce | Family::Gather => Access::Vector,
         Family::Tiny | Family::Packed | Family::Stream | Family::Transpose => vector_if(has_vectors(&lines)),
     };

@@ -1,11 +1,13 @@
 //! Chooses how a problem runs. This is a pure function of the problem and the [`DeviceProps`], so it needs no GPU.
 //!
 //! It lists the [`Candidate`]s that can run the problem, estimates each one's time ([`cost`]) and takes the lowest. The
-//! resulting [`KernelPlan`] unfolds into steps: repacking copies, the product, and split-K's reduction.
+//! resulting [`KernelPlan`] unfolds into steps: repacking copies, the product, and split-K's reduction. An [`Emulation`]
+//! has steps of its own.
 
 mod access;
 mod candidate;
 mod cost;
+mod emulation;
 mod gather;
 mod lists;
 mod memo;
@@ -34,6 +36,7 @@ use oxgemm_core::problem::{Operation, Problem};
 use self::candidate::Candidate;
 pub use self::candidate::KernelConfig;
 pub use self::cost::hook;
+use self::emulation::Emulation;
 use self::packed::Packed;
 use self::repack::Repack;
 use self::scaling::Scaling;
@@ -61,6 +64,8 @@ pub struct Overrides {
     pub repacks: Option<bool>,
     /// Whether the sm90 kernel swaps its inputs.
     pub swaps: Option<bool>,
+    /// Whether a product that permits it is emulated.
+    pub emulates: Option<bool>,
 }
 
 /// Everything but the problem that a plan depends on.
@@ -84,12 +89,23 @@ impl Planner {
 
     /// The plan for a normalised problem.
     pub fn plan<'a>(&self, problem: &Problem<'a>) -> Result<KernelPlan<'a>, Error> {
+        self.emulated(problem).map_or_else(|| self.native(problem), Ok)
+    }
+
+    /// An emulated plan, if that is quicker. Where its guard fails, it falls back on a single launch of a multistage kernel.
+    fn emulated<'a>(&self, problem: &Problem<'a>) -> Option<KernelPlan<'a>> {
+        let emulation = Some(Emulation::new(self, problem)?);
+        let native = Self { scratch_limit: 0, ..*self }.native(problem).ok()?;
+        native.candidate.variant.multistage().map(|_| KernelPlan { emulation, ..native })
+    }
+
+    fn native<'a>(&self, problem: &Problem<'a>) -> Result<KernelPlan<'a>, Error> {
         let choice = match problem.depth() {
             Some(_) => memo::recall(self, problem, || self.for_product(problem)),
             None => self.for_geam(problem, 1).map(|candidate| (candidate, Repack::none(problem))),
         };
         let (candidate, repack) = choice.ok_or_else(|| no_kernel(problem))?;
-        Ok(KernelPlan { planner: *self, problem: *problem, candidate, repack })
+        Ok(KernelPlan { planner: *self, problem: *problem, candidate, repack, emulation: None })
     }
 
     /// Every way to run a normalised problem that it would consider, with an estimate that ranks it among them.

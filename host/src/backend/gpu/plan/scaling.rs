@@ -15,6 +15,7 @@ const MOST_TERMS: u64 = i32::MAX as u64 / (128 * 128);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Scaling {
     are_integers: bool,
+    are_half_bytes: bool,
     depth: u64,
     /// The blocks along k of A and of B, and those of A's rows and of B's columns.
     along_k: [Blocks; 2],
@@ -36,7 +37,8 @@ impl Scaling {
             *blocks = Blocks::SINGLES;
         }
         let (are_integers, depth) = (problem.types().a == ElementType::I8, problem.depth()?);
-        Some(Self { are_integers, depth, along_k, across, has_halves })
+        let are_half_bytes = problem.types().a == ElementType::HalfByte;
+        Some(Self { are_integers, are_half_bytes, depth, along_k, across, has_halves })
     }
 
     /// Whether tensor cores that take steps of that `depth` can take it: no scale changes within one.
@@ -51,7 +53,9 @@ impl Scaling {
 
     /// `inputs`, with how a `candidate` applies any `scaling`.
     pub fn config(scaling: Option<Self>, candidate: &Candidate, inputs: InputConfig) -> InputConfig {
-        let Some(Self { are_integers, depth, along_k, across, has_halves }) = scaling else { return inputs };
+        let Some(Self { are_integers, are_half_bytes, depth, along_k, across, has_halves }) = scaling else {
+            return inputs;
+        };
         let Candidate { variant, cluster, split_k, is_swapped, trim } = *candidate;
         let terms = candidate.steps(depth).div_ceil((split_k * cluster[2]).into()) * u64::from(variant.tile[2]);
         let each_step = along_k != [Blocks::WHOLE; 2] || (are_integers && terms > MOST_TERMS);
@@ -60,7 +64,7 @@ impl Scaling {
         let spans_halves = has_halves && !is_swapped && part == variant.tile[1];
         let is_uniform = cols == Blocks::WHOLE || (trim == 0 && !spans_halves && cols.holds_tiles(part.into()));
         // Other kernels ask less, and each answer would be compiled apart.
-        inputs.scaled(
+        inputs.with_half_bytes(are_half_bytes).scaled(
             are_integers,
             each_step && variant.family != Family::Decode,
             !is_uniform && variant.family == Family::Sm90,

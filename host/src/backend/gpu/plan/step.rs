@@ -3,9 +3,9 @@
 use std::fmt;
 
 use oxgemm_core::kernel::{
-    Access, CopyParams, EpilogueConfig, EpilogueParams, Family, InputConfig, InputCopies, InputScales, Matrix,
-    Multistage, PackedTile, Params, QuantizeTile, RoutingConfig, ScaleStages, Sm90Tiles, SmemLayout, Variant,
-    WeightParams,
+    Access, CopyParams, EmulationParams, EpilogueConfig, EpilogueParams, Family, Guard, InputConfig, InputCopies,
+    InputScales, Matrix, Multistage, PackedTile, Params, QuantizeTile, RoutingConfig, ScaleStages, Sm90Tiles,
+    SmemLayout, Variant, WeightParams,
 };
 use oxgemm_core::problem::{Operation, Problem, Role, Routing, Triangular};
 use oxgemm_core::ptx::KernelKey;
@@ -33,6 +33,7 @@ pub enum FamilyParams {
     SecondCopy(Box<Params>),
     Quantize(QuantizeTile),
     Triangular(Triangular),
+    Emulation(EmulationParams),
 }
 
 /// A kernel, and all that it is launched with.
@@ -153,7 +154,20 @@ impl<'a> Step<'a> {
         let input_scalars = problem.input_scalars().map(Into::into);
         let decoded_rows = problem.a.filter(|_| problem.operation == Operation::Decode).map(|weights| weights.rows.len);
         let k = problem.depth().or(decoded_rows).unwrap_or(0);
-        let params = Params { m, n, k, scheduler, cluster, smem, a, b, input_scalars, epilogue, routing };
+        let params = Params {
+            m,
+            n,
+            k,
+            scheduler,
+            cluster,
+            smem,
+            a,
+            b,
+            input_scalars,
+            epilogue,
+            routing,
+            guard: Guard::default(),
+        };
         let epilogue = EpilogueConfig::of(problem, c.access);
         let (inputs, types) =
             (inputs.with_cluster_k(cluster[2]), if problem.weights.is_some() { problem } else { product }.types());
@@ -172,6 +186,12 @@ impl<'a> Step<'a> {
         let scales = scaling::params(product, scale_stages, lists).map(Box::new);
         let weights = problem.weights.map(|weights| WeightParams::new(weights, problem.depth().unwrap_or(n)).into());
         Ok(Self { problem: *problem, variant, key, grid, family_params, params, scales, weights, writes_c: false })
+    }
+
+    /// The same product, which runs only if the `guard` says so.
+    pub(super) fn guarded(mut self, guard: Guard) -> Self {
+        (self.params.guard, self.key.epilogue) = (guard, self.key.epilogue.guarded());
+        self
     }
 
     /// Has this launch make the `second` copy too, if it can.
@@ -199,6 +219,13 @@ impl fmt::Display for Step<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Params { cluster, scheduler, a, b, epilogue, .. } = &self.params;
         write!(f, "GPU kernel {}, {} blocks", self.variant.name, u64::from(self.grid[0]) * u64::from(self.grid[1]))?;
+        if self.key.epilogue.is_guarded() {
+            f.write_str(if self.params.guard.runs_if { ", if the guard holds" } else { ", if the guard fails" })?;
+        }
+        if let FamilyParams::Emulation(own) = &self.family_params {
+            let input = ["A", "B"][usize::from(own.is_b)];
+            return write!(f, ", for {}", if self.variant.family == Family::Join { "C" } else { input });
+        }
         let mut shared = ["B", "A"];
         if let (FamilyParams::Sm90(tiles, _), true) = (&self.family_params, self.key.inputs.is_swapped()) {
             write!(f, " on swapped inputs, {} rows of C each", tiles.cols)?;

@@ -4,6 +4,7 @@ use oxgemm_core::kernel::{QuantizePass, QuantizeTile};
 use oxgemm_core::problem::{Operand, Operation, Problem, Role, Routing, ScalarArg, dim};
 
 use super::candidate::{Candidate, KernelConfig, partials};
+use super::emulation::Emulation;
 use super::lists::Lists;
 use super::repack::{Repack, copy_of, has_order, reorders_by_group};
 use super::step::{FamilyParams, Step};
@@ -18,6 +19,8 @@ pub struct KernelPlan<'a> {
     pub(super) problem: Problem<'a>,
     pub(super) candidate: Candidate,
     pub(super) repack: Repack,
+    /// With one, the rest is what runs if its guard fails, and takes no scratch.
+    pub(super) emulation: Option<Emulation>,
 }
 
 impl<'a> KernelPlan<'a> {
@@ -28,7 +31,12 @@ impl<'a> KernelPlan<'a> {
 
     /// The number of panels, each of which has steps of its own.
     pub fn panels(&self) -> u64 {
-        self.repack.tiling.count()
+        self.emulation.map_or(self.repack.tiling, |it| it.tiling).count()
+    }
+
+    /// Whether it is emulated.
+    pub fn is_emulated(&self) -> bool {
+        self.emulation.is_some()
     }
 
     /// The bytes of scratch that count towards the limit on it.
@@ -42,7 +50,7 @@ impl<'a> KernelPlan<'a> {
             });
             return most;
         }
-        self.own_workspace_bytes()
+        self.emulation.map_or_else(|| self.own_workspace_bytes(), |it| it.bytes)
     }
 
     /// Calls `each` with the plans for the blocks of a triangular problem, in order.
@@ -113,6 +121,10 @@ impl<'a> KernelPlan<'a> {
     /// The steps in order, with scratch at that address.
     pub fn steps(&self, scratch: u64) -> Result<Vec<Step<'a>>, Error> {
         let lists = self.lists(scratch);
+        if let Some(emulation) = &self.emulation {
+            let native = Step { writes_c: true, ..Step::new(&self.planner, &self.problem, self.candidate, &lists)? };
+            return emulation.steps(&self.planner, &self.problem, native, &lists, scratch);
+        }
         if self.problem.triangular().is_none() {
             return self.own_steps(scratch, lists);
         }

@@ -93,10 +93,14 @@ impl Table {
         Self(tuning.entries(model).filter_map(plan).collect())
     }
 
-    /// The tuned plan for `problem`, if there is a valid one and there are no overrides. Routing and triangles have none.
+    /// The tuned plan for `problem`, if there is a valid one and there are no overrides. Routing, triangles and emulation have none.
     pub fn plan<'a>(&self, planner: &Planner, problem: &Problem<'a>) -> Option<KernelPlan<'a>> {
         let is_plain = !problem.is_routed() && problem.triangle.is_none() && problem.triangular().is_none();
-        if self.0.is_empty() || planner.overrides != Overrides::default() || !is_plain {
+        if self.0.is_empty()
+            || planner.overrides != Overrides::default()
+            || !is_plain
+            || planner.emulated(problem).is_some()
+        {
             return None;
         }
         // A plan for the plain product serves updates that have none of their own.

@@ -67,6 +67,8 @@ fn no_gpu_is_offered_an_instruction_that_it_lacks() {
                     | Family::Reorder
                     | Family::Gather
                     | Family::Triangular
+                    | Family::Measure
+                    | Family::Split
             ) {
                 plain
             } else {
@@ -144,6 +146,7 @@ fn every_variant_is_selected_for_something() {
                 let kind = Triangular { solves: true, triangle: Triangle::Lower, has_unit_diagonal: false };
                 Problem { operation: Operation::Triangular(kind), ..Problem::copy(a, c) }
             }
+            3 if below(20) == 0 => super::emulation::emulable(operands),
             kind => [permitting(operands, true), product(operands), copy][kind as usize % 3],
         };
         if problem.depth().is_some() && below(8) == 0 {

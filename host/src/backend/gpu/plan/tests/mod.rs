@@ -1,3 +1,4 @@
+mod emulation;
 mod gpus;
 mod routing;
 mod scaled;
@@ -404,6 +405,7 @@ fn a_step_with_no_kernel_is_an_error() {
     // No kernel runs on this GPU, so none makes the copies. Without them, the product's cannot read the inputs.
     for (capability, repack) in [(70, copies), (90, Repack::none(&problem))] {
         let plan = KernelPlan {
+            emulation: None,
             planner: planner(&DeviceProps { capability, ..H100 }, GIB),
             problem,
             candidate: chosen,
