@@ -58,7 +58,12 @@ pub fn multiplying(problem: &Problem<'_>, props: &DeviceProps) -> f64 {
     let each_clock = match input {
         _ if input != input.scalar() && props.capability >= 80 => 512.0,
         // What the slowest cores for `i8` make of it.
-        _ if problem.emulation_scheme() == Some(Scheme::Residues) && !props.has_fast_f64() && props.capability >= 80 => 64.0,
+        _ if problem.emulation_scheme() == Some(Scheme::Residues)
+            && !props.has_fast_f64()
+            && props.capability >= 80 =>
+        {
+            64.0
+        }
         ElementType::F64 | ElementType::C64 => 128.0 / f64::from(props.f64_ratio.max(1)),
         _ => 128.0,
     };
