@@ -38,6 +38,7 @@ impl Kind {
         Self::Cancelling,
         Self::ZeroLines,
     ];
+    /// The last four have numbers that no unit suits.
     pub const HARD: [Self; 8] = [
         Self::WideLines,
         Self::OpposedScales,

@@ -37,12 +37,13 @@ fn ordinary_data_passes_the_guard_and_keeps_the_bound() {
 #[test]
 fn hard_data_keeps_the_bound_with_the_guard_and_breaks_it_without() {
     for element in TYPES {
-        for kind in [Kind::WideLines, Kind::OpposedScales, Kind::Sparse, Kind::Triangular] {
+        let (in_range, beyond) = Kind::HARD.split_at(4);
+        for &kind in in_range {
             let (holds, error) = modelled(element, kind, [8, 8, 640]);
             assert!(!holds || error <= 1.0, "{element} {kind:?}: {error}");
             assert!(kind != Kind::OpposedScales || error > 100.0, "{element}: {error}");
         }
-        for kind in [Kind::Subnormal, Kind::Huge, Kind::Infinite, Kind::Nan] {
+        for &kind in beyond {
             assert!(!Model::new(&Factors::new(element, kind, [3, 3, 640], 1)).guard_holds, "{element} {kind:?}");
         }
     }
