@@ -4,6 +4,7 @@
 
 pub mod accuracy;
 pub mod cpu;
+pub mod data;
 pub mod draw;
 #[cfg(feature = "gpu")]
 pub mod gpu;

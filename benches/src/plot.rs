@@ -1,4 +1,4 @@
-//! The plots of speed against size, and against tokens.
+//! The plots of speed and error against size, and of speed against tokens.
 
 use std::path::Path;
 
@@ -7,11 +7,13 @@ use plotters::coord::Shift;
 use plotters::coord::ranged1d::{AsRangedCoord, ValueFormatter};
 use plotters::prelude::*;
 
-use crate::table::Row;
+use crate::table::{CONTENDERS, EmulationRow, Row};
 
 /// Ours and cuBLAS's, and then their lighter shades.
 const COLOURS: [RGBColor; 4] =
     [RGBColor(183, 65, 14), RGBColor(30, 80, 150), RGBColor(240, 160, 70), RGBColor(125, 180, 225)];
+
+const ERROR: &str = "relative error ÷ EPSILON";
 
 /// A line's name, and its points.
 type Line = (String, Vec<(u32, f64)>);
@@ -65,6 +67,29 @@ pub fn draw(rows: &[Row], hardware: &str, path: &Path) -> Result<()> {
     Ok(canvas.present()?)
 }
 
+/// Draws the speed and the error of `f32` and of `f64` products against their size, as an SVG file.
+pub fn draw_emulation(rows: &[EmulationRow], hardware: &str, path: &Path) -> Result<()> {
+    let canvas = SVGBackend::new(path, (1100, 800)).into_drawing_area();
+    canvas.fill(&WHITE)?;
+    let panels = canvas.titled(hardware, ("sans-serif", 20))?.split_evenly((2, 2));
+    for (column, rows) in rows.chunk_by(|one, other| one.input == other.input).enumerate() {
+        let (input, sides) = (rows[0].input, rows[0].side as u32..rows[rows.len() - 1].side as u32);
+        let epsilon = if input.size() == 4 { f32::EPSILON.into() } else { f64::EPSILON };
+        // Where cuBLAS has no emulation, it gives its native result.
+        let has_emulation = rows.iter().any(|row| row.errors[3] != row.errors[4]);
+        let lines = |value: &dyn Fn(&EmulationRow, usize) -> f64| {
+            let line = |who: usize| {
+                (CONTENDERS[who].replace('`', ""), rows.iter().map(|row| (row.side as u32, value(row, who))).collect())
+            };
+            Vec::from_iter([0, 3, 2].into_iter().chain(has_emulation.then_some(4)).map(line))
+        };
+        let axis = ("n", sides.log_scale().base(2.0));
+        chart(&format!("{input} n×n×n"), axis.clone(), "TFLOP/s", &lines(&|row, who| row.rates[who]), &panels[column])?;
+        chart("", axis, ERROR, &lines(&|row, who| row.errors[who] / epsilon), &panels[2 + column])?;
+    }
+    Ok(canvas.present()?)
+}
+
 fn chart<X>(
     caption: &str,
     (x_name, x_range): (&str, X),
@@ -102,7 +127,11 @@ where
     }
     chart
         .configure_series_labels()
-        .position(if y_name == "TB/s" { SeriesLabelPosition::UpperRight } else { SeriesLabelPosition::LowerRight })
+        .position(match y_name {
+            "TB/s" => SeriesLabelPosition::UpperRight,
+            ERROR => SeriesLabelPosition::UpperLeft,
+            _ => SeriesLabelPosition::LowerRight,
+        })
         .label_font(text)
         .background_style(WHITE)
         .draw()?;

@@ -1,6 +1,8 @@
-//! The tables that the docs show.
+//! Measurements as tables.
 
 use std::fmt::Write;
+
+use oxgemm_core::ElementType;
 
 use crate::shapes::BenchShape;
 
@@ -29,6 +31,20 @@ impl Row {
     fn share(&self) -> Option<f64> {
         self.streaming.map(|streaming| 100.0 * self.bytes / self.ours / streaming)
     }
+}
+
+/// What an [`EmulationRow`] compares. The first is ours, which emulates where its planner chooses to.
+pub const CONTENDERS: [&str; 5] =
+    ["oxgemm, `Emulated`", "oxgemm, always emulating", "oxgemm, native", "cuBLAS, native", "cuBLAS, emulating"];
+
+/// A square product, with the TFLOP/s and the [error](crate::accuracy::errors) of each of the [`CONTENDERS`].
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub struct EmulationRow {
+    pub input: ElementType,
+    pub side: usize,
+    pub rates: [f64; CONTENDERS.len()],
+    pub errors: [f64; CONTENDERS.len()],
 }
 
 /// A Markdown table for each class, with its geometric mean and its worst ratio. `overrides` names the extra columns.

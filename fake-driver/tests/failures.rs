@@ -198,6 +198,14 @@ fn the_same_holds_for_weights() {
 }
 
 #[test]
+fn the_same_holds_for_triangles_and_emulation() {
+    for (scenario, launches) in [("triangles", 3), ("emulated", 7)] {
+        let calls = fail_each_call(scenario, "13000", 2, |_| true);
+        assert!(count(&calls, "cuLaunchKernelEx") >= 2 * launches, "{calls:?}");
+    }
+}
+
+#[test]
 fn memory_that_runs_out_anywhere_leaves_c_as_it_was() {
     for scenario in ["panels:gpu", "panels:host"] {
         let clean = run(scenario, &[]);
@@ -262,6 +270,13 @@ fn later_calls_keep_the_scratch_of_the_first() {
     let [once, often] = ["prepared:1", "prepared:9"].map(|scenario| run(scenario, &[]));
     assert_eq!(often.live, once.live);
     assert_eq!(count(&often.calls, "cuMemAllocFromPoolAsync"), count(&once.calls, "cuMemAllocFromPoolAsync"));
+}
+
+#[test]
+fn threads_with_streams_of_their_own_share_no_scratch() {
+    let [alone, with_others] = ["per-thread:0", "per-thread:3"].map(|scenario| run(scenario, &[]));
+    assert_rounds(&with_others, &["done"]);
+    assert_eq!([alone, with_others].map(|report| count(&report.calls, "cuMemAllocFromPoolAsync")), [2, 2 * 4]);
 }
 
 #[test]

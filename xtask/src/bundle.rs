@@ -39,6 +39,7 @@ const EXECUTABLES: [(&str, &str); 11] = [
 pub fn build() -> Result<()> {
     let mut cargo = Command::new("cargo");
     cargo.args(["build", "--workspace", "--no-default-features", "--features", "gpu", "--profile", "bundle", "--lib"]);
+    cargo.args(["--exclude", "oxgemm-candle"]);
     cargo.args(EXECUTABLES.iter().flat_map(|(name, flag)| [flag, name]));
     let messages = run(cargo.arg("--message-format=json-render-diagnostics"))?;
     let artifacts: Vec<Value> = messages.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;

@@ -1,4 +1,4 @@
-//! Times classes of shapes beside cuBLAS, and writes the tables that the docs show.
+//! Times classes of shapes beside cuBLAS, and writes the data and plots of the docs.
 
 use std::fs;
 use std::io::{IsTerminal, stderr};
@@ -10,7 +10,7 @@ use clap::Parser;
 use oxgemm::oxgemm_internal::element_type;
 use oxgemm_benches::shapes::{self, BenchShape};
 use oxgemm_benches::table::{self, Row};
-use oxgemm_benches::{draw, plot};
+use oxgemm_benches::{data, draw, plot};
 use oxgemm_core::{ElementType, with_types};
 
 /// Times classes of shapes on the GPU beside cuBLAS, and those named cpu* on the CPU beside its peers.
@@ -43,6 +43,9 @@ struct Options {
     /// Writes the tables to this file too
     #[arg(long)]
     out: Option<PathBuf>,
+    /// Adds the rows to this CSV file
+    #[arg(long, conflicts_with_all = ["errors", "quantize", "pack"])]
+    csv: Option<PathBuf>,
     /// Timings of each candidate, of which the median counts
     #[arg(long, default_value_t = 31, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
@@ -78,6 +81,9 @@ struct Options {
     /// Times `Gpu::pack` on 14336×4096 weights in each format, in place of any class
     #[arg(long, conflicts_with_all = ["classes", "quantize"])]
     pack: bool,
+    /// Measures the speed and error of emulation against n, in place of any class, for --plot and --csv
+    #[arg(long, conflicts_with_all = ["classes", "quantize", "pack", "out"], requires = "csv")]
+    emulation: bool,
     #[command(flatten)]
     cpu: oxgemm_benches::cpu::Settings,
 }
@@ -101,6 +107,18 @@ impl Options {
             "triangular routines are timed with no other option"
         );
         Ok([input, output])
+    }
+
+    /// Those that change what a shape's figures mean.
+    fn settings(&self) -> String {
+        let all = [
+            self.draw.map(|count| format!("--draw {count} --seed {}", self.seed)),
+            (self.beta != 0.0).then(|| format!("--beta {}", self.beta)),
+            self.fused.then(|| "--fused".into()),
+            self.output.map(|output| format!("--output {output}")),
+            self.like.as_ref().map(|gpu| format!("--like {gpu}")),
+        ];
+        Vec::from_iter(all.into_iter().flatten()).join(" ")
     }
 
     fn save(&self, text: &str) -> Result<()> {
@@ -138,10 +156,15 @@ fn show_errors(_: &[BenchShape], _: &Options) -> Result<()> {
     anyhow::bail!("errors are measured on a GPU; build with `--features gpu`")
 }
 
-/// Shows the table of `--quantize` or `--pack`.
+/// Does the work of `--quantize`, `--pack` or `--emulation`.
 #[cfg(feature = "gpu")]
-fn show_conversions(options: &Options) -> Result<()> {
+fn measure_without_classes(options: &Options) -> Result<()> {
     let mut bench = options.open_gpu()?;
+    if options.emulation {
+        let rows = oxgemm_benches::gpu::measure_emulation(&bench, options.rounds.into())?;
+        options.csv.iter().try_for_each(|path| data::append_emulation(path, &rows))?;
+        return options.plot.iter().try_for_each(|path| plot::draw_emulation(&rows, &bench.describe()?, path));
+    }
     let table = match options.quantize {
         Some(side) => oxgemm_benches::gpu::quantize_table(&mut bench, side.get(), options.rounds.into())?,
         None => oxgemm_benches::gpu::pack_table(&bench, [14336, 4096])?,
@@ -152,8 +175,8 @@ fn show_conversions(options: &Options) -> Result<()> {
 }
 
 #[cfg(not(feature = "gpu"))]
-fn show_conversions(_: &Options) -> Result<()> {
-    anyhow::bail!("`Quantize` and `pack` are timed on a GPU; build with `--features gpu`")
+fn measure_without_classes(_: &Options) -> Result<()> {
+    anyhow::bail!("`Quantize`, `pack` and emulation are timed on a GPU; build with `--features gpu`")
 }
 
 /// The devices that the shapes need. The GPU is opened by the first that does.
@@ -204,8 +227,8 @@ impl Devices {
 
 fn main() -> Result<()> {
     let options = Options::parse();
-    if options.quantize.is_some() || options.pack {
-        return show_conversions(&options);
+    if options.quantize.is_some() || options.pack || options.emulation {
+        return measure_without_classes(&options);
     }
     let csv = match &options.shapes {
         Some(path) => fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?,
@@ -250,6 +273,7 @@ fn main() -> Result<()> {
     devices.descriptions.dedup();
     let text = format!("{}\n\n{}", devices.descriptions.join("; "), table::render(&rows, &options.overrides));
     print!("{text}");
+    options.csv.iter().try_for_each(|path| data::append_times(path, &rows, &options.settings(), &options.overrides))?;
     outcome?;
     options.save(&text)?;
     if let Some(path) = &options.plot {

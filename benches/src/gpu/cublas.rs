@@ -19,7 +19,8 @@ struct Aligned<S>(S);
 
 pub struct Cublas {
     handle: sys::cublasHandle_t,
-    _workspace: GpuBuffer<f32>,
+    emulates: bool,
+    _workspace: GpuBuffer<u8>,
 }
 
 fn data_type(element: ElementType) -> cudaDataType_t {
@@ -37,17 +38,36 @@ fn data_type(element: ElementType) -> cudaDataType_t {
 impl Cublas {
     /// A handle on `gpu`'s stream, whose context must be current.
     pub fn new(gpu: &Gpu) -> Result<Self> {
+        Self::with_workspace(gpu, WORKSPACE_BYTES)
+    }
+
+    /// One that emulates `f32` and `f64` wherever it can. Where it cannot, it runs natively.
+    pub fn emulating(gpu: &Gpu) -> Result<Self> {
+        let mut cublas = Self::with_workspace(gpu, super::EMULATION_BYTES)?;
+        // SAFETY: the handle is valid.
+        unsafe {
+            sys::cublasSetEmulationStrategy(
+                cublas.handle,
+                sys::cublasEmulationStrategy_t::CUBLAS_EMULATION_STRATEGY_EAGER,
+            )
+        }
+        .result()?;
+        cublas.emulates = true;
+        Ok(cublas)
+    }
+
+    fn with_workspace(gpu: &Gpu, bytes: usize) -> Result<Self> {
         // SAFETY: loading cuBLAS has no conditions.
         ensure!(unsafe { sys::is_culib_present() }, "cannot load cuBLAS; put libcublas.so.13 on LD_LIBRARY_PATH");
-        let (handle, workspace) = (cudarc::cublas::result::create_handle()?, gpu.zeros::<f32>(WORKSPACE_BYTES / 4)?);
+        let (handle, workspace) = (cudarc::cublas::result::create_handle()?, gpu.zeros::<u8>(bytes)?);
         // SAFETY: the workspace, and with it the stream, lives as long as the handle.
         unsafe {
             sys::cublasSetStream_v2(handle, gpu.raw_stream().cast()).result()?;
-            sys::cublasSetWorkspace_v2(handle, workspace.raw_ptr() as *mut c_void, WORKSPACE_BYTES).result()?;
+            sys::cublasSetWorkspace_v2(handle, workspace.raw_ptr() as *mut c_void, bytes).result()?;
             // Accumulators stay in `f32`, as ours do.
             sys::cublasSetMathMode(handle, cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION).result()?;
         }
-        Ok(Self { handle, _workspace: workspace })
+        Ok(Self { handle, emulates: false, _workspace: workspace })
     }
 
     pub fn version(&self) -> Result<String> {
@@ -137,6 +157,8 @@ impl Cublas {
         let (input, output) = (data_type(T::ELEMENT_TYPE), data_type(O::ELEMENT_TYPE));
         let compute = match T::ELEMENT_TYPE {
             _ if shape.precision() == Precision::Tf32 => cublasComputeType_t::CUBLAS_COMPUTE_32F_FAST_TF32,
+            ElementType::F32 if self.emulates => cublasComputeType_t::CUBLAS_COMPUTE_32F_EMULATED_16BFX9,
+            ElementType::F64 if self.emulates => cublasComputeType_t::CUBLAS_COMPUTE_64F_EMULATED_FIXEDPOINT,
             ElementType::F64 | ElementType::C64 => cublasComputeType_t::CUBLAS_COMPUTE_64F,
             _ => cublasComputeType_t::CUBLAS_COMPUTE_32F,
         };

@@ -2,6 +2,7 @@
 
 mod cublas;
 mod cublas_lt;
+mod emulation;
 mod linear;
 mod routed;
 mod scaled;
@@ -19,6 +20,7 @@ use oxgemm_core::kernel::VARIANTS;
 
 use self::cublas::Cublas;
 use self::cublas_lt::CublasLt;
+pub use self::emulation::measure_emulation;
 pub use self::linear::{measure_linear, pack_table};
 pub use self::routed::measure_routed;
 pub use self::scaled::{measure_scaled, quantize_table, scaled_errors};
@@ -30,6 +32,8 @@ use crate::{accuracy, median};
 
 /// A replay lasts about this long, so that starting it is a small part.
 const REPLAY_SECONDS: f64 = 2e-3;
+/// The scratch that either library may take for an emulated product.
+const EMULATION_BYTES: usize = 16 << 30;
 const MOST_CALLS: usize = 2048;
 
 /// GPU 0, with cuBLAS on the same stream.
@@ -159,7 +163,7 @@ impl Bench {
 pub fn errors<T: Element, O: OutputOf<T>>(bench: &Bench, shape: &BenchShape) -> Result<[f64; 2]> {
     let has_peer = Cublas::supports(shape, T::ELEMENT_TYPE, O::ELEMENT_TYPE);
     ensure!(shape.op() == Operation::Gemm && has_peer, "errors are measured for products that cuBLAS has too");
-    let (workload, gpu) = (Workload::<T, O>::new(shape, 0.0), &bench.gpu);
+    let (workload, gpu) = (Workload::<T, O>::new(shape, 0.0), &with_scratch_for(shape, bench.gpu.clone()));
     let inputs = [gpu.upload(&workload.inputs[0])?, gpu.upload(&workload.inputs[1])?];
     let [mut ours, mut theirs] = [gpu.upload(&workload.old)?, gpu.upload(&workload.old)?];
     workload.run(inputs.each_ref(), &mut ours, [0; 3], None, gpu)?;
@@ -241,7 +245,7 @@ unsafe fn replay_in_turn(
 
 /// A `gpu` with the scratch that a `shape`'s class is measured with.
 fn with_scratch_for(shape: &BenchShape, gpu: Gpu) -> Gpu {
-    if shape.precision() == oxgemm::Precision::Emulated { gpu.with_scratch_limit(16 << 30) } else { gpu }
+    if shape.precision() == oxgemm::Precision::Emulated { gpu.with_scratch_limit(EMULATION_BYTES) } else { gpu }
 }
 
 /// What is timed.

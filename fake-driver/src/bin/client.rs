@@ -10,8 +10,8 @@ use std::{env, process, ptr, thread};
 
 use libloading::Library;
 use oxgemm::{
-    Auto, Cpu, Device, Error, ErrorKind, Gate, Geam, Gemm, Gpu, Layout, MatMut, MatRef, Quantize, Scaled, Tuning,
-    WeightsRef, f16,
+    Auto, Cpu, Device, Error, ErrorKind, Gate, Geam, Gemm, Gpu, Layout, MatMut, MatRef, Precision, Quantize, Scaled,
+    Triangle, Trmm, Trsm, Tuning, WeightsRef, f16,
 };
 
 static HEAP_BYTES: AtomicUsize = AtomicUsize::new(0);
@@ -124,6 +124,40 @@ fn experts(driver: &Library) -> Result<(), Error> {
     let (a, list) = (MatRef::new(&[0.0; 64], of_a)?, MatRef::new(&[0, 1, 2, 4], of_list)?);
     product([a; 2], list, MatMut::new(&mut [7.0; 16], of_c)?, &gpu)?;
     gpu.synchronize()
+}
+
+/// A solve of several blocks and a triangle of a product, on the GPU's views in a graph and on host views.
+fn triangles(driver: &Library) -> Result<(), Error> {
+    let (gpu, square) = (Gpu::new(0)?, Layout::row_major(100, 100));
+    let (a, mut b) = (gpu.zeros::<f64>(10_000)?, gpu.zeros::<f64>(10_000)?);
+    let (a, mut b) = (MatRef::new(&a, square)?, MatMut::new(&mut b, square)?);
+    captured(driver, &gpu, || Trsm::new(a, Triangle::Lower, b.reborrow()).run(&gpu))?;
+    Gemm::new(a, a.t(), b).triangle(Triangle::Upper).run(&gpu)?;
+    let small = Layout::row_major(4, 4);
+    Trmm::new(MatRef::new(&[0.0f64; 16], small)?, Triangle::Lower, MatMut::new(&mut [7.0; 16], small)?).run(&gpu)?;
+    gpu.synchronize()
+}
+
+/// An emulated product, on the per-thread stream.
+fn emulated() -> Result<(), Error> {
+    // SAFETY: one thread uses it.
+    let (gpu, square) = (unsafe { Gpu::on_per_thread_stream(0) }?, Layout::row_major(2048, 2048));
+    let (a, mut c) = (gpu.zeros::<f32>(1 << 22)?, gpu.zeros::<f32>(1 << 22)?);
+    let a = MatRef::new(&a, square)?;
+    let call = Gemm::new(a, a, MatMut::new(&mut c, square)?).precision(Precision::Emulated);
+    assert!(call.plan(&gpu)?.to_string().contains("emulate it"));
+    call.run(&gpu)?;
+    gpu.synchronize()
+}
+
+/// Makes a call that keeps its scratch on the per-thread stream, then on so many other `threads`, and then again.
+fn per_thread(threads: usize) -> Result<(), Error> {
+    // SAFETY: the fake's work ends at once.
+    let gpu = unsafe { Gpu::on_per_thread_stream(0) }?;
+    let product = || half_product(&gpu, 1, [1023, 1023, 2047]);
+    product()?;
+    (0..threads).try_for_each(|_| thread::scope(|scope| scope.spawn(product).join().expect("it does not panic")))?;
+    product()
 }
 
 fn automatic() -> Result<(), Error> {
@@ -276,6 +310,9 @@ fn main() {
             (("eight-bits", _), _) => eight_bits(),
             (("weights", _), _) => weights(),
             (("experts", _), Ok(driver)) => experts(driver),
+            (("triangles", _), Ok(driver)) => triangles(driver),
+            (("emulated", _), _) => emulated(),
+            (("per-thread", threads), _) => per_thread(threads.parse().expect("a number")),
             (("lists", _), _) => long_lists(),
             (("panels", place), _) => panels(place == "gpu"),
             (("deep", _), _) => {

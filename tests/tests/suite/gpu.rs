@@ -79,6 +79,9 @@ fn works_on_the_callers_stream() {
     // SAFETY: 2 is the per-thread stream's handle.
     let per_thread = unsafe { Gpu::from_raw_stream(0, std::ptr::without_provenance_mut(2)) };
     assert_refused(per_thread, ErrorKind::InvalidArgument, "per-thread");
+    // SAFETY: one thread uses it.
+    let per_thread = unsafe { Gpu::on_per_thread_stream(0) }.unwrap();
+    check(&Case::gemm(ElementType::Bf16, [1023, 511, 2047]), &Target::Resident(per_thread));
 }
 
 #[test]

@@ -72,7 +72,7 @@ impl Gpu {
 
     /// Works on the caller's stream, a `CUstream` or `cudaStream_t`. Null is the legacy default stream.
     ///
-    /// The stream may be capturing a graph, in any mode. The per-thread stream, and one outside that GPU's primary
+    /// The stream may be capturing a graph, in any mode. The [per-thread stream](Gpu::on_per_thread_stream), and one outside that GPU's primary
     /// context, are errors. It reads `OXGEMM_TUNING` as [`Gpu::new`] does.
     ///
     /// # Safety
@@ -80,6 +80,17 @@ impl Gpu {
     pub unsafe fn from_raw_stream(ordinal: usize, stream: *mut c_void) -> Result<Self, Error> {
         // SAFETY: the caller's.
         Self::on(unsafe { Stream::borrow(Context::get(ordinal)?, stream.cast()) }?)
+    }
+
+    /// Works on the default stream of whichever thread makes the call, `cudaStreamPerThread`, as candle does.
+    ///
+    /// It reads `OXGEMM_TUNING` as [`Gpu::new`] does.
+    ///
+    /// # Safety
+    /// Nothing orders the work that different threads queue. Before a thread uses or drops a buffer or weights of this
+    /// `Gpu`, or drops its last clone, any other thread's work that conflicts with that must have ended.
+    pub unsafe fn on_per_thread_stream(ordinal: usize) -> Result<Self, Error> {
+        Self::on(Stream::per_thread(Context::get(ordinal)?))
     }
 
     /// The stream, for ordering other work with this `Gpu`'s or for capturing a graph.

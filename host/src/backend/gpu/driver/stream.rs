@@ -1,6 +1,7 @@
 //! A stream, and the memory and copies that are ordered on it.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread::{self, ThreadId};
 use std::{mem, ptr};
 
 use cust::sys::{self, CUgraph, CUmemoryPool, CUstream, CUstream_flags, CUstreamCaptureStatus};
@@ -36,6 +37,8 @@ pub struct Stream {
 struct KeptScratch {
     address: u64,
     bytes: usize,
+    /// The thread whose stream orders it, if each has its own.
+    thread: Option<ThreadId>,
 }
 
 #[derive(Debug, Default)]
@@ -61,7 +64,12 @@ impl Stream {
             if waits_for_legacy { CUstream_flags::CU_STREAM_DEFAULT } else { CUstream_flags::CU_STREAM_NON_BLOCKING };
         // SAFETY: the driver writes one handle.
         unsafe { call!(cuStreamCreate(&mut raw, flags as u32)) }?;
-        Ok(Self { context, raw, is_owned: true, memory: Mutex::default(), kept: Mutex::default() })
+        Ok(Self::new(context, raw, true))
+    }
+
+    /// The default stream of whichever thread uses it. The caller must order those threads' work.
+    pub fn per_thread(context: &'static Context) -> Self {
+        Self::new(context, ptr::without_provenance_mut(PER_THREAD), false)
     }
 
     /// # Safety
@@ -70,7 +78,8 @@ impl Stream {
         require!(
             raw.addr() != PER_THREAD,
             InvalidArgument,
-            "the per-thread stream is a different one on each thread, so it cannot order buffers; create a stream"
+            "the per-thread stream is a different one on each thread, so it cannot order buffers; \
+             create a stream, or use `Gpu::on_per_thread_stream`"
         );
         let _current = context.enter()?;
         let mut owner = ptr::null_mut();
@@ -82,7 +91,11 @@ impl Stream {
             "stream {raw:p} is not in the primary context of GPU {}; pass its own GPU's number, or create it there",
             context.ordinal
         );
-        Ok(Self { context, raw, is_owned: false, memory: Mutex::default(), kept: Mutex::default() })
+        Ok(Self::new(context, raw, false))
+    }
+
+    fn new(context: &'static Context, raw: CUstream, is_owned: bool) -> Self {
+        Self { context, raw, is_owned, memory: Mutex::default(), kept: Mutex::default() }
     }
 
     fn memory(&self) -> MutexGuard<'_, Memory> {
@@ -216,15 +229,17 @@ impl Queue<'_> {
     }
 
     /// The same, for a call that queues all its work at once. It is the last such call's where that is safe: the stream
-    /// orders the two, unless another thread is still queueing its own, or a graph is to run it at some other time.
+    /// orders the two, unless another thread is still queueing its own or has another stream, or a graph is to run it later.
     pub fn reused_scratch(&self, bytes: usize) -> Result<Scratch<'_>, Error> {
         let may_reuse = (1..=MOST_KEPT_BYTES).contains(&bytes) && self.capture()?.is_none();
-        let Some(mut kept) = may_reuse.then(|| self.stream.kept.try_lock().ok()).flatten() else {
+        let thread = (self.stream.raw.addr() == PER_THREAD).then(|| thread::current().id());
+        let kept = may_reuse.then(|| self.stream.kept.try_lock().ok()).flatten();
+        let Some(mut kept) = kept.filter(|kept| kept.address == 0 || kept.thread == thread) else {
             return self.scratch(bytes);
         };
         if kept.bytes < bytes {
             drop(Scratch { queue: self, address: mem::take(&mut *kept).address, kept: None });
-            *kept = KeptScratch { address: mem::take(&mut self.scratch(bytes)?.address), bytes };
+            *kept = KeptScratch { address: mem::take(&mut self.scratch(bytes)?.address), bytes, thread };
         }
         Ok(Scratch { queue: self, address: kept.address, kept: Some(kept) })
     }
