@@ -24,14 +24,14 @@ stress) exec "$here/stress" --ignored "$@" ;;
 sanitize)
     export PROPTEST_CASES=${PROPTEST_CASES:-3}
     launcher=(compute-sanitizer --tool "${1:-memcheck}" --error-exitcode 1 --require-cuda-init no)
-    each_test "$here/suite" --ignored "${2:-variants::}"
+    for filter in ${2:-variants:: emulation:: triangles::}; do each_test "$here/suite" --ignored "$filter"; done
     ;;
 examples) for example in quickstart mlp_graph expert_layer with_cudarc; do "$here/$example"; done ;;
 linking)
     for program in "$here"/cudarc-*; do "$program"; done
     for mode in global thread_local relaxed; do python3 "$here/capture.py" "$here/liblinking.so" $mode; done
     ;;
-compare | overhead | hosted) exec "$here/$task" "$@" ;;
+compare | figures | overhead | hosted) exec "$here/$task" "$@" ;;
 tune) exec "$here/oxgemm-tune" "$@" ;;
 criterion) exec "$here/devices" --bench "$@" ;;
 *)
@@ -40,6 +40,7 @@ usage: run test [FILTER]      the whole suite, on the CPU and the GPU
        run stress [FILTER]    abuse that needs the GPU to itself
        run sanitize [TOOL]    a short run of every kernel under compute-sanitizer (memcheck)
        run compare [CLASS..]  speed or errors beside cuBLAS; see --help
+       run figures DIR PART.. the docs' data and plots
        run overhead           the host's time for a call, and the time to a first result
        run hosted             products in host memory, and the choices of Auto
        run tune ARGUMENTS     the tuner; see --help

@@ -122,8 +122,10 @@ impl<B: Backend> OnBackend<B> {
             }
             call.run(backend.device()).map_err(Error::wrap)
         };
+        let (of_x, of_c) = with_fewest_matrices(x.layout, &shape);
         // SAFETY: a product with no beta overwrites C, and any lists reach all its rows.
-        unsafe { new_output(backend, [x.layout], shape, multiply) }
+        let output = unsafe { new_output(backend, [&of_x], of_c, multiply) }?;
+        Ok(Output { shape, ..output })
     }
 }
 
@@ -137,4 +139,16 @@ fn in_type(copies: &mut Vec<Tensor>, dtype: DType) -> Result<Tensor> {
     copy.device().synchronize()?;
     copies.push(copy.clone());
     Ok(copy)
+}
+
+/// The layout of `x` and the shape of its `result`, each as one matrix where that needs no copy.
+fn with_fewest_matrices(x: &candle_core::Layout, result: &Shape) -> (candle_core::Layout, Shape) {
+    let last = result.rank() - 1;
+    if last > 0 && !x.is_contiguous() {
+        return (x.clone(), result.clone());
+    }
+    let [of_x, of_result] =
+        [x.dims(), result.dims()].map(|dims| Shape::from((dims[..last].iter().product(), dims[last])));
+    let strides = vec![x.dims()[last], if last == 0 { x.stride()[0] } else { 1 }];
+    (candle_core::Layout::new(of_x, strides, x.start_offset()), of_result)
 }

@@ -6,7 +6,7 @@ use oxgemm::{Activation, Gate, Precision};
 use crate::arrays::Arrays;
 use crate::call::Settings;
 use crate::gradient::Output;
-use crate::linear::{Linear, along_last_axis};
+use crate::linear::Linear;
 use crate::weight::Weight;
 
 const OP: &str = "gated linear";
@@ -101,14 +101,14 @@ impl Module for GatedLinear {
                 projection.check(OP, x)?;
                 let settings =
                     Settings { precision: *precision, gate: Some((*order, self.activation)), ..Settings::default() };
-                return along_last_axis(x, |x| {
-                    projection.apply(x, projection.bias(x.dtype()), settings).map(Output::constant)
-                });
+                return projection.apply(x, projection.bias(x.dtype()), settings).map(Output::constant);
             }
             Projections::Joined(both, order) => separate(&both.forward(x)?, *order)?,
             Projections::Apart([gate, up]) => [gate.forward(x)?, up.forward(x)?],
         };
         match self.activation {
+            // candle's CUDA kernels refuse empty tensors.
+            _ if gate.elem_count() == 0 => Ok(gate),
             Activation::Relu => gate.relu()? * up,
             Activation::Gelu => gate.gelu_erf()? * up,
             Activation::GeluTanh => gate.gelu()? * up,

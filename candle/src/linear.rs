@@ -8,7 +8,7 @@ use oxgemm::Precision;
 
 use crate::arrays::Arrays;
 use crate::call::Settings;
-use crate::matmul::{matmul, matmul_with};
+use crate::matmul::matmul_with;
 use crate::projection::Projection;
 use crate::weight::Weight;
 
@@ -90,39 +90,35 @@ impl Linear {
         !x.track_op() && self.projection.variable().is_none() && x.dtype() != DType::F64
     }
 
-    /// The product with a matrix, or a batch of them, and any constant bias.
+    /// The product, and any constant bias.
     fn project(&self, x: &Tensor) -> Result<Tensor> {
         let (projection, bias) = (&self.projection, self.projection.bias(x.dtype()));
         if let Some(weight) = projection.tensor.as_ref().filter(|it| it.track_op() || it.dtype() == DType::F64) {
-            let y = matmul_with(x, &weight.squeeze(0)?.t()?, self.precision)?;
-            return bias.iter().try_fold(y, |y, bias| y.broadcast_add(&bias.squeeze(0)?));
+            let y = times_matrix(x, &weight.squeeze(0)?.t()?, self.precision)?;
+            return bias.iter().try_fold(y, |y, bias| add_bias(y, bias));
         }
         let output = projection.apply(x, bias, Settings { precision: self.precision, ..Settings::default() })?;
         let projection = projection.clone();
         output.function_of(OP, [x, &x.detach()], move |_, _, gradient| {
-            matmul(gradient, &projection.decoded(gradient.dtype())?)
+            times_matrix(gradient, &projection.decoded(gradient.dtype())?, None)
         })
     }
 }
 
-/// What `layer` makes of the rows of `x`, which it gets as one matrix where that needs no copy.
-pub fn along_last_axis(x: &Tensor, layer: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
-    match x.dims() {
-        [_] => layer(&x.unsqueeze(0)?)?.squeeze(0),
-        [outer @ .., k] if outer.len() > 1 && x.is_contiguous() => {
-            let y = layer(&x.reshape((outer.iter().product::<usize>(), *k))?)?;
-            y.reshape([outer, &y.dims()[1..]].concat())
-        }
-        _ => layer(x),
-    }
+fn add_bias(y: Tensor, bias: &Tensor) -> Result<Tensor> {
+    // candle's CUDA kernels refuse empty tensors.
+    if y.elem_count() == 0 { Ok(y) } else { y.broadcast_add(&bias.flatten_all()?.to_dtype(y.dtype())?) }
+}
+
+/// The rows of `x` times a `matrix`. They count as one matrix, so that the other's gradient is a single product.
+fn times_matrix(x: &Tensor, matrix: &Tensor, precision: Option<Precision>) -> Result<Tensor> {
+    let (outer, (k, n)) = (&x.dims()[..x.rank() - 1], matrix.dims2()?);
+    matmul_with(&x.reshape((outer.iter().product::<usize>(), k))?, matrix, precision)?.reshape([outer, &[n]].concat())
 }
 
 impl Module for Linear {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         self.projection.check(OP, x)?;
-        along_last_axis(x, |x| {
-            let add = |y: Tensor, bias: &Tensor| y.broadcast_add(&bias.to_dtype(y.dtype())?);
-            self.projection.variable_bias.iter().try_fold(self.project(x)?, add)
-        })
+        self.projection.variable_bias.iter().try_fold(self.project(x)?, add_bias)
     }
 }

@@ -14,6 +14,9 @@ use crate::weight::Weight;
 /// The types of an X that a fused call takes.
 const FUSED_TYPES: [DType; 3] = [DType::F16, DType::BF16, DType::F32];
 
+/// The multiply-adds that repay the launch which rounds an X of `f32` to 16 bits.
+const LEAST_NARROWED_WORK: usize = 1 << 25;
+
 /// Weights and a bias, checked and ready.
 pub struct Projection {
     weights: Box<dyn Resident>,
@@ -105,17 +108,18 @@ impl Projection {
         self.biases.iter().find(|bias| bias.dtype() == dtype)
     }
 
-    /// The product with a [checked](Self::check) `x` of two or more axes, and with any `bias` as a row for each entry.
+    /// The product with a [checked](Self::check) `x`, and any `bias` as a row for each entry. With lists, `x` is a matrix.
     pub fn apply(&self, x: &Tensor, bias: Option<&Tensor>, settings: Settings<'_>) -> Result<Output> {
-        let ([_, n, _], mut dims) = (self.extent, x.dims().to_vec());
-        let [.., rows, cols] = &mut dims[..] else { bail!("{:?} has no matrix", x.shape()) };
-        *rows = settings.lists[1].map_or(*rows, Tensor::elem_count);
-        *cols = if settings.gate.is_some() { n / 2 } else { n };
+        let ([_, n, k], mut dims) = (self.extent, x.dims().to_vec());
+        dims[x.rank() - 1] = if settings.gate.is_some() { n / 2 } else { n };
+        settings.lists[1].iter().for_each(|gathered| dims[0] = gathered.elem_count());
 
         let precision = settings.precision.or(self.precision);
         // A GPU has no use for 8 bits, but is many times faster on 16, which keep as much.
-        let narrows = precision == Some(Precision::Int8) && x.dtype() == DType::F32 && !self.device.is_cpu();
-        let narrowed = narrows.then(|| x.detach().to_dtype(DType::BF16)).transpose()?;
+        let may_narrow = precision == Some(Precision::Int8) && x.dtype() == DType::F32 && !self.device.is_cpu();
+        let work = dims.iter().fold(k, |work, &len| work.saturating_mul(len));
+        let narrowed =
+            (may_narrow && work >= LEAST_NARROWED_WORK).then(|| x.detach().to_dtype(DType::BF16)).transpose()?;
         let call = Call {
             x: narrowed.as_ref().unwrap_or(x),
             bias,

@@ -59,6 +59,10 @@ impl State {
     }
 
     pub fn check(&self, kind: &str, handle: usize) {
+        // The per-thread stream always exists.
+        if (kind, handle) == ("stream", 2) {
+            return;
+        }
         assert_eq!(self.live.get(&handle).map(|it| it.0), Some(kind), "{handle:#x} is no live {kind}");
     }
 

@@ -16,6 +16,7 @@ const ARCHIVE: &str = "programs.tar.xz";
 /// Each program holds the same PTX, so the dictionary must reach back to the program before.
 const COMPRESSOR: &str = "xz --threads=1 --lzma2=preset=1,dict=32MiB";
 const SCRIPT: &str = "xtask/run-bundle.sh";
+const FIGURES: &str = "benches/figures";
 const BLAS: &str = "liboxgemm_blas.so";
 /// What `.ci/linking` has built, if it has run.
 const LINKED: &str = "target/linking/out";
@@ -70,6 +71,7 @@ pub fn build() -> Result<()> {
     }
     run(archive.current_dir(folder))?;
     fs::copy(SCRIPT, folder.join("run"))?;
+    fs::copy(FIGURES, folder.join("figures"))?;
     let bytes = fs::metadata(folder.join(ARCHIVE))?.len();
     ensure!(bytes <= MOST_BYTES, "the bundle has outgrown {MOST_BYTES} bytes: {bytes}");
     println!("{FOLDER}/ holds {:.1} MB. Copy it to the GPU machine and start {FOLDER}/run there.", bytes as f64 / 1e6);

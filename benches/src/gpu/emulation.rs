@@ -11,7 +11,7 @@ use crate::shapes::BenchShape;
 use crate::table::{CONTENDERS, EmulationRow};
 use crate::workload::Workload;
 
-const SIDES: [usize; 10] = [512, 768, 1024, 1536, 2048, 3072, 4096, 6144, 8192, 12_288];
+const SIDES: [usize; 9] = [512, 768, 1024, 1536, 2048, 3072, 4096, 6144, 8192];
 
 /// Measures square products of `f32` and of `f64`.
 pub fn measure_emulation(bench: &Bench, rounds: usize) -> Result<Vec<EmulationRow>> {
@@ -46,5 +46,7 @@ fn measure<T: Element>(bench: &Bench, emulating: &Cublas, side: usize, rounds: u
         replay_in_turn(&bench.gpu, CONTENDERS.len(), count, rounds, |who, number| call(&mut sets, who, number))
     }?;
     let rates = std::array::from_fn(|contender| workload.operations() / seconds[contender] / 1e12);
+    // A log keeps what was measured, even if the run is stopped.
+    eprintln!("{shape}: {rates:.1?} TFLOP/s");
     Ok(EmulationRow { input: T::ELEMENT_TYPE, side, rates, errors: accuracy::errors(&workload, &results) })
 }

@@ -34,10 +34,11 @@ impl Cuda {
         known.retain(|(_, stream)| Arc::strong_count(stream) > 1 || stream.cu_stream().addr() == PER_THREAD);
         // SAFETY: each clone is held with the stream. candle leaves the order of threads' work to its user, and a
         // layer's weights need no more of that than a tensor does.
-        let gpu = match place(&stream) {
-            (ordinal, raw) if raw.addr() == PER_THREAD => unsafe { Gpu::on_per_thread_stream(ordinal) },
-            // SAFETY: as above.
-            (ordinal, raw) => unsafe { Gpu::from_raw_stream(ordinal, raw.cast()) },
+        let gpu = unsafe {
+            match place(&stream) {
+                (ordinal, raw) if raw.addr() == PER_THREAD => Gpu::on_per_thread_stream(ordinal),
+                (ordinal, raw) => Gpu::from_raw_stream(ordinal, raw.cast()),
+            }
         };
         let gpu = gpu.map_err(Error::wrap)?;
         known.push((gpu.clone(), stream.clone()));

@@ -11,6 +11,7 @@ on_each_device!(
     a_linear_layer_takes_each_format,
     a_linear_layer_takes_any_rank_and_strides,
     full_precision_does_not_round_x,
+    many_rows_of_f32_are_rounded_a_little,
     a_linear_layer_has_gradients,
     a_layer_follows_its_variables,
     a_gated_layer_takes_each_format,
@@ -55,7 +56,7 @@ fn a_linear_layer_takes_any_rank_and_strides(device: &Device) -> Result<()> {
             let expected = project(&x, &sample.values)?.broadcast_add(&exact(&bias)?)?;
             assert_close(&layer.forward(&x)?, &expected, sample.tolerance(dtype));
         }
-        let row = all.get(1)?.get(2)?.get(3)?;
+        let row = all.get(1)?.get(2)?.t()?.contiguous()?.t()?.narrow(0, 3, 1)?.squeeze(0)?;
         assert_close(&layer.forward(&row)?, &layer.forward(&row.unsqueeze(0)?)?.squeeze(0)?, 0.0);
         assert_eq!(layer.forward(&Tensor::zeros((2, 0, K), dtype, device)?)?.dims(), [2, 0, N]);
     }
@@ -70,6 +71,18 @@ fn full_precision_does_not_round_x(device: &Device) -> Result<()> {
         &project(&x, &sample.values)?,
         rounding(DType::F32),
     );
+    Ok(())
+}
+
+fn many_rows_of_f32_are_rounded_a_little(device: &Device) -> Result<()> {
+    let (sample, bias) =
+        (Sample::new(FAMILIES[1], &[K, K], 1, DType::F32, device)?, numbers(&[K], 2, DType::F32, device)?);
+    let (layer, x) =
+        (Linear::from_weight(sample.weight(), Some(bias.clone()))?, (numbers(&[1, K], 3, DType::F32, device)? / 3.0)?);
+    let (y, expected) =
+        (layer.forward(&x.broadcast_as((2, 256, K))?)?, project(&x, &sample.values)?.broadcast_add(&exact(&bias)?)?);
+    assert_eq!(y.dtype(), DType::F32);
+    assert_close(&y, &expected.broadcast_as((2, 256, K))?, sample.tolerance(DType::F32));
     Ok(())
 }
 
@@ -128,6 +141,7 @@ fn a_gated_layer_takes_each_format(device: &Device) -> Result<()> {
         assert_eq!(format!("{layer:?}").contains("Joined"), formats[0] == formats[1]);
         let expected = (project(&x, &gate.values)?.silu()? * project(&x, &up.values)?)?;
         assert_close(&layer.forward(&x)?, &expected, 2.0 * gate.tolerance(dtype));
+        assert_eq!(layer.forward(&Tensor::zeros((0, K), dtype, device)?)?.dims(), [0, N]);
     }
     Ok(())
 }

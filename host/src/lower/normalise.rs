@@ -42,13 +42,16 @@ pub fn normalise(mut problem: Problem<'_>) -> Option<Problem<'_>> {
     }
 
     simplify_operands(&mut problem);
-    problem = with_row_major_c(problem);
+    make_c_row_major(&mut problem);
     // Each element's random bits go with its entry, row and column, as does each row of a list, and a triangle.
     if problem.post_ops.rng.is_some() || problem.triangle.is_some() || problem.operation == Operation::Decode {
         return Some(problem);
     }
-    problem = batch_as_rows(problem).map_or(problem, with_row_major_c);
-    Some(as_one_line(problem).unwrap_or(problem))
+    if let Some(stacked) = batch_as_rows(&problem) {
+        problem = stacked;
+        make_c_row_major(&mut problem);
+    }
+    as_one_line(&problem).or(Some(problem))
 }
 
 fn normalise_routed(mut problem: Problem<'_>) -> Option<Problem<'_>> {
@@ -75,7 +78,7 @@ fn normalise_routed(mut problem: Problem<'_>) -> Option<Problem<'_>> {
         rng.steps[0] = 0;
     }
     let may_stack = problem.routing == Routing::NONE && problem.post_ops.rng.is_none() && problem.triangle.is_none();
-    let stacked = may_stack.then(|| batch_as_rows(problem)).flatten();
+    let stacked = may_stack.then(|| batch_as_rows(&problem)).flatten();
     Some(stacked.filter(|it| it.c.rows.len <= Routing::MOST_LEN).unwrap_or(problem))
 }
 
@@ -85,8 +88,10 @@ fn simplify_operands(problem: &mut Problem<'_>) {
     problem.scales.iter_mut().flatten().for_each(|scales| *scales = scales.simplified());
 }
 
-fn with_row_major_c(problem: Problem<'_>) -> Problem<'_> {
-    if problem.c.is_column_major() && problem.weights.is_none() { problem.transposed() } else { problem }
+fn make_c_row_major(problem: &mut Problem<'_>) {
+    if problem.c.is_column_major() && problem.weights.is_none() {
+        *problem = problem.transposed();
+    }
 }
 
 /// Forgets the strides of length-1 axes, and merges batch axes that continue one another.
@@ -113,11 +118,12 @@ fn simplify_axes(operand: &mut Operand<'_>) {
 }
 
 /// Stacks the entries into one tall matrix, if they follow on evenly. A product needs a B that they all share.
-fn batch_as_rows(mut problem: Problem<'_>) -> Option<Problem<'_>> {
+fn batch_as_rows<'a>(problem: &Problem<'a>) -> Option<Problem<'a>> {
     let entries = problem.c.batch.entries();
     if entries == 1 || problem.has_per_entry_scalars() {
         return None;
     }
+    let mut problem = *problem;
     // Scales follow on as rows do only if each row has its own. One for all stays as it is.
     let is_for_all =
         problem.scales[0].is_some_and(|it| it.blocks[0] == Blocks::WHOLE && it.operand.batch == Batch::SINGLE);
@@ -138,10 +144,11 @@ fn batch_as_rows(mut problem: Problem<'_>) -> Option<Problem<'_>> {
 }
 
 /// Joins the rows of a GEAM into one, if they follow on evenly in every operand.
-fn as_one_line(mut problem: Problem<'_>) -> Option<Problem<'_>> {
+fn as_one_line<'a>(problem: &Problem<'a>) -> Option<Problem<'a>> {
     if problem.operation != Operation::Geam {
         return None;
     }
+    let mut problem = *problem;
     for (_, operand) in problem.operands_mut() {
         (operand.rows, operand.cols) = (Axis::UNIT, operand.cols.merged_with(operand.rows)?);
     }

@@ -144,6 +144,12 @@ impl<'a> KernelPlan<'a> {
         if matches!(self.problem.operation, Operation::Decode | Operation::Triangular(_)) {
             return Ok(vec![Step { writes_c: true, ..geam(self.problem, 1)? }]);
         }
+        // Most calls are one launch, and the host's time for those counts.
+        if (copy_bytes, gathers, self.candidate.split_k, tiling.count()) == ([0; 2], false, 1, 1) {
+            let mut steps = vec![Step::new(&self.planner, &self.problem, self.candidate, &lists)?];
+            steps[0].writes_c = true;
+            return Ok(steps);
+        }
         // Steps are large, so moving them to a longer list takes as long as making one.
         let mut steps: Vec<Step<'a>> = Vec::with_capacity(3);
         for panel in tiling.panels() {
