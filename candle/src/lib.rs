@@ -51,5 +51,5 @@ pub use crate::matmul::matmul;
 pub use crate::weight::Weight;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/candle.md")]
+#[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
 struct Manual;

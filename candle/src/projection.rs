@@ -15,7 +15,7 @@ use crate::weight::Weight;
 const FUSED_TYPES: [DType; 3] = [DType::F16, DType::BF16, DType::F32];
 
 /// The multiply-adds that repay the launch which rounds an X of `f32` to 16 bits.
-const LEAST_NARROWED_WORK: usize = 1 << 25;
+const LEAST_NARROWED_WORK: usize = 1 << 26;
 
 /// Weights and a bias, checked and ready.
 pub struct Projection {

@@ -173,7 +173,7 @@ fn imports_in_cycles(source: &Path) -> Vec<String> {
 #[test]
 fn imports_run_one_way() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let crates = ["core", "host", "cpu-ref", "kernels-gpu"];
+    let crates = ["core", "host", "cpu-ref", "kernels-gpu", "candle"];
     let found = crates.map(|name| (name, imports_in_cycles(&root.join(name).join("src"))));
     assert!(found.iter().all(|(_, imports)| imports.is_empty()), "these imports form cycles: {found:#?}");
 }

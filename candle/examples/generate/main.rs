@@ -65,7 +65,9 @@ enum Weights {
     Q8_0,
     Q5_0,
     Q4_0,
+    #[value(name = "q6_k")]
     Q6K,
+    #[value(name = "q4_k")]
     Q4K,
 }
 

@@ -80,9 +80,9 @@ fn many_rows_of_f32_are_rounded_a_little(device: &Device) -> Result<()> {
     let (layer, x) =
         (Linear::from_weight(sample.weight(), Some(bias.clone()))?, (numbers(&[1, K], 3, DType::F32, device)? / 3.0)?);
     let (y, expected) =
-        (layer.forward(&x.broadcast_as((2, 256, K))?)?, project(&x, &sample.values)?.broadcast_add(&exact(&bias)?)?);
+        (layer.forward(&x.broadcast_as((2, 512, K))?)?, project(&x, &sample.values)?.broadcast_add(&exact(&bias)?)?);
     assert_eq!(y.dtype(), DType::F32);
-    assert_close(&y, &expected.broadcast_as((2, 256, K))?, sample.tolerance(DType::F32));
+    assert_close(&y, &expected.broadcast_as((2, 512, K))?, sample.tolerance(DType::F32));
     Ok(())
 }
 

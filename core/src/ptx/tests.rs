@@ -43,7 +43,7 @@ fn the_epilogue_becomes_a_constant_and_calls_their_functions() {
         specialised(module, F32, Arch::Sm80, EpilogueConfig(773)).unwrap(),
         "mov.u32 r1,773;\n{add c1,c2,d10;}\n"
     );
-    assert_eq!(plain(module, F32, Arch::Sm80), "mov.u32 r1,16384;\n");
+    assert_eq!(plain(module, F32, Arch::Sm80), "mov.u32 r1,32768;\n");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use oxgemm_core::ptx::Arch;
 use super::driver::library::check_not_inherited;
 use super::driver::stream::Queue;
 use super::jit::Kernel;
-use super::plan::{KernelPlan, Planner};
+use super::plan::{KernelPlan, Planner, Repeatable, Step};
 use super::staging::{Staging, execute};
 use super::{Gpu, jit, launch};
 use crate::backend::cpu::Cpu;
@@ -202,10 +202,19 @@ impl Gpu {
     /// The problem must be checked and normalised, and its operands valid until the work ends.
     pub(super) unsafe fn compute(&self, queue: &Queue<'_>, problem: &Problem<'_>) -> Result<(), Error> {
         self.with_fallbacks(|planner| {
+            let call = Repeatable::new(planner, &self.tuned, problem);
+            // SAFETY: the caller's.
+            let launch = |step: &Step<'_>| unsafe { launch::run_one(queue, step) };
+            if let Some(outcome) = call.as_ref().and_then(|call| call.repeat(launch)) {
+                return outcome;
+            }
             let plan = self.plan(planner, problem)?;
             let scratch = queue.reused_scratch(plan.scratch_bytes() as usize)?;
             // SAFETY: the caller's. The scratch is freed or reused in stream order, after the work.
-            unsafe { launch::run(queue, &plan, scratch.address) }?;
+            let steps = unsafe { launch::run(queue, &plan, scratch.address) }?;
+            if let Some(call) = call {
+                call.remember(&plan, steps);
+            }
             scratch.free()
         })
     }
@@ -231,7 +240,7 @@ impl Gpu {
                     plan = self.plan(&Planner { scratch_limit: 0, ..*planner }, problem)?;
                 }
                 // SAFETY: a staged problem is normalised, and lies in the panels.
-                unsafe { launch::run(queue, &plan, scratch.address) }
+                unsafe { launch::run(queue, &plan, scratch.address) }.map(drop)
             };
             // SAFETY: the caller's.
             unsafe { execute::run(staging, queue, panels, compute) }?;

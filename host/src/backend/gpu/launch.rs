@@ -22,25 +22,14 @@ pub struct Prepared<'s> {
 
 /// Does all that can fail of running `steps`, but for the launches themselves.
 pub fn prepare<'s>(queue: &Queue<'_>, steps: &'s [Step<'s>]) -> Result<Vec<Prepared<'s>>, Error> {
-    let prepare = |step: &'s Step<'s>| {
-        let mut sm90 = Sm90Params::default();
-        if let FamilyParams::Sm90(tiles, tensors) = &step.family_params {
-            sm90.tiles = *tiles;
-            for (index, (map, tensor)) in sm90.maps.iter_mut().zip(tensors).enumerate() {
-                let Some((tensor, box_lens)) = tensor else { continue };
-                *map = encode_tensor_map(tensor, *box_lens, index != Sm90Params::C_MAP)?;
-            }
-        }
-        Ok(Prepared { step, kernel: Kernel::get(step.variant, step.key, &queue.current)?, sm90 })
-    };
-    steps.iter().map(prepare).collect()
+    steps.iter().map(|step| Prepared::new(queue, step)).collect()
 }
 
-/// Queues every step of `plan`, with `scratch` at that address.
+/// Queues every step of `plan`, with `scratch` at that address, and gives those.
 ///
 /// # Safety
 /// The operands of its problem must be valid on this GPU until the work ends, as must the scratch.
-pub unsafe fn run(queue: &Queue<'_>, plan: &KernelPlan<'_>, scratch: u64) -> Result<(), Error> {
+pub unsafe fn run<'a>(queue: &Queue<'_>, plan: &KernelPlan<'a>, scratch: u64) -> Result<Vec<Step<'a>>, Error> {
     let (steps, lists, mut wrote_c) = (plan.steps(scratch)?, plan.lists(scratch), false);
     let prepared = prepare(queue, &steps)?;
     if lists.count() > 0 {
@@ -52,10 +41,31 @@ pub unsafe fn run(queue: &Queue<'_>, plan: &KernelPlan<'_>, scratch: u64) -> Res
         unsafe { prepared.launch(queue) }.map_err(|why| why.with_wrote_c(wrote_c))?;
         wrote_c |= prepared.step.writes_c;
     }
-    Ok(())
+    Ok(steps)
 }
 
-impl Prepared<'_> {
+/// Queues a `step` that is a whole plan, and needs no scratch.
+///
+/// # Safety
+/// As for [`run`].
+pub unsafe fn run_one(queue: &Queue<'_>, step: &Step<'_>) -> Result<(), Error> {
+    // SAFETY: the caller's.
+    unsafe { Prepared::new(queue, step)?.launch(queue) }
+}
+
+impl<'s> Prepared<'s> {
+    fn new(queue: &Queue<'_>, step: &'s Step<'s>) -> Result<Self, Error> {
+        let mut sm90 = Sm90Params::default();
+        if let FamilyParams::Sm90(tiles, tensors) = &step.family_params {
+            sm90.tiles = *tiles;
+            for (index, (map, tensor)) in sm90.maps.iter_mut().zip(tensors).enumerate() {
+                let Some((tensor, box_lens)) = tensor else { continue };
+                *map = encode_tensor_map(tensor, *box_lens, index != Sm90Params::C_MAP)?;
+            }
+        }
+        Ok(Self { step, kernel: Kernel::get(step.variant, step.key, &queue.current)?, sm90 })
+    }
+
     /// # Safety
     /// As for [`run`], for one step.
     unsafe fn launch(&self, queue: &Queue<'_>) -> Result<(), Error> {

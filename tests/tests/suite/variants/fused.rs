@@ -108,7 +108,9 @@ fn applies_them_in_async_stores_and_cluster_reduces(variant: &'static Variant) {
 fn applies_them_everywhere(variant: &'static Variant) {
     let only_copies = matches!(variant.family, Family::Realign | Family::Reorder | Family::Gather)
         || (matches!(variant.family, Family::Stream | Family::Transpose) && variant.types.a.is_quantized());
-    if !only_copies && !matches!(variant.family, Family::Quantize | Family::Triangular) {
+    // `emulation/` tests the epilogue of `Join`.
+    let emulates = matches!(variant.family, Family::Measure | Family::Split | Family::Join);
+    if !only_copies && !emulates && !matches!(variant.family, Family::Quantize | Family::Triangular) {
         applies_every_post_op(variant);
     }
     if variant.family == Family::Sm90 && !variant.rounds_to_tf32() {

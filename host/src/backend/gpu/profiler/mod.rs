@@ -123,7 +123,7 @@ impl Profiler<'_> {
         let problem = self.workload.problem(call);
         let plan = self.gpu.planner.follow(config, &problem).expect("all sets are laid out alike");
         // SAFETY: the workload and the scratch are freed in stream order, after any graph's last replay.
-        unsafe { launch::run(self.queue, &plan, self.scratch) }
+        unsafe { launch::run(self.queue, &plan, self.scratch) }.map(drop)
     }
 
     fn check(&self, configs: &[KernelConfig]) -> Result<(), Error> {

@@ -1,5 +1,6 @@
 mod emulation;
 mod gpus;
+mod recent;
 mod routing;
 mod scaled;
 mod weights;
