@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
+use plotters::chart::SeriesLabelPosition::{LowerRight, UpperLeft, UpperRight};
 use plotters::coord::Shift;
 use plotters::coord::ranged1d::{AsRangedCoord, ValueFormatter};
 use plotters::prelude::*;
@@ -12,8 +13,6 @@ use crate::table::{CONTENDERS, EmulationRow, Row};
 /// Ours and cuBLAS's, and then their lighter shades.
 const COLOURS: [RGBColor; 4] =
     [RGBColor(183, 65, 14), RGBColor(30, 80, 150), RGBColor(240, 160, 70), RGBColor(125, 180, 225)];
-
-const ERROR: &str = "relative error ÷ EPSILON";
 
 /// A line's name, and its points.
 type Line = (String, Vec<(u32, f64)>);
@@ -53,14 +52,26 @@ pub fn draw(rows: &[Row], hardware: &str, path: &Path) -> Result<()> {
         let both = [(0, ", aligned n"), (1, ", odd n")].map(|(parity, suffix)| {
             lines(of("sizes").filter(move |row| row.shape.n() % 2 == parity), suffix, |row| row.shape.n())
         });
-        chart(&format!("bf16 n×n×n on {hardware}"), ("n", 0..largest), "TFLOP/s", both.as_flattened(), &canvas)?;
+        chart(
+            &format!("bf16 n×n×n on {hardware}"),
+            ("n", 0..largest),
+            ("TFLOP/s", LowerRight),
+            both.as_flattened(),
+            &canvas,
+        )?;
     } else if let Some((caption, axis)) = of("tokens").next_back().map(against_tokens) {
-        chart(&caption, axis, "TFLOP/s", &lines(of("tokens"), "", |row| row.shape.m()), &canvas)?;
+        chart(&caption, axis, ("TFLOP/s", LowerRight), &lines(of("tokens"), "", |row| row.shape.m()), &canvas)?;
     } else if let Some((caption, axis)) = of("w-tokens").next_back().map(against_tokens) {
         let (rows, (upper, lower)) = (Vec::from_iter(of("w-tokens")), canvas.split_vertically(400));
         let operations = weight_lines(&rows, |row, seconds, _| row.operations / seconds / 1e12);
-        chart(&caption, axis.clone(), "TFLOP/s", &operations, &upper)?;
-        chart("", axis, "TB/s", &weight_lines(&rows, |_, seconds, bytes| bytes / seconds / 1e12), &lower)?;
+        chart(&caption, axis.clone(), ("TFLOP/s", LowerRight), &operations, &upper)?;
+        chart(
+            "",
+            axis,
+            ("TB/s", UpperRight),
+            &weight_lines(&rows, |_, seconds, bytes| bytes / seconds / 1e12),
+            &lower,
+        )?;
     } else {
         bail!("a plot shows class `sizes`, `tokens` or `w-tokens`, and none was run");
     }
@@ -84,8 +95,20 @@ pub fn draw_emulation(rows: &[EmulationRow], hardware: &str, path: &Path) -> Res
             Vec::from_iter([0, 3, 2].into_iter().chain(has_emulation.then_some(4)).map(line))
         };
         let axis = ("n", sides.log_scale().base(2.0));
-        chart(&format!("{input} n×n×n"), axis.clone(), "TFLOP/s", &lines(&|row, who| row.rates[who]), &panels[column])?;
-        chart("", axis, ERROR, &lines(&|row, who| row.errors[who] / epsilon), &panels[2 + column])?;
+        chart(
+            &format!("{input} n×n×n"),
+            axis.clone(),
+            ("TFLOP/s", UpperLeft),
+            &lines(&|row, who| row.rates[who]),
+            &panels[column],
+        )?;
+        chart(
+            "",
+            axis,
+            ("relative error ÷ EPSILON", UpperLeft),
+            &lines(&|row, who| row.errors[who] / epsilon),
+            &panels[2 + column],
+        )?;
     }
     Ok(canvas.present()?)
 }
@@ -93,7 +116,7 @@ pub fn draw_emulation(rows: &[EmulationRow], hardware: &str, path: &Path) -> Res
 fn chart<X>(
     caption: &str,
     (x_name, x_range): (&str, X),
-    y_name: &str,
+    (y_name, legend): (&str, SeriesLabelPosition),
     lines: &[Line],
     canvas: &DrawingArea<SVGBackend<'_>, Shift>,
 ) -> Result<()>
@@ -125,16 +148,7 @@ where
             .label(name)
             .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], pen));
     }
-    chart
-        .configure_series_labels()
-        .position(match y_name {
-            "TB/s" => SeriesLabelPosition::UpperRight,
-            ERROR => SeriesLabelPosition::UpperLeft,
-            _ => SeriesLabelPosition::LowerRight,
-        })
-        .label_font(text)
-        .background_style(WHITE)
-        .draw()?;
+    chart.configure_series_labels().position(legend).label_font(text).background_style(WHITE).draw()?;
     Ok(())
 }
 
@@ -170,5 +184,17 @@ mod tests {
             assert!(svg.contains(words) && svg.matches("stroke-width=\"3\"").count() == 2 * lines, "{svg}");
         }
         assert!(draw(&[], "a GPU", &path).is_err());
+    }
+
+    #[test]
+    fn the_peers_emulation_is_only_drawn_where_it_has_one() {
+        use oxgemm_core::ElementType::{F32, F64};
+        let rows = [(F32, 512, 1.0), (F32, 1024, 1.0), (F64, 512, 2.0), (F64, 1024, 2.0)].map(|(input, side, last)| {
+            EmulationRow { input, side, rates: [1.0; 5], errors: [1.0, 1.0, 1.0, 1.0, last] }
+        });
+        let file = tempfile::NamedTempFile::new().unwrap();
+        draw_emulation(&rows, "a GPU", file.path()).unwrap();
+        let svg = std::fs::read_to_string(file.path()).unwrap();
+        assert_eq!(["cuBLAS, native", "cuBLAS, emulating"].map(|name| svg.matches(name).count()), [4, 2]);
     }
 }

@@ -10,6 +10,7 @@ use super::*;
 on_each_device!(
     a_linear_layer_takes_each_format,
     a_linear_layer_takes_any_rank_and_strides,
+    four_bit_weights_may_come_in_any_integer_type,
     full_precision_does_not_round_x,
     many_rows_of_f32_are_rounded_a_little,
     a_linear_layer_has_gradients,
@@ -59,6 +60,18 @@ fn a_linear_layer_takes_any_rank_and_strides(device: &Device) -> Result<()> {
         let row = all.get(1)?.get(2)?.t()?.contiguous()?.t()?.narrow(0, 3, 1)?.squeeze(0)?;
         assert_close(&layer.forward(&row)?, &layer.forward(&row.unsqueeze(0)?)?.squeeze(0)?, 0.0);
         assert_eq!(layer.forward(&Tensor::zeros((2, 0, K), dtype, device)?)?.dims(), [2, 0, N]);
+    }
+    Ok(())
+}
+
+fn four_bit_weights_may_come_in_any_integer_type(device: &Device) -> Result<()> {
+    let sample = Sample::new(Format::Awq, &[N, K], 1, DType::F32, &Device::Cpu)?;
+    let x = numbers(&[3, K], 2, DType::F32, device)?;
+    for integer in [DType::U32, DType::I64] {
+        let [qweight, qzeros, scales] = [(0, integer), (1, integer), (2, DType::F32)]
+            .map(|(i, dtype)| sample.tensors[i].to_dtype(dtype)?.to_device(device));
+        let layer = Linear::from_awq(&qweight?, &qzeros?, &scales?, None)?;
+        assert_close(&layer.forward(&x)?, &project(&x, &sample.values)?, rounding(DType::F32));
     }
     Ok(())
 }
