@@ -226,7 +226,8 @@ impl Loops {
         let pitch = padded(width * size);
         let height =
             if m <= mr { m } else { even_chunk(m, (BYTES / pitch).max(least_rows.next_multiple_of(mr)), mr).min(m) };
-        debug_assert!(height * pitch <= Workspace::STACK_BYTES, "the task may hold the heap's accumulators");
+        let is_on_stack = height * pitch <= Workspace::STACK_BYTES;
+        assert!(is_on_stack || !cfg!(feature = "assertions"), "the task may hold the heap's accumulators");
         Workspace::Accumulators.with_buffer(height * pitch, |buffer| {
             let acc = Matrix::rows_at(buffer, scalar, pitch);
             for (row, rows) in chunks(m, height) {

@@ -115,7 +115,7 @@ impl Workspace {
 
     fn with_heap_buffer(self, bytes: usize, work: &mut dyn FnMut(*mut u8)) {
         let is_reserved = Reservation::is_held() && bytes <= self.max_bytes();
-        debug_assert!(is_reserved, "no plan foresaw {bytes} bytes for {self:?}");
+        assert!(is_reserved || !cfg!(feature = "assertions"), "no plan foresaw {bytes} bytes for {self:?}");
         if is_reserved {
             work(RESERVED.get().wrapping_add(self.offset()));
         } else {
