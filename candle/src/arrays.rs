@@ -160,7 +160,7 @@ impl Arrays {
     /// Those of one layer, or of as many experts as the first axis says if it `is_stacked`.
     pub fn new(weight: Weight<'_>, is_stacked: bool) -> Result<Self> {
         let (tensors, device) = (weight.tensors(), weight.device());
-        tensors.iter().try_for_each(|tensor| check_device("a layer's weights", tensor, &device))?;
+        tensors.iter().try_for_each(|tensor| check_device("a layer's weights", tensor.device(), &device))?;
         if !matches!(weight, Weight::Dense(_)) && tensors.iter().any(|tensor| tensor.track_op()) {
             bail!("quantised weights and their scales have no gradient; `detach` them");
         }

@@ -53,6 +53,12 @@ enum Stored<Memory> {
     Packed(Box<Weights<Memory>>),
 }
 
+/// Stored weights, borrowed for one call.
+enum Factor<'a, B: Backend, T: Number> {
+    Dense(Input<'a, B, T>),
+    Packed(&'a Weights<B::Memory>),
+}
+
 struct OnBackend<B: Backend> {
     /// They come first, and so are freed before their stream is.
     stored: Stored<B::Memory>,
@@ -88,23 +94,24 @@ impl<B: Backend> OnBackend<B> {
         O: Number + OutputOf<T>,
     {
         let backend = &self.backend;
-        let converted = match &self.stored {
+        let converted;
+        let factor = match &self.stored {
             Stored::Dense(copies) => {
-                Some(in_type(&mut copies.lock().unwrap_or_else(PoisonError::into_inner), T::DTYPE)?)
+                converted = in_type(&mut copies.lock().unwrap_or_else(PoisonError::into_inner), T::DTYPE)?;
+                Factor::Dense(Input::<B, T>::new(backend, &converted))
             }
-            Stored::Packed(_) => None,
+            Stored::Packed(weights) => Factor::Packed(weights),
         };
-        let (x, dense) = (Input::<B, T>::new(backend, x), converted.as_ref().map(|it| Input::<B, T>::new(backend, it)));
+        let x = Input::<B, T>::new(backend, x);
         let bias = bias.map(|bias| Input::<B, O>::new(backend, bias));
         let lists = settings.lists.map(|list| list.map(|list| Input::<B, u32>::new(backend, list)));
 
         let multiply = |[of_x]: [Layout; 1], c: MatMut<'_, O, B::Memory>| {
-            let mut call = match (&self.stored, &dense) {
-                (Stored::Packed(weights), _) => Gemm::linear(x.view(of_x)?, weights, c),
-                (_, Some(dense)) => {
+            let mut call = match &factor {
+                Factor::Dense(dense) => {
                     Gemm::new(x.view(of_x)?, dense.whole()?.t(), c).precision(backend.dense_precision())
                 }
-                _ => unreachable!("weights are packed or dense"),
+                Factor::Packed(weights) => Gemm::linear(x.view(of_x)?, weights, c),
             };
             if let Some(precision) = settings.precision {
                 call = call.precision(precision);

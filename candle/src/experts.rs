@@ -51,16 +51,15 @@ impl Experts {
         activation: Activation,
     ) -> Result<Self> {
         let gate = gate.into();
-        match gate_and_up([gate, up.into()], true)? {
-            (_, Some(joined)) => {
-                Self::of(Projection::new(gate, &joined, None)?, (down.into(), None), (Gate::Halves, activation))
-            }
-            ([gate, up], None) => bail!(
+        let [of_gate, of_up] = gate_and_up([gate, up.into()], true)?;
+        let Some(joined) = of_gate.followed_by(&of_up)? else {
+            bail!(
                 "the experts' gate is {:?} and their up projection {:?}; they need one format, with the same groups",
-                gate.format,
-                up.format
-            ),
-        }
+                of_gate.format,
+                of_up.format
+            )
+        };
+        Self::of(Projection::new(gate, &joined, None)?, (down.into(), None), (Gate::Halves, activation))
     }
 
     /// That of weights with both the gate's and the up projection's outputs, in this `order`. Each of the two
@@ -112,7 +111,7 @@ impl Experts {
                 shares.dims()
             );
         };
-        [chosen, shares].into_iter().try_for_each(|tensor| check_device(OP, tensor, x.device()))?;
+        [chosen, shares].into_iter().try_for_each(|tensor| check_device(OP, tensor.device(), x.device()))?;
         if !chosen.dtype().is_int() || !FLOATS.contains(&shares.dtype()) {
             bail!(
                 "the chosen experts have dtype {:?} and their shares {:?}, but need an integer and a float",

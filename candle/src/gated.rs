@@ -4,6 +4,7 @@ use candle_core::{D, Error, Module, Result, Tensor, bail};
 use oxgemm::{Activation, Gate, Precision};
 
 use crate::arrays::Arrays;
+use crate::backend::check_device;
 use crate::call::Settings;
 use crate::gradient::Output;
 use crate::linear::Linear;
@@ -36,13 +37,10 @@ enum Projections {
     Apart([Linear; 2]),
 }
 
-/// The arrays of a gate and an up projection, and those of both in one if they are alike in format.
-pub fn gate_and_up(both @ [gate, up]: [Weight<'_>; 2], is_stacked: bool) -> Result<([Arrays; 2], Option<Arrays>)> {
-    let ([of_gate, of_up], device) = (both.map(|weight| Arrays::new(weight, is_stacked)), gate.device());
-    let (of_gate, of_up) = (of_gate?, of_up?);
-    if !up.device().same_device(&device) {
-        return Err(Error::DeviceMismatchBinaryOp { lhs: device.location(), rhs: up.device().location(), op: OP }.bt());
-    }
+/// The arrays of a gate and an up projection, which must agree in device, shape and any plain type.
+pub fn gate_and_up(both @ [gate, up]: [Weight<'_>; 2], is_stacked: bool) -> Result<[Arrays; 2]> {
+    check_device(OP, &gate.device(), &up.device())?;
+    let (of_gate, of_up) = (Arrays::new(gate, is_stacked)?, Arrays::new(up, is_stacked)?);
     if of_gate.extent != of_up.extent {
         let [lhs, rhs] = [&of_gate, &of_up].map(|arrays| arrays.extent[usize::from(!is_stacked)..].into());
         return Err(Error::ShapeMismatchBinaryOp { lhs, rhs, op: OP }.bt());
@@ -52,20 +50,20 @@ pub fn gate_and_up(both @ [gate, up]: [Weight<'_>; 2], is_stacked: bool) -> Resu
     {
         return Err(Error::DTypeMismatchBinaryOp { lhs: gate.dtype(), rhs: up.dtype(), op: OP }.bt());
     }
-    let joined = of_gate.followed_by(&of_up)?;
-    Ok(([of_gate, of_up], joined))
+    Ok([of_gate, of_up])
 }
 
 impl GatedLinear {
     /// The layer of two n×k weights, each a `&Tensor`, a `&QTensor` or a [`Weight`].
     pub fn new<'a>(gate: impl Into<Weight<'a>>, up: impl Into<Weight<'a>>, activation: Activation) -> Result<Self> {
         let (gate, up) = (gate.into(), up.into());
-        let projections = match gate_and_up([gate, up], false)? {
-            // A copy would not follow a variable's changes.
-            (_, Some(joined)) if !joined.arrays[0].track_op() => {
-                Projections::Joined(Linear::from_arrays(gate, &joined, None)?, Gate::Halves)
-            }
-            ([of_gate, of_up], _) => {
+        let [of_gate, of_up] = gate_and_up([gate, up], false)?;
+        // A copy would not follow a variable's changes.
+        let has_variable = of_gate.arrays.iter().chain(&of_up.arrays).any(Tensor::track_op);
+        let joined = if has_variable { None } else { of_gate.followed_by(&of_up)? };
+        let projections = match joined {
+            Some(joined) => Projections::Joined(Linear::from_arrays(gate, &joined, None)?, Gate::Halves),
+            None => {
                 Projections::Apart([Linear::from_arrays(gate, &of_gate, None)?, Linear::from_arrays(up, &of_up, None)?])
             }
         };

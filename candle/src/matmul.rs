@@ -30,7 +30,7 @@ pub fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
 
 /// The same with a `precision` in place of candle's setting.
 pub fn matmul_with(a: &Tensor, b: &Tensor, precision: Option<Precision>) -> Result<Tensor> {
-    check_device(OP, a, b.device())?;
+    check_device(OP, a.device(), b.device())?;
     if a.dtype() != b.dtype() {
         return Err(Error::DTypeMismatchBinaryOp { lhs: a.dtype(), rhs: b.dtype(), op: OP }.bt());
     }

@@ -66,7 +66,7 @@ impl Projection {
 
     fn with_bias(self, bias: Tensor) -> Result<Self> {
         let [entries, n, _] = self.extent;
-        check_device("bias", &bias, &self.device)?;
+        check_device("bias", bias.device(), &self.device)?;
         if ![&[n][..], &[1, n], &[entries, n]].contains(&bias.dims()) {
             bail!("the bias has shape {:?}, but the weights have {n} outputs", bias.dims());
         }
@@ -90,7 +90,7 @@ impl Projection {
     /// Refuses an `x` of the wrong device, type or shape.
     pub fn check(&self, op: &'static str, x: &Tensor) -> Result<()> {
         let [_, n, k] = self.extent;
-        check_device(op, x, &self.device)?;
+        check_device(op, x.device(), &self.device)?;
         self.check_dtype(op, x.dtype(), &FUSED_TYPES)?;
         match x.dims().last() {
             Some(&len) if len == k => Ok(()),

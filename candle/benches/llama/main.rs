@@ -5,19 +5,22 @@
 //! cargo bench -p oxgemm-candle -- --cpu          # SmolLM2-135M's on the CPU
 //! ```
 
+mod experts;
 #[path = "../../examples/generate/model.rs"]
 mod model;
 mod random;
+mod timing;
 
 use std::time::Instant;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
+use candle_core::Device;
 use candle_core::quantized::GgmlDType;
-use candle_core::{DType, Device, Tensor};
 use clap::Parser;
 
 use crate::model::{Checkpoint, Config, Llama, Setup};
 use crate::random::Random;
+use crate::timing::{difference, medians, report};
 
 const LLAMA_3_8B: Config = Config {
     hidden_size: 4096,
@@ -61,6 +64,9 @@ struct Options {
     /// The tokens of the whole model's prompt, or 0 to leave the model out
     #[arg(long, default_value_t = 272)]
     prompt: usize,
+    /// Times Qwen3-30B-A3B's expert layers on the GPU in place of the Llama. candle's take up to 1,024 tokens
+    #[arg(long, conflicts_with = "cpu")]
+    experts: bool,
     /// Takes so many of the model's blocks
     #[arg(long)]
     blocks: Option<usize>,
@@ -86,27 +92,6 @@ fn setups(text: &str, device: &Device) -> Result<[Setup; 2]> {
     Ok([true, false].map(|uses_oxgemm| Setup { device: device.clone(), dtype, quantization, uses_oxgemm }))
 }
 
-/// For each of two sides, the medians of the seconds that `measure` gives. They take turns, after one that does not count.
-fn medians<const N: usize>(rounds: u16, mut measure: impl FnMut(usize) -> Result<[f64; N]>) -> Result<[[f64; N]; 2]> {
-    let mut samples = [Vec::new(), Vec::new()];
-    for side in (0..=usize::from(rounds)).flat_map(|round| [round % 2, 1 - round % 2]) {
-        samples[side].push(measure(side)?);
-    }
-    Ok(samples.map(|mut all| {
-        std::array::from_fn(|i| {
-            all[1..].select_nth_unstable_by(usize::from(rounds / 2), |a, b| a[i].total_cmp(&b[i])).1[i]
-        })
-    }))
-}
-
-/// The norm of the difference of two results over that of one, which must be small.
-fn difference([ours, theirs]: [Tensor; 2]) -> Result<f32> {
-    let (ours, theirs) = (ours.to_dtype(DType::F32)?, theirs.to_dtype(DType::F32)?);
-    let share = ((ours - &theirs)?.norm()? / theirs.norm()?)?.to_scalar::<f32>()?;
-    ensure!(share < 0.1, "the results differ by {share}");
-    Ok(share)
-}
-
 /// Runs each block's seven projections once, on inputs that are already there.
 fn time_linear_layers(name: &str, config: Config, setups: &[Setup; 2], options: &Options) -> Result<()> {
     let (random, Setup { device, dtype, .. }) = (Random::new(config.hidden_size)?, &setups[0]);
@@ -119,17 +104,9 @@ fn time_linear_layers(name: &str, config: Config, setups: &[Setup; 2], options: 
         for (index, x) in inputs.iter().enumerate() {
             difference([layers[0][index].forward(x)?, layers[1][index].forward(x)?])?;
         }
-        let [[ours], [theirs]] = medians(options.rounds, |side| {
-            device.synchronize()?;
-            let start = Instant::now();
-            layers[side].iter().zip(inputs.iter().cycle()).try_for_each(|(layer, x)| layer.forward(x).map(drop))?;
-            device.synchronize()?;
-            Ok([start.elapsed().as_secs_f64() * 1e3])
+        report(&format!("{name}: linear layers, {tokens} tokens"), device, options.rounds, |side| {
+            Ok(layers[side].iter().zip(inputs.iter().cycle()).try_for_each(|(layer, x)| layer.forward(x).map(drop))?)
         })?;
-        println!(
-            "{name}: linear layers, {tokens} tokens: {ours:.3} ms, candle {theirs:.3} ms, ratio {:.2}",
-            theirs / ours
-        );
     }
     Ok(())
 }
@@ -165,6 +142,10 @@ fn main() -> Result<()> {
     let config = Config { num_hidden_layers: options.blocks.unwrap_or(config.num_hidden_layers).max(1), ..config };
     for name in if options.weights.is_empty() { usual.map(String::from).to_vec() } else { options.weights.clone() } {
         let setups = setups(&name, &device)?;
+        if options.experts {
+            experts::time(&name, &setups[0], &options.tokens, options.rounds)?;
+            continue;
+        }
         time_linear_layers(&name, config, &setups, &options)?;
         if options.prompt > 0 {
             time_model(&name, config, setups, &options)?;

@@ -79,13 +79,11 @@ pub fn unsupported(device: &Device) -> Error {
     Error::msg(format!("oxgemm-candle cannot run on device {:?}; {remedy}", device.location())).bt()
 }
 
-/// Refuses a `tensor` that is not on the `device`.
-pub fn check_device(op: &'static str, tensor: &Tensor, device: &Device) -> Result<()> {
-    match tensor.device().same_device(device) {
+/// Refuses an `op` on tensors of two devices.
+pub fn check_device(op: &'static str, lhs: &Device, rhs: &Device) -> Result<()> {
+    match lhs.same_device(rhs) {
         true => Ok(()),
-        false => {
-            Err(Error::DeviceMismatchBinaryOp { lhs: tensor.device().location(), rhs: device.location(), op }.bt())
-        }
+        false => Err(Error::DeviceMismatchBinaryOp { lhs: lhs.location(), rhs: rhs.location(), op }.bt()),
     }
 }
 

@@ -19,7 +19,7 @@ const CAPACITY: usize = 64;
 /// All that a choice depends on.
 #[derive(PartialEq)]
 struct Key {
-    /// A, B and C, with no more of each address than its alignment, and without their lists.
+    /// A, B and C, [`detached`].
     operands: [Operand<'static>; 3],
     /// For each that has a list: its length, the alignment of its entries, and whether the GPU holds it.
     lists: [Option<(u64, u32, bool)>; 3],
@@ -42,13 +42,15 @@ thread_local! {
     static RECENT: RefCell<VecDeque<(Key, Choice)>> = const { RefCell::new(VecDeque::new()) };
 }
 
+/// An operand with no more of its address than the alignment, and without its list.
+pub fn detached(&Operand { address, element, rows, cols, batch, conjugate }: &Operand<'_>) -> Operand<'static> {
+    let (address, batch) = (address % ALIGNMENT, Batch { axes: batch.axes, list: None });
+    Operand { address, element, rows, cols, batch, conjugate }
+}
+
 /// `None` unless it is a product.
 fn key(planner: &Planner, problem: &Problem<'_>) -> Option<Key> {
     let ([a, b], Routing { ends, gather, scatter }) = (problem.factors()?, problem.routing);
-    let detached = |&Operand { address, element, rows, cols, batch, conjugate }| {
-        let (address, batch) = (address % ALIGNMENT, Batch { axes: batch.axes, list: None });
-        Operand { address, element, rows, cols, batch, conjugate }
-    };
     let list = |operand: &Operand<'_>| {
         let list = operand.batch.list?;
         let zeros = operand.entry_zeros().min(ALIGNMENT.ilog2());

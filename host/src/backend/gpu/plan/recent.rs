@@ -5,10 +5,11 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use oxgemm_core::kernel::Matrix;
-use oxgemm_core::problem::{Batch, Operand, Problem, Routing, ScalarArg};
+use oxgemm_core::problem::{Operand, Problem, Routing, ScalarArg};
 use oxgemm_core::weights::{StoredWeights, Tiles};
 
 use super::Planner;
+use super::memo::detached;
 use super::step::{FamilyParams, Step};
 use super::steps::KernelPlan;
 use super::tuned::Table;
@@ -38,13 +39,6 @@ thread_local! {
     static RECENT: RefCell<Vec<Entry>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Takes the multiple of the alignment off an `address`.
-fn take_base(address: &mut u64) -> u64 {
-    let base = *address - *address % ALIGNMENT;
-    *address -= base;
-    base
-}
-
 impl Repeatable {
     /// `None` unless it is a product with no other addresses than those.
     pub fn new(planner: &Planner, tuned: &Arc<Table>, problem: &Problem<'_>) -> Option<Self> {
@@ -52,22 +46,23 @@ impl Repeatable {
         let are_fixed = matches!([alpha, beta], [ScalarArg::Fixed(_), ScalarArg::Fixed(_)]) && post_ops.rng.is_none();
         let has_more = problem.addend.is_some() || problem.scales.iter().any(Option::is_some);
         let [a, b] = problem.factors().filter(|_| are_fixed && !has_more && problem.routing == Routing::NONE)?;
-        let mut tiles = match problem.weights {
+        let tiles = match problem.weights {
             Some(StoredWeights::Tiles(tiles)) if tiles.order == 0 => Some(*tiles),
             Some(_) => return None,
             None => None,
         };
-        let unlisted = |&Operand { address, element, rows, cols, batch, conjugate }| {
-            let own = Batch { axes: batch.axes, list: None };
-            batch.list.is_none().then_some(Operand { address, element, rows, cols, batch: own, conjugate })
-        };
-        let (mut a, mut b, mut c) = (unlisted(a)?, unlisted(b)?, unlisted(&problem.c)?);
-        let mut bias = if let Some(bias) = &problem.bias { Some(unlisted(bias)?) } else { None };
-
-        let of_b = tiles.as_mut().map_or(&mut b.address, |tiles| &mut tiles.address);
-        let [of_a, of_b, of_c] = [&mut a.address, of_b, &mut c.address].map(take_base);
         // A step has C in the place of a bias that it lacks.
-        let bases = [of_a, of_b, of_c, bias.as_mut().map_or(of_c, |bias| take_base(&mut bias.address))];
+        let (c, bias) = (&problem.c, problem.bias.as_ref().unwrap_or(&problem.c));
+        if [a, b, c, bias].iter().any(|operand| operand.batch.list.is_some()) {
+            return None;
+        }
+        let addresses = [a.address, tiles.map_or(b.address, |tiles| tiles.address), c.address, bias.address];
+        let bases = addresses.map(|address| address - address % ALIGNMENT);
+
+        // The address of weights only counts their elements, so it stays whole.
+        let b = if tiles.is_some() { Operand { address: b.address, ..detached(b) } } else { detached(b) };
+        let tiles = tiles.map(|tiles| Tiles { address: tiles.address % ALIGNMENT, ..tiles });
+        let (a, c, bias) = (detached(a), detached(c), problem.bias.as_ref().map(detached));
         let problem = Problem { operation, alpha, beta, post_ops, triangle, bias, ..Problem::gemm(a, b, c) };
         Some(Self { problem, tiles, planner: *planner, tuned: tuned.clone(), bases })
     }
@@ -114,7 +109,6 @@ impl Entry {
         self.call.bases = call.bases;
         let Step { params, family_params, weights, .. } = &mut self.step;
         let shift = |address: &mut u64, by: u64| *address = address.wrapping_add(by);
-        // The address of weights only counts their elements.
         let shift_matrix = |matrix: &mut Matrix, by: u64, is_weights: bool| {
             shift(&mut matrix.address, if is_weights { 0 } else { by });
             if matrix.mapped != 0 {

@@ -85,6 +85,13 @@ impl<'a> KernelPlan<'a> {
         Step::new(&self.planner, problem, candidate, lists)
     }
 
+    /// The step of a problem that is one launch.
+    fn only_step(&self, lists: &Lists<'_>) -> Result<Step<'a>, Error> {
+        let mut step = Step::new(&self.planner, &self.problem, self.candidate, lists)?;
+        step.writes_c = true;
+        Ok(step)
+    }
+
     /// The problem that copies the input in that `role`. It decodes weights, and gives X their order.
     fn copying(&self, role: Role, from: Operand<'a>, to: Operand<'a>) -> Option<Problem<'a>> {
         let weights = self.problem.weights;
@@ -122,8 +129,7 @@ impl<'a> KernelPlan<'a> {
     pub fn steps(&self, scratch: u64) -> Result<Vec<Step<'a>>, Error> {
         let lists = self.lists(scratch);
         if let Some(emulation) = &self.emulation {
-            let native = Step { writes_c: true, ..Step::new(&self.planner, &self.problem, self.candidate, &lists)? };
-            return emulation.steps(&self.planner, &self.problem, native, &lists, scratch);
+            return emulation.steps(&self.planner, &self.problem, self.only_step(&lists)?, &lists, scratch);
         }
         if self.problem.triangular().is_none() {
             return self.own_steps(scratch, lists);
@@ -144,11 +150,9 @@ impl<'a> KernelPlan<'a> {
         if matches!(self.problem.operation, Operation::Decode | Operation::Triangular(_)) {
             return Ok(vec![Step { writes_c: true, ..geam(self.problem, 1)? }]);
         }
-        // Most calls are one launch, and the host's time for those counts.
+        // The loop below comes to the same, in more of the host's time.
         if (copy_bytes, gathers, self.candidate.split_k, tiling.count()) == ([0; 2], false, 1, 1) {
-            let mut steps = vec![Step::new(&self.planner, &self.problem, self.candidate, &lists)?];
-            steps[0].writes_c = true;
-            return Ok(steps);
+            return Ok(vec![self.only_step(&lists)?]);
         }
         // Steps are large, so moving them to a longer list takes as long as making one.
         let mut steps: Vec<Step<'a>> = Vec::with_capacity(3);

@@ -18,6 +18,8 @@ use crate::backend::gpu::tiling::{Order, Tiling};
 const PANEL_MULTIPLE: u64 = 256;
 /// Each has steps of its own, and all are prepared before the first runs.
 const MOST_PANELS: u64 = 1024;
+/// The estimates are rough, and a call that falls back takes longer than a native one.
+const LEAST_SPEEDUP: f64 = 1.1;
 
 /// The choices for an emulated product.
 #[derive(Clone, Copy, Debug)]
@@ -50,7 +52,7 @@ impl Emulation {
             (planner.mismatches(&candidate)[0], emulation.clocks(problem, &planner.props) as u64, emulation)
         });
         let (_, clocks, best) = options.min_by_key(|&(differs, clocks, _)| (differs, clocks))?;
-        let is_quicker = (clocks as f64) < cost::native_clocks(problem, &planner.props);
+        let is_quicker = clocks as f64 * LEAST_SPEEDUP < cost::native_clocks(problem, &planner.props);
         planner.overrides.emulates.unwrap_or(is_quicker).then_some(best)
     }
 }

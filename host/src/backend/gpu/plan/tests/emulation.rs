@@ -24,6 +24,9 @@ fn only_where_it_is_quicker_and_keeps_the_bound() {
         (H100, F32, [8192, 8192, 128], false),
         (H100, F64, [8192, 8192, 70_000], false),
         (H100, Bf16, [8192; 3], false),
+        // There it was measured to lose 4%, and then to gain 27%.
+        (DeviceProps::H200, F64, [2048; 3], false),
+        (DeviceProps::H200, F64, [3072; 3], true),
         (DeviceProps::RTX_4090, F64, [1024; 3], true),
         (DeviceProps::RTX_4090, F32, [8192; 3], false),
         (DeviceProps::A100, F32, [4096; 3], true),
