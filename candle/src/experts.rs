@@ -38,6 +38,7 @@ const OP: &str = "experts";
 pub struct Experts {
     /// The gate and up projections in one, and the down projection.
     projections: Arc<[Projection; 2]>,
+    limits: Tensor,
     gate: (Gate, Activation),
     precision: Option<Precision>,
 }
@@ -85,7 +86,13 @@ impl Experts {
         if of_down.format == Format::Dense(DType::F64) {
             return Err(Error::UnsupportedDTypeForOp(DType::F64, OP).bt());
         }
-        Ok(Self { projections: Arc::new([first, Projection::new(down, &of_down, bias)?]), gate, precision: None })
+        let limits = Routing::limits(experts, &first.device)?;
+        Ok(Self {
+            projections: Arc::new([first, Projection::new(down, &of_down, bias)?]),
+            limits,
+            gate,
+            precision: None,
+        })
     }
 
     /// As [`Linear::with_precision`](crate::Linear::with_precision).
@@ -101,7 +108,7 @@ impl Experts {
     pub fn forward(&self, x: &Tensor, chosen: &Tensor, shares: &Tensor) -> Result<Tensor> {
         let [first, down] = &*self.projections;
         first.check(OP, x)?;
-        let (outer, [experts, _, width]) = (&x.dims()[..x.rank() - 1], first.extent);
+        let (outer, [.., width]) = (&x.dims()[..x.rank() - 1], first.extent);
         let (Some((&choices, _)), true) =
             (chosen.dims().split_last().filter(|(_, own)| *own == outer), shares.dims() == chosen.dims())
         else {
@@ -121,7 +128,7 @@ impl Experts {
         }
 
         let tokens: usize = outer.iter().product();
-        let routing = Routing::new(&chosen.reshape((tokens, choices))?, experts)?;
+        let routing = Routing::new(&chosen.reshape((tokens, choices))?, &self.limits)?;
         let project = |projection: &Projection, x: &Tensor, settings: Settings<'_>| {
             projection.check(OP, x)?;
             let variable_bias = projection

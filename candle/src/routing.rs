@@ -1,6 +1,6 @@
 //! Sorts an expert layer's slots by expert. Slot `token·choices + choice` is that choice of that token.
 
-use candle_core::{DType, Result, Tensor, bail};
+use candle_core::{DType, Device, Result, Tensor, bail};
 
 /// The most numbers that candle's CUDA kernel sorts.
 const MOST_SORTED_ON_GPU: usize = 8192;
@@ -15,24 +15,29 @@ pub struct Routing {
 }
 
 impl Routing {
-    /// That of the `chosen` of so many `experts`, which has a row for each token.
-    pub fn new(chosen: &Tensor, experts: usize) -> Result<Self> {
+    /// For each of so many `experts`, as a column, the last number that it takes. The last expert also takes any past its own, so
+    /// that every slot is written.
+    pub fn limits(experts: usize, device: &Device) -> Result<Tensor> {
+        Tensor::from_iter((0..experts as u32 - 1).chain([u32::MAX]), device)?.unsqueeze(1)
+    }
+
+    /// That of the experts that are `chosen`, with a row for each token, among those that have these [`limits`](Self::limits).
+    pub fn new(chosen: &Tensor, limits: &Tensor) -> Result<Self> {
         let (choices, all) = (chosen.dims2()?.1 as u32, chosen.flatten_all()?.contiguous()?);
         if all.device().is_cpu() || !(1..=MOST_SORTED_ON_GPU).contains(&all.elem_count()) {
-            return Self::on_host(&all, choices, experts);
+            return Self::on_host(&all, choices, limits.elem_count());
         }
-        let (all, device) = (all.to_dtype(DType::U32)?, chosen.device());
+        let all = all.to_dtype(DType::U32)?;
         let slots = all.arg_sort_last_dim(true)?;
-        let tokens = slots.broadcast_div(&Tensor::full(choices, 1, device)?)?;
-        // The last expert also takes any number past it, so that every slot is written.
-        let lasts = Tensor::from_iter((0..experts as u32 - 1).chain([u32::MAX]), device)?.unsqueeze(1)?;
-        Ok(Self { ends: all.broadcast_le(&lasts)?.to_dtype(DType::U32)?.sum(1)?, tokens, slots })
+        // To broadcast the divisor, candle would copy its strides to the GPU.
+        let tokens = (&slots / Tensor::full(choices, slots.shape(), slots.device())?)?;
+        Ok(Self { ends: all.broadcast_le(limits)?.to_dtype(DType::U32)?.sum(1)?, tokens, slots })
     }
 
     fn on_host(chosen: &Tensor, choices: u32, experts: usize) -> Result<Self> {
         let mut of_experts = vec![Vec::new(); experts];
         for (slot, expert) in
-            chosen.to_device(&candle_core::Device::Cpu)?.to_dtype(DType::I64)?.to_vec1::<i64>()?.into_iter().enumerate()
+            chosen.to_device(&Device::Cpu)?.to_dtype(DType::I64)?.to_vec1::<i64>()?.into_iter().enumerate()
         {
             match usize::try_from(expert).ok().and_then(|expert| of_experts.get_mut(expert)) {
                 Some(slots) => slots.push(slot as u32),

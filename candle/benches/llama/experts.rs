@@ -23,7 +23,7 @@ const LAYERS: usize = 48;
 /// The weights as candle's kernels take them.
 enum Theirs {
     Dense { gate_and_up: Tensor, down: Tensor },
-    Gguf([QTensor; 3]),
+    Gguf(Box<[QTensor; 3]>),
 }
 
 impl Theirs {
@@ -37,7 +37,8 @@ impl Theirs {
                 let hidden = (halves[0].silu()? * &halves[1])?;
                 project(&hidden, down, &shares)?
             }
-            Self::Gguf([gate, up, down]) => {
+            Self::Gguf(projections) => {
+                let [gate, up, down] = &**projections;
                 let project = |x: &Tensor, weights, shares| {
                     moe_gemm_gguf(x, weights, shares, &slots, &experts, CHOICES, is_prefill, DType::BF16)
                 };
@@ -62,7 +63,7 @@ fn load(random: &Random, Setup { device, dtype, quantization, .. }: &Setup) -> R
         Ok(QTensor::new(QStorage::from_data(rows.data()?, device, format)?, (EXPERTS, n, k))?)
     });
     let (gate, up, down) = (gate?, up?, down?);
-    Ok((Experts::new(&gate, &up, &down, Activation::Silu)?, Theirs::Gguf([gate, up, down])))
+    Ok((Experts::new(&gate, &up, &down, Activation::Silu)?, Theirs::Gguf(Box::new([gate, up, down]))))
 }
 
 /// Each of so many `tokens` chooses among the experts evenly.
