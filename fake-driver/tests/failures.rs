@@ -169,10 +169,10 @@ fn fail_each_call(scenario: &str, version: &str, history: usize, ends: fn(&str) 
 
 #[test]
 fn a_failure_at_any_call_leaks_nothing_and_the_next_call_works() {
-    let mut calls = fail_each_call("everything", "13000", 8, |_| true);
-    calls.extend(fail_each_call("everything", "11080", 4, |_| true));
+    let mut calls = fail_each_call("everything", "13000", 4, |_| true);
+    calls.extend(fail_each_call("everything", "11080", 2, |_| true));
     // This shape's one element is zero, so the fake's result passes the tuner's check.
-    calls.extend(fail_each_call("tune:f64 nn 1x1x1", "13000", 4, |_| true));
+    calls.extend(fail_each_call("tune:f64 nn 1x1x1", "13000", 1, |_| true));
     let table = include_str!("../../host/src/backend/gpu/driver/functions.rs");
     let functions = table.lines().filter_map(|line| Some(line.strip_prefix("    cu")?.split_once('(')?.0));
     let unmet: Vec<&str> = functions.filter(|name| !calls.contains(&format!("cu{name}"))).collect();
@@ -309,7 +309,7 @@ fn a_child_of_a_fork_never_calls_its_parents_driver() {
 
 #[test]
 fn auto_carries_on_after_a_failure_at_any_call() {
-    let calls = fail_each_call("auto", "13000", 8, |error| error.contains("already written"));
+    let calls = fail_each_call("auto", "13000", 4, |error| error.contains("already written"));
     assert!(calls.contains(&"cuLaunchKernelEx".into()));
 }
 

@@ -1,6 +1,6 @@
 //! Times a shape on the CPU, beside the libraries that a user would otherwise pick.
 
-#[cfg(feature = "cpu-peers")]
+#[cfg(feature = "cpu-peers-without-avx512")]
 mod crates;
 mod ggml;
 mod grouped;
@@ -97,7 +97,7 @@ impl Bench {
         let cpu = force_instruction_set(cpu, set).with_context(|| format!("this processor lacks {set}"))?;
 
         let (mut peers, mut names): (Vec<Box<dyn Peer>>, _) = (Vec::new(), Vec::new());
-        #[cfg(feature = "cpu-peers")]
+        #[cfg(feature = "cpu-peers-without-avx512")]
         peers.extend(crates::all());
         names.extend(peers.iter().map(|peer| peer.name().to_owned()));
         if let Some(library) = OpenBlas::load(openblas.as_deref())? {

@@ -41,7 +41,7 @@ pub fn lines(shape: &BenchShape) -> [([usize; 2], [isize; 2]); 3] {
 pub struct Raw {
     pub address: *mut u8,
     pub shape: [usize; 2],
-    #[cfg_attr(not(feature = "cpu-peers"), expect(dead_code))]
+    #[cfg_attr(not(feature = "cpu-peers-without-avx512"), expect(dead_code))]
     pub strides: [isize; 2],
     pub is_transposed: bool,
 }

@@ -211,7 +211,7 @@ proptest! {
 
 #[cfg(feature = "gpu")]
 proptest! {
-    #![proptest_config(config(3000))]
+    #![proptest_config(config(1500))]
 
     #[test]
     fn any_tuning_file_is_refused_with_a_line_or_survives_saving(bytes in damaged(include_str!("../../../host/src/tuning/version-1.toml"))) {

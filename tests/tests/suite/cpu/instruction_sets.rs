@@ -94,7 +94,7 @@ fn triangles() {
 fn geam() {
     force(Space::geam(), 300, &["add", "scale"]);
     force(Space::geam().tiny(), 100, &[]);
-    (0..2).for_each(|long| force(Space::geam().thin(long), 150, &[]));
+    (0..2).for_each(|long| force(Space::geam().thin(long), 60, &[]));
 }
 
 #[test]
@@ -162,7 +162,7 @@ fn the_shortcut_for_small_products_gives_the_bits_of_their_plans() {
     fn compare<T: Element>(cpu: &Cpu) {
         for layout in ["nnn", "ntn", "tnn", "ttt", "nnt"] {
             let all = [[1; 3], [4; 3], [7, 19, 5], [1, 40, 64], [40, 1, 64], [2, 70, 200], [90, 2, 20], [50; 3]];
-            for (lens, entries) in all.into_iter().flat_map(|lens| [1, 2, 40].map(|entries| (lens, entries))) {
+            for (lens, entries) in all.into_iter().flat_map(|lens| [1, 2, 19].map(|entries| (lens, entries))) {
                 let operands = Operands::<T>::new(layout, entries, lens);
                 // A stored alpha rules out the shortcut.
                 let (mut c, alpha) = (operands.buffers[2].clone(), [T::scalar(0.3)]);

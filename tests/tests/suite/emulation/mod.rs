@@ -1,17 +1,13 @@
 //! `Precision::Emulated`, against exact arithmetic.
 
-mod data;
 #[cfg(feature = "gpu")]
 mod gpu;
-mod model;
 
 use oxgemm::{Cpu, Precision};
 use oxgemm_core::ElementType::{self, C32, C64, F32, F64};
+use oxgemm_tests::emulation::{Factors, Kind, Model};
 use oxgemm_tests::strategies::Space;
 use oxgemm_tests::{Target, check_all};
-
-use self::data::{Factors, Kind};
-use self::model::Model;
 
 const TYPES: [ElementType; 4] = [F32, F64, C32, C64];
 

@@ -89,13 +89,14 @@ impl TriangularCase {
         };
         let mut places = (0..).map(|index: usize| [index / m % m, index % m].map(|it| it as u64));
         let of_a = if self.placements[0].batching == Batching::Shared { 1 } else { entries };
-        let (a, a_values) = fill::<T>(&placed[0], of_a, POISON, |_| match places.next().expect("they never end") {
-            place if !kind.stored().contains(place) || alpha == c64::ZERO => POISON,
-            // Neither 7 nor 49 has an exact reciprocal.
-            [row, col] if row == col => number() + if is_exact { [-7.0, 49.0, 4.0][row as usize % 3] } else { 2.0 },
-            // The solution is then large, and yet finite.
-            _ => number() / if is_exact { 1.0 } else { (m as f64).sqrt().max(4.0) / 4.0 },
-        });
+        let (a, a_values) =
+            fill::<T>(&placed[0], of_a, POISON, &mut |_| match places.next().expect("they never end") {
+                place if !kind.stored().contains(place) || alpha == c64::ZERO => POISON,
+                // Neither 7 nor 49 has an exact reciprocal.
+                [row, col] if row == col => number() + if is_exact { [-7.0, 49.0, 4.0][row as usize % 3] } else { 2.0 },
+                // The solution is then large, and yet finite.
+                _ => number() / if is_exact { 1.0 } else { (m as f64).sqrt().max(4.0) / 4.0 },
+            });
         let x = Vec::from_iter((0..entries * m * n).map(|_| number()));
         let given = match kind.solves && is_exact {
             _ if alpha == c64::ZERO => vec![POISON; x.len()],
@@ -103,7 +104,7 @@ impl TriangularCase {
             false => x.clone(),
         };
         let mut values = given.iter().copied();
-        let (mut b, _) = fill::<T>(&placed[1], entries, GUARD, |_| values.next().expect("there is one for each"));
+        let (mut b, _) = fill::<T>(&placed[1], entries, GUARD, &mut |_| values.next().expect("there is one for each"));
 
         let plan =
             with_holder!(target, |holder| self.run(holder, &placed, &a, &mut b)).map_err(|why| why.to_string())?;

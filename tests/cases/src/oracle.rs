@@ -26,10 +26,12 @@ pub fn in_tf32(values: &[c64]) -> Vec<c64> {
 pub fn expected(case: &Case, [a, b, old, addend, bias]: &[Vec<c64>; 5]) -> Vec<Option<Expected>> {
     let ([[a_rows, k], [_, n], [rows, cols]], lists) = (case.shapes(), case.lists());
     if case.operation != Operation::Gemm {
-        let terms = |i: usize| {
-            case.operand_scalars(i / (rows * cols)).into_iter().zip([a[i], b[i], old[i]].map(Expected::element))
+        let of_entry = |entry: usize| {
+            let scalars = case.operand_scalars(entry);
+            let terms = move |i: usize| scalars.into_iter().zip([a[i], b[i], old[i]].map(Expected::element));
+            (entry * rows * cols..(entry + 1) * rows * cols).map(move |i| Some(Expected::weighted(terms(i))))
         };
-        return (0..old.len()).map(|i| Some(Expected::weighted(terms(i)))).collect();
+        return (0..case.entries_of(2)).flat_map(of_entry).collect();
     }
     let mut c = vec![None; old.len()];
     for entry in 0..case.entries_of(1) {

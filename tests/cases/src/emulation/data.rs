@@ -5,7 +5,9 @@ use oxgemm_core::ElementType;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
+/// What the inputs hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
 pub enum Kind {
     Normal,
     Positive,
@@ -52,12 +54,14 @@ impl Kind {
 }
 
 /// The rows of A, and the columns of B.
+#[allow(missing_docs)]
 pub struct Factors {
     pub element: ElementType,
     pub lines: [Vec<Vec<c64>>; 2],
 }
 
 impl Factors {
+    /// Seeded ones of that `kind`, which the `element` holds exactly.
     pub fn new(element: ElementType, kind: Kind, [m, n, k]: [usize; 3], seed: u64) -> Self {
         let (mut rng, is_single) = (SmallRng::seed_from_u64(seed), element.part() == ElementType::F32);
         let powers = Vec::from_iter((0..k.max(m).max(n)).map(|_| rng.random_range(-60..=60)));

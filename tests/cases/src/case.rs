@@ -69,6 +69,9 @@ pub struct Case {
 }
 
 impl Case {
+    /// The entries after which stored scalars repeat.
+    pub(crate) const SCALAR_PERIOD: usize = 5;
+
     /// `C = A·B` on dense, row-major integers.
     pub fn gemm(element: ElementType, [m, n, k]: [usize; 3]) -> Self {
         Self {
@@ -136,7 +139,8 @@ impl Case {
     /// An entry's alpha and beta, as the input type sees them.
     fn scalars(&self, entry: usize) -> [c64; 2] {
         [0, 1].map(|i| {
-            let multiple = [1.0, 0.0, -1.0, 2.0, 1.0][(entry * (i + 1) + self.seed as usize % 5) % 5];
+            let multiples: [f64; Self::SCALAR_PERIOD] = [1.0, 0.0, -1.0, 2.0, 1.0];
+            let multiple = multiples[(entry * (i + 1) + self.seed as usize % multiples.len()) % multiples.len()];
             let value = [self.alpha, self.beta][i] * if self.given[i] == Given::PerEntry { multiple } else { 1.0 };
             if self.types[0].is_complex() { value } else { value.re.into() }
         })

@@ -120,11 +120,13 @@ fn verify(case: &Case, call: &Case, target: &Target) -> Result<String, String> {
 }
 
 /// A buffer with `background` between the elements, and the elements' values as the view shows them.
+// Copies of it at each use would lengthen the build.
+#[inline(never)]
 pub(crate) fn fill<T: Element>(
     placed: &Placed,
     entries: usize,
     background: c64,
-    mut next: impl FnMut(usize) -> c64,
+    next: &mut dyn FnMut(usize) -> c64,
 ) -> (Vec<T>, Vec<c64>) {
     let mut buffer = vec![from_c64::<T>(background); placed.len];
     placed.indices(entries).enumerate().for_each(|(i, index)| buffer[index] = from_c64(next(placed.entry_of(i))));
@@ -173,22 +175,24 @@ fn verify_as<T: Element, O: OutputOf<T>>(
         Data::Random => rng.random_range(-1.0..1.0),
     };
     // An operand whose scalar is zero must not be read, so it holds NaN.
-    let is_unread = |operand: usize, entry: usize| case.operand_scalars(entry)[operand] == c64::ZERO;
+    let scalars: [_; Case::SCALAR_PERIOD] = std::array::from_fn(|entry| case.operand_scalars(entry));
+    let is_unread = |operand: usize, entry: usize| scalars[entry % scalars.len()][operand] == c64::ZERO;
     let is_idle = |entry: usize| case.routing.groups.is_some() && lists.rows_in(entry, case.m).is_empty();
-    let is_never_read = [0, 1, 2, 3, 4].map(|operand| (0..entries.min(5)).all(|entry| is_unread(operand, entry)));
+    let is_never_read = [0, 1, 2, 3, 4].map(|operand| (0..entries).all(|entry| is_unread(operand, entry)));
+    let is_own =
+        [0, 1, 2, 3, 4].map(|operand| placed[operand].keeps_entries_apart && case.entries_of(operand) == entries);
     let mut value = |operand: usize, entry: usize| {
-        let is_own = placed[operand].keeps_entries_apart && case.entries_of(operand) == entries;
-        if is_never_read[operand] || (is_own && (is_unread(operand, entry) || is_idle(entry))) {
+        if is_never_read[operand] || (is_own[operand] && (is_unread(operand, entry) || is_idle(entry))) {
             POISON
         } else {
             c64::new(part(operand), part(operand))
         }
     };
-    let (a, mut a_values) = fill::<T>(&placed[0], case.entries_of(0), POISON, |entry| value(0, entry));
-    let (b, mut b_values) = fill::<T>(&placed[1], case.entries_of(1), POISON, |entry| value(1, entry));
-    let (mut c, old_values) = fill::<O>(&placed[2], case.entries_of(2), GUARD, |entry| value(2, entry));
-    let (addend, addend_values) = fill::<O>(&placed[3], case.entries_of(3), POISON, |entry| value(3, entry));
-    let (bias, bias_values) = fill::<O>(&placed[4], case.entries_of(4), POISON, |entry| value(4, entry));
+    let (a, mut a_values) = fill::<T>(&placed[0], case.entries_of(0), POISON, &mut |entry| value(0, entry));
+    let (b, mut b_values) = fill::<T>(&placed[1], case.entries_of(1), POISON, &mut |entry| value(1, entry));
+    let (mut c, old_values) = fill::<O>(&placed[2], case.entries_of(2), GUARD, &mut |entry| value(2, entry));
+    let (addend, addend_values) = fill::<O>(&placed[3], case.entries_of(3), POISON, &mut |entry| value(3, entry));
+    let (bias, bias_values) = fill::<O>(&placed[4], case.entries_of(4), POISON, &mut |entry| value(4, entry));
 
     let scales = &[case.scale(0, &mut a_values), case.scale(1, &mut b_values)];
 

@@ -12,9 +12,11 @@ use super::data::Factors;
 /// The values of k in each of Hopper's sums of halves.
 const RUN: usize = 64;
 
+/// An emulated product.
 pub struct Model<'f> {
     factors: &'f Factors,
     units: [Vec<f64>; 2],
+    /// Whether a GPU would keep it.
     pub guard_holds: bool,
 }
 
@@ -26,6 +28,7 @@ fn measure<T: Emulated>(line: &[c64]) -> (f64, LineBounds) {
 }
 
 impl<'f> Model<'f> {
+    /// Measures the `factors`.
     pub fn new(factors: &'f Factors) -> Self {
         let measure = match factors.element {
             f32::ELEMENT_TYPE => measure::<f32>,
