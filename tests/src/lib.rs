@@ -1,8 +1,6 @@
-//! The test suite's [cases](oxgemm_cases), and the docs whose examples are tests too.
+//! The docs whose examples are tests too.
 //!
 //! This crate is internal: it is exempt from oxgemm's compatibility promise.
-
-pub use oxgemm_cases::*;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]

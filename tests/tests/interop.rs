@@ -4,7 +4,7 @@ use nalgebra::{DMatrix, DMatrixView, DMatrixViewMut, Dyn, Matrix2x3, ViewStorage
 use ndarray::prelude::*;
 use ndarray::{AxisDescription, Slice};
 use oxgemm::*;
-use oxgemm_tests::config;
+use oxgemm_cases::config;
 use proptest::collection::{SizeRange, vec};
 use proptest::prelude::*;
 use proptest::sample::select;

@@ -5,8 +5,8 @@ use std::{ptr, thread};
 
 use cudarc::driver::{CudaContext, result, sys};
 use oxgemm::*;
+use oxgemm_cases::{Case, Target, check, from_c64, gpu, to_c64};
 use oxgemm_core::ElementType;
-use oxgemm_tests::{Case, Target, check, from_c64, gpu, to_c64};
 
 fn alone() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
@@ -93,7 +93,7 @@ fn buffers_may_go_while_work_is_queued_on_another_thread_or_after_their_gpu() {
             _ => drop((gpu, a)),
         }
         // If A's memory were free too soon, these zeros would land in it.
-        let other = oxgemm_tests::gpu();
+        let other = oxgemm_cases::gpu();
         let _zeros = [(); 4].map(|()| other.zeros::<f16>(side * side).unwrap());
         assert_all(&c, 200 * side);
     }

@@ -10,6 +10,9 @@ use oxgemm_benches::median;
 use oxgemm_benches::shapes::{BenchShape, product};
 use oxgemm_benches::workload::{Rounds, Workload};
 
+/// The first calls of a size, which `Auto` may spend on timing both devices.
+const CALIBRATING_CALLS: usize = 8;
+
 /// Times square products in host memory, by the wall clock.
 #[derive(Parser)]
 struct Options {
@@ -84,12 +87,13 @@ fn choices<T: Element>(gpu: &Gpu, most: usize) -> Result<f64> {
     sides.take_while(|&side| side <= most).try_fold(0.0, |worst: f64, side| {
         let shape = square(&T::ELEMENT_TYPE.to_string(), side);
         let (workload, rounds) = (Workload::<T, T>::new(&shape, 0.0), if side > 2048 { 2 } else { 5 });
-        let devices: [&dyn Device; 3] = [&Cpu::new(), gpu, &Auto::new()];
-        // The best of several turns, since the machine's speed drifts. A device that is far behind gets no second, but `Auto` does,
-        // since it may have spent its first on timing them.
+        let auto = Auto::new();
+        on_host(&workload, &auto, CALIBRATING_CALLS)?;
+        let devices: [&dyn Device; 3] = [&Cpu::new(), gpu, &auto];
+        // The best of several turns, since the machine's speed drifts. A device that is far behind gets no second.
         let mut best = [f64::INFINITY; 3];
         for place in (0..if side > 1024 { 2 } else { 4 }).flat_map(|_| 0..3) {
-            if place == 2 || best[place].is_infinite() || best.iter().all(|&other| best[place] < 3.0 * other) {
+            if best[place].is_infinite() || best.iter().all(|&other| best[place] < 3.0 * other) {
                 best[place] = best[place].min(on_host(&workload, devices[place], rounds)? * 1e6);
             }
         }

@@ -178,7 +178,8 @@ fn verify_as<T: Element, O: OutputOf<T>>(
     let scalars: [_; Case::SCALAR_PERIOD] = std::array::from_fn(|entry| case.operand_scalars(entry));
     let is_unread = |operand: usize, entry: usize| scalars[entry % scalars.len()][operand] == c64::ZERO;
     let is_idle = |entry: usize| case.routing.groups.is_some() && lists.rows_in(entry, case.m).is_empty();
-    let is_never_read = [0, 1, 2, 3, 4].map(|operand| (0..entries).all(|entry| is_unread(operand, entry)));
+    let is_never_read =
+        [0, 1, 2, 3, 4].map(|operand| (0..entries.min(scalars.len())).all(|entry| is_unread(operand, entry)));
     let is_own =
         [0, 1, 2, 3, 4].map(|operand| placed[operand].keeps_entries_apart && case.entries_of(operand) == entries);
     let mut value = |operand: usize, entry: usize| {

@@ -2,9 +2,9 @@
 
 use oxgemm::Precision;
 use oxgemm::oxgemm_internal::{DeviceProps, Overrides, force, impersonate};
+use oxgemm_cases::strategies::{Space, quantize_cases};
+use oxgemm_cases::{Target, check_all, check_quantizing, gpu};
 use oxgemm_core::kernel::{Family, VARIANTS, Variant};
-use oxgemm_tests::strategies::{Space, quantize_cases};
-use oxgemm_tests::{Target, check_all, check_quantizing, gpu};
 
 use crate::variants::{assert_ran, space};
 

@@ -106,7 +106,7 @@ fn a_million_listed_entries_are_checked_exactly() {
 
 #[cfg(feature = "gpu")]
 mod on_gpu {
-    use oxgemm_tests::gpu;
+    use oxgemm_cases::gpu;
 
     use super::*;
 

@@ -1,8 +1,8 @@
 //! Cases that other libraries have got wrong.
 
 use oxgemm::{Cpu, Device, Element, Error, Geam, Gemm, Layout, MatMut, MatRef, bf16, c32, c64, f16};
+use oxgemm_cases::{Batching, Case, Operation, Pitch, Placement, Target, check, from_c64, on_every_device, to_c64};
 use oxgemm_core::ElementType;
-use oxgemm_tests::{Batching, Case, Operation, Pitch, Placement, Target, check, from_c64, on_every_device, to_c64};
 
 /// Multiplies views of `input` into `c` on `target`. Each buffer is seen from `shift` bytes past its start.
 fn gemm_shifted<T: Element>(target: &Target, input: &[T], c: &mut [T], [a_at, b_at, c_at]: [Layout; 3], shift: usize) {

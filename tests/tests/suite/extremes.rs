@@ -1,13 +1,13 @@
 //! Extreme sizes, strides and offsets in the safe API, and arbitrary bytes in its files. Each is refused or is harmless.
 
 use oxgemm::*;
-use oxgemm_tests::config;
+use oxgemm_cases::config;
 use proptest::prelude::*;
 
 use crate::views::layout_of;
 
 #[cfg(feature = "gpu")]
-static GPU: std::sync::LazyLock<Gpu> = std::sync::LazyLock::new(oxgemm_tests::gpu);
+static GPU: std::sync::LazyLock<Gpu> = std::sync::LazyLock::new(oxgemm_cases::gpu);
 
 fn extreme() -> impl Strategy<Value = usize> + Clone {
     prop_oneof![

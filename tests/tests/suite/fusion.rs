@@ -1,10 +1,10 @@
 //! The addend, the bias, activations and stochastic rounding.
 
 use oxgemm::*;
+use oxgemm_cases::strategies::plain_activations;
+use oxgemm_cases::{Bias, Case, Data, Fused, Placement, PostOp, Target, check, fails_without, on_every_device, to_c64};
 use oxgemm_core::ElementType::{Bf16, C32, F16, F32, F64};
 use oxgemm_cpu::reference::Expected;
-use oxgemm_tests::strategies::plain_activations;
-use oxgemm_tests::{Bias, Case, Data, Fused, Placement, PostOp, Target, check, fails_without, on_every_device, to_c64};
 
 use crate::refusals::assert_refused;
 
@@ -100,7 +100,7 @@ fn both_devices_round_to_the_same_bits() {
         .filter(|x| !x.is_nan())
         .take(999 * 1000)
         .collect();
-    let targets = [Target::host(Cpu::new()), Target::Resident(oxgemm_tests::gpu())];
+    let targets = [Target::host(Cpu::new()), Target::Resident(oxgemm_cases::gpu())];
     let [cpu, gpu] = targets.each_ref().map(|target| target.round::<f16>(&values, 1000, STOCHASTIC));
     assert!(bytemuck::cast_slice::<_, u16>(&cpu) == bytemuck::cast_slice::<_, u16>(&gpu));
     let [cpu, gpu] = targets.each_ref().map(|target| target.round::<bf16>(&values, 1000, STOCHASTIC));
@@ -142,7 +142,7 @@ fn activations_are_precise_on_the_cpu() {
 #[test]
 #[ignore = "needs a GPU"]
 fn activations_are_precise_on_the_gpu() {
-    assert_activations_are_precise(&oxgemm_tests::gpu());
+    assert_activations_are_precise(&oxgemm_cases::gpu());
 }
 
 #[test]

@@ -7,9 +7,9 @@ use std::time::Duration;
 use cudarc::driver::{CudaContext, result, sys};
 use oxgemm::oxgemm_internal::{Overrides, force};
 use oxgemm::*;
+use oxgemm_cases::{Case, Target, check, gpu};
 use oxgemm_core::ElementType;
 use oxgemm_core::kernel::{Family, VARIANTS};
-use oxgemm_tests::{Case, Target, check, gpu};
 
 use crate::refusals::assert_refused;
 
@@ -279,7 +279,7 @@ fn each_replay_follows_a_stored_seed() {
     });
     assert!(results[0] != results[1]);
     let foreign = Geam::scale(MatMut::new(&mut c, SQUARE).unwrap());
-    let seed = oxgemm_tests::gpu().zeros::<u64>(1).unwrap();
+    let seed = oxgemm_cases::gpu().zeros::<u64>(1).unwrap();
     assert_refused(
         foreign.seed(MatRef::new(&seed, one).unwrap()).run(&gpu),
         ErrorKind::InvalidArgument,

@@ -1,9 +1,9 @@
 //! Random calls of every kind, on whichever path the planner picks.
 
 use oxgemm::Precision;
+use oxgemm_cases::strategies::Space;
+use oxgemm_cases::{Case, Data, Placement, check, check_all, on_every_device};
 use oxgemm_core::ElementType;
-use oxgemm_tests::strategies::Space;
-use oxgemm_tests::{Case, Data, Placement, check, check_all, on_every_device};
 
 on_every_device! {
     fn gemm(target) {

@@ -1,9 +1,9 @@
 //! The 8-bit types, and `Quantize`.
 
 use oxgemm::{Cpu, ErrorKind, Layout, MatMut, MatRef, Quantize, f8e4m3, f8e5m2};
+use oxgemm_cases::strategies::quantize_cases;
+use oxgemm_cases::{Placement, QuantizeCase, check_quantizing, on_every_device};
 use oxgemm_core::ElementType::{Bf16, F8E4M3};
-use oxgemm_tests::strategies::quantize_cases;
-use oxgemm_tests::{Placement, QuantizeCase, check_quantizing, on_every_device};
 
 on_every_device! {
     fn any_blocks_and_strides(target) {

@@ -1,12 +1,12 @@
 //! Groups, gathering, scattering and gates.
 
 use oxgemm::{Activation, Cpu, ErrorKind, Gate, Gemm, Layout, MatMut, MatRef, WeightsRef, c32};
-use oxgemm_core::ElementType::{self, Bf16, F8E4M3, F32};
-use oxgemm_core::weights::Format;
-use oxgemm_tests::strategies::Space;
-use oxgemm_tests::{
+use oxgemm_cases::strategies::Space;
+use oxgemm_cases::{
     Bias, Case, Fused, GroupList, Linear, Placement, Routing, Spread, Target, check, check_all, on_every_device,
 };
+use oxgemm_core::ElementType::{self, Bf16, F8E4M3, F32};
+use oxgemm_core::weights::Format;
 
 use crate::refusals::assert_refused;
 
@@ -50,7 +50,7 @@ fn check_weights(target: &Target, cases: u32) {
     for weights in [Linear::of(Format::Mxfp4), Linear { list: GroupList::Shuffled, ..Linear::of(Format::Gptq) }] {
         for mut case in layer(Bf16, 5, Spread::Random, [90, 256, 256]) {
             // Each expert is then a checkpoint's own, with an order of its own.
-            case.placements[1].batching = oxgemm_tests::Batching::Listed;
+            case.placements[1].batching = oxgemm_cases::Batching::Listed;
             check(&case.with_weights(weights), target);
         }
     }
@@ -65,7 +65,7 @@ fn weights_on_the_cpu() {
 #[test]
 #[ignore = "needs a GPU"]
 fn weights_on_the_gpu() {
-    check_weights(&Target::Resident(oxgemm_tests::gpu()), 40);
+    check_weights(&Target::Resident(oxgemm_cases::gpu()), 40);
 }
 
 #[test]
@@ -81,11 +81,11 @@ fn a_group_larger_than_the_cpus_buffers_is_cut() {
 #[ignore = "needs a GPU"]
 fn a_layer_is_two_launches_and_host_views_must_fit() {
     for case in layer(Bf16, 8, Spread::Random, [300, 512, 256]) {
-        assert_eq!(check(&case, &Target::Resident(oxgemm_tests::gpu())).lines().count(), 1);
+        assert_eq!(check(&case, &Target::Resident(oxgemm_cases::gpu())).lines().count(), 1);
     }
     let (a, mut c, square) = ([1.0f32; 4096], [7.0; 2048], Layout::row_major(64, 64));
     let (a, c) = (MatRef::new(&a, square).unwrap(), MatMut::new(&mut c, Layout::row_major(64, 32)).unwrap());
-    let outcome = Gemm::new(a, a, c).gated(Gate::Halves).run(&oxgemm_tests::gpu().with_staging_limit(20_000));
+    let outcome = Gemm::new(a, a, c).gated(Gate::Halves).run(&oxgemm_cases::gpu().with_staging_limit(20_000));
     assert_refused(outcome, ErrorKind::OutOfMemory, "all its operands on the GPU at once");
 }
 

@@ -1,9 +1,9 @@
 //! Products of 8-bit inputs, on whichever path the planner picks.
 
 use oxgemm::{Cpu, Error, ErrorKind, Gemm, Layout, MatMut, MatRef, Quantized, Scaled, f8e4m3, f8e5m2};
+use oxgemm_cases::strategies::{Inputs, Space};
+use oxgemm_cases::{Case, Data, Placement, Scaling, Target, check, check_all, on_every_device};
 use oxgemm_core::ElementType;
-use oxgemm_tests::strategies::{Inputs, Space};
-use oxgemm_tests::{Case, Data, Placement, Scaling, Target, check, check_all, on_every_device};
 
 on_every_device! {
     fn any_blocks_and_strides(target) {
@@ -135,7 +135,7 @@ fn a_refusal_names_its_cause_and_leaves_c() -> Result<(), Error> {
 #[test]
 #[ignore = "needs a GPU"]
 fn scales_follow_the_panels_of_host_views() {
-    let plans = check_all(Space::scaled().cases(), 40, &Target::host(oxgemm_tests::gpu().with_staging_limit(60_000)));
+    let plans = check_all(Space::scaled().cases(), 40, &Target::host(oxgemm_cases::gpu().with_staging_limit(60_000)));
     assert!(plans.iter().any(|plan| plan.contains("meanwhile")));
 }
 
@@ -143,6 +143,6 @@ fn scales_follow_the_panels_of_host_views() {
 #[test]
 #[ignore = "needs a GPU"]
 fn any_call_runs_with_no_scratch() {
-    let plans = check_all(Space::scaled().cases(), 40, &Target::Resident(oxgemm_tests::gpu().with_scratch_limit(0)));
+    let plans = check_all(Space::scaled().cases(), 40, &Target::Resident(oxgemm_cases::gpu().with_scratch_limit(0)));
     assert!(plans.iter().all(|plan| !plan.contains("scratch")));
 }

@@ -1,7 +1,7 @@
 //! Stochastic rounding with a seed that is stored where the views are.
 
 use oxgemm::*;
-use oxgemm_tests::{Target, on_every_device};
+use oxgemm_cases::{Target, on_every_device};
 
 use crate::refusals::assert_refused;
 

@@ -1,9 +1,9 @@
 //! Host views on a GPU whose memory is capped, so that they pass in panels.
 
 use oxgemm::{ErrorKind, Geam, Layout, MatMut, Rounding, c64};
+use oxgemm_cases::strategies::Space;
+use oxgemm_cases::{Batching, Bias, Case, Fused, Placement, Target, check, check_all, gpu};
 use oxgemm_core::ElementType::{Bf16, F16, F32};
-use oxgemm_tests::strategies::Space;
-use oxgemm_tests::{Batching, Bias, Case, Fused, Placement, Target, check, check_all, gpu};
 
 use crate::refusals::assert_refused;
 

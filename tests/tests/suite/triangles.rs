@@ -1,9 +1,9 @@
 //! Triangles of C, and triangular As.
 
 use oxgemm::{Cpu, ErrorKind, Gate, Gemm, Layout, MatMut, MatRef, Triangle, Trmm, Trsm, f16};
+use oxgemm_cases::strategies::{Space, on_triangles, routed, triangular_cases};
+use oxgemm_cases::{Case, Placement, check, check_all, check_triangular, on_every_device};
 use oxgemm_core::ElementType;
-use oxgemm_tests::strategies::{Space, on_triangles, routed, triangular_cases};
-use oxgemm_tests::{Case, Placement, check, check_all, check_triangular, on_every_device};
 use proptest::prelude::*;
 
 on_every_device! {
@@ -38,7 +38,7 @@ on_every_device! {
 #[test]
 #[ignore = "needs a GPU"]
 fn host_views_go_in_panels_and_blocks() {
-    let target = oxgemm_tests::Target::host(oxgemm_tests::gpu().with_staging_limit(200_000));
+    let target = oxgemm_cases::Target::host(oxgemm_cases::gpu().with_staging_limit(200_000));
     let wide = Space { inputs: ElementType::ALL[2..4].to_vec(), most: [400; 3], ..Space::gemm() };
     for plans in [
         check_all(on_triangles(wide.cases()), 40, &target),

@@ -5,9 +5,9 @@ use std::num::NonZeroU32;
 
 use oxgemm::oxgemm_internal::{Overrides, force};
 use oxgemm::{Gemm, Gpu, Layout, MatMut, MatRef, Shape, Tuning};
+use oxgemm_cases::{Case, Target, check, gpu};
 use oxgemm_core::ElementType::{C32, F16, F32};
 use oxgemm_core::kernel::VARIANTS;
-use oxgemm_tests::{Case, Target, check, gpu};
 
 /// The text of the file that `tuning` saves, and what that loads as once `edit` has changed it.
 fn saved_and_loaded(tuning: &Tuning, edit: impl Fn(&str) -> String) -> (String, Tuning) {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use oxgemm::*;
-use oxgemm_tests::config;
+use oxgemm_cases::config;
 use proptest::prelude::*;
 
 fn contents<T: Element>(view: MatRef<'_, T>) -> Vec<T> {

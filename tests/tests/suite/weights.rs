@@ -4,10 +4,10 @@ use oxgemm::{
     Auto, Cpu, Error, ErrorKind, Gemm, GgufType, Layout, MatMut, MatRef, OutputOf, Scaled, Storable, Weights,
     WeightsRef, bf16, f8e4m3, f16,
 };
+use oxgemm_cases::strategies::{Inputs, Space, on_triangles};
+use oxgemm_cases::{Case, Data, GroupList, Linear, Target, check, check_all, config, decoded, from_c64, to_c64};
 use oxgemm_core::ElementType::{Bf16, F16, F32};
 use oxgemm_core::weights::Format;
-use oxgemm_tests::strategies::{Inputs, Space, on_triangles};
-use oxgemm_tests::{Case, Data, GroupList, Linear, Target, check, check_all, config, decoded, from_c64, to_c64};
 use proptest::prelude::*;
 use safetensors::SafeTensors;
 
@@ -28,7 +28,7 @@ macro_rules! on_both_devices {
             #[test]
             #[ignore = "needs a GPU"]
             fn gpu() {
-                body(&Target::Resident(oxgemm_tests::gpu()));
+                body(&Target::Resident(oxgemm_cases::gpu()));
             }
         }
     )*};
@@ -117,7 +117,7 @@ fn for_each_fixture(visit: impl Fn(&str, WeightsRef<'_>, &[f32])) {
 
 /// Weights of any format and a small shape, whose every array holds any bits.
 pub fn wild_weights() -> impl Strategy<Value = oxgemm::oxgemm_internal::SampleWeights> {
-    (oxgemm_tests::strategies::weights(Format::ALL.to_vec()), 1..40usize, 1..600usize, any::<u64>()).prop_map(
+    (oxgemm_cases::strategies::weights(Format::ALL.to_vec()), 1..40usize, 1..600usize, any::<u64>()).prop_map(
         |(weights, n, k, seed)| {
             fn scramble<T: Storable>(values: &mut [T], rng: &mut rand::rngs::SmallRng) {
                 // SAFETY: any bits are such an element.
@@ -320,7 +320,7 @@ fn auto_takes_the_cpus_weights_and_threads_share_them() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_gpu_refuses_the_weights_of_any_other_device() {
-    let (gpu, other, one) = (oxgemm_tests::gpu(), oxgemm_tests::gpu(), Layout::row_major(1, 1));
+    let (gpu, other, one) = (oxgemm_cases::gpu(), oxgemm_cases::gpu(), Layout::row_major(1, 1));
     let source = WeightsRef::dense(MatRef::new(&[2.0f32], one).unwrap());
     let (on_host, on_other, mut c) = (Cpu::new().pack(source).unwrap(), other.pack(source).unwrap(), [7.0f32]);
     let call = Gemm::linear(MatRef::new(&[1.0f32], one).unwrap(), &on_host, MatMut::new(&mut c, one).unwrap());
@@ -336,6 +336,6 @@ fn a_gpu_refuses_the_weights_of_any_other_device() {
 #[ignore = "needs a GPU"]
 fn a_gpu_reads_no_row_that_does_not_exist() {
     let sample = Linear::of(Format::Q4K).sample([5, 256], Data::Random, 1);
-    let found = looked_up::<f32>(sample.as_ref().unwrap(), &[u32::MAX, 5, 4], &Target::Resident(oxgemm_tests::gpu()));
+    let found = looked_up::<f32>(sample.as_ref().unwrap(), &[u32::MAX, 5, 4], &Target::Resident(oxgemm_cases::gpu()));
     assert_rounded(&found[512..], &decoded(&Cpu::new().pack(sample.as_ref().unwrap()).unwrap())[1024..], "row 4");
 }

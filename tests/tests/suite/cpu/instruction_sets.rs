@@ -1,10 +1,10 @@
 //! Each instruction set, forced through each method.
 
 use oxgemm::{Cpu, Element, Geam, Layout, MatMut, MatRef, OutputOf, bf16, c32, c64, f16};
+use oxgemm_cases::strategies::{Inputs, Space, on_triangles, triangular_cases};
+use oxgemm_cases::{Case, Data, Pitch, Placement, Target, check, check_all, check_triangular};
 use oxgemm_core::ElementType::{self, Bf16, C64, F16, F32, F64};
 use oxgemm_cpu::InstructionSet;
-use oxgemm_tests::strategies::{Inputs, Space, on_triangles, triangular_cases};
-use oxgemm_tests::{Case, Data, Pitch, Placement, Target, check, check_all, check_triangular};
 
 use super::{Operands, with_every_set, with_every_width};
 

@@ -2,11 +2,11 @@
 
 use oxgemm::oxgemm_internal::{SampleWeights, force_instruction_set};
 use oxgemm::{Cpu, Gemm, Layout, MatMut, MatRef, OutputOf, Precision, Weights, WeightsRef, bf16};
+use oxgemm_cases::strategies::Space;
+use oxgemm_cases::{Case, Data, GroupList, Linear, Placement, Scaling, Target, check, check_all, decoded};
 use oxgemm_core::ElementType::{Bf16, F32, I8};
 use oxgemm_core::weights::Format;
 use oxgemm_cpu::InstructionSet::{self, Amx, Avx512Bf16};
-use oxgemm_tests::strategies::Space;
-use oxgemm_tests::{Case, Data, GroupList, Linear, Placement, Scaling, Target, check, check_all, decoded};
 use proptest::strategy::Strategy;
 
 use super::with_every_set;

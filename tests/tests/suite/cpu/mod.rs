@@ -9,8 +9,8 @@ mod threads;
 
 use oxgemm::oxgemm_internal::force_instruction_set;
 use oxgemm::{Cpu, Element, Gemm, Layout, MatMut, MatRef, c64};
+use oxgemm_cases::from_c64;
 use oxgemm_cpu::InstructionSet;
-use oxgemm_tests::from_c64;
 
 /// `cpu` with each instruction set that the processor has.
 fn with_every_set(cpu: &Cpu) -> impl Iterator<Item = (InstructionSet, Cpu)> {

@@ -2,10 +2,10 @@
 
 use oxgemm::oxgemm_internal::{DeviceProps, Overrides, force, impersonate};
 use oxgemm::{Element, Gemm, Gpu, Layout, MatMut, MatRef, OutputOf, c64};
+use oxgemm_cases::strategies::on_triangles;
+use oxgemm_cases::{Case, Data, check, from_c64, gpu, to_c64};
 use oxgemm_core::kernel::{Family, VARIANTS, Variant};
 use oxgemm_core::with_types;
-use oxgemm_tests::strategies::on_triangles;
-use oxgemm_tests::{Case, Data, check, from_c64, gpu, to_c64};
 
 use super::*;
 

@@ -4,10 +4,10 @@
 mod gpu;
 
 use oxgemm::{Cpu, Precision};
+use oxgemm_cases::emulation::{Factors, Kind, Model};
+use oxgemm_cases::strategies::Space;
+use oxgemm_cases::{Target, check_all};
 use oxgemm_core::ElementType::{self, C32, C64, F32, F64};
-use oxgemm_tests::emulation::{Factors, Kind, Model};
-use oxgemm_tests::strategies::Space;
-use oxgemm_tests::{Target, check_all};
 
 const TYPES: [ElementType; 4] = [F32, F64, C32, C64];
 

@@ -1,8 +1,8 @@
 //! The post-ops in every kernel.
 
 use oxgemm::Rounding;
+use oxgemm_cases::{Bias, PostOp, check_each, fails_without};
 use oxgemm_core::epilogue::ACTIVATIONS;
-use oxgemm_tests::{Bias, PostOp, check_each, fails_without};
 
 use super::*;
 

@@ -10,10 +10,10 @@ use std::num::NonZeroU32;
 
 use oxgemm::oxgemm_internal::{Overrides, force};
 use oxgemm::{Gpu, Precision, c64};
+use oxgemm_cases::strategies::{Inputs, Space};
+use oxgemm_cases::{Case, Data, Fused, Given, Operation, Pitch, Placement, Scaling, Target, check, check_all, gpu};
 use oxgemm_core::kernel::{Access, Family, Sm90, VARIANTS, Variant};
 use oxgemm_core::{ElementType, Types};
-use oxgemm_tests::strategies::{Inputs, Space};
-use oxgemm_tests::{Case, Data, Fused, Given, Operation, Pitch, Placement, Scaling, Target, check, check_all, gpu};
 use proptest::strategy::Strategy;
 
 pub fn space(variant: &'static Variant) -> Space {

@@ -1,9 +1,9 @@
 //! Lists of rows and gates in every kernel that takes them.
 
 use oxgemm::{Activation, Gate};
+use oxgemm_cases::strategies::routed;
+use oxgemm_cases::{Batching, Bias, GroupList, Linear, Routing, Spread};
 use oxgemm_core::weights::Format;
-use oxgemm_tests::strategies::routed;
-use oxgemm_tests::{Batching, Bias, GroupList, Linear, Routing, Spread};
 
 use super::*;
 

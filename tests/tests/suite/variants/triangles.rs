@@ -1,7 +1,7 @@
 //! Triangles of C in every kernel for plain products, and every kernel for a triangular A.
 
-use oxgemm_tests::check_triangular;
-use oxgemm_tests::strategies::{on_triangles, triangular_cases};
+use oxgemm_cases::check_triangular;
+use oxgemm_cases::strategies::{on_triangles, triangular_cases};
 
 use super::*;
 
