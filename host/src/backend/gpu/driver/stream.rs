@@ -1,5 +1,6 @@
 //! A stream, and the memory and copies that are ordered on it.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
 use std::{mem, ptr};
@@ -30,6 +31,8 @@ pub struct Stream {
     is_owned: bool,
     memory: Mutex<Memory>,
     kept: Mutex<KeptScratch>,
+    /// Whether our last launch on it frees the multiprocessors unevenly. This only bears on the speed of the next.
+    pub ends_unevenly: AtomicBool,
 }
 
 /// Scratch that one call after another uses. Its address is zero if there is none.
@@ -95,7 +98,7 @@ impl Stream {
     }
 
     fn new(context: &'static Context, raw: CUstream, is_owned: bool) -> Self {
-        Self { context, raw, is_owned, memory: Mutex::default(), kept: Mutex::default() }
+        Self { context, raw, is_owned, memory: Mutex::default(), kept: Mutex::default(), ends_unevenly: false.into() }
     }
 
     fn memory(&self) -> MutexGuard<'_, Memory> {

@@ -12,6 +12,7 @@ mod gather;
 mod lists;
 mod memo;
 mod packed;
+mod placement;
 mod quantize;
 mod recent;
 mod repack;

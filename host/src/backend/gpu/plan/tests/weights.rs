@@ -66,3 +66,25 @@ fn every_sm90_plan_has_two_stages_that_hold_its_boxes() {
         });
     }
 }
+
+#[test]
+fn after_an_uneven_end_a_small_grid_gets_a_multiprocessor_for_each_block() {
+    let props = &DeviceProps::H200;
+    let of = |text: &str| {
+        with_linear(text, 0, |problem| {
+            let step = planned(problem, props);
+            (step.ends_unevenly(props), step.params.smem.shared_bytes, step.shared_bytes_after_uneven_end(props))
+        })
+    };
+    let fit_together = |a: u32, b: u32| a + b + 2 * 1024 <= 228 * 1024;
+
+    let (is_uneven, of_up, after) = of("q4_k nt 1x14336x4096");
+    assert!(is_uneven && after == of_up);
+    let (is_uneven, usual, after) = of("q4_k nt 1x4096x14336");
+    assert!(!is_uneven && fit_together(usual, usual));
+    assert!(!fit_together(after, after) && fit_together(after, of_up));
+
+    // Clusters of four cannot use enough multiprocessors for 128 blocks.
+    let (_, usual, after) = of("q4_k nt 4x2048x2048");
+    assert!(after == usual && fit_together(usual, usual));
+}
