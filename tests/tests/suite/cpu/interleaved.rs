@@ -199,13 +199,15 @@ fn the_next_best_unit_serves_if_the_matrix_unit_is_refused() {
         return assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
     }
     let memory = vec![0u8; 6000].leak();
-    let stack = libc::stack_t { ss_sp: memory.as_mut_ptr().cast(), ss_flags: 0, ss_size: memory.len() };
+    let mut usual = libc::stack_t { ss_sp: memory.as_mut_ptr().cast(), ss_flags: 0, ss_size: memory.len() };
+    let small = usual;
     // SAFETY: the memory is never freed.
-    assert_eq!(unsafe { libc::sigaltstack(&stack, std::ptr::null_mut()) }, 0);
-    for types in [[Bf16; 2], [I8, F32]] {
-        let plan = check(&Case { types, ..Case::gemm(types[0], [90; 3]) }, &Target::host(Cpu::new()));
-        assert!(!plan.contains("matrix unit"), "{plan}");
-    }
+    assert_eq!(unsafe { libc::sigaltstack(&small, &mut usual) }, 0);
+    let plans = [[Bf16; 2], [I8, F32]]
+        .map(|types| check(&Case { types, ..Case::gemm(types[0], [90; 3]) }, &Target::host(Cpu::new())));
+    // SAFETY: it is the thread's own, which AddressSanitizer unmaps as that ends.
+    assert_eq!(unsafe { libc::sigaltstack(&usual, std::ptr::null_mut()) }, 0);
+    assert!(plans.iter().all(|plan| !plan.contains("matrix unit")), "{plans:?}");
 }
 
 /// Other libraries set theirs once on each thread, and fault if they find them gone.
