@@ -1,4 +1,4 @@
-//! Executes a plan's steps. Nothing here makes a choice.
+//! Executes a plan's steps. The planner has made every choice, but a step's shared memory may depend on the launch before.
 
 use std::ffi::c_void;
 use std::ptr;

@@ -199,8 +199,8 @@ fn the_next_best_unit_serves_if_the_matrix_unit_is_refused() {
         return assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
     }
     let memory = vec![0u8; 6000].leak();
-    let mut usual = libc::stack_t { ss_sp: memory.as_mut_ptr().cast(), ss_flags: 0, ss_size: memory.len() };
-    let small = usual;
+    let small = libc::stack_t { ss_sp: memory.as_mut_ptr().cast(), ss_flags: 0, ss_size: memory.len() };
+    let mut usual = libc::stack_t { ss_sp: std::ptr::null_mut(), ss_flags: 0, ss_size: 0 };
     // SAFETY: the memory is never freed.
     assert_eq!(unsafe { libc::sigaltstack(&small, &mut usual) }, 0);
     let plans = [[Bf16; 2], [I8, F32]]

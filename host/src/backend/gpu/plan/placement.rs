@@ -1,7 +1,7 @@
-//! Keeps the blocks of an sm90 launch on a multiprocessor each, whatever launch came before.
+//! Keeps the blocks of an sm90 launch on a multiprocessor each, after one with more blocks than multiprocessors.
 //!
-//! Under PDL a block goes to the first multiprocessor that has room. After a launch with more blocks than multiprocessors, those
-//! that finish first would take two and others none, and a layer with few tokens would take up to 1.7 times as long.
+//! Under PDL a block goes to the first multiprocessor that has room. Those that finish first would take two and others none, and
+//! a model's up and down projections of one token would take 1.3 times as long.
 
 use oxgemm_core::kernel::{Family, SYSTEM_BYTES};
 
