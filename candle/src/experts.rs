@@ -11,7 +11,7 @@ use crate::call::Settings;
 use crate::gated::gate_and_up;
 use crate::matmul::matmul;
 use crate::projection::Projection;
-use crate::routing::Routing;
+use crate::routing::Sorter;
 use crate::weight::Weight;
 
 const OP: &str = "experts";
@@ -38,7 +38,7 @@ const OP: &str = "experts";
 pub struct Experts {
     /// The gate and up projections in one, and the down projection.
     projections: Arc<[Projection; 2]>,
-    limits: Tensor,
+    sorter: Sorter,
     gate: (Gate, Activation),
     precision: Option<Precision>,
 }
@@ -86,10 +86,10 @@ impl Experts {
         if of_down.format == Format::Dense(DType::F64) {
             return Err(Error::UnsupportedDTypeForOp(DType::F64, OP).bt());
         }
-        let limits = Routing::limits(experts, &first.device)?;
+        let sorter = Sorter::new(experts, &first.device)?;
         Ok(Self {
             projections: Arc::new([first, Projection::new(down, &of_down, bias)?]),
-            limits,
+            sorter,
             gate,
             precision: None,
         })
@@ -128,7 +128,7 @@ impl Experts {
         }
 
         let tokens: usize = outer.iter().product();
-        let routing = Routing::new(&chosen.reshape((tokens, choices))?, &self.limits)?;
+        let routing = self.sorter.sort(&chosen.reshape((tokens, choices))?)?;
         let project = |projection: &Projection, x: &Tensor, settings: Settings<'_>| {
             projection.check(OP, x)?;
             let variable_bias = projection

@@ -14,26 +14,41 @@ pub struct Routing {
     pub slots: Tensor,
 }
 
-impl Routing {
-    /// For each of so many `experts`, as a column, the last number that it takes. The last expert also takes any past its own, so
-    /// that every slot is written.
-    pub fn limits(experts: usize, device: &Device) -> Result<Tensor> {
-        Tensor::from_iter((0..experts as u32 - 1).chain([u32::MAX]), device)?.unsqueeze(1)
+/// What sorting needs of a number of experts, on their device.
+#[derive(Clone, Debug)]
+pub struct Sorter {
+    /// For each, as a column, the last number that it takes. The last expert also takes any past its own, so that every slot is written.
+    limits: Tensor,
+    /// One for each. They are the tokens of a lone token's slots.
+    zeros: Tensor,
+}
+
+impl Sorter {
+    pub fn new(experts: usize, device: &Device) -> Result<Self> {
+        let limits = Tensor::from_iter((0..experts as u32 - 1).chain([u32::MAX]), device)?.unsqueeze(1)?;
+        Ok(Self { limits, zeros: Tensor::new(vec![0u32; experts], device)? })
     }
 
-    /// That of the experts that are `chosen`, with a row for each token, among those that have these [`limits`](Self::limits).
-    pub fn new(chosen: &Tensor, limits: &Tensor) -> Result<Self> {
-        let (choices, all) = (chosen.dims2()?.1 as u32, chosen.flatten_all()?.contiguous()?);
+    /// The routing of the experts that are `chosen`, with a row for each token.
+    pub fn sort(&self, chosen: &Tensor) -> Result<Routing> {
+        let ((rows, choices), all, experts) =
+            (chosen.dims2()?, chosen.flatten_all()?.contiguous()?, self.zeros.elem_count());
         if all.device().is_cpu() || !(1..=MOST_SORTED_ON_GPU).contains(&all.elem_count()) {
-            return Self::on_host(&all, choices, limits.elem_count());
+            return Routing::on_host(&all, choices as u32, experts);
         }
         let all = all.to_dtype(DType::U32)?;
         let slots = all.arg_sort_last_dim(true)?;
-        // To broadcast the divisor, candle would copy its strides to the GPU.
-        let tokens = (&slots / Tensor::full(choices, slots.shape(), slots.device())?)?;
-        Ok(Self { ends: all.broadcast_le(limits)?.to_dtype(DType::U32)?.sum(1)?, tokens, slots })
+        let tokens = match rows == 1 && choices <= experts {
+            // Generating is bound by the host, and this spares it two launches.
+            true => self.zeros.narrow(0, 0, choices)?,
+            // To broadcast the divisor, candle would copy its strides to the GPU.
+            false => (&slots / Tensor::full(choices as u32, slots.shape(), slots.device())?)?,
+        };
+        Ok(Routing { ends: all.broadcast_le(&self.limits)?.to_dtype(DType::U32)?.sum(1)?, tokens, slots })
     }
+}
 
+impl Routing {
     fn on_host(chosen: &Tensor, choices: u32, experts: usize) -> Result<Self> {
         let mut of_experts = vec![Vec::new(); experts];
         for (slot, expert) in

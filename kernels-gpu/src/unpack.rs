@@ -14,7 +14,7 @@ use crate::epilogue::slab::{RowMajor, Slab};
 use crate::epilogue::{Epilogue, output_size};
 use crate::tile::Window;
 use crate::tile::routing::{BlockWork, gathered_row, is_mapped};
-use crate::tile::weights::{col_at, first_row, for_each_slice};
+use crate::tile::weights::{RowReader, col_at, first_row};
 
 /// Rounds `value` to C's type, and stores it at `address` if that is `wanted`.
 ///
@@ -53,7 +53,7 @@ pub unsafe fn run<const M: u32, const N: u32>(params: &Params, weights: &WeightP
     let source = RowMajor { offset: 0, pitches: [unpack_pitch(N), 0], layers: 1 };
     if start < cols {
         let tile = (corner.col + u64::from(start)) / u64::from(TILE_COLS);
-        for_each_slice(weights, [first + row.min(params.k - 1)], tile, |slice, [decoded]| {
+        RowReader::new(weights, [first + row.min(params.k - 1)], tile).for_each_slice(weights, |slice, [decoded]| {
             let col = |i: usize| start + 16 * slice + fragment_col(lane(), i);
             for i in [0, 2] {
                 shared::store(shared_base() + within * source.pitches[0] + 4 * col(i), [decoded[i], decoded[i + 1]]);

@@ -140,6 +140,11 @@ fn configs_for_weights(
         }
         _ => {}
     }
+    if variant.family == Family::Gemv {
+        let q8_0 = of(Format::Q8_0, true, 0).0;
+        let ragged = |has_pairs: bool| InputConfig(q8_0 | InputConfig::weight_dots(has_pairs, false).0);
+        configs.extend([(".ragged", ragged(true), plain), (".strided", ragged(false), plain)]);
+    }
     configs
 }
 

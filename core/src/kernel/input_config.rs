@@ -44,6 +44,11 @@ impl InputConfig {
         Self(cleared(has_chunks) << Self::NARROW_SHIFT).with(Self::IN_HALVES, copies_halves)
     }
 
+    /// That of the kernel for dot products with weights, which may load X in pairs.
+    pub fn weight_dots(has_pairs: bool, has_whole_tiles: bool) -> Self {
+        Self::multistage([has_pairs, has_whole_tiles], false)
+    }
+
     /// That of the kernel that quantises, whose x and values count as its two inputs.
     pub fn quantize(has_chunks: [bool; 2], has_short_blocks: bool, has_scale_per_column: bool) -> Self {
         Self::multistage(has_chunks, false)
@@ -192,6 +197,12 @@ impl InputConfig {
     #[inline]
     pub fn has_chunks(self, input: usize) -> bool {
         self.0 >> Self::NARROW_SHIFT & 1 << input == 0
+    }
+
+    /// Whether the kernel for dot products with weights has no ragged tile at the end of k.
+    #[inline]
+    pub fn has_whole_tiles(self) -> bool {
+        self.has_chunks(1)
     }
 
     /// Whether it copies a single complex element in halves, since some are not aligned to their whole size.

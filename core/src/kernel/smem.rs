@@ -29,7 +29,8 @@ pub struct SmemLayout {
     pub finished_cols: u32,
     /// Bytes in all.
     pub shared_bytes: u32,
-    /// The steps whose input a block asks to have cached while the previous kernel is still running.
+    /// The steps whose input a block asks to have cached while the previous kernel is still running. Portable kernels for
+    /// weights stay that far ahead.
     pub prefetch_steps: u32,
     /// Whether a block lets the next kernel start as soon as it starts itself, while earlier ones may still run.
     pub launches_dependents_early: bool,

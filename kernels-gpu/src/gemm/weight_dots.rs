@@ -1,7 +1,7 @@
 //! A product with weights as plain dot products: for any form of theirs and any strides, on any GPU.
 //!
 //! A block takes a few rows of X and two bands of weights. Its warps take the tiles of those in turn, and nothing is
-//! staged but their sums.
+//! staged but their sums, so the L2 cache fetches the weights some steps ahead.
 
 use core::array::from_fn;
 use core::mem::zeroed;
@@ -14,13 +14,15 @@ use crate::arch::arithmetic::{DeviceElement, Fma};
 use crate::arch::memory::{global, shared, shared_base};
 use crate::arch::outlined::input_config;
 use crate::arch::pdl::{launch_dependents, wait_for_previous_kernel};
-use crate::arch::thread::{block_idx_x, from_lane, lane, opaque, sync_threads, thread_idx_x, warp_idx};
+use crate::arch::thread::{
+    block_idx_x, from_lane, keep_rolled, lane, opaque, opaque_address, sync_threads, thread_idx_x, warp_idx,
+};
 use crate::epilogue::Epilogue;
 use crate::epilogue::routed::{is_gated_or_scattered, window_of_c};
 use crate::epilogue::slab::{RowMajor, Slab};
 use crate::tile::Window;
-use crate::tile::routing::{BlockWork, gathered_row, input_line, is_mapped};
-use crate::tile::weights::{col_at, first_row, for_each_slice};
+use crate::tile::routing::{BlockWork, input_line};
+use crate::tile::weights::{RowReader, col_at, first_row};
 
 const WARPS: u32 = BLOCK_THREADS / WARP;
 const BANDS: usize = 2;
@@ -32,51 +34,66 @@ pub unsafe fn run<T: DeviceElement<Scalar = f32>, const M: usize, const N: u32, 
     weights: &WeightParams,
 ) {
     const { assert!(N == BANDS as u32 * TILE_ROWS && K == WARPS * TILE_COLS, "a step is a tile of each band for each warp") };
-    launch_dependents();
+    if params.smem.launches_dependents_early {
+        launch_dependents();
+    }
     let Some(work) = BlockWork::find(params, block_idx_x().into()) else { return };
     let WorkTile { corner, input_entry: entry, k_steps } = work.tile;
     let (first, end) = (first_row(weights, &params.b, entry), params.k.min(k_steps.end * u64::from(K)));
     let own_row = |band: usize| band as u32 * TILE_ROWS + lane() / ROW_LANES;
-    // A row past the edge reads the last one again.
+    // A row past the edge, of weights or of X, reads the last one again.
     let rows = from_fn(|band| first + input_line(params, 1, [corner.col, N.into()], own_row(band)));
-    let x = Window::new(&params.a, [work.end, 1], Coord { entry, row: corner.row, col: 0 });
-    let ([tokens, _], size) = (x.clip(M as u32, 0), size_of::<T>() as i64);
-    let (mut acc, mut tile) = (zeroed::<[[f32; BANDS]; M]>(), k_steps.start * u64::from(WARPS) + u64::from(warp_idx()));
+    let first_tile = k_steps.start * u64::from(WARPS) + u64::from(warp_idx());
+    let (mut reader, mut start) =
+        (RowReader::<BANDS>::new(weights, rows, first_tile), first_tile * u64::from(TILE_COLS));
+    let prefetch = |reader: &RowReader<BANDS>, start: u64, steps: u32| {
+        reader.prefetch_if(start + u64::from(steps * K) < end, steps * WARPS)
+    };
+    // No kernel writes weights, so these need not wait.
+    for steps in 0..params.smem.prefetch_steps {
+        keep_rolled();
+        prefetch(&reader, start, steps);
+    }
     wait_for_previous_kernel();
-    let lines: [u64; M] = from_fn(|token| match is_mapped(0) {
-        true => x.at_row(gathered_row(&params.routing.gather, corner.row as u32 + token as u32)).address::<T>(0, 0),
-        false => x.address::<T>(token as u32, 0),
+    let lines: [u64; M] = from_fn(|token| {
+        let row = input_line(params, 0, [corner.row, M as u64], token as u32);
+        Window::new(&params.a, [row + 1, 1], Coord { entry, row, col: 0 }).address::<T>(0, 0)
     });
 
-    while tile * u64::from(TILE_COLS) < end {
-        let start = tile * u64::from(TILE_COLS) + u64::from(fragment_col(lane(), 0));
-        let left = end.saturating_sub(start).min(TILE_COLS.into()) as u32;
-        for_each_slice(weights, rows, tile, |slice, decoded: [[f32; 4]; BANDS]| {
-            let places: [u32; 4] = from_fn(|i| 16 * slice + fragment_col(0, i));
-            let offsets: [u64; 4] = from_fn(|i| {
-                let col = col_at(weights, first, start + u64::from(places[i]), places[i] < left);
-                col.wrapping_mul((if input_config().has_chunks(0) { size } else { size * x.col_stride }) as u64)
-            });
-            for token in 0..M {
-                let is_wanted = |i: usize| (token as u32) < opaque(tokens) && places[i] < left;
-                let mut values = zeroed::<[f32; 4]>();
-                let at = |i: usize| lines[token].wrapping_add(offsets[i]);
-                if input_config().has_chunks(0) {
-                    let pairs: [[T; 2]; 2] =
-                        [global::load_if(is_wanted(0), at(0)), global::load_if(is_wanted(2), at(2))];
-                    (0..4).for_each(|i| values[i] = pairs[i / 2][i % 2].widen());
-                } else {
-                    (0..4).for_each(|i| values[i] = global::load_if::<T>(is_wanted(i), at(i)).widen());
+    let (has_pairs, has_whole_tiles) = (input_config().has_chunks(0), input_config().has_whole_tiles());
+    let (mut acc, size) = (zeroed::<[[f32; BANDS]; M]>(), size_of::<T>() as u64);
+    while start < end {
+        prefetch(&reader, start, params.smem.prefetch_steps);
+        let own = start + u64::from(fragment_col(lane(), 0));
+        let left = opaque(end.saturating_sub(own).min(TILE_COLS.into()) as u32);
+        let own_pairs: [u64; M] = from_fn(|token| opaque_address(lines[token] + own * size));
+        reader.for_each_slice(weights, |slice, decoded| {
+            let place = |i: usize| 16 * slice + fragment_col(0, i);
+            let exists = |i: usize| has_whole_tiles || place(i) < left;
+            let mut values = zeroed::<[[T; 4]; M]>();
+            if has_pairs {
+                for (token, i) in (0..2 * M).map(|both| (both / 2, both % 2 * 2)) {
+                    let at = own_pairs[token] + u64::from(place(i)) * size;
+                    [values[token][i], values[token][i + 1]] = global::load_if::<[T; 2]>(exists(i), at);
                 }
-                for band in 0..BANDS {
-                    (0..4).for_each(|i| {
-                        acc[token][band] = acc[token][band].plus_product::<Fma>(values[i], decoded[band][i])
+            } else {
+                for i in 0..4 {
+                    let col = col_at(weights, first, own + u64::from(place(i)), exists(i));
+                    let offset = col.wrapping_mul(size.wrapping_mul(params.a.col_stride as u64));
+                    (0..M).for_each(|token| {
+                        values[token][i] = global::load_if(exists(i), lines[token].wrapping_add(offset))
                     });
                 }
             }
+            for (token, band) in (0..M * BANDS).map(|both| (both / BANDS, both % BANDS)) {
+                let sum = &mut acc[token][band];
+                (0..4).for_each(|i| *sum = sum.plus_product::<Fma>(values[token][i].widen(), decoded[band][i]));
+            }
         });
-        tile += u64::from(WARPS);
+        reader.skip(WARPS);
+        start += u64::from(K);
     }
+    launch_dependents();
 
     let source = RowMajor { offset: 0, pitches: [4 * N, 4 * N * M as u32], layers: WARPS };
     for (token, band) in (0..M * BANDS).map(|both| (both / BANDS, both % BANDS)) {

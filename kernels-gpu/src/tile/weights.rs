@@ -82,34 +82,60 @@ impl BandReader {
     }
 }
 
-/// Calls `visit` with the number of each slice of a `tile`, and this lane's weights there for each of its `rows`.
-///
-/// The weights may have either form. Their padding is finite unless the rest of its row is not.
-///
-/// # Safety
-/// The rows and the tile must exist.
-#[inline(always)]
-pub unsafe fn for_each_slice<const ROWS: usize>(
-    weights: &WeightParams,
+/// A lane's place in some rows of weights, which may have either form.
+pub struct RowReader<const ROWS: usize> {
     rows: [u64; ROWS],
     tile: u64,
-    mut visit: impl FnMut(u32, [[f32; 4]; ROWS]),
-) {
-    if input_config().has_tiles() {
-        let mut fragments = zeroed::<[Fragment; ROWS]>();
-        (0..ROWS).for_each(|i| fragments[i] = BandReader::of_row(weights, rows[i], tile).load_if(true));
-        for slice in 0..SLICES {
-            visit(slice as u32, from_fn(|i| decode_slice(&fragments[i], slice)));
-        }
-        return;
+    /// These mean nothing unless the weights are in tiles.
+    bands: [BandReader; ROWS],
+}
+
+impl<const ROWS: usize> RowReader<ROWS> {
+    /// One for this lane's quarter of these `rows`, at a number of a `tile`.
+    pub fn new(weights: &WeightParams, rows: [u64; ROWS], tile: u64) -> Self {
+        Self { rows, tile, bands: from_fn(|i| BandReader::of_row(weights, rows[i], tile)) }
     }
-    for slice in 0..opaque(SLICES as u32) {
-        keep_rolled();
-        let weight = |row: u64, index: usize| {
-            let col = tile * u64::from(TILE_COLS) + u64::from(16 * slice + fragment_col(lane(), index));
-            source_weight(&weights.source, row, col.min(weights.cols.value() - 1))
-        };
-        visit(slice, from_fn(|i| from_fn(|index| weight(rows[i], index))));
+
+    /// Moves on by so many `tiles`.
+    pub fn skip(&mut self, tiles: u32) {
+        self.tile += u64::from(tiles);
+        (0..ROWS).for_each(|i| self.bands[i].skip(tiles));
+    }
+
+    /// As [`BandReader::prefetch_if`], for weights in tiles.
+    ///
+    /// # Safety
+    /// As for that, and the rows must exist.
+    pub unsafe fn prefetch_if(&self, wanted: bool, ahead: u32) {
+        if input_config().has_tiles() {
+            (0..ROWS).for_each(|i| self.bands[i].prefetch_if(wanted, ahead));
+        }
+    }
+
+    /// Calls `visit` with the number of each slice of the current tile, and this lane's weights there for each row.
+    ///
+    /// Their padding is finite unless the rest of its row is not.
+    ///
+    /// # Safety
+    /// The rows and the tile must exist.
+    #[inline(always)]
+    pub unsafe fn for_each_slice(&self, weights: &WeightParams, mut visit: impl FnMut(u32, [[f32; 4]; ROWS])) {
+        if input_config().has_tiles() {
+            let mut fragments = zeroed::<[Fragment; ROWS]>();
+            (0..ROWS).for_each(|i| fragments[i] = self.bands[i].load_if(true));
+            for slice in 0..SLICES {
+                visit(slice as u32, from_fn(|i| decode_slice(&fragments[i], slice)));
+            }
+            return;
+        }
+        for slice in 0..opaque(SLICES as u32) {
+            keep_rolled();
+            let weight = |row: u64, index: usize| {
+                let col = self.tile * u64::from(TILE_COLS) + u64::from(16 * slice + fragment_col(lane(), index));
+                source_weight(&weights.source, row, col.min(weights.cols.value() - 1))
+            };
+            visit(slice, from_fn(|i| from_fn(|index| weight(self.rows[i], index))));
+        }
     }
 }
 

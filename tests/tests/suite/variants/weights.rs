@@ -46,6 +46,11 @@ fn product(variant: &'static Variant) {
     let [all, _] = fused::settings(variant);
     let target = Target::Resident(force(&gpu(), Overrides { variant: Some(variant), ..schedule([1; 3], 1, 2) }));
     assert_ran(variant, &check_all(space.clone().cases_like([space.inputs[0]; 2], all), 24, &target));
+    if variant.family == Family::Gemv {
+        // It has no predicates where k is whole tiles.
+        let whole = space.clone().cases().prop_map(|case| Case { k: case.k.next_multiple_of(256), ..case });
+        assert_ran(variant, &check_all(whole, 24, &target));
+    }
     let dense = space.cases().prop_map(|case| {
         let placements = [Placement::DENSE, case.placements[1], Placement::DENSE];
         Case { types: [case.types[0]; 2], n: case.n.next_multiple_of(8), placements, ..case }

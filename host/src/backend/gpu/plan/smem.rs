@@ -39,6 +39,12 @@ pub fn layout(props: &DeviceProps, candidate: Candidate, problem: &Problem<'_>, 
                 ..geometry.unaligned_smem(steps, cluster[2])
             }
         }
+        (Family::Gemv, _) if variant.has_weights() => SmemLayout {
+            shared_bytes: variant.shared_bytes,
+            prefetch_steps: WEIGHT_STEPS_AHEAD + 1,
+            launches_dependents_early: true,
+            ..SmemLayout::default()
+        },
         (Family::Decode, Some(geometry)) => geometry.smem(1),
         // An input that is absent needs no tile.
         (Family::Transpose, _) if problem.b.is_none() => {

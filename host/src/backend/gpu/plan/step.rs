@@ -9,6 +9,7 @@ use oxgemm_core::kernel::{
 };
 use oxgemm_core::problem::{Operation, Problem, Role, Routing, Triangular};
 use oxgemm_core::ptx::KernelKey;
+use oxgemm_core::weights::TILE_COLS;
 
 use super::candidate::{Candidate, MOST_BLOCKS};
 use super::lists::Lists;
@@ -140,7 +141,8 @@ impl<'a> Step<'a> {
                 None if variant.family == Family::Gemv && variant.has_weights() => {
                     let in_pairs =
                         problem.a.iter().all(access::has_pairs) && !has_order(problem) && widest > Access::Scalar;
-                    (tiled(), FamilyParams::None, configured(InputConfig::multistage([in_pairs, true], false)))
+                    let in_whole_tiles = problem.depth().is_some_and(|k| k.is_multiple_of(TILE_COLS.into()));
+                    (tiled(), FamilyParams::None, configured(InputConfig::weight_dots(in_pairs, in_whole_tiles)))
                 }
                 None => {
                     let own =
