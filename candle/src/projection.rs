@@ -118,8 +118,9 @@ impl Projection {
         // A GPU has no use for 8 bits, but is many times faster on 16, which keep as much.
         let may_narrow = precision == Some(Precision::Int8) && x.dtype() == DType::F32 && !self.device.is_cpu();
         let work = dims.iter().fold(k, |work, &len| work.saturating_mul(len));
-        let narrowed =
-            (may_narrow && work >= LEAST_NARROWED_WORK).then(|| x.detach().to_dtype(DType::BF16)).transpose()?;
+        // One token only waits for the weights, whatever its type.
+        let repays = work >= LEAST_NARROWED_WORK && dims[..x.rank() - 1].iter().any(|&len| len > 1);
+        let narrowed = (may_narrow && repays).then(|| x.detach().to_dtype(DType::BF16)).transpose()?;
         let call = Call {
             x: narrowed.as_ref().unwrap_or(x),
             bias,

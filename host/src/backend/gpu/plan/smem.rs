@@ -1,14 +1,16 @@
 //! The shared memory of a launch, and how it overlaps the kernels before and after it.
 
-use oxgemm_core::kernel::{Family, SYSTEM_BYTES, Sm90, SmemLayout};
+use oxgemm_core::kernel::{Family, Sm90, SmemLayout};
 use oxgemm_core::problem::Problem;
-use oxgemm_core::ptx::Arch;
 
 use super::candidate::Candidate;
+use super::placement::even_share_bytes;
 use crate::backend::gpu::props::DeviceProps;
 
 /// The steps by which the L2 cache is ahead of a multistage kernel's loads of weights.
 const WEIGHT_STEPS_AHEAD: u32 = 3;
+/// The same for the dot kernel, which is slower with more.
+const DOT_WEIGHT_STEPS_AHEAD: u32 = 2;
 
 /// Whether `blocks` that each take up to `steps` let the next kernel start at once, by PDL.
 ///
@@ -22,10 +24,9 @@ pub fn layout(props: &DeviceProps, candidate: Candidate, problem: &Problem<'_>, 
     let (Candidate { variant, cluster, split_k, .. }, multiprocessors) = (candidate, props.multiprocessors);
     let launches_dependents_early = launches_dependents_early(props, blocks, steps);
     if let Some(multistage) = variant.multistage() {
-        let (mut smem, turns) = (multistage.smem(steps), blocks.div_ceil(multiprocessors));
-        // Blocks that PDL starts early go wherever there is room. So leave none for more than an even share.
-        if props.arch() == Arch::Sm90 && turns < variant.resident_blocks && !launches_dependents_early {
-            smem.shared_bytes = smem.shared_bytes.max((props.shared_bytes + SYSTEM_BYTES) / (turns + 1));
+        let mut smem = multistage.smem(steps);
+        if !launches_dependents_early {
+            smem.shared_bytes = smem.shared_bytes.max(even_share_bytes(props, variant, blocks));
         }
         let prefetch_steps = if variant.has_weights() { WEIGHT_STEPS_AHEAD } else { 0 };
         return SmemLayout { launches_dependents_early, prefetch_steps, ..smem };
@@ -40,8 +41,8 @@ pub fn layout(props: &DeviceProps, candidate: Candidate, problem: &Problem<'_>, 
             }
         }
         (Family::Gemv, _) if variant.has_weights() => SmemLayout {
-            shared_bytes: variant.shared_bytes,
-            prefetch_steps: WEIGHT_STEPS_AHEAD + 1,
+            shared_bytes: variant.shared_bytes.max(even_share_bytes(props, variant, blocks)),
+            prefetch_steps: DOT_WEIGHT_STEPS_AHEAD,
             launches_dependents_early: true,
             ..SmemLayout::default()
         },

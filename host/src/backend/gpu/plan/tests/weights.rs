@@ -88,3 +88,16 @@ fn after_an_uneven_end_a_small_grid_gets_a_multiprocessor_for_each_block() {
     let (_, usual, after) = of("q4_k nt 4x2048x2048");
     assert!(after == usual && fit_together(usual, usual));
 }
+
+#[test]
+fn the_dot_kernel_leaves_room_for_an_even_share_of_its_blocks() {
+    for n in [1024, 4096, 6144] {
+        with_linear(&format!("f32*q4_k nt 1x{n}x4096"), 0, |problem| {
+            let step = planned(problem, &DeviceProps::H200);
+            let fitting = 228 * 1024 / (step.params.smem.shared_bytes.next_multiple_of(128) + 1024);
+            assert_eq!(step.variant.family, Family::Gemv);
+            assert_eq!(fitting.min(step.variant.resident_blocks), step.grid[0].div_ceil(132), "{step}");
+            assert_eq!(planned(problem, &DeviceProps::A100).params.smem.shared_bytes, step.variant.shared_bytes);
+        });
+    }
+}
