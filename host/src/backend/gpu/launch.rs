@@ -98,11 +98,8 @@ impl<'s> Prepared<'s> {
                 call!(cuLaunchKernel(kernel, x, y, 1, threads, 1, 1, shared_bytes, stream, arguments, extra))
             };
         }
-        let props = &queue.stream.context.props;
-        let shared_bytes = match queue.stream.ends_unevenly.swap(self.step.ends_unevenly(props), Ordering::Relaxed) {
-            true => self.step.shared_bytes_after_uneven_end(props),
-            false => shared_bytes,
-        };
+        let previous = queue.stream.last_product_blocks.swap(self.step.product_blocks(), Ordering::Relaxed);
+        let shared_bytes = self.step.shared_bytes_after(previous, &queue.stream.context.props);
         let attributes = [LaunchAttribute::pdl(), LaunchAttribute::cluster(cluster_len)];
         let (attributes, attribute_count) = (attributes.as_ptr(), if cluster_len == 1 { 1 } else { 2 });
         let config =

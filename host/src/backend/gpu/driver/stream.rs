@@ -1,6 +1,6 @@
 //! A stream, and the memory and copies that are ordered on it.
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicU32;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
 use std::{mem, ptr};
@@ -31,8 +31,8 @@ pub struct Stream {
     is_owned: bool,
     memory: Mutex<Memory>,
     kept: Mutex<KeptScratch>,
-    /// Whether our last launch on it frees the multiprocessors unevenly. This only bears on the speed of the next.
-    pub ends_unevenly: AtomicBool,
+    /// The blocks of our last launch on it, if that was a product. This only bears on the speed of the next.
+    pub last_product_blocks: AtomicU32,
 }
 
 /// Scratch that one call after another uses. Its address is zero if there is none.
@@ -98,7 +98,7 @@ impl Stream {
     }
 
     fn new(context: &'static Context, raw: CUstream, is_owned: bool) -> Self {
-        Self { context, raw, is_owned, memory: Mutex::default(), kept: Mutex::default(), ends_unevenly: false.into() }
+        Self { context, raw, is_owned, memory: Mutex::default(), kept: Mutex::default(), last_product_blocks: 0.into() }
     }
 
     fn memory(&self) -> MutexGuard<'_, Memory> {

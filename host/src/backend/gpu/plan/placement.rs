@@ -1,7 +1,7 @@
 //! Spreads a launch's blocks evenly over the multiprocessors, by asking for shared memory that it does not need.
 //!
 //! Under PDL a block goes to the first multiprocessor that has room. Those that finish first would take two and others none, and
-//! a model's up and down projections of one token would take 1.3 times as long.
+//! a model's up and down projections of a few tokens would take 1.3 times as long.
 
 use oxgemm_core::kernel::{Family, SYSTEM_BYTES, Variant};
 use oxgemm_core::ptx::Arch;
@@ -24,24 +24,22 @@ pub fn even_share_bytes(props: &DeviceProps, variant: &Variant, blocks: u32) -> 
 }
 
 impl Step<'_> {
-    /// Its blocks, if its kernel is the sm90 one.
-    fn sm90_blocks(&self) -> Option<u32> {
-        (self.variant.family == Family::Sm90).then(|| self.grid.iter().product())
+    /// Its blocks, if its kernel is the sm90 or the multistage one, and otherwise 0.
+    pub fn product_blocks(&self) -> u32 {
+        let is_product = self.variant.family == Family::Sm90 || self.variant.multistage().is_some();
+        if is_product { self.grid[0].saturating_mul(self.grid[1]) } else { 0 }
     }
 
-    /// Whether it has more blocks than there are multiprocessors, so that some of those come free well before others.
-    pub fn ends_unevenly(&self, props: &DeviceProps) -> bool {
-        self.sm90_blocks().is_some_and(|blocks| blocks > props.multiprocessors)
-    }
-
-    /// The shared memory to launch it with, after a step that [ends unevenly](Self::ends_unevenly).
+    /// The shared memory to launch it with, after a step with `previous` [product blocks](Self::product_blocks).
     ///
-    /// If each block can have a multiprocessor, this is just too much for two to share one. After any other step that would be
-    /// slower, since two such launches cannot overlap.
-    pub fn shared_bytes_after_uneven_end(&self, props: &DeviceProps) -> u32 {
-        let (smem, usable) =
-            (&self.params.smem, props.multiprocessors_in_clusters(self.params.cluster.iter().product()));
-        let spread = self.sm90_blocks().filter(|&blocks| blocks <= usable && !smem.launches_dependents_early);
-        smem.shared_bytes.max(spread.map_or(0, |blocks| even_share_bytes(props, self.variant, blocks)))
+    /// A product with another grid frees the multiprocessors unevenly, so an sm90 launch then takes one for each block if it can. A
+    /// product with the same grid does not, and it is quicker for the two to overlap.
+    pub fn shared_bytes_after(&self, previous: u32, props: &DeviceProps) -> u32 {
+        let (smem, blocks) = (&self.params.smem, self.product_blocks());
+        let spreads = self.variant.family == Family::Sm90
+            && ![0, blocks].contains(&previous)
+            && blocks <= props.multiprocessors_in_clusters(self.params.cluster.iter().product())
+            && !smem.launches_dependents_early;
+        smem.shared_bytes.max(if spreads { even_share_bytes(props, self.variant, blocks) } else { 0 })
     }
 }

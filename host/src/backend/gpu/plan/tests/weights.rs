@@ -68,25 +68,28 @@ fn every_sm90_plan_has_two_stages_that_hold_its_boxes() {
 }
 
 #[test]
-fn after_an_uneven_end_a_small_grid_gets_a_multiprocessor_for_each_block() {
+fn after_another_grid_a_small_one_gets_a_multiprocessor_for_each_block() {
     let props = &DeviceProps::H200;
-    let of = |text: &str| {
-        with_linear(text, 0, |problem| {
-            let step = planned(problem, props);
-            (step.ends_unevenly(props), step.params.smem.shared_bytes, step.shared_bytes_after_uneven_end(props))
-        })
+    let blocks = |text: &str| with_linear(text, 0, |problem| planned(problem, props).product_blocks());
+    let bytes = |text: &str, previous: u32| {
+        with_linear(text, 0, |problem| planned(problem, props).shared_bytes_after(previous, props))
     };
     let fit_together = |a: u32, b: u32| a + b + 2 * 1024 <= 228 * 1024;
 
-    let (is_uneven, of_up, after) = of("q4_k nt 1x14336x4096");
-    assert!(is_uneven && after == of_up);
-    let (is_uneven, usual, after) = of("q4_k nt 1x4096x14336");
-    assert!(!is_uneven && fit_together(usual, usual));
-    assert!(!fit_together(after, after) && fit_together(after, of_up));
+    let (up, down) = ("q4_k nt 1x14336x4096", "q4_k nt 1x4096x14336");
+    let (of_up, usual, after_up) = (bytes(up, 0), bytes(down, 0), bytes(down, blocks(up)));
+    assert!(fit_together(usual, usual) && !fit_together(after_up, after_up) && fit_together(after_up, of_up));
+    assert_eq!((bytes(down, blocks(down)), bytes(up, blocks(down))), (usual, of_up));
+
+    // Dense weights take the multistage kernel on the way up.
+    let [dense_up, dense_down] = [[16, 14336, 4096], [16, 4096, 14336]]
+        .map(|shape| planned(product(laid_out(Bf16, shape, [false, true])), props));
+    assert!(dense_up.variant.multistage().is_some());
+    assert_eq!(dense_down.shared_bytes_after(dense_up.product_blocks(), props), after_up);
 
     // Clusters of four cannot use enough multiprocessors for 128 blocks.
-    let (_, usual, after) = of("q4_k nt 4x2048x2048");
-    assert!(after == usual && fit_together(usual, usual));
+    let small = "q4_k nt 4x2048x2048";
+    assert!(bytes(small, blocks(up)) == bytes(small, 0) && fit_together(bytes(small, 0), bytes(small, 0)));
 }
 
 #[test]
