@@ -1,27 +1,13 @@
-//! Spreads a launch's blocks evenly over the multiprocessors, by asking for shared memory that it does not need.
+//! Keeps the blocks of an sm90 launch on a multiprocessor each, after a product with another grid.
 //!
 //! Under PDL a block goes to the first multiprocessor that has room. Those that finish first would take two and others none, and
 //! a model's up and down projections of a few tokens would take 1.3 times as long.
 
-use oxgemm_core::kernel::{Family, SYSTEM_BYTES, Variant};
-use oxgemm_core::ptx::Arch;
+use oxgemm_core::kernel::Family;
 
+use super::smem::even_share_bytes;
 use super::step::Step;
 use crate::backend::gpu::props::DeviceProps;
-
-/// What the GPU rounds a block's shared memory up to.
-const ALLOCATION_BYTES: u32 = 128;
-
-/// The shared memory that is just too much for a multiprocessor to take more than an even share of `blocks`.
-///
-/// It is 0 where there is no PDL, or where no more would fit anyway.
-pub fn even_share_bytes(props: &DeviceProps, variant: &Variant, blocks: u32) -> u32 {
-    let share = blocks.div_ceil(props.multiprocessors);
-    match props.arch() == Arch::Sm90 && share < variant.resident_blocks {
-        true => (props.shared_bytes + SYSTEM_BYTES) / (share + 1) - SYSTEM_BYTES + ALLOCATION_BYTES,
-        false => 0,
-    }
-}
 
 impl Step<'_> {
     /// Its blocks, if its kernel is the sm90 or the multistage one, and otherwise 0.

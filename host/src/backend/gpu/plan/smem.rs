@@ -1,22 +1,35 @@
 //! The shared memory of a launch, and how it overlaps the kernels before and after it.
 
-use oxgemm_core::kernel::{Family, Sm90, SmemLayout};
+use oxgemm_core::kernel::{Family, SYSTEM_BYTES, Sm90, SmemLayout, Variant};
 use oxgemm_core::problem::Problem;
+use oxgemm_core::ptx::Arch;
 
 use super::candidate::Candidate;
-use super::placement::even_share_bytes;
 use crate::backend::gpu::props::DeviceProps;
 
 /// The steps by which the L2 cache is ahead of a multistage kernel's loads of weights.
 const WEIGHT_STEPS_AHEAD: u32 = 3;
 /// The same for the dot kernel, which is slower with more.
 const DOT_WEIGHT_STEPS_AHEAD: u32 = 2;
+/// What the GPU rounds a block's shared memory up to.
+const ALLOCATION_BYTES: u32 = 128;
 
 /// Whether `blocks` that each take up to `steps` let the next kernel start at once, by PDL.
 ///
 /// The blocks of several waiting kernels pile up unevenly, which only a small grid does not mind.
 pub fn launches_dependents_early(props: &DeviceProps, blocks: u32, steps: u32) -> bool {
     steps <= Sm90::OVERLAP && blocks <= props.multiprocessors / 4
+}
+
+/// The shared memory that is just too much for a multiprocessor to take more than an even share of `blocks`.
+///
+/// Blocks that PDL starts early go wherever there is room. This is 0 where there is no PDL, or where no more would fit anyway.
+pub fn even_share_bytes(props: &DeviceProps, variant: &Variant, blocks: u32) -> u32 {
+    let share = blocks.div_ceil(props.multiprocessors);
+    match props.arch() == Arch::Sm90 && share < variant.resident_blocks {
+        true => (props.shared_bytes + SYSTEM_BYTES) / (share + 1) - SYSTEM_BYTES + ALLOCATION_BYTES,
+        false => 0,
+    }
 }
 
 /// The shared memory for `blocks` that each take up to `steps`, on any kernel but the sm90 and the packed ones.
